@@ -1,0 +1,57 @@
+"""In-context regression: describe an experiment once, then ask for its error in any way.
+
+Names load on first use, so that asking for the theory imports neither JAX, pandas nor Matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from iclab import kernels as kernels
+    from iclab import spectra as spectra
+    from iclab._description.experiment import Experiment as Experiment
+    from iclab._description.prompts import PromptDistribution as PromptDistribution
+    from iclab._sampling.tokens import Prompts as Prompts
+    from iclab._sampling.tokens import sample_prompts as sample_prompts
+    from iclab._sampling.tokens import sample_tasks as sample_tasks
+    from iclab._support.errors import ComputationError as ComputationError
+    from iclab._support.errors import InputError as InputError
+
+__version__ = "0.1.0"
+
+_NAMESPACES = ("asymptotics", "baselines", "design", "kernels", "models", "spectra")
+_HOMES = {
+    "Experiment": "_description.experiment",
+    "PromptDistribution": "_description.prompts",
+    "Prompts": "_sampling.tokens",
+    "sample_prompts": "_sampling.tokens",
+    "sample_tasks": "_sampling.tokens",
+    "ComputationError": "_support.errors",
+    "InputError": "_support.errors",
+    "Theory": "_theory.predict",
+    "theory": "_theory.predict",
+    "ReducedModel": "_simulation.model",
+    "Simulation": "_simulation.simulate",
+    "simulate": "_simulation.simulate",
+    "Evaluation": "_evaluation.evaluate",
+    "evaluate": "_evaluation.evaluate",
+    "TrainedModel": "_training.trained",
+    "Training": "_training.train",
+    "train": "_training.train",
+    "Diagnosis": "_series.diagnose",
+    "diagnose": "_series.diagnose",
+}
+# `models` needs the extra `train`, so a star import leaves it out.
+__all__ = [*_HOMES, *(name for name in _NAMESPACES if name != "models")]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _NAMESPACES:
+        return import_module(f"iclab.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"iclab.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'iclab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_NAMESPACES, "__version__"])

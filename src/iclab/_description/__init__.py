@@ -1,0 +1,1 @@
+"""The description of an experiment, and the arrays it stands for."""

@@ -1,0 +1,63 @@
+"""What kernels and covariances given as arrays have in common."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from iclab._support import checks
+from iclab._support.errors import InputError
+
+MAX_MATRIX_SIZE = 8193
+# Eigenvalues this far below zero, relative to the largest, are rounding.
+PSD_TOLERANCE = 1e-8
+
+
+class ArrayValue:
+    """An immutable array that compares and hashes by content."""
+
+    _values: np.ndarray
+    _digest: str
+
+    def _keep(self, values: np.ndarray) -> None:
+        self._values = values + 0.0  # a copy, without negative zeros
+        self._values.flags.writeable = False
+        content = repr(values.shape).encode() + self._values.astype("<f8").tobytes()
+        self._digest = hashlib.sha256(content).hexdigest()[:32]
+
+    @property
+    def values(self) -> np.ndarray:
+        """The array, read-only."""
+        return self._values
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and other._digest == self._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(<{'×'.join(map(str, self._values.shape))} values>)"
+
+
+def symmetric_matrix(name: str, values: np.ndarray) -> np.ndarray:
+    """A square matrix, made exactly symmetric if it is so up to single-precision rounding."""
+    if values.ndim != 2 or values.shape[0] != values.shape[1]:
+        raise InputError(f"{name} has shape {values.shape}: give a square matrix")
+    checks.integer(f"the size of {name}", len(values), high=MAX_MATRIX_SIZE)
+    half = values / 2
+    gap = np.abs(half - half.T)
+    if gap.max() > 1e-6 * np.abs(half).max():
+        row, column = (int(index) + 1 for index in np.unravel_index(gap.argmax(), gap.shape))
+        raise InputError(
+            f"{name} is not symmetric: make entries ({row}, {column}) and ({column}, {row}) equal"
+        )
+    return half + half.T
+
+
+def check_eigenvalues(name: str, eigenvalues: np.ndarray) -> None:
+    if eigenvalues.min() < -PSD_TOLERANCE * np.abs(eigenvalues).max():
+        raise InputError(
+            f"{name} is not positive semi-definite: it has the eigenvalue {eigenvalues.min():.3g}. "
+            "Clip negative eigenvalues at 0, and save it with full precision"
+        )

@@ -1,0 +1,1 @@
+"""Random prompts, token by token."""

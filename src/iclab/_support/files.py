@@ -1,0 +1,66 @@
+"""Reading text and writing files atomically."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from iclab._support.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_readable(path: Path, limit: int) -> None:
+    """Refuse anything but a regular file of at most `limit` bytes."""
+    if not os.path.isfile(path):
+        raise InputError(f"there is no file {str(path)[:300]!r}: check the path")
+    if (size := path.stat().st_size) > limit:
+        raise InputError(
+            f"{path} has {size / 1e6:,.0f} MB, over the limit of {limit / 1e6:,.0f} MB for such a file"
+        )
+
+
+def read_text(path: Path, limit: int) -> str:
+    check_readable(path, limit)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it again with the encoding UTF-8") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def check_writable(path: PathLike) -> Path:
+    """Refuse a target that cannot be written, before any work is spent on its content."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"{target} is a folder: give the name of a file")
+    parent = next(folder for folder in target.absolute().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"cannot write {target}: {parent} is not a writable folder. Choose another place")
+    return target
+
+
+@contextmanager
+def atomic_path(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once the block succeeds; otherwise `path` is untouched.
+
+    With `durable` the content reaches the disk first, so that it also survives a power cut.
+    """
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield scratch
+        if durable:
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str, *, durable: bool = True) -> None:
+    with atomic_path(path, durable=durable) as scratch:
+        scratch.write_text(text, encoding="utf-8")

@@ -1,0 +1,73 @@
+"""Results: typed records that print well and turn into strict JSON."""
+
+import dataclasses
+import html
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def plain(value: Any) -> Any:
+    """A value in strict JSON's types. NaN and infinity become None."""
+    if isinstance(value, Record):
+        return value.to_dict()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def cell_text(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, list | tuple | np.ndarray):
+        more = f", ... ({len(value)} in all)" if len(value) > 8 else ""
+        return ", ".join(map(cell_text, value[:8])) + more
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}={cell_text(item)}" for key, item in value.items())
+    return str(value)
+
+
+def table_text(rows: Iterable[Sequence[Any]]) -> str:
+    """Rows in aligned columns. A header is just the first row."""
+    cells = [[cell_text(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def mean_and_stderr(values: Sequence[float] | np.ndarray) -> tuple[float, float | None]:
+    """The mean of independent repeats and its standard error, which one repeat does not have."""
+    stderr = float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else None
+    return float(np.mean(values)), stderr
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Record:
+    """Base of all results. Fields with `repr=False` are bulky evidence, left out of tables and JSON."""
+
+    warnings: tuple[str, ...] = ()
+
+    def _shown(self) -> dict[str, Any]:
+        names = [field.name for field in dataclasses.fields(self) if field.repr]
+        return {name: getattr(self, name) for name in names if name != "warnings"}
+
+    def _table(self) -> str:
+        """What a terminal shows, without the warnings."""
+        return table_text(self._shown().items())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as the command line prints it with `--json`."""
+        return plain({**self._shown(), "warnings": self.warnings})
+
+    def __repr__(self) -> str:
+        return "\n".join([self._table(), *(f"warning: {warning}" for warning in self.warnings)])
+
+    def _repr_html_(self) -> str:
+        return f"<b>{type(self).__name__}</b><pre>{html.escape(repr(self))}</pre>"

@@ -1,0 +1,40 @@
+import json
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from iclab._cli.app import run
+
+settings.register_profile(
+    "iclab", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("iclab")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+    def refused(self, *words):
+        """Whether this is the one-line refusal of bad input, and mentions all the words."""
+        one_line = self.err.startswith("error: ") and self.err.count("\n") == 1
+        return self.status == 2 and not self.out and one_line and all(word in self.err for word in words)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command line in this process: `cli("theory --dim 8", path)` splits only its first argument."""
+
+    def call(line, *more):
+        capsys.readouterr()
+        status = run([*line.split(), *map(str, more)])
+        return Outcome(status, *capsys.readouterr())
+
+    return call
