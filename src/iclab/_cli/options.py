@@ -21,6 +21,8 @@ def _flag(text: str, group: Group = _TRAINING) -> Parameter:
 File = Annotated[Path | None, Parameter(help="An experiment file (TOML or JSON). Flags override it.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value and nothing else.")]
 Ridge = Annotated[float | None, Parameter(help="The ridge λ of the reduced model. Default 0.")]
+Repeats = Annotated[int | None, Parameter(help="Independent training sets to simulate. Default 20.")]
+BackendName = Annotated[str | None, Parameter(help="numpy (default), or jax to simulate on JAX's device.")]
 Seed = Annotated[int | None, Parameter(help="Fixes all randomness. Default 0.")]
 
 

@@ -199,3 +199,18 @@ def content_labels(experiment: Experiment) -> dict[str, Any]:
         key: spelling.label(value) if key.endswith(("kernel", "_cov")) else spelling.spelled(value)
         for key, value in content(experiment).items()
     }
+
+
+def follows_training_length(experiment: Experiment) -> bool:
+    """Whether the test's context length was left to follow training's."""
+    return not {"test_context_length", "test_alpha"} & experiment._given.keys()
+
+
+def with_test(experiment: Experiment, test: PromptDistribution) -> Experiment:
+    """The same pretraining with another test."""
+    counts = {
+        key: value
+        for key, value in experiment._given.items()
+        if key in ("n_prompts", "tau", "n_tasks", "kappa")
+    }
+    return Experiment(train=experiment.train, test=check_distribution(test), **counts)

@@ -19,7 +19,7 @@ from iclab._sampling.process import token_process
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.randomness import normals, stream
-from iclab._support.resources import require_memory
+from iclab._support.resources import prepare_for_temporaries, require_memory
 
 _BLOCK_VALUES = 1 << 17  # a block of tokens stays in cache
 
@@ -64,12 +64,17 @@ def sample_prompts(
     (2, 5, 3)
     """
     check_distribution(prompts)
-    pool = None if tasks is None else checks.real_array("tasks", tasks)
-    if pool is not None and (pool.ndim != 2 or pool.shape[1] != prompts.dim):
-        raise InputError(f"tasks has shape {pool.shape}: give one row of {prompts.dim} numbers for each task")
+    pool = None if tasks is None else check_tasks(tasks, prompts.dim)
     checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
     count = checks.integer("n_prompts", n_prompts)
     return draw_prompts(prompts, count, checks.seed(seed), "prompts", pool=pool, dtype=dtype)
+
+
+def check_tasks(tasks: ArrayLike, dim: int) -> np.ndarray:
+    pool = checks.real_array("tasks", tasks)
+    if pool.ndim != 2 or pool.shape[1] != dim:
+        raise InputError(f"tasks has shape {pool.shape}: give one row of {dim} numbers for each task")
+    return pool
 
 
 def _pool(prompts: PromptDistribution, n_tasks: int, seed: int, repeat: int) -> np.ndarray:
@@ -98,6 +103,7 @@ def prompt_blocks(
     """`count` prompts of the stream (seed, purpose, repeat), in small blocks whose size only d and ℓ set."""
     dim, length = prompts.dim, prompts.context_length
     require_memory(48 * dim * (length + 1), "the tokens of one prompt", "lower --dim or --context-length")
+    prepare_for_temporaries()
     process = token_process(token_correlation(prompts))
     task_cov, feature_cov = task_covariance(prompts), feature_covariance(prompts)
     rows = max(1, min(1024, _BLOCK_VALUES // (dim * (length + 1))))

@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from iclab._support.errors import InputError
 
 
@@ -12,6 +14,14 @@ def core_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cap = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(cap)) if cap.isdecimal() and int(cap) > 0 else cores
+
+
+def prepare_for_temporaries() -> None:
+    """Spare loops over cache-sized arrays a page fault on every allocation, a third of their time.
+
+    glibc returns freed memory to the system at once until it has seen a large block freed.
+    """
+    np.empty(1 << 24, np.uint8)
 
 
 def available_memory() -> int:

@@ -1,0 +1,1 @@
+"""Reduced linear attention at finite size: sample, solve, and score exactly."""

@@ -1,0 +1,103 @@
+"""The least-squares problem in the features x_q ⊗ u, which are never formed."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from iclab._simulation.backends import Array, Backend
+from iclab._simulation.statistics import Block
+
+# Eigenvalues of a Gram matrix below this share of the largest count as 0.
+CUTOFF = 1e-12
+
+
+def _predict(xp: Any, block: Block, weights: Array) -> Array:
+    return xp.vecdot(block.summaries @ weights.T, block.queries)
+
+
+def _correlate(xp: Any, block: Block, residuals: Array) -> Array:
+    return (block.queries * residuals[:, None]).T @ block.summaries
+
+
+def _normal_product(xp: Any, block: Block, weights: Array) -> Array:
+    return _correlate(xp, block, _predict(xp, block, weights))
+
+
+def _second_moments(xp: Any, block: Block) -> Array:
+    return block.summaries.T @ block.summaries, xp.einsum("ni,ni->i", block.queries, block.queries)
+
+
+def _row_norms(xp: Any, block: Block) -> Array:
+    return xp.vecdot(block.queries, block.queries) * xp.vecdot(block.summaries, block.summaries)
+
+
+class Design:
+    """The map H from weights Γ to the n predictions x_qᵀ Γ u.
+
+    Vectors go in and come out in float64 on the host. Products run in the blocks' precision, or in
+    float64 if `exact`. Blocks are summed in order, so the number of threads changes nothing.
+    """
+
+    def __init__(self, backend: Backend, blocks: list[Block]) -> None:
+        self._backend, self._blocks = backend, blocks
+        self._starts = [0, *accumulate(len(block.labels) for block in blocks)]
+        self.dtype = blocks[0].queries.dtype
+        self.labels = np.concatenate([block.labels for block in blocks], dtype=float)
+        self.size, self.dim = len(self.labels), blocks[0].queries.shape[1]
+
+    def _each(self, function: Callable[..., Array], *arguments: Array) -> Any:
+        compiled = self._backend.compiled(function)
+        return self._backend.map(lambda block: compiled(block, *arguments), self._blocks)
+
+    def _cast(self, values: np.ndarray, exact: bool) -> Array:
+        return self._backend.xp.asarray(values, dtype=np.float64 if exact else self.dtype)
+
+    def predict(self, weights: np.ndarray, exact: bool = False) -> np.ndarray:
+        """HΓ."""
+        return np.concatenate(list(self._each(_predict, self._cast(weights, exact))), dtype=float)
+
+    def correlate(self, residuals: np.ndarray, exact: bool = False) -> np.ndarray:
+        """Hᵀr."""
+        compiled, cast, starts = (
+            self._backend.compiled(_correlate),
+            self._cast(residuals, exact),
+            self._starts,
+        )
+        parts = self._backend.map(
+            lambda i: compiled(self._blocks[i], cast[starts[i] : starts[i + 1]]), range(len(self._blocks))
+        )
+        return np.asarray(sum(parts), dtype=float)
+
+    def normal_product(self, weights: np.ndarray, exact: bool = False) -> np.ndarray:
+        """HᵀHΓ, in one pass over the prompts."""
+        return np.asarray(sum(self._each(_normal_product, self._cast(weights, exact))), dtype=float)
+
+    def row_norms(self) -> np.ndarray:
+        """The diagonal of HHᵀ."""
+        return np.concatenate(list(self._each(_row_norms)), dtype=float)
+
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """All the x_q and all the u, as rows, for a direct solve."""
+        queries = np.concatenate([block.queries for block in self._blocks], dtype=float)
+        return queries, np.concatenate([block.summaries for block in self._blocks], dtype=float)
+
+    def whiteners(self) -> tuple[np.ndarray, np.ndarray]:
+        """A scale for each coordinate of x_q, and a matrix for u, that make the features about orthonormal.
+
+        The matrix has orthogonal columns that span the rows of U and no more. A solution within their
+        span therefore has the least norm, also if U is singular.
+        """
+        gram, squares = np.zeros((self.dim + 1, self.dim + 1)), np.zeros(self.dim)
+        for block_gram, block_squares in self._each(_second_moments):
+            gram += np.asarray(block_gram)
+            squares += np.asarray(block_squares)
+        scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
+        values, vectors = np.linalg.eigh(gram / scale / scale.T)
+        kept = values > CUTOFF * values[-1]
+        right = vectors[:, kept] / scale / np.sqrt(values[kept])
+        if not kept.all():
+            null = np.linalg.qr(vectors[:, ~kept] / scale).Q
+            right -= null @ (null.T @ right)
+        return np.sqrt(self.size / squares), right @ np.linalg.eigh(right.T @ right).eigenvectors
