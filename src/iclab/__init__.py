@@ -7,15 +7,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from iclab import asymptotics as asymptotics
+    from iclab import baselines as baselines
+    from iclab import design as design
     from iclab import kernels as kernels
+    from iclab import models as models
     from iclab import spectra as spectra
     from iclab._description.experiment import Experiment as Experiment
     from iclab._description.prompts import PromptDistribution as PromptDistribution
+    from iclab._evaluation.evaluate import Evaluation as Evaluation
+    from iclab._evaluation.evaluate import evaluate as evaluate
     from iclab._sampling.tokens import Prompts as Prompts
     from iclab._sampling.tokens import sample_prompts as sample_prompts
     from iclab._sampling.tokens import sample_tasks as sample_tasks
+    from iclab._series.diagnose import Diagnosis as Diagnosis
+    from iclab._series.diagnose import diagnose as diagnose
+    from iclab._simulation.model import ReducedModel as ReducedModel
+    from iclab._simulation.simulate import Simulation as Simulation
+    from iclab._simulation.simulate import simulate as simulate
     from iclab._support.errors import ComputationError as ComputationError
     from iclab._support.errors import InputError as InputError
+    from iclab._sweeps.plot import plot_sweep as plot_sweep
+    from iclab._sweeps.slurm import Slurm as Slurm
+    from iclab._sweeps.sweep import sweep as sweep
+    from iclab._sweeps.table import export_sweep as export_sweep
+    from iclab._sweeps.table import load_sweep as load_sweep
+    from iclab._theory.predict import Theory as Theory
+    from iclab._theory.predict import theory as theory
+    from iclab._training.train import Training as Training
+    from iclab._training.train import train as train
+    from iclab._training.trained import TrainedModel as TrainedModel
 
 __version__ = "0.1.0"
 
@@ -38,6 +59,11 @@ _HOMES = {
     "TrainedModel": "_training.trained",
     "Training": "_training.train",
     "train": "_training.train",
+    "Slurm": "_sweeps.slurm",
+    "sweep": "_sweeps.sweep",
+    "load_sweep": "_sweeps.table",
+    "export_sweep": "_sweeps.table",
+    "plot_sweep": "_sweeps.plot",
     "Diagnosis": "_series.diagnose",
     "diagnose": "_series.diagnose",
 }

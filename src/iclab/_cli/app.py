@@ -10,7 +10,18 @@ from iclab import __version__
 from iclab._cli.output import note
 from iclab._support.errors import ComputationError, InputError
 
-_COMMANDS = ("theory", "simulate", "train", "evaluate", "sweep", "figure", "diagnose", "design", "explore")
+_COMMANDS = (
+    "theory",
+    "simulate",
+    "train",
+    "evaluate",
+    "sweep",
+    "collect",
+    "figure",
+    "diagnose",
+    "design",
+    "explore",
+)
 
 
 def _app() -> App:

@@ -83,9 +83,13 @@ def anchored(value: Any, folder: Path) -> Any:
     return value
 
 
+def is_built_in(value: Any) -> bool:
+    return type(value) in _NAMES
+
+
 def portable_kernel(kernel: AnyKernel, context_length: int) -> AnyKernel:
     """The kernel itself if it is built in; a user's own class is replaced by its values."""
-    if isinstance(kernel, kernels.Matrix) or type(kernel) in _NAMES:
+    if isinstance(kernel, kernels.Matrix) or is_built_in(kernel):
         return kernel
     name = f"the result of {type(kernel).__name__}.evaluate"
     values = checks.real_array(name, kernel.evaluate(np.arange(context_length + 1.0)))
@@ -96,7 +100,7 @@ def portable_kernel(kernel: AnyKernel, context_length: int) -> AnyKernel:
 
 def portable_covariance(covariance: AnyCovariance, dim: int) -> AnyCovariance:
     """The covariance itself if it is built in; a user's own class is replaced by its values."""
-    if isinstance(covariance, spectra.Explicit) or type(covariance) in _NAMES:
+    if isinstance(covariance, spectra.Explicit) or is_built_in(covariance):
         return covariance
     return spectra.Explicit(covariance.variances(dim))
 
@@ -113,6 +117,6 @@ def spelled(value: Any) -> Any:
     """A setting as a file holds it: arrays as lists, kernels and covariances as text."""
     if isinstance(value, ArrayValue):
         return value.values.tolist()
-    if type(value) in _NAMES:
+    if is_built_in(value):
         return label(value)
     return "inf" if value == np.inf else value

@@ -1,0 +1,44 @@
+"""`iclab figure`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from iclab._cli.options import Json
+from iclab._cli.output import note, print_json
+from iclab._cli.placement import HERE, Placement
+from iclab._cli.rows import report_unfinished
+from iclab._figures.catalogue import RECIPES, write_figure
+from iclab._support import checks
+
+
+def figure(
+    name: Annotated[str, Parameter(help=f"all, or one of {', '.join(RECIPES)}.")],
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="Folder for the files and their cells. Default figures.")] = Path(
+        "figures"
+    ),
+    quick: Annotated[bool, Parameter(help="Make a smaller version, marked as such.")] = False,
+    as_json: Json = False,
+    placement: Placement = HERE,
+) -> int:
+    """Redraw a figure of the papers as PNG and PDF, with the CSV behind it. Run again to resume."""
+    name = checks.choice("figure", name, [*RECIPES, "all"])
+    runner = placement.runner(out)
+    work = {each: recipe.cells(quick) for each, recipe in RECIPES.items() if name in (each, "all")}
+    written, status = [], 0
+    for each, cells in work.items():
+        note(f"{each}: {len(cells):,} cells")
+        rows = runner.rows(cells)
+        status |= report_unfinished(rows, list(dict.fromkeys(key for cell in cells for key in cell.varied)))
+        if all(row["status"] in ("done", "unsaved") for row in rows):
+            written += write_figure(each, rows, out, quick)
+        else:
+            note(f"{each} is not drawn until all its cells are done")
+    if as_json:
+        print_json(list(map(str, written)))
+    else:
+        print(*written, sep="\n")
+    return status

@@ -1,0 +1,50 @@
+"""The flags that say where the cells of a sweep or a figure run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+from iclab._support.errors import InputError
+from iclab._sweeps.running import Runner
+from iclab._sweeps.slurm import Slurm
+
+_WHERE = Group("Where to run", sort_key=4)
+
+
+def _flag(text: str) -> Parameter:
+    return Parameter(help=text, group=_WHERE)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    workers: Annotated[int, _flag("Local processes, which share the cores. Default 1.")] = 1
+    slurm: Annotated[bool, _flag("Submit a Slurm job array. The flags below describe each of its tasks.")] = (
+        False
+    )
+    partition: Annotated[str | None, _flag("Slurm partition.")] = None
+    account: Annotated[str | None, _flag("Slurm account.")] = None
+    time: Annotated[str | None, _flag("Time limit, in minutes or as sbatch takes it. Default 60.")] = None
+    memory: Annotated[str | None, _flag("Memory, such as 16G.")] = None
+    cpus: Annotated[int | None, _flag("Cores. Default 1.")] = None
+    gpus: Annotated[int | None, _flag("GPUs. Default 0.")] = None
+    max_jobs: Annotated[int | None, _flag("Pack the cells into at most this many tasks.")] = None
+    wait: Annotated[
+        bool | None,
+        Parameter(
+            help="With --no-wait, return once submitted; run again to collect.",
+            group=_WHERE,
+            negative="--no-wait",
+        ),
+    ] = None
+
+    def runner(self, out: Path | None) -> Runner:
+        wishes = {k: v for k, v in vars(self).items() if v is not None and k not in ("workers", "slurm")}
+        if wishes and not self.slurm:
+            raise InputError(f"--{next(iter(wishes)).replace('_', '-')} describes a Slurm job: add --slurm")
+        return Runner.checked(out, self.workers, Slurm(**wishes) if self.slurm else None, progress=True)
+
+
+HERE = Placement()

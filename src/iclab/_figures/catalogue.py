@@ -1,0 +1,33 @@
+"""The figures by name, and the files that each becomes."""
+
+from pathlib import Path
+
+from iclab._figures import alignment, correlation, descent, regimes
+from iclab._support.plotting import save_figure, styled_figure
+from iclab._sweeps.table import Row, as_frame, export_sweep
+
+RECIPES = {
+    "effective-length": correlation.EFFECTIVE_LENGTH,
+    "query-gain": correlation.QUERY_GAIN,
+    "regimes": regimes.REGIMES,
+    "alignment-measures": alignment.ALIGNMENT_MEASURES,
+    "spectral-power": alignment.SPECTRAL_POWER,
+    "task-diversity": alignment.TASK_DIVERSITY,
+    "double-descent": descent.DOUBLE_DESCENT,
+}
+
+
+def write_figure(name: str, rows: list[Row], folder: Path, quick: bool) -> list[Path]:
+    """Write NAME.png, NAME.pdf and the table behind them, NAME.csv."""
+    png, pdf, csv = (folder / f"{name}.{ending}" for ending in ("png", "pdf", "csv"))
+    table = as_frame(rows, []).assign(quick=quick)
+    export_sweep(table, csv)
+    with styled_figure(*RECIPES[name].inches) as figure:
+        RECIPES[name].draw(figure, table)
+        if quick:
+            figure.suptitle(
+                "Quick version: smaller than the published experiment", color="0.4", style="italic"
+            )
+        save_figure(figure, png)
+        save_figure(figure, pdf)
+    return [png, pdf, csv]
