@@ -105,7 +105,12 @@ def evaluate(
         difference=None if rival is None else gap.mean,
         difference_stderr=gap.stderr,
         test_prompts=count,
-        warnings=(*own.warnings("the error"), *other.warnings("the error of versus")),
+        warnings=(
+            *getattr(predictor, "_warnings", ()),
+            *getattr(versus, "_warnings", ()),
+            *own.warnings("the error"),
+            *other.warnings("the error of versus"),
+        ),
     )
 
 

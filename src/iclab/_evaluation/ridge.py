@@ -15,7 +15,7 @@ def ridge_weights(x: np.ndarray, y: np.ndarray, ridge: float) -> np.ndarray:
     the prompts that are too ill-conditioned for them.
     """
     tall = x.shape[1] >= x.shape[2]
-    gram, target = (x.mT @ x, np.vecdot(x, y[:, :, None], axis=1)) if tall else (x @ x.mT, y)
+    gram, target = (x.mT @ x, (y[:, None] @ x)[:, 0]) if tall else (x @ x.mT, y)
     size = gram.shape[-1]
     scale = np.trace(gram, axis1=1, axis2=2)
     gram += ridge * np.eye(size)
@@ -27,7 +27,7 @@ def ridge_weights(x: np.ndarray, y: np.ndarray, ridge: float) -> np.ndarray:
         return _by_svd(x, y, ridge)
     doubtful = ~(scale * np.abs(solved[..., 1]).max(axis=1) < _MAX_CONDITION)
     solution = np.where(doubtful[:, None], 0, solved[..., 0])
-    weights = solution if tall else np.vecdot(x, solution[:, :, None], axis=1)
+    weights = solution if tall else (solution[:, None] @ x)[:, 0]
     if doubtful.any():
         weights[doubtful] = _by_svd(x[doubtful], y[doubtful], ridge)
     return weights

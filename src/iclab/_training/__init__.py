@@ -1,0 +1,1 @@
+"""Attention networks and their training. Only `network` and `engine` import JAX."""

@@ -1,0 +1,142 @@
+"""The fast forward pass and the compiled steps, against the literal ones."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from training import literal
+
+import iclab
+from iclab._training import engine
+from iclab._training.architecture import Architecture
+from iclab._training.inputs import Inputs, gather
+from iclab._training.network import build
+from iclab._training.state import Optimiser
+from iclab.models import MLP, LinearAttention, SoftmaxAttention, Stack
+
+LINEAR, SOFTMAX = LinearAttention(), SoftmaxAttention()
+QUICK = {"xla_backend_optimization_level": 0}
+
+
+def draw(architecture, length, count=4):
+    prompts = iclab.sample_prompts(
+        iclab.PromptDistribution(dim=architecture.dim, context_length=length), count
+    )
+    return prompts, *gather(architecture, [prompts], count, length)
+
+
+@pytest.mark.parametrize(
+    ("stack", "length"),
+    [
+        pytest.param(Stack(LINEAR), 5, id="linear"),
+        pytest.param(Stack(SOFTMAX), 1, id="softmax"),
+        pytest.param(Stack(SOFTMAX, MLP()), 5, id="softmax-mlp"),
+        pytest.param(Stack(LINEAR, LinearAttention(heads=2), LINEAR), 5, id="deep linear"),
+        pytest.param(Stack(LINEAR, LinearAttention(heads=3), MLP(), width=6), 5, id="embedded Gram matrix"),
+        pytest.param(Stack(SOFTMAX, MLP(), SOFTMAX, MLP(), SOFTMAX), 90, id="deep softmax in two bands"),
+        pytest.param(Stack(SoftmaxAttention(heads=2), SoftmaxAttention(heads=3), width=6), 5, id="heads"),
+        pytest.param(
+            Stack(MLP(hidden=7), LINEAR, SOFTMAX, LINEAR, layer_norm=True), 5, id="mixed and normed"
+        ),
+    ],
+)
+def test_loss_and_gradient_equal_those_of_all_rows(stack, length):
+    architecture = Architecture(3, stack)
+    prompts, inputs, labels = draw(architecture, length)
+    weights = 0.6 * np.random.default_rng(0).standard_normal(architecture.size)
+
+    def slow(weights):
+        predictions = literal.predict(stack, architecture.named(weights), literal.tokens(*prompts[:3]))
+        return jnp.square(predictions - prompts.y_query).mean()
+
+    def fast(weights, inputs):
+        return engine.loss_and_gradient(
+            architecture, weights, inputs, jnp.array(labels), jnp.array([[2, 0], [1, 3]])
+        )
+
+    with jax.enable_x64():  # all that then differs is the rounding of the tokens to float32
+        loss, gradient = jax.jit(fast, compiler_options=QUICK)(
+            weights, Inputs(*(np.float64(part) for part in inputs))
+        )
+        expected_loss, expected = jax.jit(jax.value_and_grad(slow), compiler_options=QUICK)(weights)
+    assert float(loss) == pytest.approx(float(expected_loss), rel=1e-5)
+    for name, part in architecture.named(np.asarray(expected)).items():
+        assert np.abs(part).max() > 0
+        error = np.abs(architecture.named(np.asarray(gradient))[name] - part).max()
+        assert error < 1e-4 * np.abs(part).max(), name
+
+
+def test_compiled_steps_equal_a_plain_loop_of_adamw():
+    architecture = Architecture(3, Stack(LINEAR))
+    prompts, *data = draw(architecture, 5, count=12)
+    rng = np.random.default_rng(0)
+    start, batches = architecture.initial_weights(rng), rng.integers(12, size=(7, 4))
+    rates = np.linspace(0.02, 0.3, 7)
+
+    state, losses = Optimiser(start, 0 * start, 0 * start, start), []
+    for part in (slice(0, 3), slice(3, 7)):
+        state, new = engine.take_steps(
+            architecture,
+            state,
+            tuple(data),
+            batches[part],
+            rates[part],
+            done=part.start,
+            forgetting=0.2,
+            capacity=5,
+        )
+        losses.extend(new)
+
+    @jax.jit
+    @jax.value_and_grad
+    def slow(weights, tokens, labels):
+        return jnp.square(
+            literal.predict(architecture.stack, architecture.named(weights), tokens) - labels
+        ).mean()
+
+    adamw = optax.adamw(lambda step: rates[step], weight_decay=1e-4)
+    weights, average, moments = start, start, adamw.init(start)
+    tokens = np.asarray(literal.tokens(*prompts[:3]))
+    for batch, fast_loss in zip(batches, losses, strict=True):
+        loss, gradient = slow(weights, tokens[batch], prompts.y_query[batch])
+        assert fast_loss == pytest.approx(float(loss), rel=1e-4)
+        change, moments = adamw.update(gradient, moments, weights)
+        weights = weights + change
+        average = 0.8 * average + 0.2 * weights
+    np.testing.assert_allclose(state.weights, weights, atol=2e-5)
+    np.testing.assert_allclose(state.average, average, atol=2e-5)
+
+
+def test_linear_attention_with_the_reducing_weights_is_the_reduced_model():
+    dim = 3
+    architecture = Architecture(dim, Stack(LINEAR))
+    prompts, inputs, _ = draw(architecture, 7)
+    gamma = np.random.default_rng(0).standard_normal((dim, dim + 1))
+    weights = np.zeros(architecture.size, np.float32)
+    named = architecture.named(weights)
+    named["0.Q"][:, :dim] = gamma.T
+    named["0.K"][:] = np.diag([dim] * dim + [1])
+    named["0.V"][-1, -1] = 1
+    predictions = jax.jit(lambda weights: build(architecture, weights)(inputs))(weights)
+    np.testing.assert_allclose(predictions, iclab.ReducedModel(gamma)(*prompts[:3]), atol=1e-5)
+
+
+def test_the_start_is_the_published_one():
+    size = 33
+    architecture = Architecture(size - 1, Stack(SOFTMAX, MLP(), SOFTMAX, MLP(), LINEAR))
+    named = architecture.named(architecture.initial_weights(np.random.default_rng(0)))
+    identity, label = np.eye(size), np.diag(np.eye(size)[-1])
+    np.testing.assert_allclose(named["embedding"], 0.4 * np.sqrt(2 * size) * (identity - label) + label)
+    np.testing.assert_array_equal(named["readout"], identity[-1])
+    scale = 0.4 * np.sqrt(size)
+    means = {"0.Q": scale * (identity - label), "0.K": scale * (identity - label), "0.V": scale * label}
+    means |= {"0.O": label, "1.W1": 0.001 * identity, "1.W2": 0.001 * identity}
+    for name, mean in means.items():
+        assert np.sqrt(np.mean((named[name] - mean) ** 2)) == pytest.approx(0.001, rel=4 / np.sqrt(2) / size)
+        np.testing.assert_array_equal(named[name], named[f"{int(name[0]) + 2}{name[1:]}"])
+    for name in ("4.Q", "4.K", "4.V"):
+        assert np.sqrt(np.mean((named[name] - identity) ** 2)) == pytest.approx(
+            0.01, rel=4 / np.sqrt(2) / size
+        )
+    assert not np.array_equal(named["0.Q"], named["0.K"])
