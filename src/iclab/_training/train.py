@@ -4,14 +4,14 @@ import inspect
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from iclab._description.experiment import Experiment, check_experiment
-from iclab._description.prompts import PromptDistribution, check_distribution, token_correlation
+from iclab._description.experiment import Experiment, check_experiment, with_test
+from iclab._description.prompts import PromptDistribution, token_correlation
 from iclab._description.result import ExperimentResult
 from iclab._evaluation.evaluate import TEST_PROMPTS
 from iclab._evaluation.tally import Tally
@@ -20,7 +20,7 @@ from iclab._sampling.tokens import task_pool
 from iclab._support import checks
 from iclab._support.files import PathLike
 from iclab._support.progress import Advance, progress_bar
-from iclab._support.records import Record, mean_and_stderr
+from iclab._support.records import mean_and_stderr
 from iclab._support.resources import require_memory
 from iclab._training.checkpoint import RunFolder
 from iclab._training.curves import draw_curves
@@ -31,15 +31,6 @@ from iclab._training.trained import TrainedModel, score
 from iclab.models import Stack
 
 _SAVE_SECONDS = 1.0
-
-
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Score(Record):
-    """The ICL error of a run's models on one test distribution, as in `Training`."""
-
-    icl_error: float
-    icl_stderr: float | None
-    icl_errors: np.ndarray = field(repr=False)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -80,16 +71,18 @@ class Training(ExperimentResult):
     training_losses: np.ndarray = field(repr=False)
     validation_errors: np.ndarray = field(repr=False)
 
-    def score(self, test: PromptDistribution) -> Score:
-        """`icl_error`, `icl_stderr`, `icl_errors` and `warnings`, as if `test` had been the experiment's."""
-        check_distribution(test, self.experiment.dim)
+    def score(self, test: PromptDistribution) -> "Training":
+        """The same models on another test distribution, without training again."""
+        experiment = with_test(self.experiment, test)
         from iclab._training.parallel import each_seed
 
         def work(repeat: int, advance: Advance) -> Tally:
             return score(self.models[repeat], test, "test", repeat, advance)
 
         tallies = each_seed(work, self.seeds, self.models[0]._plan.bytes_per_seed, lambda amount: None)
-        return _summary(tallies, "ICL")
+        kept = [text for text in self.warnings if "'s ICL error" not in text]
+        warnings = (*kept, *_heavy_tails(tallies, "ICL"))
+        return replace(self, experiment=experiment, warnings=warnings, **_summary(tallies, "icl"))
 
     def plot(self, path: PathLike) -> None:
         """Draw the learning curves in a `.png`, `.pdf` or `.svg` file."""
@@ -176,25 +169,20 @@ def train(
             *each_seed(work, protocol.seeds, plan.bytes_per_seed, advance), strict=True
         )
 
-    fresh, pooled = _summary(icl, "ICL"), _summary(idg, "IDG")
     return Training(
         experiment=experiment,
-        icl_error=fresh.icl_error,
-        icl_stderr=fresh.icl_stderr,
-        idg_error=pooled.icl_error,
-        idg_stderr=pooled.icl_stderr,
+        **_summary(icl, "icl"),
+        **_summary(idg, "idg"),
         best_steps=tuple(state.best_step for state in states),
         model=_in_words(plan, options),
         parameters=plan.architecture.size,
         steps=protocol.steps,
         seeds=protocol.seeds,
-        icl_errors=fresh.icl_errors,
-        idg_errors=pooled.icl_errors,
         models=models,
         curve_steps=states[0].steps,
         training_losses=np.array([state.training_loss for state in states]),
         validation_errors=np.array([state.validation_error for state in states]),
-        warnings=(*_doubts(states), *fresh.warnings, *pooled.warnings),
+        warnings=(*_doubts(states), *_heavy_tails(idg, "IDG"), *_heavy_tails(icl, "ICL")),
     )
 
 
@@ -245,13 +233,16 @@ def _finish(
     return state
 
 
-def _summary(tallies: Sequence[Tally], kind: str) -> Score:
+def _summary(tallies: Sequence[Tally], kind: str) -> dict[str, Any]:
     errors = np.array([tally.mean for tally in tallies])
     mean, stderr = mean_and_stderr(errors)
-    doubts = [
-        text for seed, tally in enumerate(tallies) for text in tally.warnings(f"seed {seed}'s {kind} error")
-    ]
-    return Score(icl_error=mean, icl_stderr=stderr, icl_errors=errors, warnings=tuple(doubts[:1]))
+    return {f"{kind}_error": mean, f"{kind}_stderr": stderr, f"{kind}_errors": errors}
+
+
+def _heavy_tails(tallies: Sequence[Tally], kind: str) -> list[str]:
+    """The warning of the first seed that has one."""
+    found = [tally.warnings(f"seed {seed}'s {kind} error") for seed, tally in enumerate(tallies)]
+    return next(filter(None, found), [])
 
 
 def _doubts(states: Sequence[SeedState]) -> list[str]:
