@@ -1,0 +1,1 @@
+"""What a window of a real time series is worth as a context."""

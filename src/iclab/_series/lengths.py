@@ -1,0 +1,104 @@
+"""The law and the one-step length, from moments by lag that serve every length and stride."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from iclab._series import lagsums
+from iclab._series.whitening import Whitened, whiten
+from iclab._support.progress import Advance
+
+BLOCKS = 10
+_STUDENT_QUANTILE = 2.2622  # 97.5%, with BLOCKS − 1 degrees of freedom
+_SMALLEST_K2 = 0.01  # keeps the logarithm finite where windows are more even than random rows
+
+
+def _ratio_by_lag(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Means by lag. A lag without pairs is interpolated, and `Law.unmeasured` reports it."""
+    known = np.flatnonzero(counts > 0)
+    return np.interp(np.arange(len(sums)), known, sums[known] / counts[known])
+
+
+def _window_sum(by_lag: np.ndarray, length: int, stride: int) -> float:
+    """Σ_(|t|<ℓ) (1 − |t|/ℓ) f(stride · t), with f(0) = 1."""
+    return 1 + 2 * float((1 - np.arange(1, length) / length) @ by_lag[stride : length * stride : stride])
+
+
+class Law(NamedTuple):
+    """c(t), an estimate of c(t)² without the bias of squaring, and the lags that too few pairs measure."""
+
+    correlations: np.ndarray
+    squares: np.ndarray
+    unmeasured: np.ndarray
+
+    @classmethod
+    def measure(cls, record: Whitened, reach: int) -> "Law":
+        blocks = list(pairwise(record.block_edges(BLOCKS)))
+        sums = np.array([lagsums.products(record.z, reach, *block) for block in blocks]) / record.dim
+        counts = np.array([lagsums.pair_counts(record.present, reach, *block) for block in blocks])
+        # Products of different blocks, whose errors are nearly independent.
+        crossed_sums, crossed_counts = (each.sum(0) ** 2 - (each**2).sum(0) for each in (sums, counts))
+        return cls(
+            _ratio_by_lag(sums.sum(0), counts.sum(0)).clip(-1, 1),
+            _ratio_by_lag(crossed_sums, crossed_counts).clip(max=1),
+            np.flatnonzero(crossed_counts <= 0),
+        )
+
+    def k2(self, length: int, stride: int = 1) -> float:
+        """No kernel has k2 below 1, so an estimate below it is sampling error."""
+        return max(1.0, _window_sum(self.squares, length, stride))
+
+    def length(self, length: int, noise_var: float, stride: int = 1) -> float:
+        return length * (1 + noise_var) / (self.k2(length, stride) + noise_var)
+
+
+class OneStep(NamedTuple):
+    """`kernel` is (E(z_a · z_(a+t))² − d)/(E|z|⁴ − d), and `spread` is (E|z|⁴ − d)/d²."""
+
+    kernel: np.ndarray
+    spread: float
+    dim: int
+    rows: int
+
+    @classmethod
+    def measure(cls, record: Whitened, reach: int) -> "OneStep":
+        dim, counts = record.dim, lagsums.pair_counts(record.present, reach)
+        excess = _ratio_by_lag(lagsums.squared_products(record.z, reach), counts) - dim
+        if excess[0] < 1e-4:  # z = ±1, so that every window has S = 1
+            return cls(np.eye(1, reach + 1)[0], 0.0, dim, record.complete)
+        return cls(excess / excess[0], excess[0] / dim**2, dim, record.complete)
+
+    def k2(self, length: int, stride: int = 1) -> float:
+        """The divisor undoes what whitening with the same rows takes away."""
+        return max(_SMALLEST_K2, _window_sum(self.kernel, length, stride) / (1 - length / self.rows))
+
+    def length(self, length: int, noise_var: float, stride: int = 1) -> float:
+        """As many random rows give the same variance of the estimate. This can exceed ℓ."""
+        if not self.spread:
+            return float(length)
+        return length * (self.spread + noise_var) / (self.k2(length, stride) * self.spread + noise_var)
+
+    def excess_error(self, length: int, noise_var: float, k2: float) -> float:
+        """The error beyond the noise, with a far query and the best step size."""
+        variance = self.dim * (k2 * self.spread + noise_var) / length
+        return variance / (1 + variance)
+
+
+def one_step_length_of(values: np.ndarray, present: np.ndarray, length: int, noise_var: float) -> float:
+    """The one-step length of the present rows alone, whitened anew. NaN if they do not vary."""
+    part = whiten(values, present)
+    return OneStep.measure(part, length - 1).length(length, noise_var) if part.dim else math.nan
+
+
+def jackknife_factor(record: Whitened, length: int, noise_var: float, advance: Advance) -> float:
+    """The 95% interval of the one-step length runs from its value over this factor to its value times it."""
+    logs = []
+    for start, stop in pairwise(record.block_edges(BLOCKS)):
+        present = record.present.copy()
+        present[start:stop] = False
+        logs.append(math.log(one_step_length_of(record.z, present, length, noise_var)))
+        advance(1 / BLOCKS)
+    stderr = math.sqrt((BLOCKS - 1) * np.var(logs))
+    return math.inf if math.isnan(stderr) else math.exp(_STUDENT_QUANTILE * stderr)
