@@ -32,7 +32,7 @@ def train(
     learning_rate: Annotated[str | None, Parameter(help="The rate after the warm-up. Default 0.001.")] = None,
     seeds: Annotated[str | None, Parameter(help="How many independent runs. Default 5.")] = None,
     seed: Seed = None,
-    test_prompts: Annotated[str | None, Parameter(help="Test prompts for each seed. Default 25000.")] = None,
+    test_prompts: Annotated[str | None, Parameter(help="Test prompts for each seed. Default 10000.")] = None,
     out: Annotated[
         Path | None, Parameter(help="Save the run in this folder, or resume the one there.")
     ] = None,

@@ -1,5 +1,6 @@
 """`effective-length` and `query-gain`: Figures 1 and 2 of the correlation paper."""
 
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,20 +30,18 @@ def _setup(quick: bool) -> tuple[dict[str, Any], list[int], dict[str, Any]]:
     """The experiment, the correlation lengths and the methods' options."""
     settings = {"dim": 12 if quick else 32, "kernel": "exponential:0"}
     if quick:
-        return settings, [0, 2, 5], {"steps": 2000, "seeds": 2, "test_prompts": 10_000}
+        return settings, [0, 2, 5], {"steps": 2000, "seeds": 2}
     return settings, list(range(11)), {}
 
 
 def _both_queries(
     settings: dict[str, Any], lengths: list[int], methods: list[str], **options: Any
 ) -> list[Cell]:
-    return [
-        cell
-        for query in ("independent", "correlated")
-        for cell in grid(
-            settings | {"query": query}, {_LENGTH: lengths}, methods, {"curve": query}, **options
-        )
-    ]
+    cells = []
+    for curve, length in product(("independent", "correlated"), lengths):
+        query = curve if length else "independent"  # at ξ = 0 they are one experiment, and share a cell
+        cells += grid(settings | {"query": query}, {_LENGTH: [length]}, methods, {"curve": curve}, **options)
+    return cells
 
 
 def _effective_length_cells(quick: bool) -> list[Cell]:

@@ -21,7 +21,7 @@ from iclab._training.network import Network, build
 from iclab._training.state import Optimiser
 
 WEIGHT_DECAY = 1e-4
-_CACHE_BYTES = 4 << 20  # prompts go through the network in groups that stay in a CPU's cache
+_CACHE_BYTES = 3 << 19  # prompts go through the network in groups that stay in a CPU's cache
 _DEVICE_BYTES = 1 << 30
 _CALL_BYTES = 4 << 20
 _CPU_OPTIONS = {

@@ -13,7 +13,6 @@ import numpy as np
 from iclab._description.experiment import Experiment, check_experiment, with_test
 from iclab._description.prompts import PromptDistribution, token_correlation
 from iclab._description.result import ExperimentResult
-from iclab._evaluation.evaluate import TEST_PROMPTS
 from iclab._evaluation.tally import Tally
 from iclab._sampling.process import token_process
 from iclab._sampling.tokens import task_pool
@@ -102,7 +101,7 @@ def train(
     learning_rate: float = 1e-3,
     seeds: int = 5,
     seed: int = 0,
-    test_prompts: int = TEST_PROMPTS,
+    test_prompts: int = 10_000,
     out: PathLike | None = None,
     progress: bool = False,
 ) -> Training:
