@@ -87,7 +87,7 @@ class Diagnosis(Record):
 
     def save_kernel(self, path: files.PathLike) -> None:
         """Write `kernel` for `--kernel lags:FILE`: as `.npy` if the name ends so, otherwise as text."""
-        arrayfile.write_vector(files.check_writable(path), self.kernel.values)
+        arrayfile.write_array(files.check_writable(path), self.kernel.values)
 
     def _table(self) -> str:
         parts = (self._lengths_text(), self._errors_text(), self._strides_text(), self._data_text())

@@ -20,7 +20,7 @@ def read_array(path: Path) -> np.ndarray:
     return array.reshape(-1) if array.ndim == 0 or (array.ndim == 2 and 1 in array.shape) else array
 
 
-def write_vector(path: files.PathLike, values: np.ndarray) -> None:
+def write_array(path: files.PathLike, values: np.ndarray) -> None:
     """Write what `read_array` reads back exactly."""
     with files.atomic_path(path) as scratch, scratch.open("wb") as stream:
         if Path(path).suffix.lower() == ".npy":

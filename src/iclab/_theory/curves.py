@@ -1,5 +1,6 @@
 """The asymptotic errors over arrays of ratios."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from iclab._description.experiment import Experiment, check_experiment, follows_
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.records import Record
-from iclab._theory.formula import errors_or_infinity, traces_at
+from iclab._theory.formula import Errors, errors_or_infinity, traces_at
 from iclab._theory.problem import Problem, check_features
 from iclab._theory.resolvent import solve_fixed_point
 from iclab._theory.validity import asymptotic_warnings
@@ -26,6 +27,17 @@ class Curve(Record):
     idg_error: np.ndarray
     scalar_error: np.ndarray
     alignment_error: np.ndarray
+
+
+def errors_at_points(base: Problem, size: int, problem_at: Callable[[slice], Problem]) -> Errors:
+    """The errors of `size` variations on `base`, which `problem_at` builds a stretch at a time."""
+    columns = np.empty((len(Errors._fields), size))
+    step = max(1, _CHUNK_VALUES // len(base.directions.variances))
+    for start in range(0, size, step):
+        problem = problem_at(slice(start, start + step))
+        point = solve_fixed_point(problem)
+        columns[:, start : start + step] = errors_or_infinity(problem, point, traces_at(problem, point))
+    return Errors(*columns)
 
 
 def _axis(name: str, values: ArrayLike, low: float, high: float) -> np.ndarray:
@@ -78,15 +90,13 @@ def curve(
     size = checks.integer("the number of points", grid[0].size, high=MAX_POINTS)
     check_features(experiment, axes[4], axes[3] > 1)
 
-    columns = np.empty((4, size))
-    step = max(1, _CHUNK_VALUES // len(base.directions.variances))
-    for start in range(0, size, step):
-        alphas, test_alphas, kappas, taus, ridges = (axis.flat[start : start + step] for axis in grid)
+    def problem_at(points: slice) -> Problem:
+        alphas, test_alphas, kappas, taus, ridges = (axis.flat[points] for axis in grid)
         train, test = base.train._replace(alpha=alphas), base.test._replace(alpha=test_alphas)
-        problem = base._replace(train=train, test=test, kappa=kappas, tau=taus, ridge=ridges)
-        point = solve_fixed_point(problem)
-        columns[:, start : start + step] = errors_or_infinity(problem, point, traces_at(problem, point))
-    scalar, alignment, idg, stability = columns.reshape(4, *grid[0].shape)
+        return base._replace(train=train, test=test, kappa=kappas, tau=taus, ridge=ridges)
+
+    errors = errors_at_points(base, size, problem_at)
+    scalar, alignment, idg, stability = (column.reshape(grid[0].shape) for column in errors)
     return Curve(
         icl_error=scalar + alignment,
         idg_error=idg,

@@ -1,0 +1,1 @@
+"""Inverse questions, answered with the asymptotic theory."""

@@ -1,0 +1,186 @@
+"""The best pretraining task covariance."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import iclab
+from iclab import spectra
+from iclab._description.experiment import Experiment, check_experiment
+from iclab._description.result import ExperimentResult
+from iclab._design.objective import SpectrumObjective
+from iclab._design.search import check_finite_error, refined_minimum
+from iclab._support import checks, files
+from iclab._support.arrayfile import write_array
+from iclab._support.errors import InputError
+from iclab._support.plotting import save_figure, styled_figure
+from iclab._theory.predict import check_theory, theory
+
+_POWERS = np.linspace(-1, 8, 37)
+_MAX_ITERATIONS = 2000
+_SIMULATED = ("simulated_error", "simulated_stderr", "simulated_baseline_error", "simulated_baseline_stderr")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class SpectrumDesign(ExperimentResult):
+    """The best pretraining spectrum that was found. Its `experiment` pretrains on it.
+
+    Attributes:
+        icl_error: Its asymptotic ICL error.
+        baseline_error: The error when pretraining matches the test covariance.
+        power_law_error: The error of the best power law, in the order of the test's variances.
+        power: That law's power.
+        spectrum: The variances: by coordinate if the test covariance is diagonal, and otherwise along
+            its eigenvectors, largest eigenvalue first.
+        converged: Whether the optimiser stopped at a stationary point.
+        simulated_error: With `verify`, the simulated error of the optimum; otherwise None, like the next.
+        simulated_stderr: Its standard error.
+        simulated_baseline_error: The simulated error of matched pretraining.
+        simulated_baseline_stderr: Its standard error.
+        test_spectrum: The test's variances, in the order of `spectrum`.
+        task_cov: The optimum as `task_cov` takes it: a diagonal or a full matrix.
+    """
+
+    icl_error: float
+    baseline_error: float
+    power_law_error: float
+    power: float
+    spectrum: np.ndarray
+    converged: bool
+    simulated_error: float | None = None
+    simulated_stderr: float | None = None
+    simulated_baseline_error: float | None = None
+    simulated_baseline_stderr: float | None = None
+    test_spectrum: np.ndarray = field(repr=False)
+    task_cov: np.ndarray = field(repr=False)
+
+    def _shown(self) -> dict[str, Any]:
+        hidden = _SIMULATED if self.simulated_error is None else ()
+        return {name: value for name, value in super()._shown().items() if name not in hidden}
+
+    def save(self, path: files.PathLike) -> None:
+        """Write a file that `--task-cov file:PATH` reads: `.npy`, or text for any other name."""
+        write_array(files.check_writable(Path(path)), self.task_cov)
+
+    def plot(self, path: files.PathLike) -> None:
+        """Draw the matched, the best power-law and the best spectrum to a PNG, PDF or SVG file."""
+        order = np.argsort(-self.test_spectrum, kind="stable")
+        lines = {
+            f"matched to the test: {self.baseline_error:.3f}": self.test_spectrum,
+            f"best power law, q = {self.power:.2f}: {self.power_law_error:.3f}": _power_law(
+                self.test_spectrum, self.power
+            ),
+            f"best spectrum: {self.icl_error:.3f}": self.spectrum,
+        }
+        with styled_figure(6.2, 4.2) as figure:
+            axes, floor = figure.subplots(), 1e-4 * self.test_spectrum.mean()
+            for label, values in lines.items():
+                axes.loglog(np.arange(1, len(order) + 1), np.maximum(values[order], floor), ".-", label=label)
+            axes.set(
+                xlabel="direction, in order of test variance",
+                ylabel=f"pretraining variance (floored at {floor:.0e})",
+            )
+            axes.legend(title="pretraining: ICL error", alignment="left")
+            save_figure(figure, path)
+
+
+def _power_law(matched: np.ndarray, power: float) -> np.ndarray:
+    values = np.empty(len(matched))
+    values[np.argsort(-matched, kind="stable")] = spectra.PowerLaw(power).variances(len(matched))
+    return values * matched.mean()
+
+
+def _descend(objective: SpectrumObjective, start: np.ndarray) -> tuple[float, np.ndarray, bool]:
+    """L-BFGS over s = trace · x²/|x|², which keeps s on the simplex and lets variances reach 0."""
+    from scipy.optimize import minimize
+
+    trace, unit = start.sum(), objective(start)[0]
+
+    def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
+        shares = x * x / (x @ x)
+        error, gradient = objective(trace * shares)
+        return error / unit, 2 * trace * x / (x @ x) * (gradient - gradient @ shares) / unit
+
+    options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-13, "gtol": 1e-9}
+    found = minimize(value_and_gradient, np.sqrt(start / trace), jac=True, method="L-BFGS-B", options=options)
+    shares = found.x**2 / (found.x @ found.x)
+    stationary = np.linalg.norm(found.jac) * np.linalg.norm(found.x) < 1e-3
+    return found.fun * unit, trace * np.where(shares > 1e-14, shares, 0), bool(stationary)
+
+
+def _verified(best: Experiment, matched: Experiment, **options: Any) -> tuple[dict[str, Any], list[str]]:
+    found, baseline = iclab.simulate(best, **options), iclab.simulate(matched, **options)
+    values = (found.icl_error, found.icl_stderr, baseline.icl_error, baseline.icl_stderr)
+    warnings = list(dict.fromkeys(found.warnings + baseline.warnings))
+    if baseline.icl_error - found.icl_error < 2 * np.hypot(found.icl_stderr or 0, baseline.icl_stderr or 0):
+        warnings.append("simulation does not confirm a gain over matched pretraining, at two standard errors")
+    return dict(zip(_SIMULATED, values, strict=True)), warnings
+
+
+def spectrum(
+    experiment: Experiment,
+    *,
+    ridge: float = 0.0,
+    verify: bool = False,
+    repeats: int = 20,
+    seed: int = 0,
+    progress: bool = False,
+) -> SpectrumDesign:
+    """The pretraining task covariance with the lowest asymptotic ICL error on the experiment's test.
+
+    It is sought among those with the test covariance's eigenvectors and trace. The problem is not convex,
+    so exact gradients are followed from three starts: matched, the best power law, and a steeper one.
+
+    Args:
+        experiment: Its own pretraining `task_cov` only serves as the default for the test's.
+        ridge: λ.
+        verify: Also simulate the optimum and the baseline, with `repeats`, `seed` and `progress`.
+
+    >>> best = spectrum(Experiment(dim=100, alpha=1, kappa=0.2, task_cov="powerlaw:0.9"))
+    >>> round(best.baseline_error, 3), round(best.power_law_error, 3), round(best.icl_error, 3)
+    (0.782, 0.645, 0.62)
+    """
+    test_cov = check_experiment(experiment).test.task_cov
+    matched = experiment.replace(task_cov=test_cov, test_task_cov=test_cov)
+    problem = check_theory(matched, ridge)
+    check_finite_error(problem)
+    if problem.test.signal == 0:
+        raise InputError("the test covariance is 0, so there is nothing to design: give a --test-task-cov")
+    if checks.switch("verify", verify):
+        from iclab._simulation.plan import plan_simulation
+
+        plan_simulation(matched, ridge, repeats, seed)
+    objective = SpectrumObjective(matched, problem)
+
+    def power_law_error(power: float) -> float:
+        return objective(_power_law(objective.matched, power))[0]
+
+    power = refined_minimum(power_law_error, _POWERS, np.array([*map(power_law_error, _POWERS)]))
+    starts = [objective.matched, *(_power_law(objective.matched, q) for q in (power, max(power, 0) + 1))]
+    _, best, converged = min((_descend(objective, start) for start in starts), key=lambda found: found[0])
+
+    task_cov = objective.covariance(best)
+    predicted = theory(matched.replace(task_cov=task_cov), ridge=ridge)
+    simulated: dict[str, Any] = {}
+    warnings = (
+        [] if converged else ["the optimiser stopped short of a minimum, so a better spectrum may exist"]
+    )
+    if verify:
+        options = {"ridge": ridge, "repeats": repeats, "seed": seed, "progress": progress}
+        simulated, doubts = _verified(predicted.experiment, matched, **options)
+        warnings += doubts
+    return SpectrumDesign(
+        icl_error=predicted.icl_error,
+        baseline_error=theory(matched, ridge=ridge).icl_error,
+        power_law_error=power_law_error(power),
+        power=power,
+        spectrum=best,
+        converged=converged,
+        **simulated,
+        test_spectrum=objective.matched,
+        task_cov=task_cov,
+        experiment=predicted.experiment,
+        warnings=(*warnings, *(text.replace("`iclab simulate`", "--verify") for text in predicted.warnings)),
+    )

@@ -1,0 +1,1 @@
+"""A local page for exploring the theory. It uses only the public interface of iclab."""
