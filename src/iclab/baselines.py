@@ -23,6 +23,7 @@ from iclab._description.prompts import (
     task_covariance,
     token_correlation,
 )
+from iclab._evaluation.batch import check_batch
 from iclab._evaluation.ridge import ridge_weights
 from iclab._sampling.tokens import task_pool
 from iclab._support import checks
@@ -45,12 +46,19 @@ _DENSE_LENGTH = 1024
 
 
 class Baseline(abc.ABC):
-    """A rule that gives a predictor once it knows the experiment."""
+    """A rule that gives a predictor once it knows the experiment.
+
+    A predictor of your own needs no subclass: `iclab.evaluate` takes any function.
+    """
 
     def predictor(self, experiment: Experiment, *, seed: int = 0) -> _Predictor:
         """The function `(x, y, x_query) -> y_query` for this experiment. `seed` fixes the task pool."""
-        predict = self._for(check_experiment(experiment), checks.seed(seed))
-        return lambda x, y, x_query: predict(*(np.asarray(part, float) for part in (x, y, x_query)))
+        rule = self._for(check_experiment(experiment), checks.seed(seed))
+
+        def predict(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
+            return rule(*(np.asarray(part, float) for part in check_batch(x, y, x_query, experiment.dim)))
+
+        return predict
 
     @abc.abstractmethod
     def _for(self, experiment: Experiment, seed: int) -> _Predictor: ...
@@ -130,7 +138,7 @@ class OneStep(Baseline):
 
 @dataclass(frozen=True)
 class Nearest(Baseline):
-    """The mean label of the context tokens nearest to the query; of all, if there are too few."""
+    """The mean label of the `neighbours` context tokens nearest to the query; of all, if there are fewer."""
 
     neighbours: int = 3
 
@@ -155,7 +163,16 @@ class LabelsOnly(Baseline):
 
     def _for(self, experiment: Experiment, seed: int) -> _Predictor:
         weights = _forecast_weights(experiment.test)
-        return lambda x, y, x_query: np.vecdot(y, weights)
+
+        def predict(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
+            if y.shape[1] != len(weights):
+                raise InputError(
+                    f"this forecast was made for {len(weights)} labels, and these prompts have {y.shape[1]}: "
+                    f"set --test-context-length {y.shape[1]}"
+                )
+            return np.vecdot(y, weights)
+
+        return predict
 
 
 def _best_gain(prompts: PromptDistribution) -> float:

@@ -34,12 +34,16 @@ def evaluate(
     A saved model brings its own experiment, which the file and the flags override. Of several seeds,
     the folder stands for the first; FOLDER/seed-1.npz names another.
     """
-    settings, options = gather(file, flags, predictor=predictor, test_prompts=test_prompts, seed=seed)
+    settings, options = gather(
+        file, flags, predictor=predictor, versus=versus, test_prompts=test_prompts, seed=seed
+    )
     if "predictor" not in options:
         raise InputError(f"name what to score with --predictor: {_CHOICES}")
     # A folder that the file names lies beside the file.
-    first = _find(options.pop("predictor"), file.parent if file and predictor is None else Path())
-    second = None if versus is None else _find(versus, Path())
+    first, second = (
+        _find(options.pop(key), file.parent if file and flag is None else Path()) if key in options else None
+        for key, flag in (("predictor", predictor), ("versus", versus))
+    )
     saved = [found.experiment for found in (first, second) if not isinstance(found, str | None)]
     for trained_on in saved:
         if checks.integer("dim", settings.get("dim", saved[0].dim)) != trained_on.dim:

@@ -57,6 +57,20 @@ class Architecture:
         return not self.stack.layer_norm and all(isinstance(block, LinearAttention) for block in readers)
 
     @property
+    def spelling(self) -> tuple[str, int]:
+        """The blocks as `--model` and `--layers` would give them: the shortest pattern, and its repeats."""
+        names = [
+            _KIND_NAMES[type(block)]
+            + (f"({block.hidden})" if isinstance(block, MLP) and block.hidden else "")
+            for block in self.stack.blocks
+        ]
+        names = "+".join(names).replace("softmax+mlp", "softmax-mlp").split("+")
+        period = next(
+            size for size in range(1, len(names) + 1) if names[:size] * (len(names) // size) == names
+        )
+        return "+".join(names[:period]), len(names) // period
+
+    @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The weights in their stored order. A matrix acts on a column from the left."""
         width = self.width

@@ -26,6 +26,7 @@ from iclab._support.errors import InputError
 from iclab._training.architecture import Architecture
 from iclab._training.settings import Plan, Protocol
 from iclab._training.state import Optimiser, SeedState
+from iclab.models import MLP
 
 FORMAT = "iclab-model"
 FORMAT_VERSION = 1
@@ -102,6 +103,11 @@ class RunFolder:
         files.write_text(files.check_writable(path / DESCRIPTION), text)
         return run
 
+    def release_if_empty(self) -> None:
+        """Free the folder for other settings, unless a seed has been saved in it."""
+        if not any(self.path.glob("seed-*.npz")):
+            (self.path / DESCRIPTION).unlink(missing_ok=True)
+
     def _file(self, index: int) -> Path:
         return self.path / f"seed-{index}.npz"
 
@@ -169,15 +175,14 @@ def _cause(error: Exception) -> str:
 
 
 def _settings(plan: Plan) -> dict[str, Any]:
-    model = plan.architecture.to_dict()
-    blocks = model.pop("blocks")
-    kinds = [block["kind"] + (f"({block['hidden']})" if block.get("hidden") else "") for block in blocks]
-    heads = [block["heads"] for block in blocks if "heads" in block]
+    stack, (model, layers) = plan.architecture.stack, plan.architecture.spelling
+    heads = [block.heads for block in stack.blocks if not isinstance(block, MLP)]
     return {
-        "model": " ".join(kinds),
-        "layers": len(heads),
+        "model": model,
+        "layers": layers,
         "heads": heads[0] if len(set(heads)) == 1 else heads,
-        **model,
+        "width": stack.width,
+        "layer_norm": stack.layer_norm,
         **plan.options(),
         **content_labels(plan.experiment),
     }

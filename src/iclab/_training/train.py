@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from iclab._description.experiment import Experiment, check_experiment, with_test
-from iclab._description.prompts import PromptDistribution, token_correlation
+from iclab._description.prompts import PromptDistribution, effective_task_covariance, token_correlation
 from iclab._description.result import ExperimentResult
 from iclab._evaluation.tally import Tally
 from iclab._sampling.process import token_process
 from iclab._sampling.tokens import task_pool
 from iclab._support import checks
+from iclab._support.errors import ComputationError
 from iclab._support.files import PathLike
 from iclab._support.progress import Advance, progress_bar
 from iclab._support.records import mean_and_stderr
@@ -27,7 +28,7 @@ from iclab._training.settings import MODEL_NAMES as MODEL_NAMES
 from iclab._training.settings import Plan, Protocol, require_jax, resolve_model
 from iclab._training.state import SeedState
 from iclab._training.trained import TrainedModel, score
-from iclab.models import Stack
+from iclab.models import MLP, Stack
 
 _SAVE_SECONDS = 1.0
 
@@ -71,7 +72,7 @@ class Training(ExperimentResult):
     validation_errors: np.ndarray = field(repr=False)
 
     def score(self, test: PromptDistribution) -> "Training":
-        """The same models on another test distribution, without training again."""
+        """The same models on another test distribution, such as `experiment.test.replace(alpha=8)`."""
         experiment = with_test(self.experiment, test)
         from iclab._training.parallel import each_seed
 
@@ -128,6 +129,9 @@ def train(
         out: A folder in which to save the run as it goes. If it holds this run, training resumes.
         progress: Show progress on standard error.
 
+    Raises:
+        ComputationError: If the loss diverges. The message names the step and a remedy.
+
     >>> experiment = Experiment(dim=3, context_length=12, n_prompts=500)
     >>> run = train(experiment, "linear", steps=500, seeds=1, test_prompts=2000)
     >>> run.icl_error < 0.5  # predicting zero scores 1.01
@@ -163,10 +167,14 @@ def train(
 
     scoring = 2 * protocol.test_prompts / protocol.batch_size  # progress is counted in batches
     total = sum(protocol.steps - (state.step if state else 0) + scoring for state in saved)
-    with progress_bar("resuming" if any(saved) else "training", total, progress) as advance:
-        states, models, icl, idg = zip(
-            *each_seed(work, protocol.seeds, plan.bytes_per_seed, advance), strict=True
-        )
+    try:
+        with progress_bar("resuming" if any(saved) else "training", total, progress) as advance:
+            results = each_seed(work, protocol.seeds, plan.bytes_per_seed, advance)
+    except ComputationError:
+        if folder:
+            folder.release_if_empty()  # the remedy for divergence is another setting
+        raise
+    states, models, icl, idg = zip(*results, strict=True)
 
     return Training(
         experiment=experiment,
@@ -181,7 +189,7 @@ def train(
         curve_steps=states[0].steps,
         training_losses=np.array([state.training_loss for state in states]),
         validation_errors=np.array([state.validation_error for state in states]),
-        warnings=(*_doubts(states), *_heavy_tails(idg, "IDG"), *_heavy_tails(icl, "ICL")),
+        warnings=(*_doubts(experiment, states), *_heavy_tails(idg, "IDG"), *_heavy_tails(icl, "ICL")),
     )
 
 
@@ -244,7 +252,7 @@ def _heavy_tails(tallies: Sequence[Tally], kind: str) -> list[str]:
     return next(filter(None, found), [])
 
 
-def _doubts(states: Sequence[SeedState]) -> list[str]:
+def _doubts(experiment: Experiment, states: Sequence[SeedState]) -> list[str]:
     def falling(errors: np.ndarray) -> bool:
         return errors[-1] < 0.95 * errors[: -max(1, len(errors) // 10)].min()
 
@@ -252,7 +260,14 @@ def _doubts(states: Sequence[SeedState]) -> list[str]:
     if untrained := sum(state.best_step == 0 for state in states):
         doubts.append(
             f"in {untrained} of {len(states)} seeds no checkpoint beat the starting weights on fresh tasks, "
-            "so its error is the untrained one: raise --n-tasks or --n-prompts, or change --learning-rate"
+            "so the error is the untrained one: raise --n-tasks or --n-prompts, or change --learning-rate"
+        )
+    zero_error = effective_task_covariance(experiment.train).mean_variance + experiment.train.noise_var
+    if useless := sum(state.validation_error.min() > 2 * zero_error for state in states):
+        doubts.append(
+            f"in {useless} of {len(states)} seeds the best validation error is over twice that of predicting "
+            f"zero ({zero_error:.3g}): raise --steps, add --layer-norm, or scale the covariances and the "
+            "noise so that labels are of order 1"
         )
     if unfinished := sum(falling(state.validation_error) for state in states):
         doubts.append(
@@ -264,10 +279,11 @@ def _doubts(states: Sequence[SeedState]) -> list[str]:
 
 def _in_words(plan: Plan, options: dict[str, Any]) -> str:
     stack = plan.architecture.stack
-    name = options["model"] if isinstance(options["model"], str) else "stack"
+    name = options["model"] if isinstance(options["model"], str) else plan.architecture.spelling[0]
+    heads = sorted({block.heads for block in stack.blocks if not isinstance(block, MLP)})
     details = [
         f"{stack.layers} layers" * (stack.layers > 1),
-        f"{options['heads']} heads" * (options["heads"] > 1),
+        f"{' and '.join(map(str, heads))} heads" * (heads != [1]),
         f"width {stack.width}" * (stack.width != plan.experiment.dim + 1),
         "layer norm" * stack.layer_norm,
     ]

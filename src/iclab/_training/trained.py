@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from iclab._description.experiment import Experiment
 from iclab._description.prompts import PromptDistribution
+from iclab._evaluation.batch import check_batch
 from iclab._evaluation.evaluate import chunks
 from iclab._evaluation.tally import Tally
 from iclab._sampling.tokens import prompt_blocks
@@ -76,19 +77,10 @@ class TrainedModel:
         return f"TrainedModel({self.stack}, dim={self._architecture.dim}, step={self.step})"
 
     def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
+        """The predicted label of each query, computed in float32."""
         architecture = self._architecture
-        x, y, x_query = np.asarray(x), np.asarray(y), np.asarray(x_query)
-        if x.ndim != 3 or y.shape != x.shape[:2] or x_query.shape != x.shape[::2] or not x.shape[1]:
-            raise InputError(
-                f"x, y and x_query have shapes {x.shape}, {y.shape} and {x_query.shape}: "
-                "give (batch, ℓ, d), (batch, ℓ) and (batch, d), with ℓ at least 1"
-            )
-        count, length, dim = x.shape
-        if dim != architecture.dim:
-            raise InputError(
-                f"the model was trained in dimension {architecture.dim}, and these prompts have {dim}: "
-                f"set --dim {architecture.dim}"
-            )
+        x, y, x_query = check_batch(x, y, x_query, architecture.dim)
+        count, length = y.shape
         require_memory(
             working_bytes(architecture, length), "attention over one prompt", "shorten the context"
         )
