@@ -1,0 +1,66 @@
+"""Baselines from the command line and in sweeps."""
+
+import subprocess
+import sys
+
+import pytest
+
+import iclab
+
+EXPERIMENT = iclab.Experiment(dim=3, kernel="exponential:2", query="correlated")
+FLAGS = "--dim 3 --kernel exponential:2 --query correlated --test-prompts 200 --seed 4"
+NAMES = list(iclab.baselines._BY_NAME)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_json_is_the_result_of_the_function(cli, name):
+    printed = cli(f"evaluate {FLAGS} --predictor {name} --json").json
+    assert printed == iclab.evaluate(EXPERIMENT, name, test_prompts=200, seed=4).to_dict()
+    assert printed.keys() == {
+        *("icl_error", "icl_stderr", "test_prompts", "warnings"),
+        *("dim", "context_length", "test_context_length", "n_prompts", "n_tasks"),
+    }
+
+
+def test_versus_adds_the_paired_difference(cli):
+    printed = cli(f"evaluate {FLAGS} --predictor zero --versus bayes-ridge --json").json
+    assert printed["difference"] == pytest.approx(printed["icl_error"] - printed["versus_error"])
+    assert printed["difference"] > 4 * printed["difference_stderr"]
+
+
+def test_a_file_names_the_predictor_and_a_flag_overrides_it(cli, tmp_path):
+    file = tmp_path / "experiment.toml"
+    file.write_text('dim = 3\npredictor = "nearest"\ntest_prompts = 50\n')
+    for flag, name in (("", "nearest"), ("--predictor zero", "zero")):
+        expected = iclab.evaluate(iclab.Experiment(dim=3), name, test_prompts=50)
+        assert cli(f"evaluate --json {flag}", file).json == expected.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("", ["--predictor", "bayes-ridge"]),
+        ("--predictor bayes-rige", ["did you mean 'bayes-ridge'", "folder"]),
+        ("--predictor zero --versus nothing", ["'nothing'"]),
+        ("--predictor pool-posterior --kappa inf", ["finite pool"]),
+        ("--predictor zero --test-prompts 1e10", ["test_prompts", "at most"]),
+    ],
+)
+def test_bad_input_is_refused_in_one_line(cli, flags, words):
+    assert cli(f"evaluate {flags}").refused(*words)
+
+
+def test_every_baseline_is_a_method_of_a_sweep():
+    table = iclab.sweep(EXPERIMENT, {"test_context_length": [4, 9]}, NAMES, test_prompts=200, seed=4)
+    assert len(table) == 14
+    for row in table.itertuples():
+        cell = EXPERIMENT.replace(test_context_length=row.test_context_length)
+        assert row.icl_error == iclab.evaluate(cell, row.method, test_prompts=200, seed=4).icl_error
+
+
+def test_baselines_do_not_import_jax():
+    code = (
+        "import sys; from iclab._cli.app import run;"
+        "sys.exit(run('evaluate --dim 2 --predictor zero --test-prompts 5'.split()) or 'jax' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
