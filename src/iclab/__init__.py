@@ -67,8 +67,7 @@ _HOMES = {
     "Diagnosis": "_series.diagnose",
     "diagnose": "_series.diagnose",
 }
-# `models` needs the extra `train`, so a star import leaves it out.
-__all__ = [*_HOMES, *(name for name in _NAMESPACES if name != "models")]
+__all__ = [*_HOMES, *_NAMESPACES]
 
 
 def __getattr__(name: str) -> Any:

@@ -87,10 +87,11 @@ def length(experiment: Experiment, *, target_error: float, ridge: float = 0.0) -
     0.5% up to a million, with every length around the answer.
 
     >>> length(Experiment(), target_error=0.2).context_length
-    209
+    206
     """
     target, base = checks.positive("target_error", target_error), check_theory(experiment, ridge)
     check_finite_error(base)
+    enough = target * (1 + 1e-12)  # so that the error of some length, given as the target, finds it
     train, test = _moments_by_length(experiment.train), _moments_by_length(experiment.test)
     longest = min(train.shape[1], test.shape[1])
     steps = _EVERY_LENGTH_UP_TO * _GROWTH ** np.arange(np.log(MAX_LENGTH) / np.log(_GROWTH))
@@ -98,7 +99,7 @@ def length(experiment: Experiment, *, target_error: float, ridge: float = 0.0) -
 
     def chosen_from(candidates: np.ndarray) -> int:
         errors = _errors(base, train, test, candidates)
-        return int(np.argmax(errors <= target) if errors.min() <= target else np.argmin(errors))
+        return int(np.argmax(errors <= enough) if errors.min() <= enough else np.argmin(errors))
 
     index = chosen_from(lengths)
     nearby = np.arange(lengths[max(index - 1, 0)], lengths[min(index + 1, len(lengths) - 1)] + 1)
@@ -106,7 +107,7 @@ def length(experiment: Experiment, *, target_error: float, ridge: float = 0.0) -
     best = theory(experiment.replace(context_length=answer, test_context_length=answer), ridge=ridge)
 
     warnings = []
-    if not (reached := best.icl_error <= target * (1 + 1e-12)):
+    if not (reached := best.icl_error <= enough):
         limit = "" if longest == MAX_LENGTH else ", beyond which the kernel is not valid,"
         warnings.append(
             f"no length up to {longest:,}{limit} reaches {target:g}. The best is {best.icl_error:.6g}, at "

@@ -34,7 +34,7 @@ def ridge(experiment: Experiment) -> RidgeDesign:
 
     >>> best = ridge(Experiment(tau=1.5))
     >>> round(best.icl_error, 3), round(best.baseline_error, 3)
-    (0.344, 0.653)
+    (0.43, 0.66)
     """
     train = check_theory(experiment, ridge=1.0).train
     scale = train.signal + train.sigma0

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-import iclab
 from iclab import spectra
 from iclab._description.experiment import Experiment, check_experiment
 from iclab._description.result import ExperimentResult
 from iclab._design.objective import SpectrumObjective
 from iclab._design.search import check_finite_error, refined_minimum
+from iclab._simulation.plan import plan_simulation
+from iclab._simulation.simulate import simulate
 from iclab._support import checks, files
 from iclab._support.arrayfile import write_array
+from iclab._support.blas import single_blas_thread
 from iclab._support.errors import InputError
 from iclab._support.plotting import save_figure, styled_figure
 from iclab._theory.predict import check_theory, theory
@@ -111,7 +113,7 @@ def _descend(objective: SpectrumObjective, start: np.ndarray) -> tuple[float, np
 
 
 def _verified(best: Experiment, matched: Experiment, **options: Any) -> tuple[dict[str, Any], list[str]]:
-    found, baseline = iclab.simulate(best, **options), iclab.simulate(matched, **options)
+    found, baseline = simulate(best, **options), simulate(matched, **options)
     values = (found.icl_error, found.icl_stderr, baseline.icl_error, baseline.icl_stderr)
     warnings = list(dict.fromkeys(found.warnings + baseline.warnings))
     if baseline.icl_error - found.icl_error < 2 * np.hypot(found.icl_stderr or 0, baseline.icl_stderr or 0):
@@ -149,17 +151,17 @@ def spectrum(
     if problem.test.signal == 0:
         raise InputError("the test covariance is 0, so there is nothing to design: give a --test-task-cov")
     if checks.switch("verify", verify):
-        from iclab._simulation.plan import plan_simulation
-
         plan_simulation(matched, ridge, repeats, seed)
     objective = SpectrumObjective(matched, problem)
 
     def power_law_error(power: float) -> float:
         return objective(_power_law(objective.matched, power))[0]
 
-    power = refined_minimum(power_law_error, _POWERS, np.array([*map(power_law_error, _POWERS)]))
-    starts = [objective.matched, *(_power_law(objective.matched, q) for q in (power, max(power, 0) + 1))]
-    _, best, converged = min((_descend(objective, start) for start in starts), key=lambda found: found[0])
+    with single_blas_thread.held():
+        power = refined_minimum(power_law_error, _POWERS, np.array([*map(power_law_error, _POWERS)]))
+        starts = [objective.matched, *(_power_law(objective.matched, q) for q in (power, max(power, 0) + 1))]
+        descents = [_descend(objective, start) for start in starts]
+    _, best, converged = min(descents, key=lambda found: found[0])
 
     task_cov = objective.covariance(best)
     predicted = theory(matched.replace(task_cov=task_cov), ridge=ridge)

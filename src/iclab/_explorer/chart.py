@@ -1,6 +1,7 @@
 """The page's chart, as a Plotly figure in plain dictionaries."""
 
 import math
+from statistics import median
 from typing import Any
 
 from iclab._explorer import answers
@@ -13,6 +14,7 @@ _LINES = {
     "alignment_error": ("alignment part", "#CC79A7", "dot", 2),
     "query_gain": ("query gain", "#E69F00", "dash", 2),
 }
+_LOG_TICKS = [float(f"{digit}e{exponent}") for exponent in range(-3, 3) for digit in (1, 2, 5)]
 
 
 def _finite(value: float) -> float | None:
@@ -64,19 +66,15 @@ def chart(state: State, points: dict[str, list[float]] | None) -> dict[str, Any]
         "y1": 1,
         "line": {"color": "#999", "width": 1},
     }
-    errors = sorted(result.icl_error for result in results if math.isfinite(result.icl_error))
-    # Keep the interpolation peak from flattening the rest.
-    top = (
-        {"range": [0, 6 * errors[len(errors) // 2]]}
-        if errors and axis == "tau" and errors[-1] > 6 * errors[len(errors) // 2]
-        else {}
-    )
+    errors = [result.icl_error for result in results]
+    ceiling = 6 * median(errors)  # keeps the interpolation peak from flattening the rest
+    top = {"range": [0, ceiling]} if axis == "tau" and max(errors) > ceiling else {}
     layout = {
         "xaxis": {
             "title": {"text": AXES[axis]},
             "type": "log" if logarithmic else "linear",
             "anchor": "y2",
-            "dtick": "D2" if logarithmic else None,
+            "tickvals": _LOG_TICKS if logarithmic else None,
         },
         "yaxis": {"title": {"text": "mean squared error"}, "domain": [0.27, 1], "rangemode": "tozero", **top},
         "yaxis2": {"title": {"text": "effective length"}, "domain": [0, 0.21], "rangemode": "tozero"},

@@ -59,9 +59,18 @@ CONTROLS: dict[str, Slider | Menu] = {
     "axis": Menu("horizontal axis", list(AXES)),
 }
 DEFAULTS: State = {
-    **{"alpha": 4, "kappa": 10, "tau": 4, "noise_var": 0.01, "ridge": 0, "dim": 32},
-    **{"kernel": "independent", "strength": 8, "query": "independent"},
-    **{"task_cov": "isotropic", "test_task_cov": FOLLOW, "axis": "alpha"},
+    "alpha": 4,
+    "kappa": 10,
+    "tau": 4,
+    "noise_var": 0.01,
+    "ridge": 0,
+    "dim": 32,
+    "kernel": "independent",
+    "strength": 8,
+    "query": "independent",
+    "task_cov": "isotropic",
+    "test_task_cov": FOLLOW,
+    "axis": "alpha",
 }
 PRESETS: dict[str, State] = {
     "Double descent": DEFAULTS | {"axis": "tau", "alpha": 10, "kappa": 2, "tau": 2},

@@ -10,7 +10,16 @@ from dash import Dash, Input, Output, State, ctx, dcc, html, no_update
 import iclab
 from iclab._explorer import answers
 from iclab._explorer.chart import chart
-from iclab._explorer.controls import CONTROLS, DEFAULTS, PRESETS, Slider, position, shown_value, state_of
+from iclab._explorer.controls import (
+    AXES,
+    CONTROLS,
+    DEFAULTS,
+    PRESETS,
+    Slider,
+    position,
+    shown_value,
+    state_of,
+)
 
 _READOUTS = ("icl_error", "idg_error", "scalar_error", "alignment_error", "query_gain", "effective_length")
 _SLIDERS = [name for name, control in CONTROLS.items() if isinstance(control, Slider)]
@@ -31,8 +40,7 @@ def _control(name: str) -> Any:
             allow_direct_input=False,
         )
         return html.Div([html.Label([control.label, html.B(id=f"{name}-value")]), slider], className="slider")
-    labels = {value: CONTROLS[value].label if name == "axis" else value for value in control.values}
-    options: Any = [{"label": label, "value": value} for value, label in labels.items()]
+    options: Any = [{"label": AXES.get(value, value), "value": value} for value in control.values]
     menu = dcc.Dropdown(options, held, id=name, clearable=False, searchable=False)
     return html.Div([html.Label(control.label), menu], className="menu")
 

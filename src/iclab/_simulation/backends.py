@@ -1,14 +1,11 @@
 """Where the simulator's arrays live. The algorithms are written once, against `Backend`."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the thread limit covers it)
-from threadpoolctl import ThreadpoolController
 
 from iclab._support.randomness import normals
 
@@ -72,33 +69,3 @@ def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
     import jax
 
     return jax.jit(partial(function, jax.numpy))
-
-
-class _BlasLimit:
-    """One BLAS thread while any simulation runs. The limit is process-wide, so its holders are counted."""
-
-    def __init__(self) -> None:
-        self._controller = ThreadpoolController()
-        self._lock, self._holders, self._restore = threading.Lock(), 0, ExitStack()
-
-    def _count(self, change: int) -> None:
-        with self._lock:
-            self._holders += change
-            self._restore.close()
-            if self._holders > 0:
-                self._restore.enter_context(self._controller.limit(limits=1, user_api="blas"))
-
-    @contextmanager
-    def held(self, change: int = 1) -> Iterator[None]:
-        self._count(change)
-        try:
-            yield
-        finally:
-            self._count(-change)
-
-    def lifted(self) -> Any:
-        """Give up this simulation's hold, for one large factorisation."""
-        return self.held(-1)
-
-
-single_blas_thread = _BlasLimit()

@@ -10,13 +10,14 @@ from iclab._description.experiment import Experiment, with_test
 from iclab._description.prompts import PromptDistribution
 from iclab._description.result import ExperimentResult
 from iclab._sampling.tokens import task_pool
-from iclab._simulation.backends import Backend, JaxBackend, single_blas_thread
+from iclab._simulation.backends import Backend, JaxBackend
 from iclab._simulation.leastsquares import Design
 from iclab._simulation.model import ReducedModel
 from iclab._simulation.plan import Plan, plan_simulation
 from iclab._simulation.risk import ExactRisk
 from iclab._simulation.solver import Fit, Options, solve
 from iclab._simulation.statistics import StatisticsSampler
+from iclab._support.blas import single_blas_thread
 from iclab._support.progress import Advance, progress_bar
 from iclab._support.records import mean_and_stderr
 from iclab._support.resources import prepare_for_temporaries
@@ -106,8 +107,8 @@ def _warnings(experiment: Experiment, plan: Plan, rank: int, fits: tuple[Fit, ..
     warnings = []
     if failed := sum(not fit.converged for fit in fits):
         warnings.append(
-            f"the solver did not converge in {failed} of {len(fits)} repeats, so the errors cannot be trusted: "
-            "give a larger --ridge, or move --n-prompts away from d(d+1)"
+            f"the solver did not converge in {failed} of {len(fits)} repeats, so the errors cannot be "
+            "trusted: give a larger --ridge, or move --n-prompts away from d(d+1)"
         )
     peak = rank * (rank + 1)
     if plan.settings.ridge < 1e-6 and abs(experiment.n_prompts - peak) <= max(3, 0.02 * peak):

@@ -67,21 +67,21 @@ class Workload(NamedTuple):
         return 26.0 * min(self) ** 2 + 40 * self.n_prompts * math.sqrt(self.n_unknowns)
 
 
-def solve(design: Design, options: Options, method: str | None = None) -> Fit:
-    """Fit Γ*. `method` forces "iterative" or "direct"; by default the cost decides."""
+def solve(design: Design, options: Options) -> Fit:
     left, right = design.whiteners()
     if right.shape[1] == 0:
         return Fit(np.zeros((design.dim, design.dim + 1)), "direct", 0, 0.0, True)
     load = Workload(design.size, design.dim * right.shape[1])
     # With fewer prompts than unknowns, a preconditioned primal solve would find the wrong norm's minimum.
     dual = design.size < load.n_unknowns or design.size <= design.dim
-    may_factor = method != "iterative" and load.direct_memory <= options.direct_memory
+    may_factor = load.direct_memory <= options.direct_memory
     ridgeless = options.penalty < 1e-4 * design.size / design.dim
     hopeless = options.tied or load.direct_cost < (load.ridgeless_iterations if ridgeless else 10)
 
     iterations = 0
-    if method != "direct" and not (may_factor and hopeless):
-        tolerance = 1e-9 if options.tied else load.tolerance
+    if not (may_factor and hopeless):
+        # float64 is kept for extreme settings, whose errors can be a tiny share of the labels' variance.
+        tolerance = 1e-9 if options.tied else load.tolerance / (100 if design.dtype == np.float64 else 1)
         budget = min(_MAX_ITERATIONS, math.ceil(load.direct_cost)) if may_factor else _MAX_ITERATIONS
         use_dual = dual and not options.tied
         system = _dual_system(design, options) if use_dual else _primal_system(design, options, left, right)

@@ -34,7 +34,7 @@ class Runner(NamedTuple):
         if isinstance(executor, Slurm):
             if out is None:
                 raise InputError("a sweep on Slurm needs a folder that the nodes can reach: give --out DIR")
-            check_slurm()
+            check_slurm(out)
         elif executor is not None and not hasattr(executor, "submit"):
             raise InputError("executor must be a concurrent.futures.Executor or an iclab.Slurm")
         store = None if out is None else Store(out)

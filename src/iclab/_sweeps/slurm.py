@@ -1,7 +1,9 @@
 """Running jobs as a Slurm job array. The jobs write to the sweep's folder, which is all that is read back."""
 
+import io
 import json
 import math
+import os
 import re
 import shutil
 import signal
@@ -9,6 +11,7 @@ import subprocess
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,9 +69,11 @@ class Slurm:
             object.__setattr__(self, "max_jobs", checks.integer("max_jobs", self.max_jobs))
 
 
-def check_slurm() -> None:
+def check_slurm(folder: files.PathLike) -> None:
+    if re.search(r"[%\\\n'\"]", str(Path(folder).absolute())):
+        raise InputError("Slurm misreads %, quotes and backslashes in a folder's path: give another --out")
     require_extra("slurm", "submitit")
-    if not all(map(shutil.which, ("sbatch", "squeue", "scontrol", "srun"))):
+    if not all(map(shutil.which, ("sbatch", "squeue", "scontrol"))):
         raise InputError("Slurm's commands are not on the PATH: run this on a login node, or use --workers")
 
 
@@ -91,9 +96,7 @@ def _queued_names() -> set[str]:
 
 
 def _run_task(jobs: list[Job], store: Store) -> None:
-    # submitit would turn the warning before the time limit into one cell's error, and ignore scancel.
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit would ignore scancel and the time limit
     for job in jobs:
         if missing := [cell for cell in job if store.read("cells", cell.key) is None]:
             for cell, result in zip(missing, run_job(missing), strict=True):
@@ -113,7 +116,7 @@ def _submit(jobs: list[Job], store: Store, slurm: Slurm) -> Path:
         job_name=folder.name,
         cpus_per_task=slurm.cpus,
         array_parallelism=tasks,
-        signal_delay_s=1,
+        use_srun=False,
         stderr_to_stdout=True,
         setup=[f"export {name}={value}" for name, value in thread_limits(slurm.cpus).items()],
         # submitit's own `time` takes only minutes. The later of two options holds.
@@ -122,8 +125,11 @@ def _submit(jobs: list[Job], store: Store, slurm: Slurm) -> Path:
         **{name: str(value) for name, value in wanted.items() if value is not None},
     )
     packs = [jobs[index :: int(tasks)] for index in range(int(tasks))]
+    site = {name: value for name, value in os.environ.items() if name.startswith(("SLURM_CONF", "SBATCH_"))}
     try:
-        with submitit.helpers.clean_env():
+        # Hide any job that we run within, but not the site's settings. submitit also prints sbatch's errors.
+        with submitit.helpers.clean_env(), redirect_stderr(io.StringIO()):
+            os.environ.update(site)
             executor.map_array(_run_task, packs, [store] * len(packs))
     except submitit.core.utils.FailedJobError as error:
         shutil.rmtree(folder, ignore_errors=True)

@@ -67,7 +67,7 @@ def curve(
     stay those of the experiment. α′ follows `alpha` unless the experiment sets the test's length.
 
     >>> curve(Experiment(), tau=[0.5, 1, 4]).icl_error.round(3)
-    array([0.742,   inf, 0.29 ])
+    array([0.828,   inf, 0.29 ])
     """
     base = Problem.of(check_experiment(experiment), 0.0)
     alpha = base.train.alpha if alpha is None else alpha

@@ -247,9 +247,7 @@ class Corrected(NamedTuple):
 def corrected_errors(problem: Problem, asymptotic: FixedPoint, n_prompts: int) -> Corrected:
     peak = problem.dim * (problem.dim + 1)
     if problem.ridge == 0 and n_prompts == peak:
-        diverges = (
-            f"the error diverges at n = d(d+1) = {peak} without a ridge: give a --ridge, or another n"
-        )
+        diverges = f"the error diverges at n = d(d+1) = {peak} without a ridge: give a --ridge, or another n"
         return Corrected(math.inf, math.inf, [diverges])
 
     expansion = Expansion(problem, asymptotic)
@@ -258,7 +256,8 @@ def corrected_errors(problem: Problem, asymptotic: FixedPoint, n_prompts: int) -
     # No error lies below the noise, so one that does shows that the expansion has failed.
     if not (icl >= problem.test.noise * (1 - 1e-9) and idg >= problem.train.noise * (1 - 1e-9)):
         raise ComputationError(
-            "the finite-size correction breaks down here, as its 1/d terms are not small: use `iclab simulate`"
+            "the finite-size correction breaks down here, as its 1/d terms are not small: "
+            "use `iclab simulate`"
         )
 
     reasons = []

@@ -1,0 +1,64 @@
+"""The exact risk against Gauss-Hermite quadrature, which is exact for this polynomial."""
+
+import numpy as np
+import pytest
+from support import covariance_matrix, joint_kernel, matrix_root, random_correlation, random_covariance
+
+from iclab import InputError, PromptDistribution, ReducedModel
+
+
+def normal_grid(nodes):
+    """Points and weights for independent normals, with `nodes[i]` nodes along the i-th."""
+    rules = [np.polynomial.hermite_e.hermegauss(count) for count in nodes]
+    points, weights = (
+        np.stack(np.meshgrid(*part), -1).reshape(-1, len(nodes)) for part in zip(*rules, strict=True)
+    )
+    return points, weights.prod(axis=1) / weights.prod(axis=1).sum()
+
+
+def risk_by_quadrature(weights, prompts, task):
+    dim, length = prompts.dim, prompts.context_length
+    points, shares = normal_grid([4] * (dim * (length + 1)) + [3] * length)
+    white, noise = points[:, :-length].reshape(-1, length + 1, dim), points[:, -length:]
+    x = (
+        matrix_root(joint_kernel(prompts))
+        @ white
+        @ matrix_root(covariance_matrix(prompts.feature_cov, dim) / dim)
+    )
+    y = x[:, :-1] @ task + prompts.noise_var**0.5 * noise
+    u = np.column_stack([dim / length * np.einsum("nad,na->nd", x[:, :-1], y), (y * y).sum(axis=1) / length])
+    predicted = np.einsum("ni,ij,nj->n", x[:, -1], weights, u)
+    np.testing.assert_allclose(ReducedModel(weights)(x[:, :-1], y, x[:, -1]), predicted, atol=1e-9)
+    return shares @ (predicted - x[:, -1] @ task) ** 2 + prompts.noise_var
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"kernel": "ar1:-0.6"},
+        {"kernel": "constant:1", "query": "correlated", "noise_var": 0},
+        {"kernel": random_correlation(3), "query": "correlated", "feature_cov": random_covariance(2, 3)},
+        {"dim": 1, "context_length": 3, "kernel": "powerlaw:0.5", "query": "correlated", "task_cov": [2]},
+        {"dim": 3, "context_length": 1, "kernel": "ar1:0.5", "query": "correlated", "task_cov": "lowrank:2"},
+    ],
+)
+def test_exact_risk_equals_quadrature(settings):
+    defaults = {"dim": 2, "context_length": 2, "noise_var": 0.3, "task_cov": random_covariance(2)}
+    prompts, rng = PromptDistribution(**defaults | settings), np.random.default_rng(0)
+    weights, pool = rng.standard_normal((prompts.dim, prompts.dim + 1)), rng.standard_normal((2, prompts.dim))
+    model = ReducedModel(weights)
+    on_pool = np.mean([risk_by_quadrature(weights, prompts, task) for task in pool])
+    assert model.risk(prompts, tasks=pool) == pytest.approx(on_pool, rel=1e-10)
+
+    points, shares = normal_grid([3] * prompts.dim)
+    tasks = points @ matrix_root(covariance_matrix(prompts.task_cov, prompts.dim))
+    on_fresh = shares @ [risk_by_quadrature(weights, prompts, task) for task in tasks]
+    assert model.risk(prompts) == pytest.approx(on_fresh, rel=1e-10)
+
+
+def test_weights_of_the_wrong_shape_are_refused():
+    with pytest.raises(InputError, match=r"d×\(d\+1\)"):
+        ReducedModel(np.eye(3))
+    with pytest.raises(InputError, match="set dim=3"):
+        ReducedModel(np.eye(3, 4)).risk(PromptDistribution())

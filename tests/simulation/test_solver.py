@@ -1,0 +1,92 @@
+"""The solver against a dense least-norm solve in the d(d+1) features."""
+
+import numpy as np
+import pytest
+from support import random_covariance
+
+from iclab import Experiment, ReducedModel, simulate
+from iclab._sampling.tokens import task_pool
+from iclab._simulation import solver
+from iclab._simulation.backends import Backend, JaxBackend
+from iclab._simulation.leastsquares import CUTOFF, Design
+from iclab._simulation.plan import plan_simulation
+from iclab._simulation.statistics import Block, StatisticsSampler
+
+DIM = 8
+PEAK = DIM * (DIM + 1)
+CASES = {
+    "plain": {},
+    "correlated": {"kernel": "exponential:2", "query": "correlated"},
+    "features": {"feature_cov": random_covariance(DIM)},
+    "singular features": {"feature_cov": random_covariance(DIM, rank=5)},
+    "one noiseless task": {"n_tasks": 1, "noise_var": 0},
+    "identical tokens": {"kernel": "constant:1", "query": "correlated"},
+    "a long context": {"n_tasks": 4, "context_length": 10**6},
+}
+
+
+def training_set(experiment):
+    plan, sampler = plan_simulation(experiment), StatisticsSampler(experiment.train, experiment.n_prompts)
+    return plan, sampler, sampler.draw(Backend(), 0, 0, task_pool(experiment, 0), plan.dtype)
+
+
+def dense_solve(experiment, sampler, blocks, ridge):
+    """In the experiment's own coordinates, where the norm is defined."""
+    queries, summaries, labels = (np.concatenate(part, dtype=float) for part in zip(*blocks, strict=True))
+    if (basis := sampler._basis) is not None:
+        queries, summaries = (
+            queries @ basis.T,
+            np.column_stack([summaries[:, :-1] @ basis.T, summaries[:, -1]]),
+        )
+    features = np.einsum("ni,nj->nij", queries, summaries).reshape(len(labels), -1)
+    penalised = np.vstack([features, (experiment.n_prompts / DIM * ridge) ** 0.5 * np.eye(PEAK)])
+    return np.linalg.lstsq(penalised, np.append(labels, np.zeros(PEAK)), rcond=CUTOFF**0.5)[0].reshape(
+        DIM, -1
+    )
+
+
+def assert_close(weights, expected, experiment):
+    assert np.linalg.norm(weights - expected) < 0.01 * np.linalg.norm(expected)
+    risks = [ReducedModel(each).risk(experiment.test) for each in (weights, expected)]
+    assert risks[0] == pytest.approx(risks[1], rel=0.002)
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-8, 0.1])
+@pytest.mark.parametrize("n_prompts", [3, PEAK // 3, PEAK - 2, PEAK, PEAK + 2, 4 * PEAK])
+@pytest.mark.parametrize("case", CASES)
+def test_simulate_finds_the_least_norm_solution(case, n_prompts, ridge):
+    experiment = Experiment(dim=DIM, n_prompts=n_prompts, **CASES[case])
+    result = simulate(experiment, ridge=ridge, repeats=1)
+    assert result.converged
+    assert_close(result.weights[0], dense_solve(experiment, *training_set(experiment)[1:], ridge), experiment)
+
+
+@pytest.mark.parametrize("ridge", [0, 0.1])
+@pytest.mark.parametrize("n_prompts", [PEAK // 4, PEAK - 8, PEAK + 8, 4 * PEAK])
+@pytest.mark.parametrize("case", CASES)
+def test_iterations_alone_find_it_too(case, n_prompts, ridge):
+    """At this size a direct solve would usually be chosen. Large problems have only iterations."""
+    experiment = Experiment(dim=DIM, n_prompts=n_prompts, **CASES[case])
+    plan, sampler, blocks = training_set(experiment)
+    fit = solver.solve(Design(Backend(), blocks), solver.Options(n_prompts / DIM * ridge, plan.tied, 0))
+    assert fit.converged
+    assert fit.method != "direct"
+    assert_close(sampler.restore(fit.weights), dense_solve(experiment, sampler, blocks, ridge), experiment)
+
+
+@pytest.mark.parametrize("n_prompts", [PEAK // 4, 4 * PEAK])
+def test_jax_iterates_to_the_same_solution(n_prompts):
+    experiment, backend = Experiment(dim=DIM, n_prompts=n_prompts, **CASES["features"]), JaxBackend()
+    _, sampler, blocks = training_set(experiment)
+    with backend.activated():
+        design = Design(backend, [Block(*map(backend.xp.asarray, block)) for block in blocks])
+        fit = solver.solve(design, solver.Options(0, False, 0))
+    assert_close(sampler.restore(fit.weights), dense_solve(experiment, sampler, blocks, 0), experiment)
+
+
+def test_a_solve_that_runs_out_of_steps_says_so(monkeypatch):
+    monkeypatch.setattr(solver, "_MAX_ITERATIONS", 2)
+    monkeypatch.setattr(solver.Workload, "direct_memory", np.inf)
+    result = simulate(Experiment(dim=DIM), repeats=2)
+    assert not result.converged
+    assert "did not converge in 2 of 2" in result.warnings[0]

@@ -1,0 +1,89 @@
+"""The sampler that never forms tokens, against the one that does."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import assert_same_means, random_correlation, random_covariance
+
+from iclab import PromptDistribution, sample_prompts
+from iclab._description.prompts import token_correlation
+from iclab._sampling.process import long_process
+from iclab._simulation.backends import Backend, JaxBackend
+from iclab._simulation.labels import SequentialLabels
+from iclab._simulation.statistics import StatisticsSampler
+
+COUNT = 60_000
+POOL = np.array([[1.5, -0.5], [0, 0], [0.2, 1]])
+BASE = PromptDistribution(dim=2, context_length=3, noise_var=0.3, task_cov=random_covariance(2))
+CORRELATED = {"kernel": "ar1:0.8", "query": "correlated"}
+
+
+def from_tokens(prompts, pool):
+    x, y, x_query, y_query, _ = sample_prompts(prompts, COUNT, tasks=pool)
+    sums = prompts.dim * np.einsum("nad,na->nd", x, y) / prompts.context_length
+    return np.column_stack([x_query, sums, (y * y).mean(axis=1), y_query])
+
+
+def from_statistics(sampler, pool, backend):
+    queries, summaries, labels = map(
+        np.concatenate, zip(*sampler.draw(backend, 0, 0, pool, np.float32), strict=True)
+    )
+    if sampler._basis is not None:
+        queries, sums = queries @ sampler._basis.T, summaries[:, :-1] @ sampler._basis.T
+        summaries = np.column_stack([sums, summaries[:, -1]])
+    return np.column_stack([queries, summaries, labels]).astype(float)
+
+
+def assert_same_distribution(fast, literal):
+    """The marginals, and all mixed moments up to the third of a bounded transform, which has light tails."""
+    for first, second in zip(fast.T, literal.T, strict=True):
+        assert stats.ks_2samp(first.round(5), second.round(5), method="asymp").pvalue > 1e-6
+    triples = list(combinations_with_replacement(range(fast.shape[1] + 1), 3))
+    bounded = (np.column_stack([np.ones(COUNT), np.tanh(rows)]).T.copy() for rows in (fast, literal))
+    assert_same_means(*(np.array([rows[a] * rows[b] * rows[c] for a, b, c in triples]).T for rows in bounded))
+
+
+@pytest.mark.parametrize("pool", [None, POOL], ids=["fresh", "pool"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"kernel": "ar1:-0.8"},
+        CORRELATED,
+        CORRELATED | {"context_length": 1},
+        CORRELATED | {"noise_var": 0},
+        {"kernel": "constant:1", "query": "correlated"},
+        {
+            "kernel": random_correlation(4, rank=2),
+            "query": "correlated",
+            "feature_cov": random_covariance(2, 5),
+        },
+    ],
+)
+def test_statistics_match_tokens(settings, pool):
+    prompts = BASE.replace(**settings)
+    fast = from_statistics(StatisticsSampler(prompts, COUNT), pool, Backend())
+    assert_same_distribution(fast, from_tokens(prompts, pool))
+
+
+@pytest.mark.parametrize("kernel", ["ar1:0.8", "powerlaw:0.5"])
+def test_the_sampler_for_long_contexts_matches_too(kernel):
+    prompts = BASE.replace(kernel=kernel, query="correlated")
+    sampler, tokens = StatisticsSampler(prompts, COUNT), token_correlation(prompts)
+    sampler._labels = SequentialLabels(tokens, prompts.noise_var, long_process(tokens))
+    assert_same_distribution(from_statistics(sampler, POOL, Backend()), from_tokens(prompts, POOL))
+
+
+def test_jax_draws_from_the_same_distribution():
+    prompts, backend = BASE.replace(**CORRELATED), JaxBackend()
+    with backend.activated():
+        fast = from_statistics(StatisticsSampler(prompts, COUNT), POOL, backend)
+    assert_same_distribution(fast, from_tokens(prompts, POOL))
+
+
+def test_the_comparison_notices_a_slightly_wrong_kernel():
+    fast = from_statistics(StatisticsSampler(BASE.replace(**CORRELATED), COUNT), POOL, Backend())
+    with pytest.raises(AssertionError):
+        assert_same_distribution(fast, from_tokens(BASE.replace(kernel="ar1:0.7", query="correlated"), POOL))

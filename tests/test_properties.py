@@ -1,0 +1,161 @@
+"""Seeded properties over the whole space of descriptions, and of the parsers' input."""
+
+import json
+import math
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, example, given, reject, settings
+from hypothesis import strategies as st
+from scipy.stats import ortho_group
+from support import covariance_matrix, random_correlation, random_covariance
+
+from iclab import ComputationError, Experiment, InputError, simulate, theory
+from iclab._description.experiment import EXPERIMENT_KEYS
+from iclab._sweeps.axes import parse_axes
+
+REUSES_FOLDER = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+scales = st.sampled_from([0, 1e-9, 1e-3, 0.1, 1, 30, 1e6])
+ridges = st.just(0) | scales
+
+
+def spelled(name, values):
+    return values.map(lambda value: f"{name}:{value}")
+
+
+def kernels(length):
+    return st.one_of(
+        st.just("independent"),
+        spelled("exponential", scales),
+        spelled("ar1", st.floats(-1, 1)),
+        spelled("powerlaw", scales),
+        spelled("constant", st.floats(-0.1, 1)),
+        st.lists(st.floats(-0.5, 0.5), max_size=3).map(lambda lags: [1, *lags]),
+        st.builds(random_correlation, st.just(length + 1), st.integers(0, 9), st.integers(1, length + 1)),
+    )
+
+
+def covariances(dim):
+    dense = st.builds(random_covariance, st.just(dim), st.integers(0, 9), st.integers(1, 2 * dim))
+    return st.one_of(
+        st.sampled_from(["isotropic", "linear"]),
+        spelled("powerlaw", st.floats(-3, 12)),
+        spelled("lowrank", st.integers(1, dim)),
+        spelled("spike", st.integers(1, dim)),
+        st.lists(scales, min_size=dim, max_size=dim),
+        st.builds(np.multiply, dense, scales),
+    )
+
+
+@st.composite
+def experiments(draw):
+    dim = draw(st.integers(1, 6))
+    given = {
+        "dim": dim,
+        "n_prompts": draw(st.integers(1, 5 * dim * dim + 5)),
+        "n_tasks": draw(st.integers(1, 40) | st.just(math.inf)),
+    }
+    for prefix in ("", "test_")[: draw(st.integers(1, 2))]:
+        length = draw(st.integers(1, 40))
+        own = {
+            "context_length": length,
+            "noise_var": draw(scales),
+            "kernel": draw(kernels(length)),
+            "query": draw(st.sampled_from(["independent", "correlated"])),
+            "task_cov": draw(covariances(dim)),
+            "feature_cov": draw(covariances(dim)) if draw(st.integers(0, 3)) == 3 else None,
+        }
+        given |= {prefix + key: value for key, value in own.items()}
+    try:
+        return Experiment(**given)
+    except InputError:
+        reject()
+
+
+def assert_sound(result):
+    json.dumps(result.to_dict(), allow_nan=False)
+    for error, prompts in (
+        (result.icl_error, result.experiment.test),
+        (result.idg_error, result.experiment.train),
+    ):
+        assert math.isfinite(error) or any("diverges" in text for text in result.warnings)
+        rounding = 1e-9 * (prompts.noise_var + np.trace(covariance_matrix(prompts.task_cov, prompts.dim)))
+        assert error >= prompts.noise_var - rounding
+
+
+@given(experiments(), ridges, st.booleans())
+def test_theory_is_finite_and_above_the_noise_or_says_why_not(experiment, ridge, finite_size):
+    with suppress(InputError, *[ComputationError] * finite_size):
+        assert_sound(theory(experiment, ridge=ridge, finite_size=finite_size))
+
+
+@given(experiments(), ridges)
+def test_simulation_is_finite_and_above_the_noise(experiment, ridge):
+    result = simulate(experiment, ridge=ridge, repeats=1)
+    assert_sound(result)
+    assert result.converged or result.warnings
+
+
+@given(experiments(), ridges)
+def test_a_common_rotation_leaves_the_theory_unchanged(experiment, ridge):
+    dim, turned = experiment.dim, {}
+    basis = ortho_group.rvs(dim, random_state=0) if dim > 1 else -np.eye(1)
+    for prefix, prompts in (("", experiment.train), ("test_", experiment.test)):
+        for name in ("task_cov", "feature_cov"):
+            turned[prefix + name] = basis @ covariance_matrix(getattr(prompts, name), dim) @ basis.T
+    try:
+        before = theory(experiment, ridge=ridge)
+    except InputError:
+        return
+    after = theory(experiment.replace(**turned), ridge=ridge)
+    assert (after.icl_error, after.idg_error) == pytest.approx((before.icl_error, before.idg_error), rel=1e-5)
+
+
+@REUSES_FOLDER
+@given(experiments(), st.sampled_from(["e.toml", "e.json"]))
+def test_descriptions_round_trip(tmp_path, experiment, name):
+    experiment.save(tmp_path / name)
+    assert Experiment.load(tmp_path / name) == experiment
+    assert Experiment.load(tmp_path / name).to_dict() == experiment.to_dict()
+
+
+WORDS = (
+    "exponential ar1 powerlaw constant lags matrix lowrank spike file linear inf nan true e - . : , ; 0 1 9"
+)
+fragments = st.lists(st.sampled_from(WORDS.split()) | st.text(max_size=2), max_size=7).map("".join)
+values = st.recursive(
+    fragments | st.integers() | st.floats() | st.booleans() | st.none(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(fragments, inner, max_size=2),
+    max_leaves=5,
+)
+
+
+@given(st.sampled_from(["kernel", "task_cov", "kappa", "dim"]), fragments)
+@example("kernel", "lags:\0")
+def test_any_text_is_read_or_refused(key, text):
+    with suppress(InputError):
+        experiment = Experiment(**{key: text})
+        assert Experiment.from_dict(experiment.to_dict()) == experiment
+    with suppress(InputError):
+        assert parse_axes({key: text})[key]
+
+
+@REUSES_FOLDER
+@given(
+    st.dictionaries(
+        st.sampled_from([*EXPERIMENT_KEYS, "ridge", "method", "vary", "format_version"]), values, max_size=2
+    )
+)
+def test_any_file_is_run_or_refused(cli, tmp_path, document):
+    (tmp_path / "e.json").write_text(json.dumps({"dim": 2} | document))
+    outcome = cli("sweep --json", tmp_path / "e.json")
+    assert outcome.status == 0 or outcome.refused()
+
+
+@REUSES_FOLDER
+@given(st.lists(st.sampled_from([*'10.,;\t "\n#-|a', "0.5", "\r\n", "1e9"]), max_size=20).map("".join))
+def test_any_array_file_is_read_or_refused(cli, tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    outcome = cli("theory --json --kernel", f"lags:{tmp_path / 'a.csv'}")
+    assert outcome.status == 0 or outcome.refused()
