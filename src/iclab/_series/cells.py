@@ -7,13 +7,14 @@ from collections.abc import Iterable
 MISSING_WORDS = ("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "--", "?", ".")
 _NUMBER = re.compile(
     r"(?=\D*\d)[-+−(]?([$€£] ?-?)?(\d{1,3}([.,' \xa0\u202f]\d{3})+|\d*)([.,]\d*)?([eE][-+]?\d+)?"
-    r"[ \xa0]?[%$€£]?\)?",
+    r"[ \xa0]?[%$€£]?[-)]?",
     re.ASCII,
 )
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DATE = re.compile(
     rf"\d{{1,4}}[-/.:]\d{{1,2}}([-/.: t].*)?|\d{{1,2}}/\d{{4}}|\d{{4}}-?[qmw]\d.*|\d{{8}}[t ]\d.*"
-    rf"|(\w{{3,9}},? )?(\d{{1,4}}\.?[ /-]?)?{_MONTH}[. ,/-]*\d\d?\b.*|(\d{{1,2}}\.?[ /-]?)?{_MONTH}[. ,/-]*\d{{4}}.*",
+    rf"|(\w{{3,9}},? )?(\d{{1,4}}\.?[ /-]?)?{_MONTH}[. ,/-]*\d\d?\b.*"
+    rf"|(\d{{1,2}}\.?[ /-]?)?{_MONTH}[. ,/-]*\d{{4}}.*",
     re.ASCII | re.IGNORECASE,
 )
 _EITHER_MARK = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
@@ -55,7 +56,8 @@ def number_sql(column: str, decimal: str) -> str:
     if decimal == ",":
         plain = f"CASE WHEN NOT contains({column}, '.') THEN replace({column}, ',', '.') END"
     bare = rf"regexp_replace(replace({column}, '−', '-'), '[$€£%]|^[\s\pZ]+|[\s\pZ]+$', '', 'g')"
-    signed = rf"trim(regexp_replace({bare}, '^\((.*)\)$', '-\1'), ' \xa0')".replace(r"\xa0", "\xa0")
+    signed = rf"regexp_replace({bare}, '^\((.*)\)$|^(.+)-$', '-\1\2')"  # as accountants write negatives
+    signed = f"trim({signed}, ' \xa0')"
     shape = rf"[-+]?([1-9]\d{{0,2}}([{group}''\pZ]\d{{3}})+|\d*)([{decimal}]\d*)?([eE][-+]?\d+)?"
     digits = rf"replace(regexp_replace({signed}, '[{group}''\pZ]', '', 'g'), ',', '.')"
     formatted = f"""CASE

@@ -35,7 +35,7 @@ class Clock(NamedTuple):
 
 
 def time_columns(table: Table) -> tuple[dict[int, str], Clock | None]:
-    """Why each column that tells the time is no feature, by its place, and the time that they tell together."""
+    """Why each column that tells the time is no feature, by its place, and the time they tell together."""
     roles = {place: role for place, column in enumerate(table.columns) if (role := time_role(column))}
     parts: dict[str | None, np.ndarray] = {}
     names: dict[str | None, str] = {}

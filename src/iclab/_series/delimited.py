@@ -5,15 +5,10 @@ and no empty line is lost. DuckDB then splits them and converts the numbers. It 
 what it guesses by itself it does not report.
 """
 
-import csv
-import gzip
 import re
 import statistics
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,14 +21,12 @@ from iclab._series.cells import Kind
 from iclab._series.dates import date_column
 from iclab._series.layout import SPACES, Layout, TextOptions, find_layout, is_comment, split, two_tables
 from iclab._series.table import TEXT, Column, Table, check_size, name_rows, unique_names
+from iclab._series.textlines import MAX_LINE_LENGTH, NumberedLines, count_rows, numbered_lines
 from iclab._support.errors import InputError
-from iclab._support.resources import require_memory
 
-MAX_LINE_LENGTH = 10**6
 _HEAD_LINES, _HEAD_CELLS = 500, 300_000
 _SAMPLE_LINES = 200
 _LARGEST_FOOTER = 12  # rows of numbers below a second header; more are a table of their own
-NumberedLines = Iterator[tuple[int, str]]
 
 
 @dataclass
@@ -42,22 +35,24 @@ class _Body:
 
     sample: list[str] = field(default_factory=list)
     bare_lines: list[int] = field(default_factory=list)
-    has_open_quote: bool = False
+    long_lines: list[int] = field(default_factory=list)
 
 
 def read_delimited(path: Path, options: TextOptions) -> Table:
     with TemporaryDirectory(prefix="iclab-") as folder:
         copy = Path(folder, "rows.csv")
-        with _lines(path, options) as lines, copy.open("w", encoding="utf-8", newline="") as target:
+        with numbered_lines(path, options) as lines, copy.open("w", encoding="utf-8", newline="") as target:
             head = _head(lines)
-            layout = find_layout(head, options)
+            if (layout := find_layout(head, options)) is None:
+                return Table([], np.zeros(0, dtype=int), "line", lambda label, column: "")
+            check_size(count_rows(path, options, layout.first_line), len(layout.names))
             rows = chain((line for line in head if line[0] >= layout.first_line), lines)
             body = _copy(islice(rows, options.max_rows), target, layout)
-        labels, overflow, columns = _convert(copy, layout, body, options)
+        labels, columns = _convert(copy, layout, body, options)
 
     def cells_at(labels: Iterable[int]) -> dict[int, list[str]]:
         wanted, found = set(labels), {}
-        with _lines(path, options) as lines:
+        with numbered_lines(path, options) as lines:
             for number, line in islice(lines, max(wanted, default=0)):
                 if number in wanted:
                     found[number] = [line.strip()] if is_comment(line) else split(line, layout.separator)
@@ -71,44 +66,18 @@ def read_delimited(path: Path, options: TextOptions) -> Table:
 
     table = Table(columns, labels, "line", cell, layout.notes)
     table = _first_table(table, layout, cells_at(labels[_wordy_rows(table)].tolist()))
-    if len(long := labels[overflow & np.isin(labels, table.labels)]):
+    if len(long := np.intersect1d(table.labels, body.long_lines).astype(int)):
         raise InputError(
-            f"found more than the table's {len(columns)} cells on {name_rows('line', long)}: put quotes around "
-            f"cells that hold {layout.separator!r}, or stop before with --max-rows {long[0] - layout.first_line}"
+            f"found more than the table's {len(columns)} cells on {name_rows('line', long)}: "
+            f"put quotes around cells that hold {layout.separator!r}, "
+            f"or stop before with --max-rows {long[0] - layout.first_line}"
         )
     return _without_spacing(table, np.isin(table.labels, body.bare_lines))
-
-
-@contextmanager
-def _lines(path: Path, options: TextOptions) -> Iterator[NumberedLines]:
-    encoding = options.encoding or "utf-8"
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding) as stream:
-            lines = iter(partial(stream.readline, MAX_LINE_LENGTH), "")
-            first = next(lines, "").removeprefix("\N{BYTE ORDER MARK}")
-            yield islice(enumerate(chain([first], lines), 1), options.skip_rows, None)
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {encoding} text: name its encoding, such as --encoding cp1252 or --encoding utf-16"
-        ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error, csv.Error, PermissionError) as error:
-        raise InputError(
-            f"cannot read {path} as delimited text ({error}): check it, or save it again"
-        ) from None
-
-
-def _check_line(number: int, line: str) -> None:
-    if len(line) >= MAX_LINE_LENGTH:
-        raise InputError(
-            f"line {number} is over the limit of {MAX_LINE_LENGTH:,} characters: give each time step a line"
-        )
 
 
 def _head(lines: NumberedLines) -> list[tuple[int, str]]:
     head, size = [], 0
     for number, line in islice(lines, _HEAD_LINES):
-        _check_line(number, line)
         if "\0" in line:
             raise InputError(
                 f"line {number} holds a zero byte, so this is not text or its encoding is another: "
@@ -126,7 +95,6 @@ def _copy(rows: NumberedLines, target: TextIO, layout: Layout) -> _Body:
     padding = re.compile(f'(^|{re.escape(separator)}) +"')
     commas, due = 0, 0
     for count, (number, line) in enumerate(rows):
-        _check_line(number, line)
         if line.isspace() and separator not in line.strip(" "):
             body.bare_lines.append(number)
             line = ""
@@ -134,14 +102,13 @@ def _copy(rows: NumberedLines, target: TextIO, layout: Layout) -> _Body:
             line = "#"
         elif separator == SPACES:
             line = " ".join(line.split())
-        if quoted := '"' in line:
-            body.has_open_quote |= line.count('"') % 2 == 1
-            line = padding.sub(r'\1"', line) if ' "' in line else line
+        if (quoted := '"' in line) and ' "' in line:
+            line = padding.sub(r'\1"', line)
+        if line.count(separator) >= width and any(split(line, separator)[width:]):
+            body.long_lines.append(number)
         if count >= due:
             due += 1 + count // 50
             body.sample.append(line)
-            check_size(count, width)
-            require_memory(16 * count * width, "this table", "read a part of it with --max-rows")
         elif (
             commas < _SAMPLE_LINES
             and (quoted or separator != ",")
@@ -167,11 +134,12 @@ def _decimal_marks(layout: Layout, sample: list[str]) -> list[str]:
     if any(shown):
         usual = statistics.mode(chain.from_iterable(shown))
         return [statistics.mode(marks) if marks else usual for marks in shown]
-    # Where all of a column's numbers have a comma, the two readings differ by a factor that does not matter.
+    # Where all of a column's numbers have a mark, the two readings differ by a factor that does not matter.
+    unclear = {",", "."} if layout.separator == ";" else {","}
     for name, column in zip(unique_names(layout.names), numbers, strict=True):
-        if 0 < len(doubtful := [number for number in column if "," in number]) < len(column):
+        if 0 < len(doubtful := [number for number in column if unclear & set(number)]) < len(column):
             raise InputError(
-                f"the comma of {doubtful[0]} in column {name} may mark decimals or thousands: "
+                f"the mark in {doubtful[0]} in column {name} may set off decimals or thousands: "
                 "settle it with --decimal , or --decimal ."
             )
     return ["."] * len(numbers)
@@ -179,8 +147,8 @@ def _decimal_marks(layout: Layout, sample: list[str]) -> list[str]:
 
 def _convert(
     copy: Path, layout: Layout, body: _Body, options: TextOptions
-) -> tuple[np.ndarray, np.ndarray, list[Column]]:
-    """The line numbers, which lines have too many cells, and the columns."""
+) -> tuple[np.ndarray, list[Column]]:
+    """The line numbers and the columns."""
     fields = [f"c{place}" for place in range(len(layout.names))]
     marks = [options.decimal] * len(fields) if options.decimal else _decimal_marks(layout, body.sample)
     readings = [
@@ -188,13 +156,14 @@ def _convert(
         for name, kind, mark in zip(fields, layout.kinds, marks, strict=True)
     ]
     query = f"""
-        SELECT line, trim(concat(more, yet_more)) != '' AS overflow, {", ".join(readings)}
-        FROM read_csv(?, delim = ?, columns = ?, parallel = ?, quote = '"', escape = '"', new_line = '\\n',
+        SELECT line, {", ".join(readings)}
+        FROM read_csv(?, delim = ?, columns = ?, quote = '"', escape = '"', new_line = '\\n',
             header = false, auto_detect = false, null_padding = true, strict_mode = false,
-            hive_partitioning = false, max_line_size = {4 * MAX_LINE_LENGTH}, buffer_size = {8 * MAX_LINE_LENGTH})"""
-    types = {"line": "BIGINT"} | dict.fromkeys([*fields, "more", "yet_more"], "VARCHAR")
+            hive_partitioning = false,
+            max_line_size = {4 * MAX_LINE_LENGTH}, buffer_size = {8 * MAX_LINE_LENGTH})"""
+    types = {"line": "BIGINT"} | dict.fromkeys(fields, "VARCHAR")
     with engine.connection("check its quotes, and --separator") as database:
-        arguments = [engine.exact_path(copy), layout.separator, types, not body.has_open_quote]
+        arguments = [engine.exact_path(copy), layout.separator, types]
         found = database.execute(query, arguments).fetchnumpy()
     columns = [
         date_column(name, np.where(np.ma.getmaskarray(found[key]), "", found[key]))
@@ -202,7 +171,7 @@ def _convert(
         else Column(name, np.asarray(found[key]))
         for key, name, kind in zip(fields, unique_names(layout.names), layout.kinds, strict=True)
     ]
-    return np.asarray(found["line"]), np.asarray(found["overflow"]), columns
+    return np.asarray(found["line"]), columns
 
 
 def _wordy_rows(table: Table) -> np.ndarray:
@@ -237,7 +206,7 @@ def _first_table(table: Table, layout: Layout, wordy: dict[int, list[str]]) -> T
 
 
 def _without_spacing(table: Table, bare: np.ndarray) -> Table:
-    """Lines without even a separator are layout if they are regular, or rare in a table of several columns."""
+    """Lines without even a separator are layout if regular, or if rare in a table of several columns."""
     steps = np.diff(np.flatnonzero(~bare))
     is_regular = len(steps) > 0 and (steps == steps[0]).all()
     if is_regular or (len(table.columns) > 1 and bare.sum() <= max(2, 0.01 * len(bare))):

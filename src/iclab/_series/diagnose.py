@@ -7,22 +7,15 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from iclab._description.correlation import StationaryArrays
-from iclab._series import reliability, strides
-from iclab._series.features import Series, prepare
-from iclab._series.kernelfit import valid_kernel
+from iclab._series.features import prepare
 from iclab._series.layout import TextOptions
-from iclab._series.lengths import Law, OneStep, jackknife_factor
-from iclab._series.plot import Evidence
-from iclab._series.predictor import measure_predictor
-from iclab._series.regression import WindowRegression
+from iclab._series.measurement import Measurement
 from iclab._series.result import Diagnosis
 from iclab._series.sources import read_table
-from iclab._series.strides import Worth
-from iclab._series.table import listed
 from iclab._support import checks
 from iclab._support.errors import InputError
-from iclab._support.progress import Advance, progress_bar
+from iclab._support.progress import progress_bar
+from iclab._support.resources import prepare_for_temporaries
 
 __all__ = ["Diagnosis", "diagnose"]
 
@@ -76,11 +69,14 @@ def diagnose(
         encoding: UTF-8 by default.
         progress: Show progress on standard error.
 
+    Raises:
+        InputError: If the table cannot be read, is ambiguous or is too short. The message names the remedy.
+
     >>> from scipy.signal import lfilter
     >>> shocks = np.random.default_rng(0).standard_normal((20_000, 4))
     >>> result = diagnose(lfilter([1], [1, -0.8], shocks, axis=0), context_length=64)
     >>> round(result.k2, 1), round(result.law_length), result.verdict[:13]
-    (4.4, 15, 'The law holds')
+    (4.5, 14, 'The law holds')
     """
     length = checks.integer("context_length", context_length, 2, MAX_CONTEXT_LENGTH)
     noise_var, seed = checks.number("noise_var", noise_var, 0, 1e6), checks.seed(seed)
@@ -93,7 +89,8 @@ def diagnose(
         max_rows=max_rows,
         encoding=encoding,
     )
-    with progress_bar("diagnosing", 5, progress) as advance:
+    prepare_for_temporaries()
+    with progress_bar("diagnosing", 4, progress) as advance:
         series = prepare(
             read_table(data, options),
             length=length,
@@ -104,16 +101,11 @@ def diagnose(
             header_is_given=header_rows is not None,
         )
         advance(2)
-        regression = WindowRegression(series.record, length, noise_var, seed)
         with threadpool_limits(1 if series.record.dim < 128 else None):  # small products gain nothing
-            found = _measure(series, regression, length, noise_var, seed, advance)
-        if predictor is not None:
-            worth = measure_predictor(predictor, series.record, regression.windows, noise_var, seed)
-            found["errors"]["predictor"] = _errors(
-                noise_var, worth.far_error, worth.next_error, worth.random_error
-            )
-            found |= {"predictor_length": worth.length, "warnings": (*found["warnings"], *worth.warnings)}
-    return Diagnosis(**found)
+            measurement = Measurement(series, length, noise_var, seed)
+            advance(1)
+            result = measurement.diagnosis(advance)
+        return result if predictor is None else measurement.with_predictor(result, predictor)
 
 
 def _missing_codes(missing: Any) -> list[float]:
@@ -128,109 +120,3 @@ def _missing_codes(missing: Any) -> list[float]:
                     f"missing takes one code at a time, not {code!r}: repeat --missing"
                 ) from None
     return [code for code in codes if math.isfinite(code)]
-
-
-def _errors(noise_var: float, far: float, following: float, random: float) -> dict[str, float]:
-    return {"far": noise_var + far, "next": noise_var + following, "random": noise_var + random}
-
-
-def _measure(
-    series: Series, regression: WindowRegression, length: int, noise_var: float, seed: int, advance: Advance
-) -> dict[str, Any]:
-    """The fields of a `Diagnosis`."""
-    record = series.record
-    longest_stride = strides.longest_stride(record.complete, length)
-    reach = min(max((longest_stride + 1) * length, regression.longest), len(record.z) - 1)
-    law = Law.measure(record, reach)
-    if 1 in law.unmeasured:
-        raise InputError("hardly any two complete rows are adjacent: remove the empty rows between the data")
-    moments = OneStep.measure(record, reach)
-    advance(1)
-    factor = jackknife_factor(record, length, noise_var, advance)
-    ridge_far, ridge_next = regression.ridge_errors(regression.windows)
-
-    def by_moments(rows: int, stride: int) -> tuple[float, float]:
-        return law.length(rows, noise_var, stride), min(float(rows), moments.length(rows, noise_var, stride))
-
-    def worth(rows: int, stride: int) -> Worth:
-        is_main = (rows, stride) == (length, 1)
-        ridge = (
-            regression.ridge_length(ridge_far, rows)
-            if is_main
-            else regression.rough_ridge_length(rows, stride)
-        )
-        return Worth(rows, stride, *by_moments(rows, stride), ridge)
-
-    by_stride = [worth(length, stride) for stride in range(1, longest_stride + 1)]
-    doublings = {length * 2**power // 128 for power in range(10)}
-    by_length = [worth(rows, 1) for rows in sorted(doublings) if 2 <= rows <= regression.longest]
-    tried = range(1, longest_stride + 2) if longest_stride > 1 else [1]
-    seasonal = strides.seasonal_strides(*zip(*(by_moments(length, stride) for stride in tried), strict=True))
-    recommended, recommendation = strides.recommend(by_stride, seasonal)
-    main, uncapped, k2 = by_stride[0], moments.length(length, noise_var), law.k2(length)
-    kernel = valid_kernel(law.correlations, length, k2)
-    k0, k1, kernel_k2 = StationaryArrays(kernel, length, correlated_query=True).low_moments()
-    unusual = reliability.Unusual.measure(record, length)
-    advance(0.5)
-
-    warnings = [
-        *series.warnings,
-        *reliability.length_warnings(main.law_length, uncapped, factor, moments, length),
-        *reliability.record_warnings(series, unusual, law, length, noise_var),
-    ]
-    if (span := float(np.mean(regression.windows[:, -1] - regression.windows[:, 0]))) > 1.02 * length:
-        warnings.append(
-            f"few windows are free of gaps, so those for ridge and the next row step over missing rows and "
-            f"span {span:,.0f} rows on average: this flatters ridge's length a little"
-        )
-    if seasonal:
-        warnings.append(f"a season recurs at stride {listed(seasonal, 12)}: avoid spacing the rows so")
-    if abs(kernel_k2 / k2 - 1) > 0.02:
-        warnings.append(f"the nearest valid kernel has k2 = {kernel_k2:.3g}, and the series {k2:.3g}")
-    one_step_far, one_step_random = (
-        moments.excess_error(length, noise_var, each) for each in (moments.k2(length), 1)
-    )
-    clock = series.clock and series.clock._replace(times=series.clock.times[unusual.middles])
-    return {
-        "law_length": main.law_length,
-        "one_step_length": main.one_step_length,
-        "one_step_interval": (
-            min(main.one_step_length, uncapped / factor),
-            min(float(length), uncapped * factor),
-        ),
-        "ridge_length": main.ridge_length,
-        "predictor_length": None,
-        "k2": k2,
-        "k0": k0,
-        "k1": k1,
-        "verdict": reliability.verdict(
-            series, unusual, main.law_length, main.one_step_length, length, noise_var, seed
-        ),
-        "errors": {
-            "one_step": _errors(noise_var, one_step_far, regression.one_step_next_error(), one_step_random),
-            "ridge": _errors(noise_var, ridge_far, ridge_next, regression.ridge_error_with(length)),
-        },
-        "strides": tuple(
-            dict(zip(Worth._fields[1:], row[1:], strict=True), meets_season=row.stride in seasonal)
-            for row in by_stride
-        ),
-        "recommended_stride": recommended,
-        "recommendation": recommendation,
-        "context_length": length,
-        "noise_var": noise_var,
-        "rows": len(record.z),
-        "complete_rows": record.complete,
-        "columns_used": tuple(series.columns),
-        "columns_dropped": series.dropped,
-        "kernel": kernel,
-        "warnings": tuple(warnings),
-        "_evidence": Evidence(
-            law.correlations[: length + 1],
-            moments.kernel[: length + 1],
-            by_length,
-            unusual,
-            series.labels[unusual.middles],
-            series.unit,
-            clock,
-        ),
-    }

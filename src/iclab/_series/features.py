@@ -89,6 +89,9 @@ def prepare(
     header_is_given: bool,
 ) -> Series:
     """Choose the columns, mark the gaps, take differences and whiten."""
+    if table.unit == "line" and not table.columns:
+        hint = ". Found no rows of numbers: if there are some, set --separator, --skip-rows or --encoding"
+        _require_rows(0, length, hint)
     time_reasons, clock = time_columns(table)
     stray, notes = stray_rows(table, list(time_reasons), clock, header_is_given)
     table = table.without(stray)
@@ -119,10 +122,10 @@ def prepare(
     notes += [] if difference else oddities.trends(table, selection.values)
     present = complete[1:] & complete[:-1] if difference else complete
     gaps = f". {oddities.worst_columns(table, selection.values)}" if not complete.all() else ""
-    _require_rows(np.count_nonzero(present), length, gaps)
+    _require_rows(count := int(np.count_nonzero(present)), length, gaps)
 
     matrix = _standardised(selection, present, difference)
-    if (count := np.count_nonzero(present)) < 2 * matrix.shape[1]:
+    if count < 2 * matrix.shape[1]:
         raise InputError(
             f"{matrix.shape[1]:,} columns need at least {2 * matrix.shape[1]:,} complete rows, and there are "
             f"{count:,}: choose fewer with --columns or --exclude{gaps}"
@@ -174,15 +177,16 @@ def _drop_unusable(selection: _Selection, table: Table, *, are_asked: bool) -> N
     counts = {}
     for place, values in list(selection.values.items()):
         finite, unread = np.isfinite(values), np.flatnonzero(np.isinf(values))
-        count = np.count_nonzero(finite)
+        count = int(np.count_nonzero(finite))
         if len(unread) and count <= (0 if are_asked else len(unread)):
-            example = checks.shown(table.cell(table.labels[unread[0]], place))
+            cell = table.cell(table.labels[unread[0]], place)
+            example = checks.shown(cell)
             if are_asked:
                 raise InputError(
                     f"column {selection.names[place]} holds no numbers ({example} on "
                     f"{table.name_rows(unread[:1])}): leave it out of --columns, or check --decimal"
                 )
-            suspect = count > 0 or any(map(str.isdigit, example))
+            suspect = count > 0 or any(map(str.isdigit, cell))
             selection.drop(place, f"{'mostly ' * bool(count)}text, such as {example}", warn=suspect)
         elif not count:
             selection.drop(place, "empty", warn=are_asked or selection.names[place] != f"column{place + 1}")

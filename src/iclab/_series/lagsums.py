@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 _CACHE_CELLS = 2**18
 # Channels u with Σ_k u_k(a) u_k(b) equal to the wanted function of rows a and b, in batches.
@@ -49,12 +48,15 @@ def _coordinate_pairs(columns: np.ndarray) -> Iterator[np.ndarray]:
 def _within(channels: Channels, rows: np.ndarray, reach: int) -> np.ndarray:
     if not len(rows):
         return np.zeros(reach + 1)
-    size = fft.next_fast_len(len(rows) + reach, real=True)
+    size = min(odd << ((len(rows) + reach - 1) // odd).bit_length() for odd in (1, 3, 5, 9, 15))
+    columns = np.zeros((rows.shape[1], size), dtype=rows.dtype)
+    columns[:, : len(rows)] = rows.T
     power = np.zeros(2 * (size // 2 + 1))
-    for batch in channels(np.ascontiguousarray(rows.T)):
-        parts = fft.rfft(batch, size).view(batch.dtype)
+    for batch in channels(columns):
+        # With any other norm or with its own padding, NumPy takes several times as long on float32.
+        parts = np.fft.rfft(batch, norm="ortho").view(batch.dtype)
         power += np.einsum("kf,kf->f", parts, parts)
-    return fft.irfft(power[::2] + power[1::2], size)[: reach + 1]
+    return size * np.fft.irfft(power[::2] + power[1::2], size)[: reach + 1]
 
 
 def _by_fourier(channels: Channels, z: np.ndarray, reach: int, start: int, stop: int) -> np.ndarray:

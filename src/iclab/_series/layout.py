@@ -73,16 +73,13 @@ def is_comment(line: str) -> bool:
     return line.startswith("#") and not re.match(r"#(N/A|[A-Z/0]+[!?])", line)
 
 
-def find_layout(head: Sequence[tuple[int, str]], options: TextOptions) -> Layout:
-    """From the numbered first lines of the file."""
+def find_layout(head: Sequence[tuple[int, str]], options: TextOptions) -> Layout | None:
+    """From the numbered first lines of the file. None if they hold no number."""
     separator = options.separator or _separator([text for _, text in head if text.strip()], options.decimal)
     lines = [line for number, text in head if any((line := _line(number, text, separator)).cells)]
     numeric = [line for line in lines if Kind.NUMBER in line.kinds][: options.max_rows]
     if not numeric:
-        raise InputError(
-            "found no rows of numbers: give a table with a row for each time step, "
-            "or say how to read it with --separator, --skip-rows or --encoding"
-        )
+        return None
     lines = [line for line in lines if line.number <= numeric[-1].number]
     width = statistics.mode(len(line.cells) for line in reversed(numeric))
     typical = [line for line in numeric if len(line.cells) == width]
@@ -108,7 +105,7 @@ def find_layout(head: Sequence[tuple[int, str]], options: TextOptions) -> Layout
 def _line(number: int, text: str, separator: str) -> _Line:
     comment = is_comment(text)
     cells = split(text.lstrip("# ") if comment else text, separator)
-    check_size(0, len(cells))
+    check_size(1, len(cells))
     return _Line(number, cells, [Kind.TEXT if comment and cell else kind_of(cell) for cell in cells])
 
 
@@ -255,9 +252,10 @@ def _notes(lines: list[_Line], header: int | None, start: int, options: TextOpti
     if header is not None and start > header + 1 and options.header_rows is None:
         named = name_rows("line", np.array([line.number for line in lines[header + 1 : start]]))
         notes.append(f"read {named} as a part of the header, not as data; --header-rows sets this")
-    if header is not None and options.header_rows is None and Kind.TEXT not in lines[header].kinds:
+    if header is not None and options.header_rows is None and Kind.NUMBER in lines[header].kinds:
         notes.append(
-            f"read the numbers on line {lines[header].number} as names; --header-rows 0 makes them data"
+            f"read line {lines[header].number} as names, though it holds numbers; "
+            "--header-rows 0 makes it data"
         )
     return tuple(notes)
 

@@ -68,11 +68,12 @@ class OneStep(NamedTuple):
         excess = _ratio_by_lag(lagsums.squared_products(record.z, reach), counts) - dim
         if excess[0] < 1e-4:  # z = ±1, so that every window has S = 1
             return cls(np.eye(1, reach + 1)[0], 0.0, dim, record.complete)
-        return cls(excess / excess[0], excess[0] / dim**2, dim, record.complete)
+        return cls(excess / excess[0], float(excess[0]) / dim**2, dim, record.complete)
 
     def k2(self, length: int, stride: int = 1) -> float:
-        """The divisor undoes what whitening with the same rows takes away."""
-        return max(_SMALLEST_K2, _window_sum(self.kernel, length, stride) / (1 - length / self.rows))
+        """The divisor undoes what whitening with the same rows takes away. ℓ copies of one row give ℓ."""
+        estimate = _window_sum(self.kernel, length, stride) / (1 - length / self.rows)
+        return min(max(_SMALLEST_K2, estimate), float(length))
 
     def length(self, length: int, noise_var: float, stride: int = 1) -> float:
         """As many random rows give the same variance of the estimate. This can exceed ℓ."""
@@ -92,8 +93,10 @@ def one_step_length_of(values: np.ndarray, present: np.ndarray, length: int, noi
     return OneStep.measure(part, length - 1).length(length, noise_var) if part.dim else math.nan
 
 
-def jackknife_factor(record: Whitened, length: int, noise_var: float, advance: Advance) -> float:
-    """The 95% interval of the one-step length runs from its value over this factor to its value times it."""
+def one_step_interval(
+    record: Whitened, whole: OneStep, length: int, noise_var: float, advance: Advance
+) -> tuple[float, float]:
+    """The 95% interval, by a jackknife of the logarithm. It is cut at one row, but not at ℓ."""
     logs = []
     for start, stop in pairwise(record.block_edges(BLOCKS)):
         present = record.present.copy()
@@ -101,4 +104,6 @@ def jackknife_factor(record: Whitened, length: int, noise_var: float, advance: A
         logs.append(math.log(one_step_length_of(record.z, present, length, noise_var)))
         advance(1 / BLOCKS)
     stderr = math.sqrt((BLOCKS - 1) * np.var(logs))
-    return math.inf if math.isnan(stderr) else math.exp(_STUDENT_QUANTILE * stderr)
+    factor = math.inf if math.isnan(stderr) else math.exp(_STUDENT_QUANTILE * stderr)
+    estimate = whole.length(length, noise_var)
+    return max(1.0, estimate / factor), estimate * factor

@@ -35,8 +35,8 @@ def gaps(table: Table, columns: Columns, complete: np.ndarray) -> list[str]:
         )
     rows = np.flatnonzero(~complete)
     found.append(
-        f"missing values in {len(rows):,} of {len(complete):,} rows ({table.name_rows(rows)}): these rows keep "
-        f"their place in time but are not used. {worst_columns(table, columns)}"
+        f"missing values in {len(rows):,} of {len(complete):,} rows ({table.name_rows(rows)}): "
+        f"these rows keep their place in time but are not used. {worst_columns(table, columns)}"
     )
     return found
 
@@ -75,7 +75,7 @@ def trends(table: Table, columns: Columns) -> list[str]:
     def is_one_way(values: np.ndarray) -> bool:
         known = values[np.isfinite(values)]
         rises, falls = np.count_nonzero(known[1:] > known[:-1]), np.count_nonzero(known[1:] < known[:-1])
-        return min(rises, falls) == 0 and max(rises, falls) > 10
+        return bool(min(rises, falls) == 0 and max(rises, falls) > 10)
 
     names = [table.columns[place].name for place, values in columns.items() if is_one_way(values)]
     remedy = "leave out a clock with --exclude, or analyse the changes of a running total with --difference"

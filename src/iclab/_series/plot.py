@@ -7,7 +7,7 @@ import numpy as np
 from iclab._series.clock import Clock
 from iclab._series.reliability import Unusual
 from iclab._series.strides import Worth
-from iclab._series.table import listed
+from iclab._series.table import counted, listed
 from iclab._support.plotting import COLOURS, literal, styled_figure
 
 if TYPE_CHECKING:
@@ -40,9 +40,17 @@ def draw(result: "Diagnosis") -> "Figure":
         panels = figure.subplots(2, 2).ravel()
         for panel, painter in zip(panels, (_kernels, _by_length, _by_stride, _in_time), strict=True):
             painter(panel, result)
-        names = listed((name[:24] for name in result.columns_used), 5)
-        figure.suptitle(literal(f"What {result.context_length:,} rows of {names} are worth"))
+        figure.suptitle(literal(f"What {result.context_length:,} rows of {_subject(result)} are worth"))
     return figure
+
+
+def _subject(result: "Diagnosis") -> str:
+    """The columns' names, or their number if the font lacks a letter."""
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+
+    names, font = listed((name[:24] for name in result.columns_used), 5), get_font(findfont(FontProperties()))
+    is_drawable = all(font.get_char_index(ord(letter)) for letter in names)
+    return names if is_drawable else counted(len(result.columns_used), "column")
 
 
 def _plain_log_axis(panel: "Axes", which: str) -> None:
@@ -64,7 +72,7 @@ def _kernels(panel: "Axes", result: "Diagnosis") -> None:
     panel.plot(lags, evidence.correlations**2, color=COLOURS[0], label="c(t)², which the law sums")
     panel.plot(lags, evidence.fourth_moments, color=COLOURS[1], label="fourth moment, which one-step sums")
     panel.set(title="Correlation kernels", xlabel="lag t, in rows", ylabel="correlation")
-    panel.legend()
+    panel.legend(frameon=True, edgecolor="none")
 
 
 def _by_length(panel: "Axes", result: "Diagnosis") -> None:
@@ -117,6 +125,6 @@ def _in_time(panel: "Axes", result: "Diagnosis") -> None:
         top = unusual.scores >= np.quantile(unusual.scores, 0.99)
         share = f"top 1% of windows: {unusual.share:.0%} of the total"
         panel.plot(places[top], unusual.scores[top], ".", color="black", label=share)
-        panel.legend()
+        panel.legend(loc="upper left")
     panel.set(title="Where the record is unusual", xlabel=label, ylabel="a window's ‖S − I‖², over the mean")
-    panel.set_ylim(bottom=0)
+    panel.set_ylim(0, 1.15 * unusual.scores.max())

@@ -29,7 +29,7 @@ class PredictorWorth(NamedTuple):
 def measure_predictor(
     predictor: Any, record: Whitened, windows: np.ndarray, noise_var: float, seed: int
 ) -> PredictorWorth:
-    """Every kind of context meets the same tasks and far queries, so that their errors differ by less noise."""
+    """Every kind of context meets the same tasks and far queries, so that errors compare with less noise."""
     length, dim = windows.shape[1] - 1, record.dim
     count = min(_PROMPTS, max(_FEWEST_PROMPTS, _MOST_CELLS // (length * dim)))
     rng = stream(seed, "predictor")

@@ -4,11 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
 
 from iclab._series.features import Series
 from iclab._series.lengths import Law, OneStep, one_step_length_of
-from iclab._series.table import listed, runs
+from iclab._series.strides import Worth
+from iclab._series.table import listed, rounded, runs
 from iclab._series.whitening import Whitened, whiten
 from iclab._series.windows import batches
 from iclab._support.randomness import stream
@@ -16,6 +16,7 @@ from iclab._support.randomness import stream
 _AGREEMENT, _DISAGREEMENT = 1.25, 2
 _CONCENTRATED = 0.3  # of the fourth moment, in 1% of the windows
 _SURROGATE_ROWS = 2**17
+_FEWEST_WINDOWS, _FEWEST_ROWS_A_COLUMN = 4, 30  # the rows count as 1/k2 each
 
 
 class Unusual(NamedTuple):
@@ -52,23 +53,29 @@ def _twofold(first: float, second: float) -> bool:
 def _gaussian_gap(record: Whitened, length: int, noise_var: float, seed: int) -> float:
     """log(law/one-step) for a Gaussian series with the same lag covariances, made by shifting phases."""
     rows = record.z[np.flatnonzero(record.present)[: max(_SURROGATE_ROWS, 4 * length)]]
-    spectrum = fft.rfft(rows, axis=0)
+    spectrum = np.fft.rfft(rows, axis=0)
     spectrum *= np.exp(2j * np.pi * stream(seed, "phases").random((len(spectrum), 1))).astype(spectrum.dtype)
-    twin = whiten(fft.irfft(spectrum, len(rows), axis=0), np.ones(len(rows), dtype=bool))
+    twin = whiten(np.fft.irfft(spectrum, len(rows), axis=0), np.ones(len(rows), dtype=bool))
     if not twin.dim:
         return 0.0
     one_step = min(length, OneStep.measure(twin, length - 1).length(length, noise_var))
     return math.log(Law.measure(twin, length - 1).length(length, noise_var) / one_step)
 
 
-def verdict(
-    series: Series, unusual: Unusual, law: float, one_step: float, length: int, noise_var: float, seed: int
-) -> str:
+def verdict(series: Series, unusual: Unusual, worth: Worth, k2: float, noise_var: float, seed: int) -> str:
     """One sentence on whether the law holds."""
+    record, length = series.record, worth.context_length
+    law, one_step = worth.law_length, worth.one_step_length
     gap = math.log(law / one_step)
+    is_short = record.complete < max(_FEWEST_WINDOWS * length, _FEWEST_ROWS_A_COLUMN * record.dim * k2)
     if abs(gap) <= math.log(_AGREEMENT):
-        return f"The law holds for this series: it is within {_AGREEMENT - 1:.0%} of the one-step length."
-    if _gaussian_gap(series.record, length, noise_var, seed) / gap > 0.5:
+        scope = "as far as so short a record can tell" if is_short else "for this series"
+        return f"The law holds {scope}: it is within {_AGREEMENT - 1:.0%} of the one-step length."
+    if gap < 0 and one_step == length and record.complete >= _FEWEST_WINDOWS * length:
+        cause = "the signal is periodic or has few levels, so that windows are as even as random rows"
+    elif is_short and not unusual.is_concentrated:
+        cause = "the record is too short to measure either well"
+    elif record.dim > 1 and _gaussian_gap(record, length, noise_var, seed) / gap > 0.5:
         cause = "the columns do not share one kernel: some remember longer than others, or lead them"
     elif gap < 0:
         cause = (
@@ -101,7 +108,7 @@ def _spikes(series: Series) -> list[str]:
 
 def _halves(series: Series, length: int, noise_var: float) -> list[str]:
     record = series.record
-    if record.complete < 4 * length:
+    if record.complete < _FEWEST_WINDOWS * length:
         return []
     middle = record.block_edges(2)[1]
     first, second = (
@@ -110,7 +117,7 @@ def _halves(series: Series, length: int, noise_var: float) -> list[str]:
     )
     if not (math.isnan(first + second) or _twofold(first, second)):
         return []
-    first_text, second_text = ("undefined" if math.isnan(each) else f"{each:.3g}" for each in (first, second))
+    first_text, second_text = ("undefined" if math.isnan(each) else rounded(each) for each in (first, second))
     return [
         f"the two halves of the record differ: the one-step length is {first_text} before "
         f"{series.name_rows(np.array([middle]))} and {second_text} after. Diagnose the period that matters"
@@ -120,44 +127,56 @@ def _halves(series: Series, length: int, noise_var: float) -> list[str]:
 def record_warnings(series: Series, unusual: Unusual, law: Law, length: int, noise_var: float) -> list[str]:
     record, found = series.record, []
     rows, worth = record.complete, record.complete / (record.dim * law.k2(length))
-    if rows < 4 * length:
+    if rows < _FEWEST_WINDOWS * length:
         found.append(
-            f"the record is short: {rows:,} complete rows are under 4 windows of {length:,}, so every length "
-            "is rough. Give more rows, or a shorter --context-length"
+            f"the record is short: {rows:,} complete rows are under {_FEWEST_WINDOWS} windows of {length:,}, "
+            "so every length is rough. Give more rows, or a shorter --context-length"
         )
-    if worth < 30:
+    if worth < _FEWEST_ROWS_A_COLUMN:
         found.append(
-            f"the record is short for its correlation and width: rows/(columns × k2) is {worth:.3g}, under 30, "
-            "so the lengths are biased and the interval may miss. Use more rows, fewer columns or --difference"
+            f"the record is short for its correlation and width: rows/(columns × k2) is {worth:.3g}, under "
+            f"{_FEWEST_ROWS_A_COLUMN}, so the lengths tend to be too high and the interval may miss. "
+            "Use more rows, fewer columns or --difference"
         )
     if len(lags := law.unmeasured[law.unmeasured < length]):
         found.append(f"too few pairs of complete rows lie {listed(lags)} apart: these lags are interpolated")
     if unusual.is_concentrated:
-        firsts, lasts = runs(np.searchsorted(np.flatnonzero(record.present), unusual.rows))
         places = np.flatnonzero(record.present)
+        firsts, lasts = runs(np.searchsorted(places, unusual.rows))
         stretches = [
             series.name_rows(np.arange(places[a], places[b] + 1)) for a, b in zip(firsts, lasts, strict=True)
         ]
         found.append(
-            f"1% of the windows hold {unusual.share:.0%} of the fourth moment, within {listed(stretches, 4)}: "
-            "the one-step length mostly describes these rows. If they are faults, blank them"
+            f"1% of the windows hold {unusual.share:.0%} of the fourth moment, within "
+            f"{listed(stretches, 4)}: the one-step length mostly describes these rows. "
+            "If they are faults, blank them"
         )
     return found + _spikes(series) + _halves(series, length, noise_var)
 
 
-def length_warnings(law: float, one_step: float, factor: float, moments: OneStep, length: int) -> list[str]:
-    """`one_step` is the estimate before it is capped at ℓ, and `factor` sets its interval."""
-    found = []
-    if _twofold(law, min(one_step, length)):
+def window_warnings(windows: np.ndarray) -> list[str]:
+    span = float(np.mean(windows[:, -1] - windows[:, 0]))
+    if span <= 1.02 * (windows.shape[1] - 1):
+        return []
+    return [
+        "few windows are free of gaps, so those for ridge and the next row step over missing rows and "
+        f"span {span:,.0f} rows on average: this flatters ridge's length"
+    ]
+
+
+def length_warnings(worth: Worth, moments: OneStep, lowest: float, noise_var: float) -> list[str]:
+    """`lowest` is the lower end of the one-step length's interval, before it is cut at ℓ."""
+    law, one_step, length, found = worth.law_length, worth.one_step_length, worth.context_length, []
+    if _twofold(law, one_step):
         found.append(
-            f"the law ({law:.3g}) and the one-step length ({min(one_step, length):.3g}) differ over twofold: "
-            "rely on the measured lengths, and expect the saved kernel to miss what sets them apart"
+            f"the law ({rounded(law)}) and the one-step length ({rounded(one_step)}) differ over twofold: "
+            "rely on the measured lengths. Theory and simulation with the saved kernel follow the law"
         )
     if not moments.spread:
         found.append("the series takes two values equally often, so any window is as good as random rows")
-    elif one_step > length * max(factor, _AGREEMENT):
+    elif lowest > length and (uncut := moments.length(length, noise_var)) > _AGREEMENT * length:
         found.append(
             f"windows are more even than random rows, as in a periodic signal: the one-step length of "
-            f"{one_step:.3g} is shown as {length}"
+            f"{rounded(uncut)} is shown as {length}"
         )
     return found

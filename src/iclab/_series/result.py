@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from iclab import kernels
 from iclab._series.plot import Evidence, draw
-from iclab._series.table import listed
+from iclab._series.table import listed, rounded
 from iclab._support import arrayfile, files
 from iclab._support.plotting import check_plot_path, save_figure
 from iclab._support.records import Record, table_text
@@ -18,10 +18,6 @@ _ROUND_STRIDES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _WIDTH = 100
 
 
-def _short(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
-
-
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Diagnosis(Record):
     """What a window of a series is worth. A length is a number of rows drawn at random, at most ℓ.
@@ -29,12 +25,12 @@ class Diagnosis(Record):
     Attributes:
         law_length: ℓ(1 + ρ)/(k2 + ρ), which holds for Gaussian columns that share one kernel.
         one_step_length: Measured for the estimator ŵ ∝ Xᵀy, which linear attention computes.
-        one_step_interval: Its 95% interval, by a jackknife over ten blocks of the record.
+        one_step_interval: Its 95% interval, by a jackknife over ten blocks of the record, within 1 and ℓ.
         ridge_length: Measured for ridge regression with the Bayes penalty.
-        predictor_length: Measured for the `predictor` that was given; otherwise None.
+        predictor_length: Measured for the given `predictor`. None without one, or if it has no length.
         k2: Σ_(|t|<ℓ) (1 − |t|/ℓ) c(t)², for the mean correlation c(t) of rows t apart.
         k0: k·k, where k holds the next row's correlations with the window.
-        k1: kᵀKk.
+        k1: kᵀKk, where K holds the correlations within the window. Both are those of `kernel`.
         verdict: One sentence on whether the law holds, and if not, the likely cause.
         errors: Mean squared errors for labels of variance 1 + ρ, by "one_step", "ridge" and "predictor".
             Each has "far" (the query is any row of the record), "next" (the row after the window) and
@@ -94,17 +90,17 @@ class Diagnosis(Record):
         return "\n\n".join(parts)
 
     def _lengths_text(self) -> str:
-        low, high = map(_short, self.one_step_interval)
+        low, high = map(rounded, self.one_step_interval)
         rows = [
             (
                 "  by the law",
-                _short(self.law_length),
-                f"k2 {_short(self.k2)}, k0 {_short(self.k0)}, k1 {_short(self.k1)}",
+                rounded(self.law_length),
+                f"k2 {rounded(self.k2)}, k0 {rounded(self.k0)}, k1 {rounded(self.k1)}",
             ),
-            ("  one-step, measured", _short(self.one_step_length), f"95% interval {low} to {high}"),
-            ("  ridge, measured", _short(self.ridge_length), ""),
+            ("  one-step, measured", rounded(self.one_step_length), f"95% interval {low} to {high}"),
+            ("  ridge, measured", rounded(self.ridge_length), ""),
         ]
-        rows += [("  predictor, measured", _short(self.predictor_length), "")] * ("predictor" in self.errors)
+        rows += [("  predictor, measured", rounded(self.predictor_length), "")] * ("predictor" in self.errors)
         title = (
             f"Independent rows that a window of {self.context_length:,} is worth, on synthetic linear tasks"
         )
@@ -113,19 +109,19 @@ class Diagnosis(Record):
     def _errors_text(self) -> str:
         header = (f"Error (noise {self.noise_var:g})", "far query", "next row", "random rows")
         rows = [
-            (f"  {name.replace('_', '-')}", *map(_short, errors.values()))
+            (f"  {name.replace('_', '-')}", *map(rounded, errors.values()))
             for name, errors in self.errors.items()
         ]
         return table_text([header, *rows])
 
     def _strides_text(self) -> str:
-        rows = [("Stride", "law", "one-step", "ridge", "")]
+        rows: list[tuple[str, ...]] = [("Stride", "law", "one-step", "ridge", "")]
         for row in self.strides:
             is_chosen = row["stride"] == self.recommended_stride
             if is_chosen or row["stride"] in (*_ROUND_STRIDES, len(self.strides)):
-                lengths = (_short(row[f"{name}_length"]) for name in ("law", "one_step", "ridge"))
+                lengths = (rounded(row[f"{name}_length"]) for name in ("law", "one_step", "ridge"))
                 remark = "recommended" if is_chosen else "meets a season" * row["meets_season"]
-                rows.append((f"  {row['stride']}", *lengths, remark))  # type: ignore[arg-type]
+                rows.append((f"  {row['stride']}", *lengths, remark))
         return "\n".join([table_text(rows), textwrap.fill(self.recommendation, _WIDTH)])
 
     def _data_text(self) -> str:

@@ -16,7 +16,6 @@ from iclab._series.layout import TextOptions
 from iclab._series.table import TEXT, Column, Table, check_size, unique_names
 from iclab._support import files
 from iclab._support.errors import InputError
-from iclab._support.resources import require_memory
 
 MAX_FILE_BYTES = 20 * 10**9
 _FOREIGN = (".xlsx", ".xls", ".xlsm", ".ods", ".zip", ".npz", ".pkl", ".pickle", ".json", ".h5", ".feather")
@@ -45,11 +44,6 @@ def _check_encoding(encoding: str | None) -> None:
         raise InputError(f"unknown encoding {encoding!r}: try utf-8, cp1252, latin-1 or utf-16") from None
 
 
-def _check_room(rows: int, columns: int) -> None:
-    check_size(rows, columns)
-    require_memory(32 * rows * columns, "this table", "give fewer rows or columns")
-
-
 def _read_npy(path: Path) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(path, mode="r")
@@ -61,7 +55,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     source, arguments = "read_parquet(?, hive_partitioning = false)", [engine.exact_path(path)]
     with engine.connection("give a complete Parquet file") as database:
         [(rows,)] = database.execute(f"SELECT count(*) FROM {source}", arguments).fetchall()
-        _check_room(rows, len(database.execute(f"DESCRIBE FROM {source}", arguments).fetchall()))
+        check_size(rows, len(database.execute(f"DESCRIBE FROM {source}", arguments).fetchall()))
         return database.execute(f"FROM {source}", arguments).df()
 
 
@@ -77,7 +71,7 @@ def _as_frame(data: Any) -> pd.DataFrame:
         raise InputError(
             f"cannot diagnose {what}: give a DataFrame, a file or an array of shape (rows, columns)"
         )
-    _check_room(len(array), array.shape[1] if array.ndim == 2 else 1)
+    check_size(len(array), array.shape[1] if array.ndim == 2 else 1)
     if array.dtype.kind in "iuf":
         array = np.ma.filled(array.astype(float, copy=False), np.nan)
     names = getattr(data, "columns", None)  # the tables of other libraries
@@ -85,7 +79,7 @@ def _as_frame(data: Any) -> pd.DataFrame:
 
 
 def _from_frame(frame: pd.DataFrame) -> Table:
-    _check_room(*frame.shape)
+    check_size(*frame.shape)
     names = unique_names(" ".join(map(str, name)) if isinstance(name, tuple) else name for name in frame)
     columns = [_column(name, frame.iloc[:, place]) for place, name in enumerate(names)]
     if not isinstance(frame.index, pd.RangeIndex):

@@ -14,7 +14,8 @@ def stray_rows(
 ) -> tuple[np.ndarray, list[str]]:
     """Which rows to leave out, and the warnings that say so."""
     size = len(table.labels)
-    stray, notes = np.zeros(size, dtype=bool), []
+    stray = np.zeros(size, dtype=bool)
+    notes: list[str] = []
     if size < 2 * _EDGE:
         return stray, notes
 
@@ -41,10 +42,10 @@ def stray_rows(
 
     codes = filled[:_EDGE][np.logical_and.accumulate(label[filled[:_EDGE]])]
     is_labelled = len(codes) > 0
-    if not is_labelled and _holds_codes(measured, filled):
+    if not is_labelled and table.unit == "line" and _holds_codes(measured, filled, clock):
         codes = filled[:1]
     if len(codes) and not header_is_given:
-        sign = f"{quoted(codes[0])} is no time" if is_labelled else "whole numbers far from those below"
+        sign = f"{quoted(codes[0])} is no time" if is_labelled else "whole numbers above fractions"
         option = f": --header-rows {len(codes) + 1} confirms this, and --header-rows 1 reads it as data"
         leave_out(codes, f" as a row of codes under the header ({sign}){option * (table.unit == 'line')}")
 
@@ -62,14 +63,17 @@ def stray_rows(
     return stray, notes
 
 
-def _holds_codes(columns: list[np.ndarray], rows: np.ndarray) -> bool:
-    """Whether the first row is whole numbers above fractions, and far from them in most columns."""
+def _holds_codes(columns: list[np.ndarray], rows: np.ndarray, clock: Clock | None) -> bool:
+    """Whether the first row is whole numbers above fractions: undated, too many for chance, or far off."""
     top = np.array([values[rows[: 2 * _EDGE]] for values in columns]).reshape(-1, 2 * _EDGE)
     top = top[np.isfinite(top).all(axis=1)]
     first, below = top[:, 0], top[:, 1:]
     if len(top) < 2 or (first % 1).any() or np.mean(below % 1 != 0) < 0.3:
         return False
-    return bool(np.mean(np.abs(first - below[:, 0]) > 3 * np.ptp(below, axis=1)) >= 0.5)
+    if clock is not None and clock.is_dated:
+        return bool(np.isnan(clock.times[rows[0]]))
+    chance = np.prod(np.mean(top % 1 == 0, axis=1)) if first.any() else 1  # many series start from zeros
+    return bool(chance < 1e-4 or np.mean(np.abs(first - below[:, 0]) > 3 * np.ptp(below, axis=1)) >= 0.5)
 
 
 def _holds_totals(columns: list[np.ndarray], last: int) -> bool:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iclab._series.table import rounded
+
 MAX_STRIDE = 64
 _LAW_DIP, _ONE_STEP_DIP = 0.8, 0.65  # the measured length is the noisier
 _GOOD_ENOUGH = 0.8
@@ -47,5 +49,5 @@ def recommend(strides: Sequence[Worth], seasonal: Sequence[int]) -> tuple[int, s
     return chosen.stride, (
         f"If the history allows it, take rows {chosen.stride} apart: the window then spans "
         f"{(chosen.context_length - 1) * chosen.stride + 1:,} rows, and its one-step length is "
-        f"{chosen.one_step_length:.3g} in place of {strides[0].one_step_length:.3g}."
+        f"{rounded(chosen.one_step_length)} in place of {rounded(strides[0].one_step_length)}."
     )

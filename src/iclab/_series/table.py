@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from iclab._support.errors import InputError
+from iclab._support.resources import require_memory
 
 MAX_COLUMNS = 5000
 MAX_ROWS = 50_000_000
@@ -28,7 +29,7 @@ class Column:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """`labels` are a text file's line numbers, or positions from 0. `cell(label, column)` quotes the source."""
+    """`labels` are a text file's line numbers, or positions from 0. `cell(label, column)` is the text."""
 
     columns: Sequence[Column]
     labels: np.ndarray
@@ -59,6 +60,11 @@ def listed(items: Iterable[object], most: int = 6) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def rounded(value: float | None) -> str:
+    """To three digits, or to a whole number if it has more."""
+    return "-" if value is None else f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
 
 
 def runs(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,3 +100,4 @@ def check_size(rows: int, columns: int) -> None:
         )
     if rows > MAX_ROWS:
         raise InputError(f"the table has over {MAX_ROWS:,} rows, which is the limit: give a part of it")
+    require_memory((32 * columns + 100) * rows, "this table", "give fewer rows or columns")

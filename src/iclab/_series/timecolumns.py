@@ -65,8 +65,13 @@ def time_role(column: Column) -> TimeRole | None:
         return TimeRole("date, written as a number", decoded, "date")
     if is_named or column.is_index or (is_ordered and _is_unix_time(values)):
         return TimeRole("time or row counter", is_axis=True)
+    if is_whole and (changes == 1).all() and len(changes) < len(values) / 2 and 1800 < values[0] < 2200:
+        return TimeRole("calendar column")  # years, without a name
     if len(changes) > 2 and _counts(values, changes, is_whole):
         return TimeRole("time or row counter" if is_ordered else "calendar column", is_axis=bool(is_ordered))
+    steps = np.diff(values)
+    if is_whole and values.min() >= 1 and values.max() <= 12 and 25 * len(changes) < len(values):
+        return TimeRole("calendar column") if (steps[steps != 0] % 12 == 1).all() else None  # a few months
     return None
 
 
@@ -74,7 +79,7 @@ def _is_unix_time(values: np.ndarray) -> bool:
     """Seconds, or their thousandths and so on, between 2000 and 2040, that span under 10 years."""
     low, high = np.quantile(values, [1 - _NEARLY_ALL, _NEARLY_ALL])
     return any(
-        9.4e8 < low / unit and high / unit < min(2.2e9, low / unit + 3.2e8) for unit in 1e3 ** np.arange(4)
+        low / unit > 9.4e8 and high / unit < min(2.2e9, low / unit + 3.2e8) for unit in 1e3 ** np.arange(4)
     )
 
 

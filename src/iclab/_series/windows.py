@@ -29,9 +29,11 @@ def real_windows(present: np.ndarray, length: int, stride: int, count: int) -> n
 
 
 def random_rows(present: np.ndarray, length: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` sets of `length` different complete rows."""
+    """`count` sets of `length` different complete rows, dealt from shuffles so that all rows count alike."""
     places = np.flatnonzero(present)
-    return places[np.array([rng.choice(len(places), length, replace=False) for _ in range(count)])]
+    hands = len(places) // length
+    deals = [rng.permutation(places)[: hands * length] for _ in range(math.ceil(count / hands))]
+    return np.concatenate(deals).reshape(-1, length)[:count]
 
 
 def batches(record: Whitened, windows: np.ndarray, cells: int = _BATCH_CELLS) -> Iterator[np.ndarray]:

@@ -1,0 +1,78 @@
+"""The lines of a text file, each with its number."""
+
+import csv
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+from iclab._series.layout import TextOptions, is_comment
+from iclab._series.table import MAX_ROWS
+from iclab._support.errors import InputError
+
+MAX_LINE_LENGTH = 10**6
+_MOST_LINES_IN_A_CELL = 50
+_OPENS_CELL = re.compile(r'(^|[,;\t|]) *"([^"]|"")*+$')
+_CLOSES_CELL = re.compile(r'([^"]|"")*+" *([,;\t|]|$)')
+NumberedLines = Iterator[tuple[int, str]]
+
+
+@contextmanager
+def numbered_lines(path: Path, options: TextOptions) -> Iterator[NumberedLines]:
+    """Past the skipped ones. The lines of a quoted cell are joined, under the number of the first."""
+    with _text(path, options) as stream:
+        lines = iter(partial(stream.readline, MAX_LINE_LENGTH), "")
+        first = next(lines, "").removeprefix("\N{BYTE ORDER MARK}")
+        yield _joined(islice(enumerate(chain([first], lines), 1), options.skip_rows, None))
+
+
+def count_rows(path: Path, options: TextOptions, first_line: int) -> int:
+    """Far faster than reading them. It stops past the limit, and at a line that is too long."""
+    rows, most = 1 - first_line, options.max_rows or MAX_ROWS + 1
+    with _text(path, options) as stream:
+        while rows < most and (breaks := stream.read(MAX_LINE_LENGTH).count("\n")):
+            rows += breaks
+    return min(rows, most)
+
+
+@contextmanager
+def _text(path: Path, options: TextOptions) -> Iterator[TextIO]:
+    encoding = options.encoding or "utf-8"
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding) as stream:
+            yield stream
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {encoding} text: name its encoding, as in --encoding cp1252 or utf-16"
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error, csv.Error, PermissionError) as error:
+        raise InputError(
+            f"cannot read {path} as delimited text ({error}): check it, or save it again"
+        ) from None
+
+
+def _joined(lines: NumberedLines) -> NumberedLines:
+    for number, line in lines:
+        if '"' in line and line.count('"') % 2 and _OPENS_CELL.search(line) and not is_comment(line):
+            line = _through_closing_quote(number, line, lines)
+        if len(line) >= MAX_LINE_LENGTH:
+            raise InputError(
+                f"line {number} is over the limit of {MAX_LINE_LENGTH:,} characters: put time down the rows"
+            )
+        yield number, line
+
+
+def _through_closing_quote(number: int, line: str, lines: NumberedLines) -> str:
+    for _, following in islice(lines, _MOST_LINES_IN_A_CELL):
+        line = f"{line.rstrip()} {following}"
+        if '"' in following.replace('""', "") and not _CLOSES_CELL.match(following):
+            break
+        if line.count('"') % 2 == 0:
+            return line
+    raise InputError(f"a quote opens a cell on line {number} and does not close it: close it, or remove it")
