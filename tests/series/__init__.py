@@ -1,0 +1,1 @@
+"""A regular package, so that `benchmarks/series.py` does not shadow it."""

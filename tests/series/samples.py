@@ -1,0 +1,58 @@
+"""Generated series, and the reader's view of a table without the measurements."""
+
+import numpy as np
+import pandas as pd
+
+from iclab._series.features import prepare
+from iclab._series.layout import TextOptions
+from iclab._series.sources import read_table
+
+
+def ar1(rows, dim, coefficient, seed=0):
+    """Stationary Gaussian columns of unit variance. The coefficient may differ by column."""
+    values = np.random.default_rng(seed).standard_normal((rows, dim))
+    values[1:] *= np.sqrt(1 - np.square(coefficient))
+    for row in range(1, rows):
+        values[row] += coefficient * values[row - 1]
+    return values
+
+
+def ar1_k2(coefficient, length):
+    lags = np.arange(1 - length, length)
+    return np.sum((1 - abs(lags) / length) * coefficient ** (2 * abs(lags)))
+
+
+def readings(rows=200):
+    """Three columns as a logger rounds them."""
+    values = ar1(rows, 3, 0.6) * [5, 400, 300] + [0, 1500, 1200]
+    return pd.DataFrame(values, columns=["temp", "load", "count"]).round({"temp": 2, "load": 1, "count": 0})
+
+
+def days(rows=200):
+    return pd.date_range("2024-01-01", periods=rows)
+
+
+def read(data, *, columns=None, exclude=None, missing=(), difference=False, **options):
+    return prepare(
+        read_table(data, TextOptions.checked(**options)),
+        length=8,
+        columns=columns,
+        exclude=exclude,
+        missing=missing,
+        difference=difference,
+        header_is_given="header_rows" in options,
+    )
+
+
+def warned(result, *words):
+    return any(all(word in warning for word in words) for warning in result.warnings)
+
+
+def lengths(result):
+    return [result.law_length, result.one_step_length, result.ridge_length]
+
+
+def agrees(estimates, expected):
+    """Whether the mean of independent estimates is within four standard errors."""
+    stderr = np.std(estimates, ddof=1) / np.sqrt(len(estimates))
+    return abs(np.mean(estimates) - expected) < 4 * stderr
