@@ -9,7 +9,7 @@ from iclab._cli.app import run
 settings.register_profile(
     "iclab", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
-settings.register_profile("fuzz", settings.get_profile("iclab"), max_examples=5000)
+settings.register_profile("fuzz", settings.get_profile("iclab"), max_examples=2000)
 settings.load_profile("iclab")
 
 

@@ -9,7 +9,8 @@ import iclab
 from iclab import asymptotics
 
 CONTRACT = {
-    "theory": "icl_error idg_error scalar_error alignment_error query_gain effective_length k0 k1 k2 concentration",
+    "theory": "icl_error idg_error scalar_error alignment_error query_gain "
+    "effective_length k0 k1 k2 concentration",
     "simulate --repeats 2": "icl_error icl_stderr idg_error idg_stderr converged",
     "design spectrum": "icl_error baseline_error spectrum",
     "design ridge": "icl_error baseline_error ridge",

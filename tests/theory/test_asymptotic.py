@@ -113,6 +113,7 @@ def test_it_refuses_labels_that_are_all_zero():
         ({"test_kernel": "constant:0.5"}, "concentration ratio of the test"),
         ({"n_tasks": 7}, "7 tasks"),
         ({"task_cov": "lowrank:8"}, "few directions"),
+        ({"test_task_cov": "spike:1", "kappa": 1}, "test tasks span few directions"),
         ({"tau": 1.25}, "interpolation peak"),
         ({"tau": 1}, "diverges"),
     ],

@@ -27,7 +27,13 @@ class Covariance:
 
     @cached_property
     def is_identity(self) -> bool:
-        return self.eigenvectors is None and bool((self.values == 1).all())
+        return bool((np.abs(self.eigenvalues - 1) < 1e-12).all())
+
+    @property
+    def effective_rank(self) -> float:
+        """Tr(C)²/Tr(C²). It counts as infinite for 0, which crowds into no direction."""
+        squares = float(self.eigenvalues @ self.eigenvalues)
+        return (self.dim * self.mean_variance) ** 2 / squares if squares else np.inf
 
     @property
     def matrix(self) -> np.ndarray:

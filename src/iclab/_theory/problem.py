@@ -79,6 +79,7 @@ class Problem(NamedTuple):
     kappa: Values
     tau: Values
     ridge: Values
+    effective_ranks: tuple[float, float]
 
     @classmethod
     def of(cls, experiment: Experiment, ridge: float) -> "Problem":
@@ -92,7 +93,8 @@ class Problem(NamedTuple):
             )
         train, test = Context.of(experiment.train, tasks), Context.of(experiment.test, test_tasks)
         directions = Directions.of(tasks, test_tasks)
-        return cls(experiment.dim, directions, train, test, experiment.kappa, experiment.tau, ridge)
+        ranks = tasks.effective_rank, test_tasks.effective_rank
+        return cls(experiment.dim, directions, train, test, experiment.kappa, experiment.tau, ridge, ranks)
 
 
 def check_features(experiment: Experiment, ridge: Values, beyond_peak: Values, peak: str = "τ > 1") -> None:

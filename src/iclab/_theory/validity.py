@@ -5,6 +5,7 @@ import numpy as np
 from iclab._theory.problem import Problem, Values
 
 _CHECK = "Check with `iclab simulate`"
+_FEW_DIRECTIONS = 8 + 1e-9
 
 
 def concentration_warnings(problem: Problem) -> list[str]:
@@ -18,13 +19,15 @@ def concentration_warnings(problem: Problem) -> list[str]:
 
 
 def rank_warnings(problem: Problem) -> list[str]:
-    second_moment = problem.directions.mean(problem.directions.variances**2)
-    if not second_moment or (rank := problem.dim * problem.train.signal**2 / second_moment) > 8 + 1e-9:
+    (train, test), n_tasks = problem.effective_ranks, np.min(problem.kappa) * problem.dim
+    if train <= _FEW_DIRECTIONS:
+        cause = f"the training tasks span few directions (effective rank Tr(C)²/Tr(C²) = {train:.3g}, at most 8)"
+    elif test <= _FEW_DIRECTIONS and test * n_tasks < 64:
+        # Such tasks vary much in length, which adds about 2/(rank · k) through the weight on yᵀy.
+        cause = f"the test tasks span few directions (effective rank {test:.3g}) and the pool is small"
+    else:
         return []
-    return [
-        f"the training tasks span few directions (effective rank Tr(C)²/Tr(C²) = {rank:.3g}, at most 8), "
-        f"so the theory tends to be too low. {_CHECK}"
-    ]
+    return [f"{cause}, so the theory tends to be too low. {_CHECK}"]
 
 
 def asymptotic_warnings(problem: Problem, stability: Values) -> list[str]:
