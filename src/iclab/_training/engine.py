@@ -22,6 +22,7 @@ from iclab._training.state import Optimiser
 
 WEIGHT_DECAY = 1e-4
 _CACHE_BYTES = 3 << 19  # prompts go through the network in groups that stay in a CPU's cache
+_LEAST_GROUP = 4  # smaller groups lose more to their fixed costs than they gain from the cache
 _DEVICE_BYTES = 1 << 30
 _CALL_BYTES = 4 << 20
 _CPU_OPTIONS = {
@@ -66,7 +67,10 @@ def _run(function: Callable[..., Any], fixed: tuple[Any, ...], *arrays: Any) -> 
 
 def _group_size(architecture: Architecture, length: int, count: int) -> int:
     """The largest divisor of `count` that makes a group small enough."""
-    most = (_CACHE_BYTES if on_cpu() else _DEVICE_BYTES) // working_bytes(architecture, length)
+    each = working_bytes(architecture, length)
+    most = (_CACHE_BYTES if on_cpu() else _DEVICE_BYTES) // each
+    if on_cpu() and each <= _CACHE_BYTES:
+        most = max(most, _LEAST_GROUP)
     return next(size for size in range(max(1, min(most, count)), 0, -1) if count % size == 0)
 
 

@@ -1,0 +1,113 @@
+"""Training at the paper's settings: a step against one that computes every row, and whole runs."""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from measure import print_table, run_command
+
+import iclab
+from iclab._training import engine
+from iclab._training.architecture import Architecture
+from iclab._training.inputs import gather
+from iclab._training.settings import MAX_STRETCH, MODEL_NAMES, resolve_model
+from iclab._training.state import Optimiser
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "training"))
+import literal
+
+EXPERIMENT = iclab.Experiment(dim=32, context_length=128, n_prompts=4096, n_tasks=320)
+BATCH_SIZE, RATE, FORGETTING, SEEDS = 64, 1e-3, 1e-3, 5
+ROUNDS = 7
+# model, layers, target ratio, and the steps in one timing of the all-rows and of iclab's loop
+CASES = [
+    ("linear", 1, 80, 20, 250),
+    ("softmax", 1, 40, 10, 250),
+    ("softmax-mlp", 1, 40, 10, 250),
+    ("softmax-mlp", 4, 3, 3, 8),
+]
+
+Loop = Callable[[np.ndarray], np.ndarray]  # takes a step for each batch of indices, and returns the losses
+
+
+def all_rows_loop(architecture: Architecture, prompts: iclab.Prompts, start: np.ndarray) -> Loop:
+    """The literal network, with the same optimiser and average, in one compiled loop."""
+    adamw = optax.adamw(RATE, weight_decay=engine.WEIGHT_DECAY)
+
+    def loss(weights: Any, tokens: Any, labels: Any) -> Any:
+        return jnp.square(literal.predict(architecture.stack, weights, tokens) - labels).mean()
+
+    @jax.jit
+    def steps(weights: Any, tokens: Any, labels: Any, batches: Any) -> Any:
+        def step(state: Any, batch: Any) -> Any:
+            weights, moments, average = state
+            value, gradient = jax.value_and_grad(loss)(weights, tokens[batch], labels[batch])
+            change, moments = adamw.update(gradient, moments, weights)
+            weights = optax.apply_updates(weights, change)
+            return (weights, moments, optax.incremental_update(weights, average, FORGETTING)), value
+
+        return jax.lax.scan(step, (weights, adamw.init(weights), weights), batches)
+
+    held = jax.device_put((architecture.named(start), literal.tokens(*prompts[:3]), prompts.y_query))
+    return lambda batches: jax.device_get(steps(*held, batches))[1]
+
+
+def iclab_loop(architecture: Architecture, prompts: iclab.Prompts, start: np.ndarray) -> Loop:
+    data = engine.to_device(gather(architecture, [prompts], *prompts.y.shape))
+    state = Optimiser(start, np.zeros_like(start), np.zeros_like(start), start)
+    options: dict[str, Any] = {"done": 0, "forgetting": FORGETTING, "capacity": MAX_STRETCH}
+    return lambda batches: engine.take_steps(
+        architecture, state, data, batches, np.full(len(batches), RATE), **options
+    )[1]
+
+
+def step_seconds(model: str, layers: int, counts: list[int]) -> list[float]:
+    """Of the all-rows step and of iclab's: the medians of timings taken in turn, after compilation."""
+    architecture, _ = resolve_model(EXPERIMENT.dim, model, layers, 1, None, False)
+    prompts = iclab.sample_prompts(EXPERIMENT.train, EXPERIMENT.n_prompts, dtype=np.float32)
+    rng = np.random.default_rng(0)
+    start = architecture.initial_weights(rng)
+    batches = rng.integers(EXPERIMENT.n_prompts, size=(max(counts), BATCH_SIZE))
+    loops = [make(architecture, prompts, start) for make in (all_rows_loop, iclab_loop)]
+    slow, fast = (loop(batches[:count]) for loop, count in zip(loops, counts, strict=True))
+    np.testing.assert_allclose(fast[: len(slow)], slow, rtol=1e-3)  # the two do the same work
+
+    timings: list[list[float]] = [[], []]
+    for _ in range(ROUNDS):
+        for loop, count, seconds in zip(loops, counts, timings, strict=True):
+            began = time.perf_counter()
+            loop(batches[:count])
+            seconds.append((time.perf_counter() - began) / count)
+    return [statistics.median(seconds) for seconds in timings]
+
+
+def main() -> None:
+    # Whole runs come first, as a child's peak memory starts from its parent's.
+    runs = {model: run_command(f"train --model {model} --seeds {SEEDS}") for model in MODEL_NAMES}
+    print_table(
+        f"Training: whole runs of {SEEDS} seeds and 10,000 steps, with start-up, data, compiling and scoring",
+        ["Model", "Seconds a seed (aim 5)", "Peak GB (under 2)"],
+        [[model, f"{seconds / SEEDS:.1f}", f"{peak:.2f}"] for model, (seconds, peak) in runs.items()],
+    )
+    rows = []
+    for model, layers, target, *counts in CASES:
+        slow, fast = step_seconds(model, layers, counts)
+        rows.append(
+            [model, layers, f"{1e3 * slow:.3g}", f"{1e3 * fast:.3g}", f"{slow / fast:.1f}×", f"{target}×"]
+        )
+    print_table(
+        "Training: one compiled step at d = 32, ℓ = 128, batch 64",
+        ["Model", "Layers", "All rows, ms", "iclab, ms", "Ratio", "Target"],
+        rows,
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""A package, so that `training` names this folder and not `benchmarks/training.py`."""
