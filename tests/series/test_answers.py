@@ -134,6 +134,7 @@ def test_recommended_stride_avoids_the_season():
     assert {12, 24} <= set(seasonal)
     assert result.recommended_stride not in (1, *seasonal)
     assert warned(result, "season", "12")
+    assert "a season of steady amplitude" in result.verdict
 
 
 def test_white_noise_needs_no_spacing():
@@ -154,7 +155,9 @@ def test_faulty_stretch_is_located():
 def test_spikes_are_named():
     values = ar1(3000, 3, 0.9)
     values[[500, 2100], [0, 1]] = 300
-    assert warned(diagnose(values, context_length=64), "spikes on rows 500, 2100")
+    result = diagnose(values, context_length=64)
+    assert warned(result, "spikes on rows 500, 2100")
+    assert "tails are heavy" in result.verdict
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,11 @@ class Unusual(NamedTuple):
         return self.share > _CONCENTRATED
 
 
+def _fourth_powers(record: Whitened) -> np.ndarray:
+    """|z|⁴ of each row. Gaussian rows average d(d + 2)."""
+    return np.einsum("ti,ti->t", record.z, record.z).astype(float) ** 2
+
+
 def _twofold(first: float, second: float) -> bool:
     return max(first, second) > _DISAGREEMENT * min(first, second)
 
@@ -75,12 +80,12 @@ def verdict(series: Series, unusual: Unusual, worth: Worth, k2: float, noise_var
         cause = "the signal is periodic or has few levels, so that windows are as even as random rows"
     elif is_short and not unusual.is_concentrated:
         cause = "the record is too short to measure either well"
-    elif record.dim > 1 and _gaussian_gap(record, length, noise_var, seed) / gap > 0.5:
-        cause = "the columns do not share one kernel: some remember longer than others, or lead them"
+    elif gap < 0 and _fourth_powers(record).sum() < record.complete * record.dim * (record.dim + 2):
+        cause = "a season of steady amplitude, or a few levels, make windows more even than Gaussian ones"
     elif gap < 0:
-        cause = (
-            "the values are not Gaussian: a few large rows, or a few levels, set the error of random rows too"
-        )
+        cause = "the tails are heavy: a few large rows raise the error of random rows too"
+    elif record.dim > 1 and _gaussian_gap(record, length, noise_var, seed) > gap / 2:
+        cause = "the columns do not share one kernel: some remember longer than others, or lead them"
     elif unusual.is_concentrated:
         cause = "large values come in bursts (volatility clustering, or a faulty stretch)"
     else:
@@ -95,7 +100,7 @@ def verdict(series: Series, unusual: Unusual, worth: Worth, k2: float, noise_var
 def _spikes(series: Series) -> list[str]:
     """A few rows that hold much of E|z|⁴, and so make random rows look poor."""
     record = series.record
-    fourth = np.einsum("ti,ti->t", record.z, record.z).astype(float) ** 2
+    fourth = _fourth_powers(record)
     large = np.flatnonzero(fourth > (10 * (record.dim + 2)) ** 2)
     large = large[np.argsort(-fourth[large])[:10]]
     if (share := fourth[large].sum() / fourth.sum()) <= _CONCENTRATED:
