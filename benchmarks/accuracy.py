@@ -10,6 +10,20 @@ import iclab
 
 KERNELS = ["independent", "exponential:1", "exponential:3", "ar1:-0.6", "powerlaw:1", "powerlaw:2"]
 SPECTRA = ["isotropic", "linear", "powerlaw:0.5", "powerlaw:0.9"]
+HARD_CASES = [
+    {},
+    {"kernel": "exponential:15", "query": "correlated"},
+    {"kernel": "exponential:60", "query": "correlated"},
+    {"n_tasks": 8},
+    {"n_tasks": 4},
+    {"task_cov": "lowrank:8"},
+    {"task_cov": "spike:1"},
+    {"n_tasks": 32, "test_task_cov": "spike:1"},
+    {"tau": 1.25},
+    {"tau": 1.07},
+    {"kernel": "exponential:20", "tau": 0.7},
+    {"alpha": 100, "kappa": 0.5, "tau": 0.6},
+]
 
 
 def random_setting(index, dim):
@@ -57,7 +71,20 @@ def gaps(dim, count, precision):
     return np.array(rows)
 
 
+def hard_case(settings):
+    experiment = iclab.Experiment(**settings)
+    simulated = iclab.simulate(experiment, repeats=60)
+    row = [", ".join(f"`{key}={value}`" for key, value in settings.items()) or "defaults"]
+    row.append(f"{simulated.icl_error:.3f} ± {simulated.icl_stderr:.3f}")
+    for finite_size in (False, True):
+        result = iclab.theory(experiment, finite_size=finite_size)
+        row.append(f"{result.icl_error / simulated.icl_error - 1:+.0%}" + ", warns" * bool(result.warnings))
+    return row
+
+
 def main():
+    header = ["Setting", "Simulated", "Asymptotic", "Finite-size"]
+    print_table("Hard cases at d = 32", header, map(hard_case, HARD_CASES))
     rows = []
     for dim in (16, 32, 64):
         found = np.abs(gaps(dim, count=30, precision=0.002))

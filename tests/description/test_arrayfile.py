@@ -52,6 +52,9 @@ def test_matrices_as_people_save_them(tmp_path, text):
     [
         ("", "no numbers"),
         ("1\nn/a\n3", "line 2: 'n/a'"),
+        ("lag,value\n0,NA\n1,0.5", "line 2: 'NA'"),
+        (",0.5\n0.5,1.5", "line 1: ''"),
+        ("value,note\n1,a\n0.5,b", "line 2: 'a'"),
         ("1 2\n3", "line 2: 1 values"),
         ("1,0\n0,5\n0,25", "decimal comma"),
         ("1\nnan", "NaN"),

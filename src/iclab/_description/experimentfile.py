@@ -17,7 +17,7 @@ MAX_BYTES = 100 * 10**6
 COMMAND_KEYS = (
     *("ridge", "finite_size", "repeats", "seed", "backend"),
     *("model", "layers", "heads", "width", "layer_norm", "steps", "seeds", "batch_size", "learning_rate"),
-    *("predictor", "test_prompts", "target_error", "method", "vary"),
+    *("predictor", "versus", "test_prompts", "target_error", "method", "vary"),
 )
 
 

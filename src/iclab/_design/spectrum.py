@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from iclab._support.blas import single_blas_thread
 from iclab._support.errors import InputError
 from iclab._support.plotting import save_figure, styled_figure
 from iclab._theory.predict import check_theory, theory
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _POWERS = np.linspace(-1, 8, 37)
 _MAX_ITERATIONS = 2000
@@ -66,8 +69,8 @@ class SpectrumDesign(ExperimentResult):
         """Write a file that `--task-cov file:PATH` reads: `.npy`, or text for any other name."""
         write_array(files.check_writable(Path(path)), self.task_cov)
 
-    def plot(self, path: files.PathLike) -> None:
-        """Draw the matched, the best power-law and the best spectrum to a PNG, PDF or SVG file."""
+    def plot(self, path: files.PathLike | None = None) -> "Figure":
+        """Draw the matched, power-law and best spectra, and save them to any `path` (PNG, PDF or SVG)."""
         order = np.argsort(-self.test_spectrum, kind="stable")
         lines = {
             f"matched to the test: {self.baseline_error:.3f}": self.test_spectrum,
@@ -85,7 +88,9 @@ class SpectrumDesign(ExperimentResult):
                 ylabel=f"pretraining variance (floored at {floor:.0e})",
             )
             axes.legend(title="pretraining: ICL error", alignment="left")
-            save_figure(figure, path)
+            if path is not None:
+                save_figure(figure, path)
+        return figure
 
 
 def _power_law(matched: np.ndarray, power: float) -> np.ndarray:

@@ -29,7 +29,7 @@ _SPECTRA = ["isotropic", "linear", *(f"powerlaw:{power}" for power in (0.5, 0.9,
 _SPECTRA += ["lowrank:half", "lowrank:quarter", "spike:first", "spike:last"]
 FOLLOW = "as in training"
 # For each kernel, the values of the strength slider.
-STRENGTHS = {
+STRENGTHS: dict[str, list[float]] = {
     "independent": [0] * 21,
     "exponential": [step / 2 for step in range(21)],
     "ar1": [round(0.095 * step, 3) for step in range(-10, 11)],

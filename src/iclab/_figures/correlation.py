@@ -50,7 +50,7 @@ def _effective_length_cells(quick: bool) -> list[Cell]:
     cells = _both_queries(settings, lengths, methods, **options)
     for length in lengths:
         worth = iclab.theory(
-            iclab.Experiment(**settings | {"kernel": f"exponential:{length}"})
+            iclab.Experiment(**settings).replace(kernel=f"exponential:{length}")
         ).effective_length
         shorter = settings | {"context_length": round(worth)}
         cells += grid(shorter, {}, methods, {"curve": "effective", _LENGTH: length}, **options)

@@ -68,7 +68,9 @@ def _cells(quick: bool) -> list[Cell]:
                     "query": "correlated",
                     "kernel": f"{family}:{parameter}",
                 }
-                methods = [_ALL_RISKS, *THEORIES * (_concentration(Experiment.from_dict(settings)) <= _LIMIT)]
+                methods: list[str | Method] = [_ALL_RISKS]
+                if _concentration(Experiment.from_dict(settings)) <= _LIMIT:
+                    methods += THEORIES
                 tags = {"kernel": family, "dim": dim, "parameter": parameter}
                 cells += grid(settings, {}, methods, tags, repeats=5 if quick else 20)
     return cells

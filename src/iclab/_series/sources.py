@@ -15,6 +15,7 @@ from iclab._series.delimited import read_delimited
 from iclab._series.layout import TextOptions
 from iclab._series.table import TEXT, Column, Table, check_size, unique_names
 from iclab._support import files
+from iclab._support.arrayfile import open_npy
 from iclab._support.errors import InputError
 
 MAX_FILE_BYTES = 20 * 10**9
@@ -33,7 +34,7 @@ def read_table(data: Any, options: TextOptions) -> Table:
     if given := [key for key, value in vars(options).items() if value is not None]:
         raise InputError(f"{given[0]} applies to delimited text only: leave it out")
     if isinstance(data, str | os.PathLike):
-        data = _read_npy(path) if suffix == ".npy" else _read_parquet(path)
+        data = open_npy(path) if suffix == ".npy" else _read_parquet(path)
     return _from_frame(_as_frame(data))
 
 
@@ -42,13 +43,6 @@ def _check_encoding(encoding: str | None) -> None:
         "".encode(encoding or "utf-8")
     except (LookupError, TypeError, ValueError):
         raise InputError(f"unknown encoding {encoding!r}: try utf-8, cp1252, latin-1 or utf-16") from None
-
-
-def _read_npy(path: Path) -> np.ndarray:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except (OSError, ValueError, EOFError):
-        raise InputError(f"{path} is not a plain .npy array of numbers: write it with numpy.save") from None
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:

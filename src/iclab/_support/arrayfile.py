@@ -15,7 +15,8 @@ MAX_TEXT_BYTES = 120 * 10**6
 
 def read_array(path: Path) -> np.ndarray:
     """The numbers in a file: a vector if they form one row or one column, else a matrix."""
-    values = _read_npy(path) if path.suffix.lower() == ".npy" else _read_delimited(path)
+    files.check_readable(path, MAX_BYTES)
+    values = open_npy(path) if path.suffix.lower() == ".npy" else _read_delimited(path)
     array = checks.real_array(str(path), values)
     return array.reshape(-1) if array.ndim == 0 or (array.ndim == 2 and 1 in array.shape) else array
 
@@ -29,8 +30,7 @@ def write_array(path: files.PathLike, values: np.ndarray) -> None:
             np.savetxt(stream, values, fmt="%.17g")
 
 
-def _read_npy(path: Path) -> np.ndarray:
-    files.check_readable(path, MAX_BYTES)
+def open_npy(path: Path) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError, EOFError):
@@ -60,6 +60,14 @@ def _split(lines: list[str]) -> tuple[str, list[list[str]]]:
     return separator, rows
 
 
+def _is_data(row: list[str], labelled: int, width: int) -> bool:
+    """Whether a row is no title or header. A spoilt row of numbers is data, so that it gets reported."""
+    numeric = [_as_number(cell) is not None for cell in row[labelled:]]
+    if not labelled and _as_number(row[0]) is None and all(cell.isdecimal() for cell in row[1:]):
+        return False  # it numbers the columns
+    return any(numeric) and (all(numeric) or len(row) == width) and not (labelled and row[0] == "")
+
+
 def _read_delimited(path: Path) -> np.ndarray:
     text = files.read_text(path, MAX_TEXT_BYTES)
     numbered = [(n, line.partition("#")[0]) for n, line in enumerate(text.splitlines(), 1)]
@@ -77,11 +85,7 @@ def _read_delimited(path: Path) -> np.ndarray:
     # Titles and headers come first. Rows may have labels, if the last one has.
     last = rows[-1][1]
     labelled = int(len(last) > 1 and _as_number(last[0]) is None)
-    numeric = (
-        len(row) > labelled and row[0] != "" and all(_as_number(cell) is not None for cell in row[labelled:])
-        for _, row in rows
-    )
-    start = next((index for index, is_numeric in enumerate(numeric) if is_numeric), 0)
+    start = next((index for index, (_, row) in enumerate(rows) if _is_data(row, labelled, len(last))), -1)
     rows = [(n, row[labelled:]) for n, row in rows[start:]]
 
     table = []
@@ -90,7 +94,7 @@ def _read_delimited(path: Path) -> np.ndarray:
         if None in values:
             raise InputError(
                 f"{path}, line {n}: {checks.shown(row[values.index(None)])} is not a number. "
-                "Below its header the file must hold numbers only"
+                "Below its header the file must hold numbers only: mend the value, or remove its column"
             )
         if len(row) != len(rows[0][1]):
             raise InputError(

@@ -21,7 +21,9 @@ def concentration_warnings(problem: Problem) -> list[str]:
 def rank_warnings(problem: Problem) -> list[str]:
     (train, test), n_tasks = problem.effective_ranks, np.min(problem.kappa) * problem.dim
     if train <= _FEW_DIRECTIONS:
-        cause = f"the training tasks span few directions (effective rank Tr(C)²/Tr(C²) = {train:.3g}, at most 8)"
+        cause = (
+            f"the training tasks span few directions (effective rank Tr(C)²/Tr(C²) = {train:.3g}, at most 8)"
+        )
     elif test <= _FEW_DIRECTIONS and test * n_tasks < 64:
         # Such tasks vary much in length, which adds about 2/(rank · k) through the weight on yᵀy.
         cause = f"the test tasks span few directions (effective rank {test:.3g}) and the pool is small"

@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from iclab._support.files import PathLike
-from iclab._support.plotting import COLOURS, check_plot_path, save_figure, styled_figure
+from iclab._support.plotting import COLOURS, save_figure, styled_figure
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from iclab._training.train import Training
 
 
-def draw_curves(run: "Training", path: PathLike) -> None:
+def draw_curves(run: "Training", path: PathLike | None) -> "Figure":
     from matplotlib import ticker
 
-    check_plot_path(path)
     experiment = run.experiment
     with styled_figure(6.4, 4.2) as figure:
         axes = figure.subplots()
@@ -37,4 +38,6 @@ def draw_curves(run: "Training", path: PathLike) -> None:
             title=f"{run.model}\nd = {experiment.dim}, ℓ = {experiment.train.context_length}, "
             f"{run.seeds} seed{'s' * (run.seeds > 1)}: ICL error {run.icl_error:.3g}{spread}",
         )
-        save_figure(figure, path)
+        if path is not None:
+            save_figure(figure, path)
+    return figure

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from iclab._training.settings import Plan, Protocol, require_jax, resolve_model
 from iclab._training.state import SeedState
 from iclab._training.trained import TrainedModel, score
 from iclab.models import MLP, Stack
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SAVE_SECONDS = 1.0
 
@@ -84,9 +87,9 @@ class Training(ExperimentResult):
         warnings = (*kept, *_heavy_tails(tallies, "ICL"))
         return replace(self, experiment=experiment, warnings=warnings, **_summary(tallies, "icl"))
 
-    def plot(self, path: PathLike) -> None:
-        """Draw the learning curves in a `.png`, `.pdf` or `.svg` file."""
-        draw_curves(self, path)
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """Draw the learning curves, and save them if `path` is given (PNG, PDF or SVG)."""
+        return draw_curves(self, path)
 
 
 def train(

@@ -1,0 +1,91 @@
+"""The simulator beside the literal method: every token, plain float64 iterations, a sampled test set."""
+
+import math
+import time
+
+import numpy as np
+from measure import best_seconds, print_table, run_command
+from scipy.sparse.linalg import LinearOperator, cg
+
+import iclab
+
+CORRELATED = iclab.Experiment(kernel="exponential:5", query="correlated")
+
+
+def literal_prompts(rng, experiment, count, pool=None):
+    """x_q, u and y_q, from all the tokens."""
+    dim, length = experiment.dim, experiment.train.context_length
+    positions = np.arange(length + 1.0)
+    root = np.linalg.cholesky(experiment.train.kernel.evaluate(np.abs(positions[:, None] - positions)) / dim)
+    parts = []
+    for start in range(0, count, 64):
+        size = min(64, count - start)
+        x = root @ rng.standard_normal((size, length + 1, dim))
+        tasks = rng.standard_normal((size, dim)) if pool is None else rng.choice(pool, size)
+        y = (x @ tasks[:, :, None])[..., 0] + experiment.train.noise_var**0.5 * rng.standard_normal(
+            x.shape[:2]
+        )
+        u = np.column_stack([dim * (y[:, None, :-1] @ x[:, :-1])[:, 0], np.vecdot(y[:, :-1], y[:, :-1])])
+        parts.append((x[:, -1].copy(), u / length, y[:, -1].copy()))
+    return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+
+def literal_repeat(experiment, test_share):
+    """The error and the seconds of one repeat. Only a share of the 5n test prompts is drawn, and scaled up."""
+    rng, dim, start = np.random.default_rng(0), experiment.dim, time.perf_counter()
+    pool = rng.standard_normal((experiment.n_tasks, dim))
+    queries, u, labels = literal_prompts(rng, experiment, experiment.n_prompts, pool)
+
+    def normal_product(flat):
+        return ((queries.T * np.vecdot(queries @ flat.reshape(dim, -1), u)) @ u).ravel()
+
+    operator = LinearOperator((dim * (dim + 1),) * 2, normal_product, dtype=float)
+    weights = cg(operator, ((queries.T * labels) @ u).ravel(), rtol=1e-5)[0].reshape(dim, -1)
+    fitted = time.perf_counter()
+    queries, u, labels = literal_prompts(rng, experiment, round(5 * experiment.n_prompts * test_share))
+    error = np.mean((np.vecdot(queries @ weights, u) - labels) ** 2)
+    return error, fitted - start + (time.perf_counter() - fitted) / test_share
+
+
+def fast_repeat(experiment, repeats):
+    seconds = best_seconds(lambda: iclab.simulate(experiment, repeats=repeats), 2) / repeats
+    return iclab.simulate(experiment, repeats=2), seconds
+
+
+def float32_rate():
+    square = np.ones((3000, 3000), np.float32)
+    return 2 * 3000**3 / best_seconds(lambda: square @ square)
+
+
+def main():
+    # This comes first, as a child's peak memory starts from its parent's.
+    largest, peak = run_command("simulate --dim 512 --kernel exponential:5 --query correlated --repeats 1")
+    rows = []
+    for dim, repeats, test_share in ((32, 20, 1), (128, 4, 0.02)):
+        experiment = CORRELATED.replace(dim=dim)
+        (fast, seconds), (error, slow) = (
+            fast_repeat(experiment, repeats),
+            literal_repeat(experiment, test_share),
+        )
+        assert math.isclose(fast.icl_error, error, rel_tol=0.1), "the two methods solve different problems"
+        rows.append(
+            [f"d = {dim}, a repeat", f"{seconds:.3f} s", f"{slow / seconds:.0f}× the literal {slow:.1f} s"]
+        )
+    floor = 13 * 4 * experiment.n_prompts * dim**2 / float32_rate()
+    rows.append(
+        ["The same, against 13 iterations' products", "", f"{seconds / floor:.1f}× their {floor:.2f} s"]
+    )
+
+    (short, quick), (long, slow) = (
+        fast_repeat(iclab.Experiment(dim=80, tau=80, alpha=a), 1) for a in (1, 80)
+    )
+    steps = f"{long.iterations} and {short.iterations} iterations"
+    rows.append(
+        ["d = α = τ = 80, a repeat", f"{slow:.2f} s", f"{slow / quick:.2f}× the time of α = 1; {steps}"]
+    )
+    rows.append(["d = 512, a repeat", f"{largest:.0f} s", f"{peak:.1f} GB"])
+    print_table("Simulation", ["Case", "Time", "Ratio or memory"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Add a kernel, compare theory with simulation on it, and sweep it with two workers and a folder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import iclab
+
+
+@dataclass(frozen=True)
+class DampedOscillation(iclab.kernels.Kernel):
+    length: float
+    period: float
+
+    def evaluate(self, lags):
+        return np.exp(-lags / self.length) * np.cos(2 * np.pi * lags / self.period)
+
+
+experiment = iclab.Experiment(kernel=DampedOscillation(length=4, period=12), query="correlated")
+simulated = iclab.simulate(experiment)
+print(f"asymptotic theory   {iclab.theory(experiment).icl_error:.3f}")
+print(f"finite-size theory  {iclab.theory(experiment, finite_size=True).icl_error:.3f}")
+print(f"simulation          {simulated.icl_error:.3f} ± {simulated.icl_stderr:.3f}")
+
+# Run this again and the cells come from the folder.
+table = iclab.sweep(
+    experiment,
+    vary={"kernel.period": [2, 3, 4, 6, 12, 24, 48]},
+    methods=["theory", "finite-size", "simulate"],
+    workers=2,
+    out="out/own-kernel",
+)
+print(table.pivot(index="kernel.period", columns="method", values="icl_error").round(3))
+iclab.plot_sweep(table, "out/own-kernel.png")
