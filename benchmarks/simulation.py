@@ -31,7 +31,7 @@ def literal_prompts(rng, experiment, count, pool=None):
 
 
 def literal_repeat(experiment, test_share):
-    """The error and the seconds of one repeat. Only a share of the 5n test prompts is drawn, and scaled up."""
+    """The error and the seconds of one repeat. A share of the 5n test prompts is drawn, and scaled up."""
     rng, dim, start = np.random.default_rng(0), experiment.dim, time.perf_counter()
     pool = rng.standard_normal((experiment.n_tasks, dim))
     queries, u, labels = literal_prompts(rng, experiment, experiment.n_prompts, pool)

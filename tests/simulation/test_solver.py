@@ -8,7 +8,7 @@ from iclab import Experiment, ReducedModel, simulate
 from iclab._sampling.tokens import task_pool
 from iclab._simulation import solver
 from iclab._simulation.backends import Backend, JaxBackend
-from iclab._simulation.leastsquares import CUTOFF, Design
+from iclab._simulation.leastsquares import Design
 from iclab._simulation.plan import plan_simulation
 from iclab._simulation.statistics import Block, StatisticsSampler
 
@@ -40,7 +40,7 @@ def dense_solve(experiment, sampler, blocks, ridge):
         )
     features = np.einsum("ni,nj->nij", queries, summaries).reshape(len(labels), -1)
     penalised = np.vstack([features, (experiment.n_prompts / DIM * ridge) ** 0.5 * np.eye(PEAK)])
-    return np.linalg.lstsq(penalised, np.append(labels, np.zeros(PEAK)), rcond=CUTOFF**0.5)[0].reshape(
+    return np.linalg.lstsq(penalised, np.append(labels, np.zeros(PEAK)), rcond=1e-9)[0].reshape(
         DIM, -1
     )
 

@@ -6,6 +6,9 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
+
+# Its import closes all log handlers, and absl's then closes any stream but the current sys.stderr.
+import submitit  # noqa: F401
 from support import find_programs, wait_until
 
 from iclab import load_sweep

@@ -23,6 +23,11 @@ class LabelStatistics(NamedTuple):
     sq: Array  # s_q
 
 
+def spread(xp: Any, variance: Array, scale: Array) -> Array:
+    """The root of a variance that is a difference. Rounding counts as 0, or a solver would fit it."""
+    return xp.sqrt(xp.where(variance > 1e-12 * scale, variance, 0))
+
+
 class LabelSampler(abc.ABC):
     values_per_prompt = 1
 
@@ -89,7 +94,7 @@ def _from_spectrum(xp: Any, powers: Array, k: Array, rho: Array, v: Array, z: Ar
     precisions *= y
     regression = precisions @ k  # E[s_q | y] is √v times this, and Cov(s_q, s·y | y) is ρ times it
     shared = regression * xp.sqrt(rho / (m1 + tiny))
-    sq = root_v * regression + shared * extra[0] + xp.sqrt(xp.maximum(unexplained - shared**2, 0)) * extra[1]
+    sq = root_v * regression + shared * extra[0] + spread(xp, unexplained - shared**2, 1) * extra[1]
     return LabelStatistics(yy, yky, y @ k, sy, sq)
 
 

@@ -17,7 +17,7 @@ from iclab._description.prompts import (
     token_correlation,
 )
 from iclab._simulation.backends import Array, Backend
-from iclab._simulation.labels import LabelStatistics, label_sampler
+from iclab._simulation.labels import LabelStatistics, label_sampler, spread
 from iclab._support.randomness import normals, stream
 
 
@@ -100,7 +100,7 @@ def _assemble(
 ) -> Block:
     """`queries` and `sums` arrive as white noise, and become √d x_q and √d Xᵀy in place."""
     dim, length, noise_var = constants
-    sums *= xp.sqrt(xp.maximum(labels.yky - labels.ky**2, 0))[:, None]
+    sums *= spread(xp, labels.yky - labels.ky**2, labels.yky)[:, None]
     sums += labels.ky[:, None] * queries
     sums += (labels.sy - xp.vecdot(directions, sums))[:, None] * directions
     queries += (labels.sq - xp.vecdot(directions, queries))[:, None] * directions
