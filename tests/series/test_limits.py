@@ -4,10 +4,10 @@ import gzip
 
 import numpy as np
 import pytest
-from series.samples import ar1, read, readings
 
 from iclab import InputError, diagnose
 from iclab._series import delimited, sources, table, textlines
+from series.samples import ar1, read, readings
 
 
 @pytest.mark.parametrize(

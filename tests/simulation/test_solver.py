@@ -40,9 +40,7 @@ def dense_solve(experiment, sampler, blocks, ridge):
         )
     features = np.einsum("ni,nj->nij", queries, summaries).reshape(len(labels), -1)
     penalised = np.vstack([features, (experiment.n_prompts / DIM * ridge) ** 0.5 * np.eye(PEAK)])
-    return np.linalg.lstsq(penalised, np.append(labels, np.zeros(PEAK)), rcond=1e-9)[0].reshape(
-        DIM, -1
-    )
+    return np.linalg.lstsq(penalised, np.append(labels, np.zeros(PEAK)), rcond=1e-9)[0].reshape(DIM, -1)
 
 
 def assert_close(weights, expected, experiment):

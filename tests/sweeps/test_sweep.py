@@ -131,6 +131,13 @@ def test_the_plot_has_lines_for_theory_and_bars_for_simulation(tmp_path):
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
 
 
+def test_a_geometric_axis_is_logarithmic_with_plain_numbers():
+    (axes,) = iclab.plot_sweep(sweep(SMALL, {"alpha": [2, 4, 12, 48]})).axes
+    assert axes.get_xscale() == "log"
+    assert {"2", "5", "10", "20"} <= {label.get_text() for label in axes.get_xticklabels()}
+    assert not any(label.get_text() for label in axes.get_xticklabels(minor=True))
+
+
 def test_exports_keep_numbers_and_keep_text_inert(tmp_path):
     table = sweep(SMALL, VARY).assign(note="=1+1")
     for name in ("it's.csv", "it's.parquet"):

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from training.small import EXPERIMENT, assert_same_training, train
 
 import iclab
 from iclab import ComputationError, InputError, TrainedModel
 from iclab._training import engine, parallel
 from iclab._training import train as training
+from training.small import EXPERIMENT, assert_same_training, train
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1"
 

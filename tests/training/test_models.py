@@ -3,14 +3,14 @@
 import jax
 import numpy as np
 import pytest
-from training import literal
-from training.small import EXPERIMENT, assert_same_training, train
 
 import iclab
 from iclab import InputError
 from iclab._training.architecture import Architecture
 from iclab._training.settings import resolve_model
 from iclab.models import MLP, LinearAttention, SoftmaxAttention, Stack
+from training import literal
+from training.small import EXPERIMENT, assert_same_training, train
 
 LINEAR, SOFTMAX = LinearAttention(), SoftmaxAttention()
 MIXED = Stack(LinearAttention(heads=2), MLP(hidden=5), SoftmaxAttention(heads=3), width=6, layer_norm=True)

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from training import literal
 
 import iclab
 from iclab._training import engine
@@ -14,6 +13,7 @@ from iclab._training.inputs import Inputs, gather
 from iclab._training.network import build
 from iclab._training.state import Optimiser
 from iclab.models import MLP, LinearAttention, SoftmaxAttention, Stack
+from training import literal
 
 LINEAR, SOFTMAX = LinearAttention(), SoftmaxAttention()
 QUICK = {"xla_backend_optimization_level": 0}

@@ -6,8 +6,6 @@ import jax
 import numpy as np
 import optax
 import pytest
-from training import literal
-from training.small import EXPERIMENT, OPTIONS, assert_same_training, train
 
 import iclab
 from iclab import ComputationError
@@ -17,6 +15,8 @@ from iclab._training import engine, loop, parallel
 from iclab._training.architecture import Architecture
 from iclab._training.settings import VALIDATION_PROMPTS, Protocol
 from iclab._training.train import check_training
+from training import literal
+from training.small import EXPERIMENT, OPTIONS, assert_same_training, train
 
 
 @pytest.fixture(scope="module")

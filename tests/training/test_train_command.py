@@ -4,11 +4,11 @@ import sys
 
 import pytest
 from matplotlib.image import imread
-from training.small import EXPERIMENT, FLAGS, OPTIONS, train
 
 import iclab
 from iclab._support import progress
 from iclab._training import curves
+from training.small import EXPERIMENT, FLAGS, OPTIONS, train
 
 
 @pytest.fixture(scope="module")

@@ -31,8 +31,8 @@ def evaluate(
 ) -> None:
     """Score a baseline or a saved model on test prompts.
 
-    A saved model brings its own experiment, which the file and the flags override. Of several seeds,
-    the folder stands for the first; FOLDER/seed-1.npz names another.
+    A saved model brings its own experiment, which the file and the flags override.
+    Of several seeds, the folder stands for the first; FOLDER/seed-1.npz names another.
     """
     settings, options = gather(
         file, flags, predictor=predictor, versus=versus, test_prompts=test_prompts, seed=seed

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from iclab._figures.recipe import THEORIES, THEORY_KEY, Recipe, grid, legend, swatch, theory_lines
-from iclab._support.plotting import COLOURS
+from iclab._support.plotting import COLOURS, log_axis
 from iclab._sweeps.cells import Cell
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
                 own["tau"], own[f"{kind}_error"], own[f"{kind}_stderr"], fmt="o", color=colour, capsize=2
             )
             entries[f"α = {alpha:g}"] = swatch(colour)
-        axes.set(xlabel="training prompts τ = n/d²", ylabel=f"{kind.upper()} error", yscale="log")
+        axes.set(xlabel="training prompts τ = n/d²", ylabel=f"{kind.upper()} error")
+        log_axis(axes, "y")
         axes.set_title(f"d = {table['dim'].max():.0f}, κ = 0.5")
     legend(
         figure, entries | THEORY_KEY | {"simulation, ± 1 standard error": {"marker": "o", "linestyle": ""}}, 6

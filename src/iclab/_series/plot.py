@@ -8,7 +8,7 @@ from iclab._series.clock import Clock
 from iclab._series.reliability import Unusual
 from iclab._series.strides import Worth
 from iclab._series.table import counted, listed
-from iclab._support.plotting import COLOURS, literal, styled_figure
+from iclab._support.plotting import COLOURS, literal, log_axis, styled_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,17 +53,6 @@ def _subject(result: "Diagnosis") -> str:
     return names if is_drawable else counted(len(result.columns_used), "column")
 
 
-def _plain_log_axis(panel: "Axes", which: str) -> None:
-    from matplotlib.ticker import LogLocator, NullFormatter
-
-    getattr(panel, f"set_{which}scale")("log")
-    axis = getattr(panel, f"{which}axis")
-    low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(NullFormatter())
-
-
 def _kernels(panel: "Axes", result: "Diagnosis") -> None:
     evidence = result._evidence
     lags = np.arange(len(evidence.correlations))
@@ -92,8 +81,8 @@ def _by_length(panel: "Axes", result: "Diagnosis") -> None:
     if result.predictor_length is not None:
         panel.plot(result.context_length, result.predictor_length, "D", color=COLOURS[3], label="predictor")
     panel.set(title="Worth against context length", xlabel="context length ℓ", ylabel="equivalent rows")
-    _plain_log_axis(panel, "x")
-    _plain_log_axis(panel, "y")
+    log_axis(panel, "x")
+    log_axis(panel, "y")
     panel.legend()
 
 

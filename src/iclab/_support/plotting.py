@@ -9,6 +9,7 @@ from iclab._support import files
 from iclab._support.errors import InputError
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, with the faint yellow last.
@@ -38,6 +39,18 @@ def check_plot_path(path: files.PathLike) -> Path:
 def literal(text: object) -> str:
     """Users' text for a label, kept from being read as TeX."""
     return str(text).replace("$", r"\$")
+
+
+def log_axis(panel: "Axes", which: str) -> None:
+    """Make "x" or "y" logarithmic, with plain numbers that do not collide. Call it after drawing."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    getattr(panel, f"set_{which}scale")("log")
+    axis = getattr(panel, f"{which}axis")
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 @contextmanager

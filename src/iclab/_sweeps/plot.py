@@ -7,7 +7,7 @@ import numpy as np
 
 from iclab._support import checks, files
 from iclab._support.errors import InputError
-from iclab._support.plotting import COLOURS, literal, save_figure, styled_figure
+from iclab._support.plotting import COLOURS, literal, log_axis, save_figure, styled_figure
 from iclab._support.records import cell_text
 
 if TYPE_CHECKING:
@@ -50,8 +50,6 @@ def _draw(axes: Any, table: "pd.DataFrame", x: str, y: str, others: list[str]) -
         names = list(dict.fromkeys(map(cell_text, table[x])))
         axes.set_xticks(range(len(names)), list(map(literal, names)), rotation=20 * (len(names) > 4))
         table = table.assign(**{x: [names.index(cell_text(value)) for value in table[x]]})
-    elif _is_geometric(np.unique(table[x])):
-        axes.set_xscale("log")
     has_line = numeric and table[x].nunique() > 1
     markers = dict(zip(table["method"].unique(), cycle(_MARKERS)))
     styles = {method: _style(method, marker, has_line) for method, marker in markers.items()}
@@ -106,8 +104,10 @@ def plot_sweep(
         axes.set(
             xlabel=literal(x), ylabel={"icl_error": "ICL error", "idg_error": "IDG error"}.get(y, literal(y))
         )
+        if _is_numeric(table[x]) and _is_geometric(np.unique(table[x])):
+            log_axis(axes, "x")
         if table[y].min() > 0 and table[y].max() > 30 * table[y].min():
-            axes.set_yscale("log")
+            log_axis(axes, "y")
         figure.legend(handles=handles, loc="outside right upper")
         if path is not None:
             save_figure(figure, path)

@@ -92,7 +92,10 @@ def _queued_names() -> set[str]:
         if not (answer := _ask("squeue", "--me", "--all", "--noheader", "--format=%j")).returncode:
             return set(answer.stdout.split())
         time.sleep(2**attempt)
-    raise ComputationError(f"squeue failed ({answer.stderr.strip()}): run the same command later to collect")
+    raise ComputationError(
+        f"Slurm does not answer ({' '.join(answer.stderr.split())}): once `squeue` works, run the same "
+        "command again, which collects what is done and submits only the rest"
+    )
 
 
 def _run_task(jobs: list[Job], store: Store) -> None:
