@@ -26,7 +26,7 @@ test: lint
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 bench: $(READY)
-	for name in theory simulation accuracy sweeps training series; do \
+	for name in theory simulation accuracy sweeps training evaluation series; do \
 		env -u OPENBLAS_NUM_THREADS -u OMP_NUM_THREADS $(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
 
