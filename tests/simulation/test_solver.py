@@ -88,3 +88,16 @@ def test_a_solve_that_runs_out_of_steps_says_so(monkeypatch):
     result = simulate(Experiment(dim=DIM), repeats=2)
     assert not result.converged
     assert "did not converge in 2 of 2" in result.warnings[0]
+
+
+@pytest.mark.parametrize("length", [2000, 8000])
+def test_iterations_go_on_where_a_small_residual_hides_a_large_error(length):
+    """The query almost repeats the context, so the loss barely depends on Γ's antisymmetric part."""
+    experiment = Experiment(dim=32, alpha=1, kappa=0.5, kernel=f"exponential:{length}", query="correlated")
+    plan, _, blocks = training_set(experiment)
+    design = Design(Backend(), blocks)
+    fit = solver.solve(design, solver.Options(0, plan.tied, 0))
+    features = np.einsum("ni,nj->nij", *design.factors()).reshape(design.size, -1)
+    expected = np.linalg.solve(features.T @ features, features.T @ design.labels).reshape(32, -1)
+    assert (fit.method, fit.converged, plan.tied) == ("primal", True, False)
+    assert_close(fit.weights, expected, experiment)

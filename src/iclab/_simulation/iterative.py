@@ -4,16 +4,29 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigvalsh_tridiagonal
 
 # Over this many steps the updated residual stays close to the true one, even in float32.
 _TRUSTED_STEPS = 30
 _MAX_RESTARTS = 5
+# The solution's relative error in the norm of A. Where A is ill-conditioned, a small residual hides it.
+_MAX_ERROR = 1e-3
 
 
 class Iterated(NamedTuple):
     solution: np.ndarray
     residual: float
     iterations: int
+    converged: bool
+
+
+def _smallest_eigenvalue(steps: list[tuple[float, float]]) -> float:
+    """Of the preconditioned matrix, as far as a run has seen it: its steps make Lanczos's matrix."""
+    sizes, ratios = np.array(steps).T
+    diagonal = 1 / sizes
+    diagonal[1:] += (ratios / sizes)[:-1]
+    beside = (np.sqrt(np.abs(ratios)) / sizes)[:-1]
+    return float(eigvalsh_tridiagonal(diagonal, beside, select="i", select_range=(0, 0))[0])
 
 
 def conjugate_gradients(
@@ -24,7 +37,7 @@ def conjugate_gradients(
     max_iterations: int,
     on_step: Callable[[float], None],
 ) -> Iterated:
-    """Solve A x = `right` to a relative residual, measured in the preconditioner's norm.
+    """Solve A x = `right` to a relative residual, in the preconditioner's norm, and to `_MAX_ERROR`.
 
     `apply(x, exact)` is A x. After a long run the residual is computed anew with `exact`, and the
     run restarts from it if rounding had flattered it.
@@ -32,8 +45,10 @@ def conjugate_gradients(
     solution, residual, iterations = np.zeros_like(right), right.copy(), 0
     direction = precondition(residual)
     energy = initial = np.vdot(residual, direction)
+    target, smallest = tolerance**2 * initial, np.inf
     for _ in range(_MAX_RESTARTS):
-        while energy > tolerance**2 * initial and iterations < max_iterations:
+        steps = []
+        while energy > target and iterations < max_iterations:
             product = apply(direction, False)
             if not (curvature := np.vdot(direction, product)) > 0:
                 break
@@ -42,13 +57,18 @@ def conjugate_gradients(
             preconditioned, previous = precondition(residual), energy
             energy = np.vdot(residual, preconditioned)
             direction = preconditioned + energy / previous * direction
+            steps.append((previous / curvature, energy / previous))
             iterations += 1
             on_step(np.sqrt(abs(energy) / initial))
+            if energy <= target:  # the squared error is at most energy/smallest
+                smallest = min(smallest, _smallest_eigenvalue(steps))
+                target = min(target, _MAX_ERROR**2 * smallest * np.vdot(solution, right))
         if iterations <= _TRUSTED_STEPS:
             break
         residual = right - apply(solution, True)
         direction = precondition(residual)
         energy = np.vdot(residual, direction)
-        if energy <= tolerance**2 * initial or iterations >= max_iterations:
+        if energy <= target or iterations >= max_iterations:
             break
-    return Iterated(solution, float(np.sqrt(abs(energy) / initial)) if initial else 0.0, iterations)
+    relative = float(np.sqrt(abs(energy) / initial)) if initial else 0.0
+    return Iterated(solution, relative, iterations, bool(energy <= target))

@@ -86,7 +86,7 @@ def solve(design: Design, options: Options) -> Fit:
         use_dual = dual and not options.tied
         system = _dual_system(design, options) if use_dual else _primal_system(design, options, left, right)
         result = _iterate(system, tolerance, budget, options)
-        iterations, converged = result.iterations, result.residual <= tolerance
+        iterations, converged = result.iterations, result.converged
         if converged or not may_factor:
             weights = design.correlate(result.solution, True) if use_dual else result.solution
             return Fit(weights, "dual" if use_dual else "primal", iterations, result.residual, converged)
