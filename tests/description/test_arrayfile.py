@@ -84,3 +84,9 @@ def test_a_file_past_the_limit_is_not_read(tmp_path):
         stream.truncate(arrayfile.MAX_TEXT_BYTES + 1)
     with pytest.raises(InputError, match="over the limit"):
         read_array(tmp_path / "a.txt")
+
+
+def test_a_matrix_past_the_limit_is_not_copied(tmp_path):
+    np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.int8, (8194, 8194))
+    with pytest.raises(InputError, match="at most 8,193"):
+        read_array(tmp_path / "a.npy")

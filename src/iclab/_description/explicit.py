@@ -8,7 +8,6 @@ import numpy as np
 from iclab._support import checks
 from iclab._support.errors import InputError
 
-MAX_MATRIX_SIZE = 8193
 # Eigenvalues this far below zero, relative to the largest, are rounding.
 PSD_TOLERANCE = 1e-8
 
@@ -44,7 +43,7 @@ def symmetric_matrix(name: str, values: np.ndarray) -> np.ndarray:
     """A square matrix, made exactly symmetric if it is so up to single-precision rounding."""
     if values.ndim != 2 or values.shape[0] != values.shape[1]:
         raise InputError(f"{name} has shape {values.shape}: give a square matrix")
-    checks.integer(f"the size of {name}", len(values), high=MAX_MATRIX_SIZE)
+    checks.integer(f"the size of {name}", len(values), high=checks.MAX_MATRIX_SIZE)
     half = values / 2
     gap = np.abs(half - half.T)
     if gap.max() > 1e-6 * np.abs(half).max():

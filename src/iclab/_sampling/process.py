@@ -8,7 +8,8 @@ import numpy as np
 
 from iclab._description import toeplitz
 from iclab._description.correlation import StationaryArrays, TokenCorrelation
-from iclab._description.explicit import MAX_MATRIX_SIZE, PSD_TOLERANCE
+from iclab._description.explicit import PSD_TOLERANCE
+from iclab._support.checks import MAX_MATRIX_SIZE
 from iclab._support.errors import InputError
 from iclab._support.resources import require_memory
 

@@ -17,6 +17,10 @@ def read_array(path: Path) -> np.ndarray:
     """The numbers in a file: a vector if they form one row or one column, else a matrix."""
     files.check_readable(path, MAX_BYTES)
     values = open_npy(path) if path.suffix.lower() == ".npy" else _read_delimited(path)
+    if values.ndim == 2:  # before the copy, which takes seconds at this size
+        checks.integer(
+            f"the size of the matrix in {path}", min(values.shape), low=0, high=checks.MAX_MATRIX_SIZE
+        )
     array = checks.real_array(str(path), values)
     return array.reshape(-1) if array.ndim == 0 or (array.ndim == 2 and 1 in array.shape) else array
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from iclab._support.errors import InputError
 
+MAX_MATRIX_SIZE = 8193
+
 
 def shown(value: Any) -> str:
     """A value for a message, cut short if it is long."""
