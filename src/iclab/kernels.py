@@ -26,6 +26,7 @@ class Kernel(abc.ABC):
     >>> @dataclass(frozen=True)
     ... class Triangle(Kernel):
     ...     width: float
+    ...
     ...     def evaluate(self, lags):
     ...         return np.maximum(0, 1 - lags / self.width)
     >>> Triangle(2).evaluate(np.arange(4.0))
