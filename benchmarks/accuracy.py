@@ -11,7 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 from measure import print_table
-from random_settings import FAMILIES, experiment_of, family_of, random_setting, simulated
+from random_settings import (
+    FAMILIES,
+    experiment_of,
+    family_of,
+    random_setting,
+    simulated,
+)
 
 import iclab
 
@@ -31,12 +37,17 @@ class Gap(NamedTuple):
 def gap(settings, ridge, precision, cache=None):
     error, stderr = simulated(settings, ridge, precision, cache)[:2]
     found = iclab.asymptotics.curve(experiment_of(settings), ridge=ridge)
-    relative = (float(each) / error - 1 for each in (found.asymptotic_icl_error, found.icl_error))
+    relative = (
+        float(each) / error - 1
+        for each in (found.asymptotic_icl_error, found.icl_error)
+    )
     return Gap(*relative, stderr / error, bool(found.warned), float(found.neglected))
 
 
 def summary(found):
-    asymptotic, corrected, stderr, warned, _ = np.nan_to_num(np.abs(found), nan=math.inf).T
+    asymptotic, corrected, stderr, warned, _ = np.nan_to_num(
+        np.abs(found), nan=math.inf
+    ).T
     quiet = warned == 0
     return [
         len(found),
@@ -51,7 +62,9 @@ def print_random(count, cache):
     settings = [random_setting(DRAW, index) for index in range(count)]
     found = np.array([gap(*each, 0.01, cache) for each in settings])
     families = np.array([*map(family_of, range(count))])
-    rows = [[name, *summary(found[families == name])] for name in dict.fromkeys(FAMILIES)]
+    rows = [
+        [name, *summary(found[families == name])] for name in dict.fromkeys(FAMILIES)
+    ]
     header = [
         "Settings",
         "Count",
@@ -66,14 +79,20 @@ def print_random(count, cache):
     _, corrected, stderr, warned, neglected = np.abs(found).T
     rough = (warned > 0) & np.isfinite(corrected)
     within = (corrected - 2 * stderr <= neglected)[rough]
-    print(f"\nThe median standard error is {np.median(stderr):.1%}. Unsolved: {np.isnan(corrected).sum()}.")
-    print(f"Of {rough.sum()} with a warning, {within.sum()} are within its estimate and two standard errors.")
+    print(
+        f"\nThe median standard error is {np.median(stderr):.1%}. Unsolved: {np.isnan(corrected).sum()}."
+    )
+    print(
+        f"Of {rough.sum()} with a warning, {within.sum()} are within its estimate and two standard errors."
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
-    parser.add_argument("--cache", type=Path, help="a folder in which to keep the simulated errors")
+    parser.add_argument(
+        "--cache", type=Path, help="a folder in which to keep the simulated errors"
+    )
     arguments = parser.parse_args()
     if arguments.cache:
         arguments.cache.mkdir(parents=True, exist_ok=True)

@@ -11,8 +11,20 @@ from iclab._theory import depth
 
 PLAIN = iclab.Experiment(n_prompts=math.inf, n_tasks=math.inf)
 CORRELATED = PLAIN.replace(kernel="exponential:10", query="correlated")
-PREDICTORS = ("paper-softmax", "best-softmax:2", "gradient-descent:10", "best-descent:8", "gdpp:3")
-REMEMBERED = (softmax.best_heads, spectral.kernel_modes, spectral._tilts, spectral._tilted, depth._limit)
+PREDICTORS = (
+    "paper-softmax",
+    "best-softmax:2",
+    "gradient-descent:10",
+    "best-descent:8",
+    "gdpp:3",
+)
+REMEMBERED = (
+    softmax.best_heads,
+    spectral.kernel_modes,
+    spectral._tilts,
+    spectral._tilted,
+    depth._limit,
+)
 
 
 def cold_seconds(function, runs=2):
@@ -25,7 +37,9 @@ def cold_seconds(function, runs=2):
 
 
 def point(experiment, predictor, **options):
-    return cold_seconds(lambda: iclab.theory(experiment, predictor=predictor, **options))
+    return cold_seconds(
+        lambda: iclab.theory(experiment, predictor=predictor, **options)
+    )
 
 
 def print_speed():
@@ -38,26 +52,54 @@ def print_speed():
         ]
         for name in PREDICTORS
     )
-    print_table("d = 32, ℓ = 128, ξ = 10", ["Predictor", "A point", "… correlated query", "The limit"], rows)
+    print_table(
+        "d = 32, ℓ = 128, ξ = 10",
+        ["Predictor", "A point", "… correlated query", "The limit"],
+        rows,
+    )
 
     every = cold_seconds(lambda: iclab.design.depth(unaided, target_error=0.025))
     rows = [["`design depth`, trying each to 32", f"{every:.2f} s"]]
-    for dim, length in ((32, 128), (32_000, 128), (32, 4096), (32, 16_384), (32, 65_536)):
+    for dim, length in (
+        (32, 128),
+        (32_000, 128),
+        (32, 4096),
+        (32, 16_384),
+        (32, 65_536),
+    ):
         seconds = point(unaided.replace(dim=dim, context_length=length), "best-softmax")
-        rows.append([f"`best-softmax`, d = {dim:,}, ℓ = {length:,}", f"{seconds:.2f} s"])
+        rows.append(
+            [f"`best-softmax`, d = {dim:,}, ℓ = {length:,}", f"{seconds:.2f} s"]
+        )
     print_table("Growth", ["Case", "Time"], rows)
 
 
 def trained(experiment, model, predictor):
-    options = {"steps": 3000, "learning_rate": 0.01, "schedule": "linear", "seeds": 3, "test_prompts": 20_000}
-    run, formula = iclab.train(experiment, model, **options), iclab.theory(experiment, predictor=predictor)
-    return [f"`{model}`", f"{formula.icl_error:.3f}", f"{run.icl_error:.3f} ± {run.icl_stderr:.3f}"]
+    options = {
+        "steps": 3000,
+        "learning_rate": 0.01,
+        "schedule": "linear",
+        "seeds": 3,
+        "test_prompts": 20_000,
+    }
+    run, formula = (
+        iclab.train(experiment, model, **options),
+        iclab.theory(experiment, predictor=predictor),
+    )
+    return [
+        f"`{model}`",
+        f"{formula.icl_error:.3f}",
+        f"{run.icl_error:.3f} ± {run.icl_stderr:.3f}",
+    ]
 
 
 def print_trained():
     rows = (
         [name, *trained(experiment, *pair)]
-        for name, experiment in (("Independent", PLAIN), ("ξ = 10, correlated query", CORRELATED))
+        for name, experiment in (
+            ("Independent", PLAIN),
+            ("ξ = 10, correlated query", CORRELATED),
+        )
         for pair in (("softmax", "paper-softmax"), ("softmax-noself", "best-softmax"))
     )
     print_table("Fresh prompts, d = 32", ["Tokens", "Model", "Theory", "Trained"], rows)

@@ -35,9 +35,20 @@ class Stepper:
 
     def step(self, data, indices):
         plan, rates = self.plan, np.full(len(indices), GARG_RATE)
-        fixed = {"done": self.done, "decay": 0, "forgetting": 1, "capacity": plan.capacity}
+        fixed = {
+            "done": self.done,
+            "decay": 0,
+            "forgetting": 1,
+            "capacity": plan.capacity,
+        }
         self.state, _ = engine.take_steps(
-            plan.architecture, plan.options.optimizer, self.state, data, indices, rates, **fixed
+            plan.architecture,
+            plan.options.optimizer,
+            self.state,
+            data,
+            indices,
+            rates,
+            **fixed,
         )
         np.asarray(self.state.weights)  # waits for the steps
         self.done += len(indices)
@@ -55,15 +66,28 @@ def operations(plan):
     """Of a gpt step's matrix products: those of the forward pass, twice as many back, and Muon's."""
     architecture, length = plan.architecture, plan.experiment.context_length
     width, tokens = architecture.width, 2 * length + 1
-    rows = (architecture.stack.layers - 1) * tokens + length + 1  # the last layer updates only the queries
-    forward = rows * (10 * width**2 + 2 * length * width) + architecture.stack.layers * tokens * 2 * width**2
-    hidden = [sorted(architecture.shapes[name]) for name in architecture.hidden_matrices()]
+    rows = (
+        (architecture.stack.layers - 1) * tokens + length + 1
+    )  # the last layer updates only the queries
+    forward = (
+        rows * (10 * width**2 + 2 * length * width)
+        + architecture.stack.layers * tokens * 2 * width**2
+    )
+    hidden = [
+        sorted(architecture.shapes[name]) for name in architecture.hidden_matrices()
+    ]
     muon = 5 * sum(2 * short**2 * long + short**3 for short, long in hidden)
-    return 2 * (3 * plan.options.batch_size * forward + muon * (plan.options.optimizer == "muon"))
+    return 2 * (
+        3 * plan.options.batch_size * forward
+        + muon * (plan.options.optimizer == "muon")
+    )
 
 
 def float32_rate():
-    matrix, product = jax.numpy.ones((1024, 1024)), jax.jit(lambda matrix: matrix @ matrix)
+    matrix, product = (
+        jax.numpy.ones((1024, 1024)),
+        jax.jit(lambda matrix: matrix @ matrix),
+    )
     return 2 * 1024**3 / best_seconds(lambda: product(matrix).block_until_ready(), 20)
 
 
@@ -83,7 +107,9 @@ def repeated_command():
         (first, peak), (second, _) = run_command(line), run_command(line)
     row = [f"{first:.1f}", f"{second:.1f}", f"{first / second:.1f}×", f"{peak:.2f}"]
     print_table(
-        "Causal models: a gpt command of one step", ["First, s", "Repeated, s", "Ratio", "Peak GB"], [row]
+        "Causal models: a gpt command of one step",
+        ["First, s", "Repeated, s", "Ratio", "Peak GB"],
+        [row],
     )
 
 
@@ -106,12 +132,20 @@ def main():
         )
     print_table(
         f"Causal models: a gpt step at d = 5, ℓ = 10, where float32 products run at {rate / 1e9:.0f} GFLOP/s",
-        ["Optimizer", "ms", "Over its products (aim 2×)", "Cores busy", "Drawing (under 20%)"],
+        [
+            "Optimizer",
+            "ms",
+            "Over its products (aim 2×)",
+            "Cores busy",
+            "Drawing (under 20%)",
+        ],
         rows,
     )
 
     steps = 200
-    while (error := iclab.train(LINEAR, "gpt", steps=(steps := steps + 100)).icl_error) > TARGET:
+    while (
+        error := iclab.train(LINEAR, "gpt", steps=(steps := steps + 100)).icl_error
+    ) > TARGET:
         pass
     ours = steps * seconds["muon"]
     rivals = {"Garg's own (not counted here)": REFERENCE_STEPS}
@@ -121,7 +155,12 @@ def main():
         f"Causal models: gpt has {error:.3f} after {steps} steps, {ours:.1f} s. Adam at 1e-4, to {TARGET}",
         ["Model", "Steps", "Seconds at this model's step", "Ratio (aim 40×)"],
         [
-            [name, n, f"{n * seconds['adamw']:.0f}", f"{n * seconds['adamw'] / ours:.0f}×"]
+            [
+                name,
+                n,
+                f"{n * seconds['adamw']:.0f}",
+                f"{n * seconds['adamw'] / ours:.0f}×",
+            ]
             for name, n in rivals.items()
         ],
     )
@@ -129,10 +168,13 @@ def main():
     rows = []
     for model in ("gated", "delta"):
         steppers = (
-            Stepper(DRIFT.replace(context_length=n), model, batch_size=4, layers=1) for n in (256, 2048)
+            Stepper(DRIFT.replace(context_length=n), model, batch_size=4, layers=1)
+            for n in (256, 2048)
         )
         short, long = (stepper.seconds(1)[0] for stepper in steppers)
-        rows.append([model, f"{1e3 * short:.1f}", f"{1e3 * long:.1f}", f"{long / short:.1f}×"])
+        rows.append(
+            [model, f"{1e3 * short:.1f}", f"{1e3 * long:.1f}", f"{long / short:.1f}×"]
+        )
     print_table(
         "Causal models: a step of one layer and 4 prompts",
         ["Model", "ℓ = 256, ms", "ℓ = 2,048, ms", "Ratio (linear: 8×)"],
@@ -141,8 +183,15 @@ def main():
 
     if full:
         cases = [("gpt", LINEAR, 0.02), ("delta", DRIFT, 0.6), ("gated", DRIFT, "")]
-        rows = [[model, f"{iclab.train(task, model).icl_error:.3f}", aim] for model, task, aim in cases]
-        print_table("Causal models: 2,000 steps at the defaults", ["Model", "Error", "At most"], rows)
+        rows = [
+            [model, f"{iclab.train(task, model).icl_error:.3f}", aim]
+            for model, task, aim in cases
+        ]
+        print_table(
+            "Causal models: 2,000 steps at the defaults",
+            ["Model", "Error", "At most"],
+            rows,
+        )
 
 
 if __name__ == "__main__":

@@ -47,8 +47,15 @@ def drawing_ratio(key, value, dim, length):
     plain = iclab.PromptDistribution(
         dim=dim, context_length=dim * 3 // 4 if value == "orthogonal" else length
     )
-    setting = np.random.default_rng(0).standard_normal((5000, dim)) if value == "table" else value
-    prompts, count = plain.replace(**{key: setting}), 8_000_000 // (dim * plain.context_length)
+    setting = (
+        np.random.default_rng(0).standard_normal((5000, dim))
+        if value == "table"
+        else value
+    )
+    prompts, count = (
+        plain.replace(**{key: setting}),
+        8_000_000 // (dim * plain.context_length),
+    )
     unit, seconds = cpu_seconds(draw, plain, count), cpu_seconds(draw, prompts, count)
     if value.startswith(("relu-net", "tree")):
         return f"{seconds / unit:.1f}×; {seconds / (unit + labelling(prompts, count)):.1f}× with its labels"
@@ -56,7 +63,9 @@ def drawing_ratio(key, value, dim, length):
 
 
 def lasso_ratio(length):
-    experiment = iclab.Experiment(dim=20, context_length=length, task="sparse:3", noise_var=0)
+    experiment = iclab.Experiment(
+        dim=20, context_length=length, task="sparse:3", noise_var=0
+    )
     x, y, x_query, *_ = iclab.sample_prompts(experiment.test, 1000)
 
     def loop():
@@ -64,15 +73,23 @@ def lasso_ratio(length):
             action="ignore"
         ):  # at its default tolerance, it does not always converge
             for i in range(len(x)):
-                Lasso(0.026 / 20, fit_intercept=False).fit(x[i], y[i]).predict(x_query[i : i + 1])
+                Lasso(0.026 / 20, fit_intercept=False).fit(x[i], y[i]).predict(
+                    x_query[i : i + 1]
+                )
 
-    return cpu_seconds(loop) / cpu_seconds(iclab.baselines.Lasso(0.026).predictor(experiment), x, y, x_query)
+    return cpu_seconds(loop) / cpu_seconds(
+        iclab.baselines.Lasso(0.026).predictor(experiment), x, y, x_query
+    )
 
 
 def position_ratio(predictor, dim, length):
-    arguments, count = (iclab.Experiment(dim=dim, context_length=length), predictor), 40_000 // length
+    arguments, count = (
+        (iclab.Experiment(dim=dim, context_length=length), predictor),
+        40_000 // length,
+    )
     one, every = (
-        cpu_seconds(iclab.evaluate, *arguments, test_prompts=count, by_position=b) for b in (False, True)
+        cpu_seconds(iclab.evaluate, *arguments, test_prompts=count, by_position=b)
+        for b in (False, True)
     )
     return every / one
 
@@ -86,7 +103,9 @@ def main():
     ]
     print_table("Drawing, against Gaussian linear prompts", ["Prompt", *sizes], rows)
     rows = [[length, f"{lasso_ratio(length):.0f}×"] for length in (5, 10, 40)]
-    print_table("Lasso at d = 20", ["ℓ", "Faster than a loop over scikit-learn's"], rows)
+    print_table(
+        "Lasso at d = 20", ["ℓ", "Faster than a loop over scikit-learn's"], rows
+    )
     rows = [
         [name, *(f"{position_ratio(name, *size):.1f}×" for size in SIZES)]
         for name in ("least-squares", "bayes-ridge", "ridge:0.1")
@@ -99,10 +118,14 @@ def main():
         "--predictor bayes-ridge --dim 8 --by-position",
     ):
         line = f"evaluate {flags} --test-prompts"
-        (seconds, peak), (longer, higher) = (run_command(f"{line} {count}") for count in (25_000, 250_000))
+        (seconds, peak), (longer, higher) = (
+            run_command(f"{line} {count}") for count in (25_000, 250_000)
+        )
         growth = f"{longer / seconds:.1f}× the time, {higher / peak:.2f}× the memory"
         rows.append([flags, f"{seconds:.1f} s", f"{peak:.2f} GB", growth])
-    print_table("Evaluation", ["25,000 prompts", "Time", "Memory", "Ten times as many"], rows)
+    print_table(
+        "Evaluation", ["25,000 prompts", "Time", "Memory", "Ten times as many"], rows
+    )
 
 
 if __name__ == "__main__":

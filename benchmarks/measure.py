@@ -32,6 +32,11 @@ def print_table(title, header, rows):
 
 if __name__ == "__main__":
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "iclab", *sys.argv[1:]], capture_output=True, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "iclab", *sys.argv[1:]], capture_output=True, check=True
+    )
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    print(time.perf_counter() - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
+    print(
+        time.perf_counter() - start,
+        peak * (1 if sys.platform == "darwin" else 1024) / 1e9,
+    )

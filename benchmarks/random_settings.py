@@ -9,9 +9,25 @@ from scipy.stats import ortho_group
 
 import iclab
 
-FAMILIES = ("plain", "link", "memory", "features", "link and memory", "noise", "shift", "link")
+FAMILIES = (
+    "plain",
+    "link",
+    "memory",
+    "features",
+    "link and memory",
+    "noise",
+    "shift",
+    "link",
+)
 DIMS = (8, 12, 16, 16, 24, 24, 32, 32)
-KERNELS = ["exponential:1", "exponential:3", "exponential:8", "ar1:-0.6", "powerlaw:1", "powerlaw:2"]
+KERNELS = [
+    "exponential:1",
+    "exponential:3",
+    "exponential:8",
+    "ar1:-0.6",
+    "powerlaw:1",
+    "powerlaw:2",
+]
 SPECTRA = ["isotropic", "linear", "powerlaw:0.5", "powerlaw:0.9"]
 LINKS = {"relu": "relu", "sign": "sign", "tanh": iclab.tasks.SingleIndex(np.tanh)}
 
@@ -32,18 +48,28 @@ def random_setting(draw, index):
         return str(rng.choice(choices))
 
     def long_memory():
-        ranges = {"constant": (0.02, 0.5), "powerlaw": (0.2, 0.8), "exponential": (5, 50)}
+        ranges = {
+            "constant": (0.02, 0.5),
+            "powerlaw": (0.2, 0.8),
+            "exponential": (5, 50),
+        }
         return f"{(kind := pick([*ranges]))}:{log_uniform(*ranges[kind])}"
 
     def rotated(low, high):
-        basis = ortho_group.rvs(dim, random_state=np.random.default_rng(rng.integers(1 << 32)))
-        return (basis * iclab.spectra.PowerLaw(rng.uniform(low, high)).variances(dim)) @ basis.T
+        basis = ortho_group.rvs(
+            dim, random_state=np.random.default_rng(rng.integers(1 << 32))
+        )
+        return (
+            basis * iclab.spectra.PowerLaw(rng.uniform(low, high)).variances(dim)
+        ) @ basis.T
 
     kernel = pick(KERNELS) if family == "noise" or rng.random() < 0.5 else "independent"
     kernel = long_memory() if "memory" in family else kernel
     settings = {
         "dim": dim,
-        "alpha": log_uniform(0.5, 200 if kernel == "independent" and "link" not in family else 16),
+        "alpha": log_uniform(
+            0.5, 200 if kernel == "independent" and "link" not in family else 16
+        ),
         "tau": log_uniform(0.25, 8),
         "kappa": math.inf if rng.random() < 0.1 else log_uniform(0.4, 16),
         "noise_var": 0.0 if rng.random() < 0.1 else log_uniform(0.003, 1),
@@ -66,7 +92,13 @@ def random_setting(draw, index):
     if "link" in family:
         settings["task"] = pick(["relu", "relu", "sign", "sign", "tanh"])
     if family == "features":
-        kinds = ["linear", "powerlaw:0.5", "powerlaw:1", f"lowrank:{3 * dim // 4}", rotated(0.3, 1)]
+        kinds = [
+            "linear",
+            "powerlaw:0.5",
+            "powerlaw:1",
+            f"lowrank:{3 * dim // 4}",
+            rotated(0.3, 1),
+        ]
         settings["feature_cov"] = kinds[rng.integers(len(kinds))]
         if rng.random() < 0.4:
             settings["test_feature_cov"] = pick(SPECTRA[:3])
@@ -74,7 +106,9 @@ def random_setting(draw, index):
 
 
 def experiment_of(settings):
-    return iclab.Experiment(**settings | ({"task": LINKS[settings["task"]]} if "task" in settings else {}))
+    return iclab.Experiment(
+        **settings | ({"task": LINKS[settings["task"]]} if "task" in settings else {})
+    )
 
 
 def simulated(settings, ridge, precision, cache=None):
@@ -82,7 +116,9 @@ def simulated(settings, ridge, precision, cache=None):
 
     A pilot sets the repeats that reach the relative `precision`, up to a budget of work.
     """
-    text = json.dumps([settings, ridge, precision], default=lambda array: array.round(9).tolist())
+    text = json.dumps(
+        [settings, ridge, precision], default=lambda array: array.round(9).tolist()
+    )
     path = cache and cache / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json"
     if path and path.exists():
         return json.loads(path.read_text())
@@ -90,7 +126,9 @@ def simulated(settings, ridge, precision, cache=None):
     tau, scored = experiment.tau, 8 * ("task" in settings)  # sampled prompts, over d²
     one_by_one = scored or settings.get("kernel", "independent") != "independent"
     labels = (tau + scored) * experiment.alpha / 10 if one_by_one else 0
-    work = (1 + 0.8 * tau + 5 * (0.6 < tau < 1.8) + 1.5 * scored + labels) * (experiment.dim / 32) ** 3
+    work = (1 + 0.8 * tau + 5 * (0.6 < tau < 1.8) + 1.5 * scored + labels) * (
+        experiment.dim / 32
+    ) ** 3
     pilot = iclab.simulate(experiment, ridge=ridge, repeats=5, seed=1)
     wanted = 5 * (pilot.icl_stderr / pilot.icl_error / precision) ** 2
     repeats = round(max(16, min(wanted, 1.5 / precision / work, 1000)))

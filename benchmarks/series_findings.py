@@ -37,7 +37,12 @@ def outcome(result, truth):
     doubts_law = result.verdict.startswith(("The law does not", "The law holds only"))
     is_useless = result.recommended_stride > 1 and truth == result.context_length
     low, high = result.one_step_interval
-    return doubts_law, *(code in codes for code in FINDINGS), is_useless, low <= truth <= high
+    return (
+        doubts_law,
+        *(code in codes for code in FINDINGS),
+        is_useless,
+        low <= truth <= high,
+    )
 
 
 def rates(dim, correlation_length, rows, length, blank, records):
@@ -52,8 +57,17 @@ def rates(dim, correlation_length, rows, length, blank, records):
         shocks[0] /= math.sqrt(1 - coefficient**2)  # a stationary start
         values = lfilter([1], [1, -coefficient], shocks, axis=0)
         values[rng.random(rows) < blank] = np.nan
-        outcomes.append(outcome(iclab.diagnose(values, context_length=length, seed=seed), truth))
-    setting = (dim, correlation_length, f"{rows:,}", length, f"{blank:.0%}", f"{rows / (dim * k2):.0f}")
+        outcomes.append(
+            outcome(iclab.diagnose(values, context_length=length, seed=seed), truth)
+        )
+    setting = (
+        dim,
+        correlation_length,
+        f"{rows:,}",
+        length,
+        f"{blank:.0%}",
+        f"{rows / (dim * k2):.0f}",
+    )
     return *setting, *(f"{share:.1%}" for share in np.mean(outcomes, axis=0))
 
 
@@ -66,7 +80,18 @@ def report(settings, records):
     ):
         print_table(
             f"Gaussian AR(1), {records} records a row. Targets: findings at most 5%, coverage at least 90%",
-            ("d", "ξ", "T", "ℓ", "Blank", "T/(d k2)", "Law doubted", *FINDINGS, "Useless stride", "Coverage"),
+            (
+                "d",
+                "ξ",
+                "T",
+                "ℓ",
+                "Blank",
+                "T/(d k2)",
+                "Law doubted",
+                *FINDINGS,
+                "Useless stride",
+                "Coverage",
+            ),
             [rates(*setting, records) for setting in settings],
         )
 

@@ -18,16 +18,22 @@ def literal_prompts(rng, experiment, count, pool=None):
     """x_q, u and y_q, from all the tokens."""
     dim, length = experiment.dim, experiment.train.context_length
     positions = np.arange(length + 1.0)
-    root = np.linalg.cholesky(experiment.train.kernel.evaluate(np.abs(positions[:, None] - positions)) / dim)
+    root = np.linalg.cholesky(
+        experiment.train.kernel.evaluate(np.abs(positions[:, None] - positions)) / dim
+    )
     parts = []
     for start in range(0, count, 64):
         size = min(64, count - start)
         x = root @ rng.standard_normal((size, length + 1, dim))
-        tasks = rng.standard_normal((size, dim)) if pool is None else rng.choice(pool, size)
-        y = (x @ tasks[:, :, None])[..., 0] + experiment.train.noise_var**0.5 * rng.standard_normal(
-            x.shape[:2]
+        tasks = (
+            rng.standard_normal((size, dim)) if pool is None else rng.choice(pool, size)
         )
-        u = np.column_stack([dim * (y[:, None, :-1] @ x[:, :-1])[:, 0], np.vecdot(y[:, :-1], y[:, :-1])])
+        y = (x @ tasks[:, :, None])[
+            ..., 0
+        ] + experiment.train.noise_var**0.5 * rng.standard_normal(x.shape[:2])
+        u = np.column_stack(
+            [dim * (y[:, None, :-1] @ x[:, :-1])[:, 0], np.vecdot(y[:, :-1], y[:, :-1])]
+        )
         parts.append((x[:, -1].copy(), u / length, y[:, -1].copy()))
     return [np.concatenate(part) for part in zip(*parts, strict=True)]
 
@@ -42,15 +48,21 @@ def literal_repeat(experiment, test_share):
         return ((queries.T * np.vecdot(queries @ flat.reshape(dim, -1), u)) @ u).ravel()
 
     operator = LinearOperator((dim * (dim + 1),) * 2, normal_product, dtype=float)
-    weights = cg(operator, ((queries.T * labels) @ u).ravel(), rtol=1e-5)[0].reshape(dim, -1)
+    weights = cg(operator, ((queries.T * labels) @ u).ravel(), rtol=1e-5)[0].reshape(
+        dim, -1
+    )
     fitted = time.perf_counter()
-    queries, u, labels = literal_prompts(rng, experiment, round(5 * experiment.n_prompts * test_share))
+    queries, u, labels = literal_prompts(
+        rng, experiment, round(5 * experiment.n_prompts * test_share)
+    )
     error = np.mean((np.vecdot(queries @ weights, u) - labels) ** 2)
     return error, fitted - start + (time.perf_counter() - fitted) / test_share
 
 
 def fast_repeat(experiment, repeats):
-    seconds = best_seconds(lambda: iclab.simulate(experiment, repeats=repeats), 2) / repeats
+    seconds = (
+        best_seconds(lambda: iclab.simulate(experiment, repeats=repeats), 2) / repeats
+    )
     return iclab.simulate(experiment, repeats=2), seconds
 
 
@@ -70,7 +82,13 @@ def general_paths():
         seconds = fast_repeat(experiment, 10)[1]
         with mock.patch("iclab._simulation.repeat.block_sampler", TokenSampler):
             tokens = fast_repeat(experiment, 2)[1]
-        rows.append([f"{name}, d = 32", f"{seconds:.3f} s", f"{tokens / seconds:.0f}× faster than by tokens"])
+        rows.append(
+            [
+                f"{name}, d = 32",
+                f"{seconds:.3f} s",
+                f"{tokens / seconds:.0f}× faster than by tokens",
+            ]
+        )
     plain = fast_repeat(CORRELATED, 20)[1]
     for name, settings, repeats in (
         ("τ = ∞", {"tau": math.inf}, 20),
@@ -78,12 +96,20 @@ def general_paths():
         ("Trees, by tokens", {"task": "tree:4"}, 2),
     ):
         seconds = fast_repeat(CORRELATED.replace(**settings), repeats)[1]
-        rows.append([f"{name}, d = 32", f"{seconds:.3f} s", f"{seconds / plain:.2g}× the plain repeat"])
+        rows.append(
+            [
+                f"{name}, d = 32",
+                f"{seconds:.3f} s",
+                f"{seconds / plain:.2g}× the plain repeat",
+            ]
+        )
     return rows
 
 
 def main():
-    largest, peak = run_command("simulate --dim 512 --kernel exponential:5 --query correlated --repeats 1")
+    largest, peak = run_command(
+        "simulate --dim 512 --kernel exponential:5 --query correlated --repeats 1"
+    )
     rows = []
     for dim, repeats, test_share in ((32, 20, 1), (128, 4, 0.02)):
         experiment = CORRELATED.replace(dim=dim)
@@ -91,19 +117,33 @@ def main():
             fast_repeat(experiment, repeats),
             literal_repeat(experiment, test_share),
         )
-        assert math.isclose(fast.icl_error, error, rel_tol=0.1), "the two methods solve different problems"
+        assert math.isclose(fast.icl_error, error, rel_tol=0.1), (
+            "the two methods solve different problems"
+        )
         rows.append(
-            [f"d = {dim}, a repeat", f"{seconds:.3f} s", f"{slow / seconds:.0f}× the literal {slow:.1f} s"]
+            [
+                f"d = {dim}, a repeat",
+                f"{seconds:.3f} s",
+                f"{slow / seconds:.0f}× the literal {slow:.1f} s",
+            ]
         )
         floor = 13 * 4 * experiment.n_prompts * dim**2 / float32_rate()
         rows.append(
-            ["The same, against 13 iterations' products", "", f"{seconds / floor:.1f}× their {floor:.2g} s"]
+            [
+                "The same, against 13 iterations' products",
+                "",
+                f"{seconds / floor:.1f}× their {floor:.2g} s",
+            ]
         )
     with mock.patch("iclab._simulation.solver.group_count", return_value=0):
         alone, slower = fast_repeat(experiment, repeats)
     steps = f"{alone.iterations} passes for {fast.iterations}"
     rows.append(
-        ["The same, without message passing", f"{slower:.3f} s", f"{slower / seconds:.2f}× the time; {steps}"]
+        [
+            "The same, without message passing",
+            f"{slower:.3f} s",
+            f"{slower / seconds:.2f}× the time; {steps}",
+        ]
     )
     rows += general_paths()
 
@@ -112,7 +152,11 @@ def main():
     )
     steps = f"{long.iterations} and {short.iterations} iterations"
     rows.append(
-        ["d = α = τ = 80, a repeat", f"{slow:.2f} s", f"{slow / quick:.2f}× the time of α = 1; {steps}"]
+        [
+            "d = α = τ = 80, a repeat",
+            f"{slow:.2f} s",
+            f"{slow / quick:.2f}× the time of α = 1; {steps}",
+        ]
     )
     rows.append(["d = 512, a repeat", f"{largest:.0f} s", f"{peak:.1f} GB"])
     print_table("Simulation", ["Case", "Time", "Ratio or memory"], rows)

@@ -20,7 +20,9 @@ def main():
         [name, f"{time:.1f} s", f"{time / seconds['Computed and stored']:.2f}"]
         for name, time in seconds.items()
     ]
-    print_table("Sweeps", ["10,000 asymptotic cells", "Time", "Ratio to the first"], rows)
+    print_table(
+        "Sweeps", ["10,000 asymptotic cells", "Time", "Ratio to the first"], rows
+    )
 
 
 if __name__ == "__main__":

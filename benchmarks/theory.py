@@ -11,7 +11,9 @@ from iclab._theory.geometry import geometry_of
 from iclab._theory.problem import _remembered_context_of
 from iclab._theory.regression import _decomposed
 
-BASE = iclab.Experiment(kernel="exponential:5", query="correlated", task_cov="powerlaw:0.9")
+BASE = iclab.Experiment(
+    kernel="exponential:5", query="correlated", task_cov="powerlaw:0.9"
+)
 COMMUTING = BASE.replace(feature_cov="powerlaw:1")
 
 
@@ -28,14 +30,20 @@ def point(experiment, runs=20, **options):
 
 def dense(dim):
     basis = ortho_group.rvs(dim, random_state=0)
-    return BASE.replace(dim=dim, feature_cov=(basis * np.geomspace(0.1, 3, dim)) @ basis.T)
+    return BASE.replace(
+        dim=dim, feature_cov=(basis * np.geomspace(0.1, 3, dim)) @ basis.T
+    )
 
 
 def finite_curve(experiment, axis):
     values = np.geomspace(0.25, 16, 200)
     experiments = [experiment.replace(**{axis: value}) for value in values]
-    together = best_seconds(lambda: asymptotics.curve(experiment, ridge=0.1, **{axis: values}))
-    apart = best_seconds(lambda: [iclab.theory(each, ridge=0.1) for each in experiments], 1)
+    together = best_seconds(
+        lambda: asymptotics.curve(experiment, ridge=0.1, **{axis: values})
+    )
+    apart = best_seconds(
+        lambda: [iclab.theory(each, ridge=0.1) for each in experiments], 1
+    )
     return [f"{1e3 * together:.0f} ms", f"{apart / together:.0f}× point by point"]
 
 
@@ -48,22 +56,51 @@ def main():
     diagonal = [point(COMMUTING.replace(dim=dim), 2, **limit) for dim in (10**3, 10**4)]
     full = [point(dense(dim), 2, **limit) for dim in (128, 256)]
     long = [
-        point(BASE.replace(context_length=10**6, kernel=kernel), 3) for kernel in (BASE.kernel, "powerlaw:1")
+        point(BASE.replace(context_length=10**6, kernel=kernel), 3)
+        for kernel in (BASE.kernel, "powerlaw:1")
     ]
     wanted = iclab.Experiment(dim=1000, alpha=1, kappa=0.2, task_cov="powerlaw:0.9")
     shaped = wanted.replace(dim=100, feature_cov="linear")
     rows = [
-        ["The default point, d = 32", f"{1e3 * point(iclab.Experiment(), 200):.1f} ms", ""],
+        [
+            "The default point, d = 32",
+            f"{1e3 * point(iclab.Experiment(), 200):.1f} ms",
+            "",
+        ],
         ["… with a kernel and a spectrum", f"{1e3 * point(BASE):.1f} ms", ""],
         ["The limit, with a ridge", f"{1e3 * single:.2f} ms", ""],
-        ["… with a commuting Σ", f"{1e3 * commuting:.2f} ms", f"{commuting / single:.1f}× that"],
-        ["… at d = 10⁴", f"{diagonal[1]:.2f} s", f"{diagonal[1] / diagonal[0]:.0f}× the time of d = 10³"],
-        ["Σ and C that do not commute, d = 256", f"{full[1]:.2f} s", f"{full[1] / full[0]:.0f}× d = 128"],
-        ["`bayes-ridge`, ℓ = 128", f"{1e3 * point(BASE, predictor='bayes-ridge'):.1f} ms", ""],
-        ["A curve of 10,000 limits", f"{curve:.2f} s", f"{len(taus) * single / curve:.0f}× single points"],
+        [
+            "… with a commuting Σ",
+            f"{1e3 * commuting:.2f} ms",
+            f"{commuting / single:.1f}× that",
+        ],
+        [
+            "… at d = 10⁴",
+            f"{diagonal[1]:.2f} s",
+            f"{diagonal[1] / diagonal[0]:.0f}× the time of d = 10³",
+        ],
+        [
+            "Σ and C that do not commute, d = 256",
+            f"{full[1]:.2f} s",
+            f"{full[1] / full[0]:.0f}× d = 128",
+        ],
+        [
+            "`bayes-ridge`, ℓ = 128",
+            f"{1e3 * point(BASE, predictor='bayes-ridge'):.1f} ms",
+            "",
+        ],
+        [
+            "A curve of 10,000 limits",
+            f"{curve:.2f} s",
+            f"{len(taus) * single / curve:.0f}× single points",
+        ],
         ["ℓ = 10⁶, exponential kernel", f"{1e3 * long[0]:.1f} ms", ""],
         ["ℓ = 10⁶, power-law kernel", f"{long[1]:.2f} s", ""],
-        ["The stated d = 10⁵", f"{wide[1]:.2f} s", f"{wide[1] / wide[0]:.0f}× the time of d = 10⁴"],
+        [
+            "The stated d = 10⁵",
+            f"{wide[1]:.2f} s",
+            f"{wide[1] / wide[0]:.0f}× the time of d = 10⁴",
+        ],
         ["The stated d, 200 values of τ", *finite_curve(BASE, "tau")],
         ["The stated d, 200 values of κ", *finite_curve(BASE, "kappa")],
         ["… with a commuting Σ", *finite_curve(COMMUTING, "kappa")],
@@ -72,7 +109,11 @@ def main():
             f"{best_seconds(lambda: run_command('theory --json')):.2f} s",
             "",
         ],
-        ["`design.spectrum`, d = 1,000", f"{best_seconds(lambda: design.spectrum(wanted), 2):.2f} s", ""],
+        [
+            "`design.spectrum`, d = 1,000",
+            f"{best_seconds(lambda: design.spectrum(wanted), 2):.2f} s",
+            "",
+        ],
         [
             "… d = 100, with a Σ and a ridge",
             f"{best_seconds(lambda: design.spectrum(shaped, ridge=0.1), 1):.2f} s",

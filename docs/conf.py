@@ -16,7 +16,12 @@ import iclab
 
 project = html_title = "iclab"
 release = iclab.__version__
-extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
+extensions = [
+    "myst_nb",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+    "sphinx_copybutton",
+]
 
 # Pages are Markdown as GitHub reads it.
 smartquotes_action = "D"  # dashes only: a quote may be a prime
@@ -34,10 +39,15 @@ nb_merge_streams = True
 KernelManager.transport_encryption.default_value = (
     "auto"  # kernels warn without it, and MyST-NB has no setting
 )
-logging.basicConfig(level=logging.WARNING)  # before the theme's Pygments styles set it to INFO
+logging.basicConfig(
+    level=logging.WARNING
+)  # before the theme's Pygments styles set it to INFO
 
 default_role = "literal"  # docstrings mark code as Markdown does
-autodoc_default_options = {"members": True, "inherited-members": "object, BaseException, tuple"}
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": "object, BaseException, tuple",
+}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 napoleon_use_ivar = True
@@ -48,11 +58,15 @@ html_theme = "furo"
 html_static_path = ["site"]
 html_css_files = ["manual.css"]
 html_show_copyright = False
-html_show_search_summary = False  # it fetches pages, which a site opened from its files may not
+html_show_search_summary = (
+    False  # it fetches pages, which a site opened from its files may not
+)
 html_search_scorer = str(Path(__file__).with_name("site") / "scorer.js")
 html_math_renderer = "mathml"
 
-INDEX = re.compile(r"(?<=\S)_([a-z\dν]{1,2}|ICL|IDG|scalar|align|\([^)]+\))(?![a-z\d_])|\^(−?\w)")
+INDEX = re.compile(
+    r"(?<=\S)_([a-z\dν]{1,2}|ICL|IDG|scalar|align|\([^)]+\))(?![a-z\d_])|\^(−?\w)"
+)
 NUMBERED = re.compile(r"\b([ackrWσφ]|df)(\d)\b")  # as in k2 and σ0
 # What a function's annotation is called in the API, where it is not one of iclab's classes.
 RETURNED = {
@@ -65,11 +79,19 @@ RETURNED = {
 
 def mathml(tex, is_block):
     """Docutils' conversion, of TeX that is first spelled out where Docutils would misread it."""
-    tex = re.sub(r"\\[bB]igg?[lr]?\b", "", tex)  # it garbles sized brackets that span rows
+    tex = re.sub(
+        r"\\[bB]igg?[lr]?\b", "", tex
+    )  # it garbles sized brackets that span rows
     tex = re.sub(r"(frac)(\d)(\d)", r"\1{\2}{\3}", tex)
-    tex = re.sub(r"\\(?:dot|hat|tilde) ?(?:\\[a-z]+|\w)(?=_)", r"{\g<0>{}}", tex)  # or the index goes below
-    formula = tex2mathml(tex, as_block=is_block).replace("<mo>&Apply", '<mo class="apply">&Apply')
-    return re.sub("<mo>([⟨⟩])", r'<mo stretchy="false">\1', formula).replace(">'<", ">′<")
+    tex = re.sub(
+        r"\\(?:dot|hat|tilde) ?(?:\\[a-z]+|\w)(?=_)", r"{\g<0>{}}", tex
+    )  # or the index goes below
+    formula = tex2mathml(tex, as_block=is_block).replace(
+        "<mo>&Apply", '<mo class="apply">&Apply'
+    )
+    return re.sub("<mo>([⟨⟩])", r'<mo stretchy="false">\1', formula).replace(
+        ">'<", ">′<"
+    )
 
 
 def write_mathml(writer, node):
@@ -77,7 +99,9 @@ def write_mathml(writer, node):
     is_block = isinstance(node, nodes.math_block)
     try:
         formula = mathml(node.astext(), is_block)
-        writer.body.append(f'<div class="formula">{formula}</div>' if is_block else formula)
+        writer.body.append(
+            f'<div class="formula">{formula}</div>' if is_block else formula
+        )
     except MathError as error:
         getLogger(__name__).warning(str(error), location=node)
     raise nodes.SkipNode
@@ -91,9 +115,13 @@ def typeset_indices(app, tree, name):
             and len(parts := INDEX.split(NUMBERED.sub(r"\1_\2", text))) > 1
         ):
             typeset = [nodes.Text(parts[0])]
-            for lowered, raised, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+            for lowered, raised, rest in zip(
+                parts[1::3], parts[2::3], parts[3::3], strict=True
+            ):
                 index = (
-                    nodes.subscript(text=lowered.strip("()")) if lowered else nodes.superscript(text=raised)
+                    nodes.subscript(text=lowered.strip("()"))
+                    if lowered
+                    else nodes.superscript(text=raised)
                 )
                 typeset += [index, nodes.Text(rest)]
             text.parent.replace(text, typeset)
@@ -108,7 +136,9 @@ def link_pictures(app, tree, name):
 
 def omit_constructor(app, what, name, value, options, signature, returned):
     """Users receive results and trained models, and never build them."""
-    if what == "class" and (hasattr(value, "_repr_html_") or value is iclab.TrainedModel):
+    if what == "class" and (
+        hasattr(value, "_repr_html_") or value is iclab.TrainedModel
+    ):
         return "", None
     return None
 
@@ -119,11 +149,16 @@ def plain_docstring(app, what, name, value, options, lines):
         del lines[1:]
     for index, line in enumerate(lines):
         if not line.lstrip().startswith((">>>", "...")):
-            lines[index] = re.sub(r"(`[^`]*`)|\|", lambda found: found[1] or r"\|", line)
+            lines[index] = re.sub(
+                r"(`[^`]*`)|\|", lambda found: found[1] or r"\|", line
+            )
 
 
 def public_names():
-    modules = [iclab, *filter(inspect.ismodule, (getattr(iclab, name) for name in iclab.__all__))]
+    modules = [
+        iclab,
+        *filter(inspect.ismodule, (getattr(iclab, name) for name in iclab.__all__)),
+    ]
     return {
         id(getattr(module, name)): f"{module.__name__}.{name}"
         for module in modules
@@ -133,27 +168,51 @@ def public_names():
 
 def say_what_is_returned(app, what, name, value, options, lines):
     """From the annotation, with a link to the result's class."""
-    returned = getattr(value, "__annotations__", {}).get("return") if what in ("function", "method") else None
+    returned = (
+        getattr(value, "__annotations__", {}).get("return")
+        if what in ("function", "method")
+        else None
+    )
     kinds, names = [returned, *typing.get_args(returned)], public_names()
     if links := [f":class:`~{names[id(kind)]}`" for kind in kinds if id(kind) in names]:
-        text = ("Each batch as " if "Iterator" in str(returned) else "") + " or ".join(links)
+        text = ("Each batch as " if "Iterator" in str(returned) else "") + " or ".join(
+            links
+        )
     else:
-        text = RETURNED.get(str(getattr(returned, "__name__", returned)).rpartition(".")[2])
+        text = RETURNED.get(
+            str(getattr(returned, "__name__", returned)).rpartition(".")[2]
+        )
     if text:
-        field = "rtype" if any(line.startswith(":returns:") for line in lines) else "returns"
+        field = (
+            "rtype"
+            if any(line.startswith(":returns:") for line in lines)
+            else "returns"
+        )
         lines += ["", f":{field}: {text}"]
 
 
 def add_common_fields(app, what, name, value, options, lines):
     """Those of every result, after its own."""
-    common = {"experiment": "What it answers for.", "warnings": "Each reason not to trust it, with its code."}
+    common = {
+        "experiment": "What it answers for.",
+        "warnings": "Each reason not to trust it, with its code.",
+    }
     own = [index for index, line in enumerate(lines) if line.startswith(":ivar ")]
     if own and what == "class":
         fields = getattr(value, "__dataclass_fields__", {})
         lacking = [
-            key for key in common if key in fields and not any(f":ivar {key}:" in line for line in lines)
+            key
+            for key in common
+            if key in fields and not any(f":ivar {key}:" in line for line in lines)
         ]
-        end = next((at for at in range(own[-1] + 1, len(lines)) if not lines[at].startswith(" ")), len(lines))
+        end = next(
+            (
+                at
+                for at in range(own[-1] + 1, len(lines))
+                if not lines[at].startswith(" ")
+            ),
+            len(lines),
+        )
         lines[end:end] = [f":ivar {key}: {common[key]}" for key in lacking]
 
 
@@ -161,7 +220,9 @@ def front_page(app, name, source):
     """The README opens the site, with its links as seen from this folder."""
     if name == "index":
         readme = Path(app.srcdir, "../README.md").read_text(encoding="utf-8")
-        readme = re.sub(r"\]\((?!https:|#)", "](../", readme).replace("../CHANGELOG.md", "changelog.md")
+        readme = re.sub(r"\]\((?!https:|#)", "](../", readme).replace(
+            "../CHANGELOG.md", "changelog.md"
+        )
         source[0] = readme.replace("](../docs/", "](") + "\n" + source[0]
 
 

@@ -8,7 +8,9 @@ import iclab
 PICTURE = Path("out/demo.png")
 LONGEST = 10
 
-warnings.simplefilter("ignore", iclab.SweepWarning)  # of the theory, which the simulation checks here
+warnings.simplefilter(
+    "ignore", iclab.SweepWarning
+)  # of the theory, which the simulation checks here
 experiment = iclab.Experiment(dim=32, context_length=128, kernel="exponential:0")
 table = iclab.sweep(
     experiment,
@@ -25,13 +27,17 @@ iclab.plot_sweep(
     ylabel="squared error of the prediction",
 )
 
-errors = table.pivot(index=["kernel.length", "query"], columns="method", values="icl_error")
+errors = table.pivot(
+    index=["kernel.length", "query"], columns="method", values="icl_error"
+)
 simulated = errors["simulate"]
 plain, correlated, continued = simulated[
     [(0, "independent"), (LONGEST, "independent"), (LONGEST, "correlated")]
 ]
 gap = (errors["theory"] / simulated - 1).abs().max()
-worth = iclab.theory(experiment.replace(kernel=f"exponential:{LONGEST}")).effective_length
+worth = iclab.theory(
+    experiment.replace(kernel=f"exponential:{LONGEST}")
+).effective_length
 print(f"""\
 A linear attention model reads 128 examples of a linear function that it has never seen, and
 predicts the function's value at one more point, the query. Guessing 0 has an error of about 1.

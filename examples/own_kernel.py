@@ -16,7 +16,9 @@ class DampedOscillation(iclab.kernels.Kernel):
         return np.exp(-lags / self.length) * np.cos(2 * np.pi * lags / self.period)
 
 
-experiment = iclab.Experiment(kernel=DampedOscillation(length=4, period=12), query="correlated")
+experiment = iclab.Experiment(
+    kernel=DampedOscillation(length=4, period=12), query="correlated"
+)
 simulated = iclab.simulate(experiment)
 print(f"theory      {iclab.theory(experiment).icl_error:.3f}")
 print(f"simulation  {simulated.icl_error:.3f} ± {simulated.icl_stderr:.3f}")

@@ -15,11 +15,19 @@ def gradient_descent(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.nd
     return np.vecdot(x_query, w)
 
 
-experiment = iclab.Experiment(dim=6, context_length=24, n_prompts=4000, task_cov="powerlaw:2")
-softmax = iclab.train(experiment, "softmax", steps=2000, learning_rate=0.01, seeds=1).models[0]
+experiment = iclab.Experiment(
+    dim=6, context_length=24, n_prompts=4000, task_cov="powerlaw:2"
+)
+softmax = iclab.train(
+    experiment, "softmax", steps=2000, learning_rate=0.01, seeds=1
+).models[0]
 
 print("test tasks   own model  softmax  Bayes floor  own − softmax")
-for task_cov in ("powerlaw:2", "isotropic", "spike:6"):  # ever further from the training tasks
+for task_cov in (
+    "powerlaw:2",
+    "isotropic",
+    "spike:6",
+):  # ever further from the training tasks
     shifted = experiment.replace(test_task_cov=task_cov)
     paired = iclab.evaluate(shifted, gradient_descent, versus=softmax)
     floor = iclab.evaluate(shifted, "bayes-ridge")

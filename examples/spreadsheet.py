@@ -19,7 +19,9 @@ drift = lfilter([1], [1, -0.6], rng.standard_normal((ROWS, SENSORS)), axis=0)
 day = np.sin(2 * np.pi * (np.arange(ROWS)[:, None] / 24 + rng.random(SENSORS)))
 hours = pd.date_range("2024-01-01", periods=ROWS, freq="h", name="Time")
 table = pd.DataFrame(20 + drift + 0.4 * day, index=hours).add_prefix("Sensor ").round(2)
-export = table.to_csv(sep=";", decimal=",", date_format="%d.%m.%Y %H:%M", lineterminator="\n")
+export = table.to_csv(
+    sep=";", decimal=",", date_format="%d.%m.%Y %H:%M", lineterminator="\n"
+)
 Path("plant.csv").write_text(f"Plant 7, hourly export\n\n{export}", encoding="utf-8")
 
 diagnosis = iclab.diagnose("plant.csv", context_length=CONTEXT_LENGTH)
@@ -28,7 +30,9 @@ print(diagnosis)
 
 print("\nError of linear attention on Gaussian tokens and synthetic linear tasks")
 for kernel in ("independent", "lags:plant-kernel.txt"):
-    experiment = iclab.Experiment(dim=SENSORS, context_length=CONTEXT_LENGTH, kernel=kernel)
+    experiment = iclab.Experiment(
+        dim=SENSORS, context_length=CONTEXT_LENGTH, kernel=kernel
+    )
     theory = iclab.theory(experiment)
     simulation = iclab.simulate(experiment, repeats=20, seed=0)
     print(

@@ -1,4 +1,4 @@
-"""Write `src/iclab/_keywords.py`, which shows type checkers the tables of settings and options."""
+"""Write `src/iclab/_generated_keywords.py`, which shows type checkers the tables of settings and options."""
 
 import subprocess
 import sys
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from iclab._experiment import spelling
 from iclab._experiment.settings import PROMPT_SETTINGS, SETTINGS, TEST_KEYS
-from iclab._options import METHOD_OPTIONS, SWEPT_OPTIONS
+from iclab._method_options import METHOD_OPTIONS, SWEPT_OPTIONS
 
-TARGET = Path(__file__).parents[1] / "src" / "iclab" / "_keywords.py"
+TARGET = Path(__file__).parents[1] / "src" / "iclab" / "_generated_keywords.py"
 HEAD = '''"""The settings and options, for type checkers. `make docs` writes this file from their tables."""
 
 from __future__ import annotations
@@ -36,7 +36,11 @@ SPELLED = {
 
 
 def held(setting):
-    return SPELLED[setting.catalogue][0] if setting.catalogue else type(setting.example).__name__
+    return (
+        SPELLED[setting.catalogue][0]
+        if setting.catalogue
+        else type(setting.example).__name__
+    )
 
 
 def accepted(setting):
@@ -46,7 +50,11 @@ def accepted(setting):
 
 
 def option_type(option):
-    kinds = option.type.__args__ if isinstance(option.type, types.UnionType) else (option.type,)
+    kinds = (
+        option.type.__args__
+        if isinstance(option.type, types.UnionType)
+        else (option.type,)
+    )
     if all(kind in (bool, int, float, str, types.NoneType) for kind in kinds):
         return " | ".join(kind.__name__.removesuffix("Type") for kind in kinds)
     return "object"
@@ -61,25 +69,49 @@ def keywords(name, fields):
 
 
 def source():
-    fields = [(each.name, held(each)) for each in PROMPT_SETTINGS if each.name != "alpha"]
+    fields = [
+        (each.name, held(each)) for each in PROMPT_SETTINGS if each.name != "alpha"
+    ]
     attributes = [*PROMPT_SETTINGS, *(SETTINGS[key] for key in TEST_KEYS)]
     parts = [
         HEAD,
-        block("@dataclass(frozen=True, init=False, eq=False, repr=False)\nclass PromptFields", fields),
-        block("class ExperimentAttributes", [(each.name, held(each)) for each in attributes]),
-        keywords("Prompt", [(s.name, accepted(s) + " | None" * (not s.parser)) for s in PROMPT_SETTINGS]),
-        keywords("Experiment", [(s.name, f"{accepted(s)} | None") for s in SETTINGS.values()]),
+        block(
+            "@dataclass(frozen=True, init=False, eq=False, repr=False)\nclass PromptFields",
+            fields,
+        ),
+        block(
+            "class ExperimentAttributes",
+            [(each.name, held(each)) for each in attributes],
+        ),
+        keywords(
+            "Prompt",
+            [
+                (s.name, accepted(s) + " | None" * (not s.parser))
+                for s in PROMPT_SETTINGS
+            ],
+        ),
+        keywords(
+            "Experiment", [(s.name, f"{accepted(s)} | None") for s in SETTINGS.values()]
+        ),
         *(
-            keywords(method.title(), [(each.name, option_type(each)) for each in options.table()])
+            keywords(
+                method.title(),
+                [(each.name, option_type(each)) for each in options.table()],
+            )
             for method, options in METHOD_OPTIONS.items()
         ),
         keywords(
             "Sweep",
-            [(name, f"{option_type(o).removesuffix(' | None')} | None") for name, o in SWEPT_OPTIONS.items()],
+            [
+                (name, f"{option_type(o).removesuffix(' | None')} | None")
+                for name, o in SWEPT_OPTIONS.items()
+            ],
         ),
     ]
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(TARGET)]
-    return subprocess.run(command, input="\n".join(parts), capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        command, input="\n".join(parts), capture_output=True, text=True, check=True
+    ).stdout
 
 
 if __name__ == "__main__":

@@ -7,12 +7,17 @@ from pathlib import Path
 import iclab
 from iclab._experiment.parameters import parameter_keys
 from iclab._experiment.settings import PRETRAINING_SETTINGS, PROMPT_SETTINGS, described
-from iclab._options import METHOD_OPTIONS
+from iclab._method_options import METHOD_OPTIONS
 from iclab._support.checks import flag
 from iclab._support.records import Caveat
 
 DOCS = Path(__file__).parents[1] / "docs"
-COMMANDS = {"theory": "theory", "simulation": "simulate", "training": "train", "evaluation": "evaluate"}
+COMMANDS = {
+    "theory": "theory",
+    "simulation": "simulate",
+    "training": "train",
+    "evaluation": "evaluate",
+}
 AREAS = {
     "_theory": "Theory",
     "_design": "Design",
@@ -27,7 +32,10 @@ AREAS = {
 
 def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(cell.replace('|', '&#124;') for cell in line)} |" for line in lines)
+    return "\n".join(
+        f"| {' | '.join(cell.replace('|', '&#124;') for cell in line)} |"
+        for line in lines
+    )
 
 
 def shown(default):
@@ -43,12 +51,21 @@ def shown(default):
 
 
 def parameters_of(name):
-    return ", ".join(f"`{key.partition('.')[2]}`" for key in parameter_keys() if key.startswith(f"{name}."))
+    return ", ".join(
+        f"`{key.partition('.')[2]}`"
+        for key in parameter_keys()
+        if key.startswith(f"{name}.")
+    )
 
 
 def settings_page():
     settings = [
-        (f"`{flag(each.name)}`", shown(each.default), described(each), parameters_of(each.name))
+        (
+            f"`{flag(each.name)}`",
+            shown(each.default),
+            described(each),
+            parameters_of(each.name),
+        )
         for each in (*PROMPT_SETTINGS, *PRETRAINING_SETTINGS)
     ]
     parts = [
@@ -62,7 +79,10 @@ def settings_page():
         table(("Flag", "Default", "Meaning", "Parameters"), settings),
     ]
     for method, options in METHOD_OPTIONS.items():
-        rows = [(f"`{flag(o.name)}`", shown(o.default), o.help, "yes" * o.swept) for o in options.table()]
+        rows = [
+            (f"`{flag(o.name)}`", shown(o.default), o.help, "yes" * o.swept)
+            for o in options.table()
+        ]
         parts += [
             f"## Options of {COMMANDS[method]}",
             table(("Flag", "Default", "Meaning", "In sweeps"), rows),
@@ -94,7 +114,9 @@ def warnings_page():
     found = caveats()
     for heading in dict.fromkeys(found.values()):
         rows = sorted(
-            (f"`{each.code}`", each.meaning, each.remedy) for each in found if found[each] == heading
+            (f"`{each.code}`", each.meaning, each.remedy)
+            for each in found
+            if found[each] == heading
         )
         parts += [f"## {heading}", table(("Code", "Meaning", "Remedy"), rows)]
     return "\n\n".join(parts) + "\n"

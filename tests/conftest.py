@@ -7,7 +7,11 @@ from hypothesis import HealthCheck, settings
 from iclab._cli.app import run
 
 settings.register_profile(
-    "iclab", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+    "iclab",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
 )
 settings.register_profile("fuzz", settings.get_profile("iclab"), max_examples=2000)
 settings.load_profile("iclab")
@@ -26,7 +30,12 @@ class Outcome(NamedTuple):
     def refused(self, *words):
         """Whether this is the one-line refusal of bad input, and mentions all the words."""
         one_line = self.err.startswith("error: ") and self.err.count("\n") == 1
-        return self.status == 2 and not self.out and one_line and all(word in self.err for word in words)
+        return (
+            self.status == 2
+            and not self.out
+            and one_line
+            and all(word in self.err for word in words)
+        )
 
 
 @pytest.fixture

@@ -15,7 +15,9 @@ class Waves(tasks.Family):
         return np.column_stack([vectors(count), rng.uniform(0, 2 * np.pi, count)])
 
     def label(self, tasks, x):
-        return 2**0.5 * np.cos(self.frequency * np.vecdot(x, tasks[:, None, :-1]) + tasks[:, -1:])
+        return 2**0.5 * np.cos(
+            self.frequency * np.vecdot(x, tasks[:, None, :-1]) + tasks[:, -1:]
+        )
 
 
 class Binary(tokens.Distribution):

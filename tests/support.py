@@ -28,7 +28,9 @@ def joint_kernel(prompts):
     """The correlation matrix of the context and the query, entry by entry."""
     size, kernel = prompts.context_length + 1, prompts.kernel
     if hasattr(kernel, "evaluate"):
-        joint = kernel.evaluate(np.abs(np.subtract.outer(np.arange(size), np.arange(size))).astype(float))
+        joint = kernel.evaluate(
+            np.abs(np.subtract.outer(np.arange(size), np.arange(size))).astype(float)
+        )
     else:
         joint = kernel.values.copy()
     if prompts.query == "independent":
@@ -37,20 +39,28 @@ def joint_kernel(prompts):
 
 
 def covariance_matrix(covariance, dim):
-    values = covariance.variances(dim) if hasattr(covariance, "variances") else covariance.values
+    values = (
+        covariance.variances(dim)
+        if hasattr(covariance, "variances")
+        else covariance.values
+    )
     return np.diag(values) if values.ndim == 1 else values
 
 
 def matrix_root(matrix):
     values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.sqrt(np.where(values > 1e-13 * values[-1], values, 0))) @ vectors.T
+    return (
+        vectors * np.sqrt(np.where(values > 1e-13 * values[-1], values, 0))
+    ) @ vectors.T
 
 
 def assert_same_means(first, second, limit=5):
     """Each column's means agree within `limit` standard errors: by chance, 1 in 1.7 million fails."""
     stderr = np.sqrt(first.var(axis=0) / len(first) + second.var(axis=0) / len(second))
     gaps = np.abs(first.mean(axis=0) - second.mean(axis=0))
-    assert (gaps <= limit * stderr + 1e-6).all(), f"{(gaps / (stderr + 1e-12)).max():.1f} standard errors"
+    assert (gaps <= limit * stderr + 1e-6).all(), (
+        f"{(gaps / (stderr + 1e-12)).max():.1f} standard errors"
+    )
 
 
 def give_up(reason):
@@ -75,12 +85,19 @@ def wait_until(condition, seconds=120):
 
 
 def run_python(code, **options):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, **options
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
 def assert_mean(samples, expected, limit=5):
     """The mean over the first axis is `expected`, within `limit` standard errors in each entry."""
-    gaps, stderr = np.abs(samples.mean(axis=0) - expected), samples.std(axis=0) / np.sqrt(len(samples))
-    assert (gaps <= limit * stderr + 1e-6).all(), f"{np.max(gaps / (stderr + 1e-12)):.1f} standard errors"
+    gaps, stderr = (
+        np.abs(samples.mean(axis=0) - expected),
+        samples.std(axis=0) / np.sqrt(len(samples)),
+    )
+    assert (gaps <= limit * stderr + 1e-6).all(), (
+        f"{np.max(gaps / (stderr + 1e-12)):.1f} standard errors"
+    )

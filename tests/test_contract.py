@@ -13,7 +13,9 @@ from iclab._experiment.scope import PRETRAINING_ONLY
 from iclab._experiment.settings import SETTINGS, TEST_KEYS
 from iclab._predictors.resolve import BASELINES
 
-PROMPTS = PromptDistribution(dim=4, context_length=12, noise_var=0.2, kernel="ar1:0.6", query="correlated")
+PROMPTS = PromptDistribution(
+    dim=4, context_length=12, noise_var=0.2, kernel="ar1:0.6", query="correlated"
+)
 # The test is given whole, so each key changes one side.
 BASE = Experiment(train=PROMPTS, test=PROMPTS, n_prompts=130, n_tasks=20)
 WEIGHTS = np.random.default_rng(0).uniform(size=(5, 6))
@@ -34,14 +36,18 @@ def predictions(name):
 
     def answer(experiment):
         length = experiment.test_context_length if name == "labels-only" else 6
-        batch = iclab.sample_prompts(PromptDistribution(dim=experiment.dim, context_length=length), 3)
+        batch = iclab.sample_prompts(
+            PromptDistribution(dim=experiment.dim, context_length=length), 3
+        )
         return BASELINES.read(name).predictor(experiment)(*batch[:3])
 
     return answer
 
 
 def trained(experiment):
-    return iclab.train(experiment, "linear", steps=2, seeds=1, test_prompts=20, select="last").icl_error
+    return iclab.train(
+        experiment, "linear", steps=2, seeds=1, test_prompts=20, select="last"
+    ).icl_error
 
 
 def designed_spectrum(experiment):
@@ -54,23 +60,38 @@ METHODS = {
     "theory": (lambda e: iclab.theory(e).icl_error, ()),
     "asymptotic": (lambda e: iclab.theory(e, finite_size=False).icl_error, ()),
     "curve": (lambda e: asymptotics.curve(e).icl_error, ()),
-    "alignment": (lambda e: asymptotics.alignment(e).alignment_error, in_test("noise_var", "noise_kernel")),
-    "theory:ridge": (lambda e: iclab.theory(e, predictor="ridge:0.1").icl_error, PRETRAINING_ONLY),
+    "alignment": (
+        lambda e: asymptotics.alignment(e).alignment_error,
+        in_test("noise_var", "noise_kernel"),
+    ),
+    "theory:ridge": (
+        lambda e: iclab.theory(e, predictor="ridge:0.1").icl_error,
+        PRETRAINING_ONLY,
+    ),
     # Least squares with more tokens than dimensions sees no task and no basis.
     "theory:least-squares": (
         lambda e: iclab.theory(e, predictor="least-squares").icl_error,
         (*PRETRAINING_ONLY, *in_test("task_cov", "feature_cov")),
     ),
-    "theory:bayes-ridge": (lambda e: iclab.theory(e, predictor="bayes-ridge").icl_error, PRETRAINING_ONLY),
+    "theory:bayes-ridge": (
+        lambda e: iclab.theory(e, predictor="bayes-ridge").icl_error,
+        PRETRAINING_ONLY,
+    ),
     "lemma1": (lambda e: asymptotics.lemma1(weights(e), e.test), PRETRAINING_ONLY),
     "lemma2": (lambda e: asymptotics.lemma2(weights(e), e.test), PRETRAINING_ONLY),
     "design ridge": (lambda e: design.ridge(e, finite_size=False).icl_error, ()),
     # The task covariance is what it chooses.
     "design spectrum": (designed_spectrum, ["task_cov"]),
-    "exact risk": (lambda e: iclab.ReducedModel(weights(e)).risk(e.test), PRETRAINING_ONLY),
+    "exact risk": (
+        lambda e: iclab.ReducedModel(weights(e)).risk(e.test),
+        PRETRAINING_ONLY,
+    ),
     "simulate": (lambda e: iclab.simulate(e, repeats=1).icl_error, ()),
     "train": (trained, ()),
-    "evaluate": (lambda e: iclab.evaluate(e, "ridge", test_prompts=20).icl_error, PRETRAINING_ONLY),
+    "evaluate": (
+        lambda e: iclab.evaluate(e, "ridge", test_prompts=20).icl_error,
+        PRETRAINING_ONLY,
+    ),
     # It takes any task and noise as linear and Gaussian, and warns.
     "bayes-ridge": (
         predictions("bayes-ridge"),
@@ -93,7 +114,11 @@ METHODS = {
 @cache
 def outcome(method, key=None):
     try:
-        return np.ravel(METHODS[method][0](BASE.replace(**{key: SETTINGS[key].example}) if key else BASE))
+        return np.ravel(
+            METHODS[method][0](
+                BASE.replace(**{key: SETTINGS[key].example}) if key else BASE
+            )
+        )
     except InputError as refusal:
         return str(refusal)
 
@@ -106,10 +131,18 @@ def test_no_setting_is_ignored(method):
         if isinstance(after := outcome(method, key), str):
             named = [
                 name
-                for name in ("simulate", "evaluate", "gaussian-process", "gradient-descent")
+                for name in (
+                    "simulate",
+                    "evaluate",
+                    "gaussian-process",
+                    "gradient-descent",
+                )
                 if name in after
             ]
-            assert any(not isinstance(outcome(name, key), str) for name in named), (key, after)
+            assert any(not isinstance(outcome(name, key), str) for name in named), (
+                key,
+                after,
+            )
         elif np.allclose(after, before, rtol=1e-9, atol=0):
             ignored.add(key)
     assert ignored == set(METHODS[method][1])
@@ -133,4 +166,6 @@ for command in ("theory", "design ridge", "evaluate --predictor bayes-ridge"):
 """
     stored, *refusals = run_python(code).splitlines()
     assert stored.count("'label_shift'") == 2
-    assert [bool(re.search("does not cover --.*label-shift 2", line)) for line in refusals] == [True] * 3
+    assert [
+        bool(re.search("does not cover --.*label-shift 2", line)) for line in refusals
+    ] == [True] * 3

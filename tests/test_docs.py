@@ -43,12 +43,18 @@ def run_example(name):
 
 def test_every_example_has_a_test():
     source = Path(__file__).read_text("utf-8")
-    assert [path.name for path in (ROOT / "examples").glob("*.py") if f'("{path.name}")' not in source] == []
+    assert [
+        path.name
+        for path in (ROOT / "examples").glob("*.py")
+        if f'("{path.name}")' not in source
+    ] == []
 
 
 def test_the_theory_follows_simulation_on_a_kernel_of_ones_own():
     table = run_example("own_kernel.py")["table"]
-    theory, simulated = (table[table["method"] == name].reset_index() for name in ("theory", "simulate"))
+    theory, simulated = (
+        table[table["method"] == name].reset_index() for name in ("theory", "simulate")
+    )
     assert len(theory) == 7
     allowed = 0.03 * simulated["icl_error"] + 4 * simulated["icl_stderr"]
     assert ((theory["icl_error"] - simulated["icl_error"]).abs() < allowed).all()
@@ -66,7 +72,9 @@ def test_no_model_beats_the_floor_and_shifted_tasks_hurt_the_trained_one(capsys)
 
 def test_a_spreadsheets_kernel_raises_the_error_as_the_theory_says(capsys):
     run_example("spreadsheet.py")
-    rows = re.findall(r"theory (\S+), simulation (\S+) ± (\S+)", capsys.readouterr().out)
+    rows = re.findall(
+        r"theory (\S+), simulation (\S+) ± (\S+)", capsys.readouterr().out
+    )
     theory, simulated, stderr = np.array(rows, float).T
     assert (np.abs(theory - simulated) < 0.03 * simulated + 4 * stderr).all()
     assert simulated[1] - simulated[0] > 4 * np.hypot(*stderr)
@@ -75,7 +83,9 @@ def test_a_spreadsheets_kernel_raises_the_error_as_the_theory_says(capsys):
 def test_the_demo_ends_with_a_picture_and_a_few_lines(capsys):
     run_example("demo.py")
     printed = capsys.readouterr().out
-    independent, correlated, continued = map(float, re.findall(r"^  (\d\.\d+)", printed, re.MULTILINE))
+    independent, correlated, continued = map(
+        float, re.findall(r"^  (\d\.\d+)", printed, re.MULTILINE)
+    )
     assert independent < continued < correlated  # as its words say
     assert len(printed.splitlines()) < 15
     assert Path("out/demo.png").exists()
@@ -83,7 +93,8 @@ def test_the_demo_ends_with_a_picture_and_a_few_lines(capsys):
 
 def test_the_example_file(cli):
     rows = cli(
-        "sweep --json --repeats 4 --vary kernel.length=0,10", ROOT / "examples/effective-length.toml"
+        "sweep --json --repeats 4 --vary kernel.length=0,10",
+        ROOT / "examples/effective-length.toml",
     ).json
     assert [row["method"] for row in rows] == ["asymptotic", "theory", "simulate"] * 4
 
@@ -92,14 +103,22 @@ def agrees(quoted, printed):
     """The same word, or the same number to the digits that are quoted."""
     if not (re.fullmatch(NUMBER, quoted) and re.fullmatch(NUMBER, printed)):
         return quoted == printed
-    return abs(float(quoted) - float(printed)) <= 0.501 * 10.0 ** Decimal(quoted).as_tuple().exponent
+    return (
+        abs(float(quoted) - float(printed))
+        <= 0.501 * 10.0 ** Decimal(quoted).as_tuple().exponent
+    )
 
 
 def misquoted(quote, output, pattern):
     """The first item of a quotation that the output lacks, taking both in order. A quotation may skip."""
     printed = iter(re.findall(pattern, output))
     return next(
-        (item for item in re.findall(pattern, quote) if not any(agrees(item, each) for each in printed)), None
+        (
+            item
+            for item in re.findall(pattern, quote)
+            if not any(agrees(item, each) for each in printed)
+        ),
+        None,
     )
 
 
@@ -123,7 +142,10 @@ def misquoted_rows(table, output):
     lines = {line.split()[0]: line for line in output.splitlines() if line.strip()}
     wrong = []
     for row in table.splitlines()[2:]:
-        name, numbers = re.search("`(.*?)`", row)[1], re.findall(rf"\| ({NUMBER}) (?=\|)", row)
+        name, numbers = (
+            re.search("`(.*?)`", row)[1],
+            re.findall(rf"\| ({NUMBER}) (?=\|)", row),
+        )
         if not numbers or misquoted(" ".join(numbers), lines.get(name, ""), NUMBER):
             wrong.append(name)
     return wrong
@@ -141,9 +163,13 @@ def run_python(code, namespace, capsys):
         capsys.readouterr()
         exec(compile(ast.Module([statement], []), "<page>", "exec"), namespace)
         outputs.append(capsys.readouterr().out)
-        source = "\n".join(code.splitlines()[statement.lineno - 1 : statement.end_lineno])
+        source = "\n".join(
+            code.splitlines()[statement.lineno - 1 : statement.end_lineno]
+        )
         quote = " ".join(re.findall(r"print\(.*\)  # ([-(\[]*\d.*)", source))
-        assert not misquoted(quote, outputs[-1], NUMBER), f"{source} printed {outputs[-1]}"
+        assert not misquoted(quote, outputs[-1], NUMBER), (
+            f"{source} printed {outputs[-1]}"
+        )
     return "".join(outputs)
 
 
@@ -159,7 +185,9 @@ def run_commands(code, cli):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=name_of
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=name_of,
 )
 def test_code_blocks_run_and_print_what_is_quoted(page, cli, capsys):
     namespace, output = {"__name__": __name__}, ""
@@ -167,32 +195,56 @@ def test_code_blocks_run_and_print_what_is_quoted(page, cli, capsys):
         if table:
             assert not misquoted_rows(table, output), output
         elif quote:
-            assert not misquoted(quote, output, NUMBER_OR_WORD), f"{quote}\nis not in\n{output}"
+            assert not misquoted(quote, output, NUMBER_OR_WORD), (
+                f"{quote}\nis not in\n{output}"
+            )
         else:
-            output = run_python(code, namespace, capsys) if language == "python" else run_commands(code, cli)
+            output = (
+                run_python(code, namespace, capsys)
+                if language == "python"
+                else run_commands(code, cli)
+            )
     pyplot.close("all")
 
 
 def greek_letters(text):
     """Their names, whether they are typed as letters or as TeX."""
-    names = {unicodedata.name(chr(code)).split()[-1].lower() for code in range(ord("α"), ord("ω") + 1)}
-    typed = (unicodedata.name(letter).split()[-1].lower() for letter in re.findall("[α-ωΑ-Ω]", text))
-    return names & {*typed, *re.findall(r"\\(?:var)?([a-z]+)", text.lower().replace("lambda", "lamda"))}
+    names = {
+        unicodedata.name(chr(code)).split()[-1].lower()
+        for code in range(ord("α"), ord("ω") + 1)
+    }
+    typed = (
+        unicodedata.name(letter).split()[-1].lower()
+        for letter in re.findall("[α-ωΑ-Ω]", text)
+    )
+    return names & {
+        *typed,
+        *re.findall(r"\\(?:var)?([a-z]+)", text.lower().replace("lambda", "lamda")),
+    }
 
 
 def test_the_notation_has_every_greek_letter():
     known = greek_letters((ROOT / "docs/notation.md").read_text("utf-8")) | {"pi"}
-    assert {page.name: new for page in PAGES if (new := greek_letters(page.read_text("utf-8")) - known)} == {}
+    assert {
+        page.name: new
+        for page in PAGES
+        if (new := greek_letters(page.read_text("utf-8")) - known)
+    } == {}
 
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return {
+        re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+        for heading in headings
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
-    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    for name, anchor in re.findall(
+        r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+    ):
         target = page.parent / name if name else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)

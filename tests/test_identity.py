@@ -77,7 +77,9 @@ def built(monkeypatch, source=SOURCE, offset=0):
     ],
 )
 def test_an_edit_changes_it(monkeypatch, old, new):
-    assert None is not built(monkeypatch, SOURCE.replace(old, new)) != built(monkeypatch)
+    assert (
+        None is not built(monkeypatch, SOURCE.replace(old, new)) != built(monkeypatch)
+    )
 
 
 def test_an_edit_of_another_module_changes_it(monkeypatch):
@@ -85,7 +87,9 @@ def test_an_edit_of_another_module_changes_it(monkeypatch):
 
 
 def test_comments_and_unused_code_do_not(monkeypatch):
-    assert built(monkeypatch, "# a note\n\n" + SOURCE.replace("50", "51")) == built(monkeypatch)
+    assert built(monkeypatch, "# a note\n\n" + SOURCE.replace("50", "51")) == built(
+        monkeypatch
+    )
 
 
 def test_it_is_the_same_in_each_process():
@@ -116,7 +120,13 @@ def test_parameters_show_in_labels_and_fingerprints(make):
 def test_what_cannot_be_read_has_none(monkeypatch):
     assert fingerprint(scaled(threading.Lock())) is None
     assert fingerprint(np.frompyfunc(scaled(2), 1, 1)) is None
-    assert built(monkeypatch, "def value():\n    import neighbour\n    return neighbour.OFFSET") is None
+    assert (
+        built(
+            monkeypatch,
+            "def value():\n    import neighbour\n    return neighbour.OFFSET",
+        )
+        is None
+    )
 
 
 def test_the_files_that_were_only_read_are_noted(tmp_path):
@@ -127,7 +137,10 @@ def test_the_files_that_were_only_read_are_noted(tmp_path):
         log.read_text()
         with pytest.raises(FileNotFoundError):
             absent.read_text()
-    assert found == {str(data): hashlib.sha256(b"1").hexdigest()[:32], str(absent): None}
+    assert found == {
+        str(data): hashlib.sha256(b"1").hexdigest()[:32],
+        str(absent): None,
+    }
 
 
 def test_a_warning_keeps_its_code_between_processes():

@@ -16,7 +16,9 @@ def public_objects():
     for name in iclab.__all__:
         value = getattr(iclab, name)
         if inspect.ismodule(value):
-            yield from ((f"{name}.{inner}", getattr(value, inner)) for inner in value.__all__)
+            yield from (
+                (f"{name}.{inner}", getattr(value, inner)) for inner in value.__all__
+            )
         else:
             yield name, value
 
@@ -24,7 +26,9 @@ def public_objects():
 def members(kind):
     """The public methods and properties that iclab itself defines for a class."""
     owners = [base for base in kind.__mro__ if base.__module__.startswith("iclab")]
-    for name in dict.fromkeys(name for base in owners for name in vars(base) if not name.startswith("_")):
+    for name in dict.fromkeys(
+        name for base in owners for name in vars(base) if not name.startswith("_")
+    ):
         member = getattr(kind, name, None)
         if isinstance(member, property) or inspect.isroutine(member):
             yield member
@@ -33,11 +37,21 @@ def members(kind):
 @pytest.mark.parametrize(("name", "value"), [*public_objects()])
 def test_everything_public_is_documented(name, value):
     assert value.__doc__
-    assert not value.__doc__.startswith(f"{value.__name__}(")  # what a dataclass writes by itself
-    assert not inspect.isclass(value) or all(inspect.getdoc(member) for member in members(value))
+    assert not value.__doc__.startswith(
+        f"{value.__name__}("
+    )  # what a dataclass writes by itself
+    assert not inspect.isclass(value) or all(
+        inspect.getdoc(member) for member in members(value)
+    )
 
 
 def test_the_api_page_has_every_namespace():
-    listed = re.findall(r"automodule:: (\S+)", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
-    namespaces = [f"iclab.{name}" for name in iclab.__all__ if inspect.ismodule(getattr(iclab, name))]
+    listed = re.findall(
+        r"automodule:: (\S+)", (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    )
+    namespaces = [
+        f"iclab.{name}"
+        for name in iclab.__all__
+        if inspect.ismodule(getattr(iclab, name))
+    ]
     assert sorted(listed) == ["iclab", *sorted(namespaces)]

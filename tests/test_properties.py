@@ -36,12 +36,19 @@ def kernels(length):
         spelled("powerlaw", scales),
         spelled("constant", st.floats(-0.1, 1)),
         st.lists(st.floats(-0.5, 0.5), max_size=3).map(lambda lags: [1, *lags]),
-        st.builds(random_correlation, st.just(length + 1), st.integers(0, 9), st.integers(1, length + 1)),
+        st.builds(
+            random_correlation,
+            st.just(length + 1),
+            st.integers(0, 9),
+            st.integers(1, length + 1),
+        ),
     )
 
 
 def covariances(dim):
-    dense = st.builds(random_covariance, st.just(dim), st.integers(0, 9), st.integers(1, 2 * dim))
+    dense = st.builds(
+        random_covariance, st.just(dim), st.integers(0, 9), st.integers(1, 2 * dim)
+    )
     return st.one_of(
         st.sampled_from(["isotropic", "linear"]),
         spelled("powerlaw", st.floats(-3, 12)),
@@ -67,9 +74,13 @@ def experiments(draw):
             "noise_var": draw(scales),
             "kernel": draw(kernels(length)),
             "query": draw(st.sampled_from(["independent", "correlated"])),
-            "noise_kernel": draw(kernels(length)) if draw(st.integers(0, 3)) == 3 else None,
+            "noise_kernel": draw(kernels(length))
+            if draw(st.integers(0, 3)) == 3
+            else None,
             "task_cov": draw(covariances(dim)),
-            "feature_cov": draw(covariances(dim)) if draw(st.integers(0, 3)) == 3 else None,
+            "feature_cov": draw(covariances(dim))
+            if draw(st.integers(0, 3)) == 3
+            else None,
         }
         given |= {prefix + key: value for key, value in own.items()}
     try:
@@ -84,21 +95,33 @@ def assert_sound(result):
         (result.icl_error, result.experiment.test),
         (result.idg_error, result.experiment.train),
     ):
-        assert math.isfinite(error) or any("diverges" in text for text in result.warnings)
-        rounding = 1e-9 * (prompts.noise_var + np.trace(covariance_matrix(prompts.task_cov, prompts.dim)))
-        is_forecast = prompts.query == "correlated" and prompts.noise_kernel != Independent()
+        assert math.isfinite(error) or any(
+            "diverges" in text for text in result.warnings
+        )
+        rounding = 1e-9 * (
+            prompts.noise_var
+            + np.trace(covariance_matrix(prompts.task_cov, prompts.dim))
+        )
+        is_forecast = (
+            prompts.query == "correlated" and prompts.noise_kernel != Independent()
+        )
         assert error >= (0 if is_forecast else prompts.noise_var) - rounding
 
 
 def has_labels(experiment):
     task_cov, feature_cov = (
-        covariance_matrix(c, experiment.dim) for c in (experiment.task_cov, experiment.feature_cov)
+        covariance_matrix(c, experiment.dim)
+        for c in (experiment.task_cov, experiment.feature_cov)
     )
-    return feature_cov.any() and (experiment.noise_var > 0 or np.vdot(task_cov, feature_cov) > 0)
+    return feature_cov.any() and (
+        experiment.noise_var > 0 or np.vdot(task_cov, feature_cov) > 0
+    )
 
 
 @given(experiments(), ridges)
-def test_the_limit_answers_above_the_noise_unless_there_are_no_labels(experiment, ridge):
+def test_the_limit_answers_above_the_noise_unless_there_are_no_labels(
+    experiment, ridge
+):
     if has_labels(experiment):
         assert_sound(theory(experiment, ridge=ridge, finite_size=False))
     else:
@@ -107,16 +130,29 @@ def test_the_limit_answers_above_the_noise_unless_there_are_no_labels(experiment
 
 
 @given(experiments(), ridges)
-def test_the_correction_answers_for_white_features_or_has_no_solution(experiment, ridge):
+def test_the_correction_answers_for_white_features_or_has_no_solution(
+    experiment, ridge
+):
     white = experiment.replace(feature_cov="isotropic", test_feature_cov="isotropic")
     assume(has_labels(white))
     with suppress(ComputationError):
         assert_sound(theory(white, ridge=ridge, finite_size=True))
 
 
-@given(st.integers(16, 64), st.floats(1, 30), st.floats(1, 30), st.floats(2, 30), st.floats(0, 3), ridges)
-def test_the_correction_has_a_solution_at_ordinary_sizes(dim, alpha, kappa, tau, length, ridge):
-    experiment = Experiment(dim=dim, alpha=alpha, kappa=kappa, tau=tau, kernel=f"exponential:{length}")
+@given(
+    st.integers(16, 64),
+    st.floats(1, 30),
+    st.floats(1, 30),
+    st.floats(2, 30),
+    st.floats(0, 3),
+    ridges,
+)
+def test_the_correction_has_a_solution_at_ordinary_sizes(
+    dim, alpha, kappa, tau, length, ridge
+):
+    experiment = Experiment(
+        dim=dim, alpha=alpha, kappa=kappa, tau=tau, kernel=f"exponential:{length}"
+    )
     assert_sound(theory(experiment, ridge=ridge, finite_size=True))
 
 
@@ -136,12 +172,18 @@ def test_a_common_rotation_leaves_the_limit_unchanged(experiment, ridge):
         for name in ("task_cov", "feature_cov"):
             matrix = covariance_matrix(getattr(prompts, name), dim)
             variances = matrix.diagonal()
-            assume(((variances == 0) | (variances > 1e-10 * variances.max())).all())  # or turning loses one
+            assume(
+                ((variances == 0) | (variances > 1e-10 * variances.max())).all()
+            )  # or turning loses one
             turned[prefix + name] = basis @ matrix @ basis.T
     before = theory(experiment, ridge=ridge, finite_size=False)
-    assume("near-peak" not in before.to_dict()["warning_codes"])  # where rounding decides the error
+    assume(
+        "near-peak" not in before.to_dict()["warning_codes"]
+    )  # where rounding decides the error
     after = theory(experiment.replace(**turned), ridge=ridge, finite_size=False)
-    assert (after.icl_error, after.idg_error) == pytest.approx((before.icl_error, before.idg_error), rel=1e-5)
+    assert (after.icl_error, after.idg_error) == pytest.approx(
+        (before.icl_error, before.idg_error), rel=1e-5
+    )
 
 
 @REUSES_FOLDER
@@ -156,15 +198,22 @@ WORDS = (
     "exponential ar1 powerlaw constant lags matrix lowrank spike file linear sparse tree student table"
     " inf nan true e - . : , ; @ + 0 1 9"
 )
-fragments = st.lists(st.sampled_from(WORDS.split()) | st.text(max_size=2), max_size=7).map("".join)
+fragments = st.lists(
+    st.sampled_from(WORDS.split()) | st.text(max_size=2), max_size=7
+).map("".join)
 values = st.recursive(
     fragments | st.integers() | st.floats() | st.booleans() | st.none(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(fragments, inner, max_size=2),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(fragments, inner, max_size=2)
+    ),
     max_leaves=5,
 )
 
 
-@given(st.sampled_from(["kernel", "task_cov", "task", "tokens", "noise", "kappa", "dim"]), fragments)
+@given(
+    st.sampled_from(["kernel", "task_cov", "task", "tokens", "noise", "kappa", "dim"]),
+    fragments,
+)
 @example("kernel", "lags:\0")
 def test_any_text_is_read_or_refused(key, text):
     with suppress(InputError):
@@ -181,7 +230,9 @@ def test_any_text_is_read_or_refused(key, text):
     st.integers(1, 99),
 )
 def test_a_kernel_is_read_however_it_is_typed(name, length, style, percent):
-    text = f"{name}:{style.format(length)}@{percent / 100}+independent@{1 - percent / 100}"
+    text = (
+        f"{name}:{style.format(length)}@{percent / 100}+independent@{1 - percent / 100}"
+    )
     (first, weight), (second, _) = Experiment(dim=2, kernel=text).kernel.terms
     assert (first.length, weight, second) == (length, percent / 100, Independent())
 
@@ -200,14 +251,25 @@ def test_a_kernel_is_read_however_it_is_typed(name, length, style, percent):
         },
     ),
     st.dictionaries(
-        st.sampled_from([*EXPERIMENT_KEYS, "ridge", "method", "vary", "format_version"]), values, max_size=2
+        st.sampled_from(
+            [*EXPERIMENT_KEYS, "ridge", "method", "vary", "format_version"]
+        ),
+        values,
+        max_size=2,
     ),
 )
-def test_a_sound_file_gives_the_theory_and_a_spoilt_one_is_run_or_refused(cli, tmp_path, sound, damage):
+def test_a_sound_file_gives_the_theory_and_a_spoilt_one_is_run_or_refused(
+    cli, tmp_path, sound, damage
+):
     (tmp_path / "e.json").write_text(json.dumps(sound))
     (row,) = cli("sweep --json", tmp_path / "e.json").json
-    experiment = Experiment(**{key: value for key, value in sound.items() if key != "ridge"})
-    assert row["icl_error"] == theory(experiment, ridge=sound.get("ridge", 0)).to_dict()["icl_error"]
+    experiment = Experiment(
+        **{key: value for key, value in sound.items() if key != "ridge"}
+    )
+    assert (
+        row["icl_error"]
+        == theory(experiment, ridge=sound.get("ridge", 0)).to_dict()["icl_error"]
+    )
 
     (tmp_path / "e.json").write_text(json.dumps({"dim": 2} | damage))
     outcome = cli("sweep --json", tmp_path / "e.json")
@@ -216,15 +278,21 @@ def test_a_sound_file_gives_the_theory_and_a_spoilt_one_is_run_or_refused(cli, t
 
 @REUSES_FOLDER
 @given(
-    st.lists(st.integers(-12, 12).filter(bool).map(lambda n: n / 100), min_size=1, max_size=4),
+    st.lists(
+        st.integers(-12, 12).filter(bool).map(lambda n: n / 100), min_size=1, max_size=4
+    ),
     st.sampled_from([",", ", ", ";", "\t", " ", "\n", "\r\n", "\n\n"]),
     st.sampled_from(["", "# measured\n", "\ufeff"]),
-    st.lists(st.sampled_from([*'10.,;\t "\n#-|a', "0.5", "\r\n", "1e9"]), max_size=20).map("".join),
+    st.lists(
+        st.sampled_from([*'10.,;\t "\n#-|a', "0.5", "\r\n", "1e9"]), max_size=20
+    ).map("".join),
 )
 def test_a_sound_array_file_is_read_and_any_other_is_read_or_refused(
     cli, tmp_path, lags, separator, top, junk
 ):
-    assume(separator != "\n\n" or len(lags) > 1)  # one empty line may be an absent lag, and is refused
+    assume(
+        separator != "\n\n" or len(lags) > 1
+    )  # one empty line may be an absent lag, and is refused
     file = tmp_path / "a.csv"
     file.write_bytes((top + separator.join(map(str, [1.0, *lags]))).encode())
     assert Experiment(kernel=f"lags:{file}").kernel == Lags([1, *lags])

@@ -11,12 +11,18 @@ from support import find_programs
 import iclab
 
 SITE = Path(__file__).parents[1] / "build/site"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
 PATIENCE = 60_000
 
 pytestmark = [
     pytest.mark.skipif(
-        not (SITE / "index.html").exists() and not os.environ.get("ICLAB_REQUIRE_PROGRAMS"),
+        not (SITE / "index.html").exists()
+        and not os.environ.get("ICLAB_REQUIRE_PROGRAMS"),
         reason="run `make site` first",
     ),
 ]
@@ -32,7 +38,11 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A phone's window, with no network. Nothing may ask for one, be missing or throw."""
-    page, requests, failures = browser.new_page(viewport={"width": 360, "height": 740}, offline=True), [], []
+    page, requests, failures = (
+        browser.new_page(viewport={"width": 360, "height": 740}, offline=True),
+        [],
+        [],
+    )
     page.set_default_timeout(PATIENCE)
     page.on("request", lambda request: requests.append(request.url))
     page.on("requestfailed", lambda request: failures.append(request.url))
@@ -54,8 +64,12 @@ def test_every_page_loads_offline_and_fits_a_phone_and_a_laptop(page):
     for path in paths:
         page.set_viewport_size({"width": 360, "height": 740})
         page.goto(path.as_uri())
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path.name
-        assert all("local" in shadows for _, shadows in page.evaluate(SCROLLING)), path.name
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), (
+            path.name
+        )
+        assert all("local" in shadows for _, shadows in page.evaluate(SCROLLING)), (
+            path.name
+        )
         page.set_viewport_size({"width": 1280, "height": 800})
         assert page.evaluate(SCROLLING) == [], path.name
 
@@ -63,13 +77,17 @@ def test_every_page_loads_offline_and_fits_a_phone_and_a_laptop(page):
 def test_search_finds_prose_and_names(page):
     page.goto(f"{(SITE / 'search.html').as_uri()}?q=backtest")
     for target in ("backtest.html", "api.html#iclab.backtest"):
-        expect(page.locator(f'#search-results a[href="{target}"]')).to_be_visible(timeout=PATIENCE)
+        expect(page.locator(f'#search-results a[href="{target}"]')).to_be_visible(
+            timeout=PATIENCE
+        )
 
 
 def test_a_search_for_a_term_lands_on_its_definition(page):
     page.goto(f"{(SITE / 'search.html').as_uri()}?q=effective+length")
     first = page.locator("#search-results li a").first
-    expect(first).to_have_attribute("href", "glossary.html#effective-length", timeout=PATIENCE)
+    expect(first).to_have_attribute(
+        "href", "glossary.html#effective-length", timeout=PATIENCE
+    )
 
 
 def test_the_api_links_each_result_lists_its_fields_and_shows_no_private_path(page):
@@ -80,21 +98,35 @@ def test_the_api_links_each_result_lists_its_fields_and_shows_no_private_path(pa
         ("train", "Training"),
         ("design.ridge", "design.RidgeDesign"),
     ):
-        assert page.locator(f'[id="iclab.{function}"] + dd a[href="#iclab.{result}"]').count() == 1
+        assert (
+            page.locator(
+                f'[id="iclab.{function}"] + dd a[href="#iclab.{result}"]'
+            ).count()
+            == 1
+        )
     for module in (iclab, iclab.asymptotics, iclab.design):
         for name in module.__all__:
             if hasattr(result := getattr(module, name), "to_frame"):
-                listed = page.locator(f'[id="{module.__name__}.{name}"] + dd strong').all_inner_texts()
-                assert {key for key in result.__dataclass_fields__ if key[0] != "_"} <= {*listed}, name
+                listed = page.locator(
+                    f'[id="{module.__name__}.{name}"] + dd strong'
+                ).all_inner_texts()
+                assert {
+                    key for key in result.__dataclass_fields__ if key[0] != "_"
+                } <= {*listed}, name
 
 
 def test_formulas_are_typeset():
     pages = [path.read_text("utf-8") for path in SITE.glob("*.html")]
-    formulas = [formula for text in pages for formula in re.findall(r"<math.*?</math>", text, re.DOTALL)]
+    formulas = [
+        formula
+        for text in pages
+        for formula in re.findall(r"<math.*?</math>", text, re.DOTALL)
+    ]
     assert formulas
     assert not re.findall(r"\\\w+|&amp;", "".join(formulas))  # no TeX is left
     assert all(
-        each in (SITE / "notation.html").read_text("utf-8") for each in ("x<sub>q</sub>", "k<sub>2</sub>")
+        each in (SITE / "notation.html").read_text("utf-8")
+        for each in ("x<sub>q</sub>", "k<sub>2</sub>")
     )
 
 

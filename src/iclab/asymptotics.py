@@ -38,8 +38,12 @@ def lemma1(weights: ArrayLike, prompts: PromptDistribution) -> float:
     coloured = context.linear_share * square @ tasks.matrix
     mean, along_tasks = np.trace(square) / dim, np.trace(coloured) / dim
     power = context.label_variance
-    squares = np.vdot(coloured + context.sigma0 * square, square) + power**2 * (intercept @ intercept)
-    query = context.phi1 * mean**2 + 2 * mean * (context.phi2 * along_tasks - context.phi0)
+    squares = np.vdot(coloured + context.sigma0 * square, square) + power**2 * (
+        intercept @ intercept
+    )
+    query = context.phi1 * mean**2 + 2 * mean * (
+        context.phi2 * along_tasks - context.phi0
+    )
     return float(power - 2 * along_tasks + squares / dim + query)
 
 
@@ -55,8 +59,12 @@ def lemma2(weights: ArrayLike, prompts: PromptDistribution) -> float:
     signal = effective_task_covariance(prompts).mean_variance
     length, k0, k1, k2 = token_correlation(prompts).moments()[:4]
     total = np.trace(square)
-    quadratic = k2 * np.vdot(square, square) + k1 / length * (np.vdot(square, square.T) + total**2)
-    return float(prompts.noise_var + signal * (1 + (quadratic - 2 * k0 * total) / length))
+    quadratic = k2 * np.vdot(square, square) + k1 / length * (
+        np.vdot(square, square.T) + total**2
+    )
+    return float(
+        prompts.noise_var + signal * (1 + (quadratic - 2 * k0 * total) / length)
+    )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -78,7 +86,10 @@ class Alignment(ExperimentResult):
 
 def _centred_product(first: Covariance, second: Covariance) -> float:
     """Tr(HAHB), in O(d) for diagonal covariances."""
-    rows = [one.values if one.eigenvectors is None else one.values.sum(axis=1) for one in (first, second)]
+    rows = [
+        one.values if one.eigenvectors is None else one.values.sum(axis=1)
+        for one in (first, second)
+    ]
     plain = first.eigenvalues @ second.diagonal_in(first)
     return plain - 2 * (rows[0] @ rows[1]) / first.dim + rows[0].mean() * rows[1].mean()
 
@@ -93,24 +104,37 @@ def alignment(experiment: Experiment, *, ridge: float = 0.0) -> Alignment:
     resolvent, geometry = solve_fixed_point(problem), problem.geometry
     answer = attention_answer(resolvent, finite_size=False)
     warnings = [finding.warning for finding in answer.findings]
-    along_test = geometry.algebra.inner(geometry.own_rows(resolvent.matrix), geometry.test_tasks)
+    along_test = geometry.algebra.inner(
+        geometry.own_rows(resolvent.matrix), geometry.test_tasks
+    )
 
-    train, test = effective_task_covariance(experiment.train), effective_task_covariance(experiment.test)
+    train, test = (
+        effective_task_covariance(experiment.train),
+        effective_task_covariance(experiment.test),
+    )
     seen, test_variances = train.eigenvalues > 0, test.diagonal_in(train)
-    inverse_trace = float(np.sum(test_variances[seen] / train.eigenvalues[seen])) / train.dim
+    inverse_trace = (
+        float(np.sum(test_variances[seen] / train.eigenvalues[seen])) / train.dim
+    )
     if np.any(test_variances[~seen] > 1e-12 * test.mean_variance):
         inverse_trace = math.inf
         warnings.append(
-            UNDEFINED("tr[C′C⁻¹] is infinite: the test tasks reach directions that pretraining lacks")
+            UNDEFINED(
+                "tr[C′C⁻¹] is infinite: the test tasks reach directions that pretraining lacks"
+            )
         )
     norms = _centred_product(train, train) * _centred_product(test, test)
     if not (defined := norms > 1e-12 * (train.mean_variance * test.mean_variance) ** 2):
-        warnings.append(UNDEFINED("CKA is undefined: a covariance is 0 once it is centred"))
+        warnings.append(
+            UNDEFINED("CKA is undefined: a covariance is 0 once it is centred")
+        )
     return Alignment(
         alignment_error=float(answer.alignment),
         resolvent_trace=float(problem.test.linear_share * along_test),
         inverse_trace=inverse_trace,
-        cka=float(_centred_product(train, test) / math.sqrt(norms)) if defined else math.nan,
+        cka=float(_centred_product(train, test) / math.sqrt(norms))
+        if defined
+        else math.nan,
         experiment=experiment,
         warnings=tuple(warnings),
     )

@@ -9,7 +9,12 @@ True
 """
 
 from iclab._predictors.base import Baseline
-from iclab._predictors.bayes import BayesRidge, GaussianProcess, LabelsOnly, PoolPosterior
+from iclab._predictors.bayes import (
+    BayesRidge,
+    GaussianProcess,
+    LabelsOnly,
+    PoolPosterior,
+)
 from iclab._predictors.descent import GDPP, BestDescent, GradientDescent, OneStep
 from iclab._predictors.pretrained import Chronos, Language
 from iclab._predictors.simple import (

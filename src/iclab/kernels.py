@@ -15,7 +15,17 @@ from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.matrices import ArrayValue, symmetric_matrix, weighted_terms
 
-__all__ = ["AR1", "Constant", "Exponential", "Independent", "Kernel", "Lags", "Matrix", "Mixture", "PowerLaw"]
+__all__ = [
+    "AR1",
+    "Constant",
+    "Exponential",
+    "Independent",
+    "Kernel",
+    "Lags",
+    "Matrix",
+    "Mixture",
+    "PowerLaw",
+]
 
 
 class Kernel(abc.ABC):
@@ -66,7 +76,11 @@ class AR1(Kernel):
     coefficient: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "coefficient", checks.number("the coefficient", self.coefficient, -1, 1))
+        object.__setattr__(
+            self,
+            "coefficient",
+            checks.number("the coefficient", self.coefficient, -1, 1),
+        )
 
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
         return self.coefficient ** np.asarray(lags)
@@ -92,7 +106,11 @@ class Constant(Kernel):
     correlation: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "correlation", checks.number("the correlation", self.correlation, -1, 1))
+        object.__setattr__(
+            self,
+            "correlation",
+            checks.number("the correlation", self.correlation, -1, 1),
+        )
 
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
         return np.where(np.equal(lags, 0), 1.0, self.correlation)
@@ -144,7 +162,9 @@ class Lags(ArrayValue, Kernel):
         self._keep(np.trim_zeros(np.concatenate([[1.0], lags[1:].clip(-1, 1)]), "b"))
 
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
-        return np.append(self.values, 0.0)[np.minimum(lags, len(self.values)).astype(int)]
+        return np.append(self.values, 0.0)[
+            np.minimum(lags, len(self.values)).astype(int)
+        ]
 
 
 class Matrix(ArrayValue):
@@ -154,7 +174,9 @@ class Matrix(ArrayValue):
     """
 
     def __init__(self, values: ArrayLike) -> None:
-        matrix = symmetric_matrix("the kernel matrix", checks.real_array("the kernel matrix", values))
+        matrix = symmetric_matrix(
+            "the kernel matrix", checks.real_array("the kernel matrix", values)
+        )
         if np.abs(matrix.diagonal() - 1).max() > 1e-6:
             raise InputError(
                 "the kernel matrix must have 1 on its diagonal: divide each row and column "

@@ -56,7 +56,9 @@ _Weights = Mapping[str, Any]
 class Block(abc.ABC):
     """A residual branch. Subclass it as a frozen dataclass, and put an instance in a `Stack`."""
 
-    _gates: ClassVar[tuple[str, ...]] = ()  # its matrices that do not act between hidden channels
+    _gates: ClassVar[
+        tuple[str, ...]
+    ] = ()  # its matrices that do not act between hidden channels
 
     @abc.abstractmethod
     def weights(self, width: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -71,13 +73,19 @@ class Block(abc.ABC):
         """
 
 
-def _matrix(rng: np.random.Generator, rows: int, columns: int, scale: float) -> np.ndarray:
+def _matrix(
+    rng: np.random.Generator, rows: int, columns: int, scale: float
+) -> np.ndarray:
     return scale / math.sqrt(columns) * rng.standard_normal((rows, columns))
 
 
 def _gelu(values: Any) -> Any:
     tanh = values.__array_namespace__().tanh
-    return values / 2 * (1 + tanh(math.sqrt(2 / math.pi) * (values + 0.044715 * values**3)))
+    return (
+        values
+        / 2
+        * (1 + tanh(math.sqrt(2 / math.pi) * (values + 0.044715 * values**3)))
+    )
 
 
 def _sigmoid(values: Any) -> Any:
@@ -115,7 +123,9 @@ def _split_heads(array: Any, heads: int, axis: int) -> Any:
     before, (width, *after) = array.shape[:axis], array.shape[axis:]
     if width % heads:
         used = _in_use(width, heads).ravel()
-        array = array.take(used.cumsum() - 1, axis) * used.reshape(-1, *[1] * len(after))
+        array = array.take(used.cumsum() - 1, axis) * used.reshape(
+            -1, *[1] * len(after)
+        )
     return array.reshape(*before, heads, -(-width // heads), *after)
 
 
@@ -123,7 +133,11 @@ def _join_heads(array: Any, width: int, axis: int) -> Any:
     """The inverse of `_split_heads`."""
     before, (heads, size, *after) = array.shape[:axis], array.shape[axis:]
     array = array.reshape(*before, heads * size, *after)
-    return array.take(np.flatnonzero(_in_use(width, heads)), axis) if width % heads else array
+    return (
+        array.take(np.flatnonzero(_in_use(width, heads)), axis)
+        if width % heads
+        else array
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +147,9 @@ class _Mixer(Block):
     heads: int = 1
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "heads", checks.integer("heads", self.heads, high=_MAX_WIDTH))
+        object.__setattr__(
+            self, "heads", checks.integer("heads", self.heads, high=_MAX_WIDTH)
+        )
 
     @abc.abstractmethod
     def _maps(self, weights: _Weights, tokens: Any, visible: Any) -> Any:
@@ -145,9 +161,15 @@ class _Mixer(Block):
 
     def branch(self, weights: _Weights, tokens: Any, visible: Any) -> Any:
         """See `Block.branch`."""
-        mixed = self._maps(weights, tokens, visible) @ self._by_head(weights, "V", tokens)
+        mixed = self._maps(weights, tokens, visible) @ self._by_head(
+            weights, "V", tokens
+        )
         mixed = _join_heads(mixed.swapaxes(0, 1), tokens.shape[1], 1)
-        return mixed @ weights["O"].T + weights.get("O.bias", 0) if "O" in weights else mixed
+        return (
+            mixed @ weights["O"].T + weights.get("O.bias", 0)
+            if "O" in weights
+            else mixed
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,10 +181,15 @@ class LinearAttention(_Mixer):
 
     def weights(self, width: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """The start in a causal stack."""
-        return {name: _matrix(rng, width, width, _OUTER if name == "V" else _INNER) for name in "QKV"}
+        return {
+            name: _matrix(rng, width, width, _OUTER if name == "V" else _INNER)
+            for name in "QKV"
+        }
 
     def _maps(self, weights: _Weights, tokens: Any, visible: Any) -> Any:
-        scores = self._by_head(weights, "Q", tokens) @ self._by_head(weights, "K", tokens).mT
+        scores = (
+            self._by_head(weights, "Q", tokens) @ self._by_head(weights, "K", tokens).mT
+        )
         return scores * visible / visible.sum(-1, keepdims=True).clip(1)
 
 
@@ -178,11 +205,16 @@ class SoftmaxAttention(_Mixer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "attend_self", checks.switch("attend_self", self.attend_self))
+        object.__setattr__(
+            self, "attend_self", checks.switch("attend_self", self.attend_self)
+        )
 
     def weights(self, width: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """The start in a causal stack."""
-        inner = {name: _matrix(rng, width, width, _INNER * math.sqrt(width)) for name in "QKV"}
+        inner = {
+            name: _matrix(rng, width, width, _INNER * math.sqrt(width))
+            for name in "QKV"
+        }
         return inner | {"O": _matrix(rng, width, width, _OUTER)}
 
     def _by_head(self, weights: _Weights, name: str, tokens: Any) -> Any:
@@ -208,12 +240,17 @@ class CausalAttention(_Mixer):
 
     def weights(self, width: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Q, K, V, O and the biases. O starts at 0."""
-        matrices = {name: _matrix(rng, width, width, 0 if name == "O" else _INNER) for name in "QKVO"}
+        matrices = {
+            name: _matrix(rng, width, width, 0 if name == "O" else _INNER)
+            for name in "QKVO"
+        }
         return matrices | {f"{name}.bias": np.zeros(width) for name in "QVO"}
 
     def _maps(self, weights: _Weights, tokens: Any, visible: Any) -> Any:
         queries, keys = (self._by_head(weights, name, tokens) for name in "QK")
-        return _softmax(queries @ keys.mT / math.sqrt(tokens.shape[1] / self.heads), visible)
+        return _softmax(
+            queries @ keys.mT / math.sqrt(tokens.shape[1] / self.heads), visible
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,8 +266,14 @@ class Gated(_Mixer):
 
     def weights(self, width: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Q, K, V, O and the gate, which starts at about 0.95."""
-        matrices = {name: _matrix(rng, width, width, _OUTER if name == "O" else _INNER) for name in "QKVO"}
-        return matrices | {"G": np.zeros((self.heads, width)), "G.bias": np.full(self.heads, 3.0)}
+        matrices = {
+            name: _matrix(rng, width, width, _OUTER if name == "O" else _INNER)
+            for name in "QKVO"
+        }
+        return matrices | {
+            "G": np.zeros((self.heads, width)),
+            "G.bias": np.full(self.heads, 3.0),
+        }
 
     def _reach(self, weights: _Weights, tokens: Any, visible: Any) -> tuple[Any, Any]:
         """The product of the gates between j and i, where j comes before i; and each token's own gate."""
@@ -238,7 +281,9 @@ class Gated(_Mixer):
         earlier = xp.tril(visible, -1)
         logs = -xp.logaddexp(0, -self._by_head(weights, "G", tokens))
         before = earlier.astype(logs.dtype) @ logs
-        return xp.exp(xp.where(earlier, before - (before + logs).mT, -xp.inf)), xp.exp(logs)
+        return xp.exp(xp.where(earlier, before - (before + logs).mT, -xp.inf)), xp.exp(
+            logs
+        )
 
     def _maps(self, weights: _Weights, tokens: Any, visible: Any) -> Any:
         queries, keys = (self._by_head(weights, name, tokens) for name in "QK")
@@ -255,10 +300,18 @@ class Delta(Gated):
         return super().weights(width, rng) | writing
 
     def _maps(self, weights: _Weights, tokens: Any, visible: Any) -> Any:
-        xp, keys = tokens.__array_namespace__(), _unit(self._by_head(weights, "K", tokens))
+        xp, keys = (
+            tokens.__array_namespace__(),
+            _unit(self._by_head(weights, "K", tokens)),
+        )
         reach, gates = self._reach(weights, tokens, visible)
-        betas, identity = _sigmoid(self._by_head(weights, "B", tokens)), xp.eye(len(tokens))
-        written = xp.linalg.solve(identity + betas * gates * reach * (keys @ keys.mT), betas * identity)
+        betas, identity = (
+            _sigmoid(self._by_head(weights, "B", tokens)),
+            xp.eye(len(tokens)),
+        )
+        written = xp.linalg.solve(
+            identity + betas * gates * reach * (keys @ keys.mT), betas * identity
+        )
         return super()._maps(weights, tokens, visible) @ written
 
 
@@ -276,12 +329,21 @@ class Mesa(Gated):
         """Those of `Delta`, with Q equal to K and a gate of 0.993; and log Λ."""
         start = Delta(heads=self.heads).weights(width, rng)
         keys = np.linalg.qr(start["K"])[0]
-        return start | {"Q": keys, "K": keys, "G.bias": np.full(self.heads, 5.0), "ridge": np.zeros(width)}
+        return start | {
+            "Q": keys,
+            "K": keys,
+            "G.bias": np.full(self.heads, 5.0),
+            "ridge": np.zeros(width),
+        }
 
     def _ridges(self, weights: _Weights) -> Any:
         """Λ[heads, size]. It falls four times as fast as its weight, and stops short of float32's reach."""
         return (
-            _split_heads(weights["ridge"].__array_namespace__().exp(4 * weights["ridge"]), self.heads, 0)
+            _split_heads(
+                weights["ridge"].__array_namespace__().exp(4 * weights["ridge"]),
+                self.heads,
+                0,
+            )
             + 1e-3
         )
 
@@ -292,7 +354,11 @@ class Mesa(Gated):
         shares = self._reach(weights, tokens, visible)[0] * betas.mT
         grams = xp.einsum("hij,hjs,hjt->hist", shares, keys, keys)
         ridges = self._ridges(weights)[:, None, None] * xp.eye(keys.shape[-1])
-        return xp.linalg.solve(grams + ridges, queries[..., None])[..., 0] @ keys.mT * shares
+        return (
+            xp.linalg.solve(grams + ridges, queries[..., None])[..., 0]
+            @ keys.mT
+            * shares
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -301,7 +367,11 @@ class _TokenWise(Block):
 
     def __post_init__(self) -> None:
         if self.hidden is not None:
-            object.__setattr__(self, "hidden", checks.integer("hidden", self.hidden, high=4 * _MAX_WIDTH))
+            object.__setattr__(
+                self,
+                "hidden",
+                checks.integer("hidden", self.hidden, high=4 * _MAX_WIDTH),
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -311,11 +381,18 @@ class MLP(_TokenWise):
     def weights(self, width: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """The start in a causal stack."""
         hidden, outer = self.hidden or width, _OUTER * math.sqrt(width)
-        return {"W1": _matrix(rng, hidden, width, _INNER), "W2": _matrix(rng, width, hidden, outer)}
+        return {
+            "W1": _matrix(rng, hidden, width, _INNER),
+            "W2": _matrix(rng, width, hidden, outer),
+        }
 
     def branch(self, weights: _Weights, tokens: Any, visible: Any) -> Any:
         """See `Block.branch`."""
-        return _gelu(tokens @ weights["W1"].T) @ weights["W2"].T / math.sqrt(tokens.shape[1])
+        return (
+            _gelu(tokens @ weights["W1"].T)
+            @ weights["W2"].T
+            / math.sqrt(tokens.shape[1])
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -325,12 +402,18 @@ class FeedForward(_TokenWise):
     def weights(self, width: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """W1, W2 and the biases. W2 starts at 0."""
         hidden = self.hidden or 4 * width
-        matrices = {"W1": _matrix(rng, hidden, width, _INNER), "W2": np.zeros((width, hidden))}
+        matrices = {
+            "W1": _matrix(rng, hidden, width, _INNER),
+            "W2": np.zeros((width, hidden)),
+        }
         return matrices | {"W1.bias": np.zeros(hidden), "W2.bias": np.zeros(width)}
 
     def branch(self, weights: _Weights, tokens: Any, visible: Any) -> Any:
         """See `Block.branch`."""
-        return _gelu(tokens @ weights["W1"].T + weights["W1.bias"]) @ weights["W2"].T + weights["W2.bias"]
+        return (
+            _gelu(tokens @ weights["W1"].T + weights["W1.bias"]) @ weights["W2"].T
+            + weights["W2.bias"]
+        )
 
 
 @dataclass(frozen=True, init=False)
@@ -373,8 +456,12 @@ class Stack:
         checks.integer("the number of blocks", len(blocks), 0, _MAX_BLOCKS)
         object.__setattr__(self, "blocks", blocks)
         if not self.layers:
-            raise InputError("this stack cannot see the context: add LinearAttention() or SoftmaxAttention()")
-        object.__setattr__(self, "loops", checks.integer("loops", loops, high=self._most_loops))
+            raise InputError(
+                "this stack cannot see the context: add LinearAttention() or SoftmaxAttention()"
+            )
+        object.__setattr__(
+            self, "loops", checks.integer("loops", loops, high=self._most_loops)
+        )
         if width is not None:
             width = checks.integer("width", width, high=_MAX_WIDTH)
         if positions is None:
@@ -385,11 +472,17 @@ class Stack:
         object.__setattr__(self, "layer_norm", checks.switch("layer_norm", layer_norm))
         object.__setattr__(self, "positions", checks.switch("positions", positions))
         if positions and not self.causal:
-            raise InputError("only a causal stack has positions: add CausalAttention(), or leave them out")
+            raise InputError(
+                "only a causal stack has positions: add CausalAttention(), or leave them out"
+            )
 
     @property
     def _mixers(self) -> list[int]:
-        return [index for index, block in enumerate(self.blocks) if type(block) not in (MLP, FeedForward)]
+        return [
+            index
+            for index, block in enumerate(self.blocks)
+            if type(block) not in (MLP, FeedForward)
+        ]
 
     @property
     def layers(self) -> int:
@@ -417,7 +510,10 @@ class Stack:
     @property
     def causal(self) -> bool:
         """Whether it learns from a query at every position."""
-        return any(type(block) not in (LinearAttention, SoftmaxAttention, MLP) for block in self.blocks)
+        return any(
+            type(block) not in (LinearAttention, SoftmaxAttention, MLP)
+            for block in self.blocks
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -443,9 +539,15 @@ class Table:
 
     def __post_init__(self) -> None:
         for name, most in (("layers", _MAX_BLOCKS), ("width", 1024), ("heads", 128)):
-            object.__setattr__(self, name, checks.integer(name, getattr(self, name), high=most))
-        object.__setattr__(self, "loops", checks.integer("loops", self.loops, high=self._most_loops))
-        object.__setattr__(self, "positions", checks.switch("positions", self.positions))
+            object.__setattr__(
+                self, name, checks.integer(name, getattr(self, name), high=most)
+            )
+        object.__setattr__(
+            self, "loops", checks.integer("loops", self.loops, high=self._most_loops)
+        )
+        object.__setattr__(
+            self, "positions", checks.switch("positions", self.positions)
+        )
         if self.width % (unit := math.lcm(16, 8 * self.heads)):
             raise InputError(
                 f"a table with {self.heads} heads needs a width that is a multiple of {unit}, "

@@ -62,7 +62,9 @@ class Outliers(Distribution):
     share: float = 0.05
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "share", checks.number("the share of outliers", self.share, 0, 1))
+        object.__setattr__(
+            self, "share", checks.number("the share of outliers", self.share, 0, 1)
+        )
 
     def draw(self, rng: "np.random.Generator", shape: tuple[int, ...]) -> np.ndarray:
         return normals(rng, shape)

@@ -14,7 +14,16 @@ from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.matrices import ArrayValue, symmetric_matrix, weighted_terms
 
-__all__ = ["Explicit", "Isotropic", "Linear", "LowRank", "Mixture", "PowerLaw", "Spectrum", "Spike"]
+__all__ = [
+    "Explicit",
+    "Isotropic",
+    "Linear",
+    "LowRank",
+    "Mixture",
+    "PowerLaw",
+    "Spectrum",
+    "Spike",
+]
 
 
 class Spectrum(abc.ABC):
@@ -38,7 +47,9 @@ class Spectrum(abc.ABC):
         name = f"the spectrum {type(self).__name__}"
         shape = checks.real_array(name, self.evaluate(dim))
         if shape.shape != (dim,) or shape.min() < 0 or shape.max() == 0:
-            raise InputError(f"{name} must give {dim} variances, none negative and not all 0")
+            raise InputError(
+                f"{name} must give {dim} variances, none negative and not all 0"
+            )
         relative = shape / shape.max()
         return relative / relative.mean()
 
@@ -58,7 +69,9 @@ class PowerLaw(Spectrum):
     power: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "power", checks.number("the spectrum's power", self.power, -50, 50))
+        object.__setattr__(
+            self, "power", checks.number("the spectrum's power", self.power, -50, 50)
+        )
 
     def evaluate(self, dim: int) -> np.ndarray:
         return np.arange(1.0, dim + 1) ** -self.power
@@ -79,11 +92,15 @@ class LowRank(Spectrum):
     rank: int
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "rank", checks.integer("the spectrum's rank", self.rank))
+        object.__setattr__(
+            self, "rank", checks.integer("the spectrum's rank", self.rank)
+        )
 
     def evaluate(self, dim: int) -> np.ndarray:
         if self.rank > dim:
-            raise InputError(f"the rank {self.rank} exceeds the dimension {dim}: lower it or raise --dim")
+            raise InputError(
+                f"the rank {self.rank} exceeds the dimension {dim}: lower it or raise --dim"
+            )
         return (np.arange(dim) < self.rank).astype(float)
 
 
@@ -94,7 +111,9 @@ class Spike(Spectrum):
     direction: int
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "direction", checks.integer("the spike's direction", self.direction))
+        object.__setattr__(
+            self, "direction", checks.integer("the spike's direction", self.direction)
+        )
 
     def evaluate(self, dim: int) -> np.ndarray:
         if self.direction > dim:
@@ -116,11 +135,18 @@ class Mixture(Spectrum):
 
     def __init__(self, *terms: tuple[Spectrum, float]) -> None:
         object.__setattr__(self, "terms", weighted_terms(Spectrum, terms))
-        if (total := sum(weight for _, weight in self.terms)) and not 1e-12 <= total <= 1e12:
-            raise InputError(f"the covariance's weights sum to {total:g}: keep that between 1e-12 and 1e12")
+        if (
+            total := sum(weight for _, weight in self.terms)
+        ) and not 1e-12 <= total <= 1e12:
+            raise InputError(
+                f"the covariance's weights sum to {total:g}: keep that between 1e-12 and 1e12"
+            )
 
     def evaluate(self, dim: int) -> np.ndarray:
-        return np.sum([weight * spectrum.variances(dim) for spectrum, weight in self.terms], axis=0)
+        return np.sum(
+            [weight * spectrum.variances(dim) for spectrum, weight in self.terms],
+            axis=0,
+        )
 
     def variances(self, dim: int) -> np.ndarray:
         """The diagonal of the covariance, which is not scaled again."""

@@ -48,7 +48,9 @@ class Family(abc.ABC):
     (5, 12)
     """
 
-    def draw(self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors) -> np.ndarray:
+    def draw(
+        self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
+    ) -> np.ndarray:
         """`count` tasks, as one array with a task at each index of its first axis.
 
         `vectors(n)` gives n rows from N(0, C). Take all other randomness from `rng`.
@@ -86,11 +88,17 @@ class Process(Family):
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         """It has none for tokens that it did not make."""
-        raise InputError(f"{type(self).__name__} makes its own tokens, and labels no others: call its run")
+        raise InputError(
+            f"{type(self).__name__} makes its own tokens, and labels no others: call its run"
+        )
 
 
 def _projections(tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
-    return np.vecdot(x, tasks[:, None]) if x.shape[1] == 1 else (x @ tasks[:, :, None])[:, :, 0]
+    return (
+        np.vecdot(x, tasks[:, None])
+        if x.shape[1] == 1
+        else (x @ tasks[:, :, None])[:, :, 0]
+    )
 
 
 @dataclass(frozen=True)
@@ -108,11 +116,17 @@ class Sparse(Family):
     count: int = 3
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "count", checks.integer("the sparse task's count", self.count))
+        object.__setattr__(
+            self, "count", checks.integer("the sparse task's count", self.count)
+        )
 
-    def draw(self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors) -> np.ndarray:
+    def draw(
+        self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
+    ) -> np.ndarray:
         dense, keys = vectors(count), rng.random((count, dim))
-        kept = keys <= np.partition(keys, self.count - 1, axis=1)[:, self.count - 1, None]
+        kept = (
+            keys <= np.partition(keys, self.count - 1, axis=1)[:, self.count - 1, None]
+        )
         return dense * kept * math.sqrt(dim / self.count)
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -127,11 +141,15 @@ class SingleIndex(Family):
 
     def __post_init__(self) -> None:
         if not callable(self.f):
-            raise InputError(f"SingleIndex takes a function such as numpy.tanh, not {checks.shown(self.f)}")
+            raise InputError(
+                f"SingleIndex takes a function such as numpy.tanh, not {checks.shown(self.f)}"
+            )
 
     def link(self, index: np.ndarray) -> np.ndarray:
         """`f` at each value of x·w."""
-        return checks.returned("the function of SingleIndex", self.f(index), np.shape(index))
+        return checks.returned(
+            "the function of SingleIndex", self.f(index), np.shape(index)
+        )
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         return self.link(_projections(tasks, x))
@@ -173,16 +191,24 @@ class ReluNet(Family):
     hidden: int = 100
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "hidden", checks.integer("the hidden units", self.hidden, high=100_000))
+        object.__setattr__(
+            self,
+            "hidden",
+            checks.integer("the hidden units", self.hidden, high=100_000),
+        )
 
-    def draw(self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors) -> np.ndarray:
+    def draw(
+        self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
+    ) -> np.ndarray:
         inner = vectors(count * self.hidden).reshape(count, self.hidden, dim)
         outer = rng.standard_normal((count, self.hidden, 1), np.float32)
         return np.concatenate([inner, outer], axis=2)
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         inner, outer = tasks[:, :, :-1].mT, math.sqrt(2 / self.hidden) * tasks[:, :, -1]
-        step = max(1, (1 << 17) // (len(x) * self.hidden))  # tokens whose units stay in cache
+        step = max(
+            1, (1 << 17) // (len(x) * self.hidden)
+        )  # tokens whose units stay in cache
         parts = [
             np.maximum(x[:, at : at + step] @ inner, 0) @ outer[..., None]
             for at in range(0, x.shape[1], step)
@@ -207,17 +233,31 @@ class Tree(Family):
             )
         object.__setattr__(self, "depth", depth)
 
-    def draw(self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors) -> np.ndarray:
+    def draw(
+        self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
+    ) -> np.ndarray:
         leaves = rng.standard_normal((count, 2**self.depth))
-        return np.concatenate([rng.integers(dim, size=(count, 2**self.depth - 1)), leaves], axis=1)
+        return np.concatenate(
+            [rng.integers(dim, size=(count, 2**self.depth - 1)), leaves], axis=1
+        )
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         count, length, dim = x.shape
-        splits, is_positive = tasks[:, : 2**self.depth - 1].astype(np.intp), (x > 0).ravel()
-        trees, tokens = np.arange(count)[:, None], np.arange(count * length).reshape(count, length) * dim
+        splits, is_positive = (
+            tasks[:, : 2**self.depth - 1].astype(np.intp),
+            (x > 0).ravel(),
+        )
+        trees, tokens = (
+            np.arange(count)[:, None],
+            np.arange(count * length).reshape(count, length) * dim,
+        )
         node = np.zeros((count, length), np.intp)
         for _ in range(self.depth):
-            node = 2 * node + 1 + is_positive[tokens + splits.take(trees * splits.shape[1] + node)]
+            node = (
+                2 * node
+                + 1
+                + is_positive[tokens + splits.take(trees * splits.shape[1] + node)]
+            )
         return np.take_along_axis(tasks, node, axis=1)
 
 
@@ -233,9 +273,15 @@ class Autoregressive(Process):
 
     def __post_init__(self) -> None:
         if self.bound is not None:
-            object.__setattr__(self, "bound", checks.number("the autoregression's bound", self.bound, 0, 1))
+            object.__setattr__(
+                self,
+                "bound",
+                checks.number("the autoregression's bound", self.bound, 0, 1),
+            )
 
-    def draw(self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors) -> np.ndarray:
+    def draw(
+        self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
+    ) -> np.ndarray:
         bound = min(0.9, math.sqrt(3 / dim)) if self.bound is None else self.bound
         return rng.uniform(-bound, bound, (count, dim))
 
@@ -245,7 +291,11 @@ class Autoregressive(Process):
         # The lattice form, which starts stationary and which rounding cannot make unstable.
         # `backward[j]` is the error of predicting the value j steps back from the j after it.
         partial, backward = tasks.T.astype(float), np.zeros((dim + 1, len(tasks)))
-        spreads = np.sqrt(np.cumprod(np.pad(1 - partial**2, ((1, 0), (0, 0)), constant_values=1), axis=0))
+        spreads = np.sqrt(
+            np.cumprod(
+                np.pad(1 - partial**2, ((1, 0), (0, 0)), constant_values=1), axis=0
+            )
+        )
         values = rng.standard_normal((dim + steps, len(tasks)))
         for step, value in enumerate(values):
             order = min(step, dim)
@@ -253,5 +303,7 @@ class Autoregressive(Process):
             forward = spreads[order] * value + np.cumsum(terms[::-1], axis=0)[::-1]
             backward[1 : order + 1] = backward[:order] - partial[:order] * forward
             value[:] = backward[0] = forward[0] if order else value
-        windows = np.lib.stride_tricks.sliding_window_view(values.T[:, :-1], dim, axis=1)
+        windows = np.lib.stride_tricks.sliding_window_view(
+            values.T[:, :-1], dim, axis=1
+        )
         return windows[:, :, ::-1] / math.sqrt(dim), values.T[:, dim:]

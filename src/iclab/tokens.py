@@ -56,7 +56,9 @@ class Student(Distribution):
         object.__setattr__(self, "dof", checks.degrees_of_freedom(self.dof))
 
     def draw(self, rng: "np.random.Generator", gaussian: np.ndarray) -> np.ndarray:
-        scales = np.sqrt((self.dof - 2) / rng.chisquare(self.dof, (*gaussian.shape[:2], 1)))
+        scales = np.sqrt(
+            (self.dof - 2) / rng.chisquare(self.dof, (*gaussian.shape[:2], 1))
+        )
         return gaussian * scales.astype(gaussian.dtype)
 
 
@@ -69,7 +71,13 @@ class Uniform(Distribution):
         z = gaussian.astype(np.float32)
         t = 1 / (1 + 0.3275911 * math.sqrt(0.5) * np.abs(z))
         tails = np.zeros_like(z)
-        for coefficient in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        for coefficient in (
+            1.061405429,
+            -1.453152027,
+            1.421413741,
+            -0.284496736,
+            0.254829592,
+        ):
             tails += coefficient
             tails *= t
         tails *= np.exp(-0.5 * z * z)
@@ -81,7 +89,11 @@ class Orthant(Distribution):
     """The context is |z| times one random sign vector a prompt. The query is a plain Gaussian token."""
 
     def draw(self, rng: "np.random.Generator", gaussian: np.ndarray) -> np.ndarray:
-        signs = rng.integers(2, size=(len(gaussian), 1, gaussian.shape[2]), dtype=np.int8) * 2 - 1
+        signs = (
+            rng.integers(2, size=(len(gaussian), 1, gaussian.shape[2]), dtype=np.int8)
+            * 2
+            - 1
+        )
         return np.abs(gaussian) * signs.astype(gaussian.dtype)
 
 
@@ -92,7 +104,9 @@ class Table(ArrayValue, Distribution):
     is a gap, which no context spans.
     """
 
-    _doubts: tuple[str, ...] = ()  # what its file's reader warned of, which results pass on
+    _doubts: tuple[
+        str, ...
+    ] = ()  # what its file's reader warned of, which results pass on
 
     def __init__(self, values: ArrayLike) -> None:
         if isinstance(values, list) and all(isinstance(row, list) for row in values):
@@ -100,8 +114,12 @@ class Table(ArrayValue, Distribution):
             values = [row or gap for row in values]
         rows = checks.real_array("the table of tokens", values, gaps=True)
         if rows.ndim != 2:
-            raise InputError(f"the table of tokens has shape {rows.shape}: give one row for each token")
-        self._keep(np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, math.nan))
+            raise InputError(
+                f"the table of tokens has shape {rows.shape}: give one row for each token"
+            )
+        self._keep(
+            np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, math.nan)
+        )
 
     @cached_property
     def _whitened(self) -> np.ndarray:
@@ -113,7 +131,9 @@ class Table(ArrayValue, Distribution):
                 f"and it has {count}"
             )
         if (constant := np.flatnonzero(np.ptp(complete, axis=0) == 0)).size:
-            raise InputError(f"column {constant[0] + 1} of the table is constant: leave it out")
+            raise InputError(
+                f"column {constant[0] + 1} of the table is constant: leave it out"
+            )
         mean, spread = complete.mean(axis=0), complete.std(axis=0)
         standard = (complete - mean) / spread
         variances, axes = np.linalg.eigh(standard.T @ standard / count)

@@ -10,7 +10,12 @@ from iclab._series.relation import Relation
 from iclab._series.timeline import Timeline
 
 DRIFTING = Relation(
-    lasting_var=1, drifting_var=0.5, drift_length=40, slow_noise_var=0.2, noise_length=6, white_noise_var=0.1
+    lasting_var=1,
+    drifting_var=0.5,
+    drift_length=40,
+    slow_noise_var=0.2,
+    noise_length=6,
+    white_noise_var=0.1,
 )
 
 
@@ -27,23 +32,33 @@ def described(rows, dim=4, seed=0, relation=DRIFTING):
     rng = np.random.default_rng(seed)
     x = ar1(rng, 3, rows, dim)
     tasks = math.sqrt(relation.lasting_var) * rng.standard_normal(dim)
-    tasks = tasks + math.sqrt(relation.drifting_var) * ar1(rng, relation.drift_length, rows, dim)
+    tasks = tasks + math.sqrt(relation.drifting_var) * ar1(
+        rng, relation.drift_length, rows, dim
+    )
     noise = math.sqrt(relation.slow_noise_var) * ar1(rng, relation.noise_length, rows)
     noise += math.sqrt(relation.white_noise_var) * rng.standard_normal(rows)
-    return pd.DataFrame(x).add_prefix("x").assign(y=np.vecdot(x, tasks) / math.sqrt(dim) + noise)
+    return (
+        pd.DataFrame(x)
+        .add_prefix("x")
+        .assign(y=np.vecdot(x, tasks) / math.sqrt(dim) + noise)
+    )
 
 
 def seasonal(rows, period=24, seed=0):
     """An hourly load that repeats a jagged profile, and a sensor that has nothing to do with it."""
     rng = np.random.default_rng(seed)
-    load = 50 + 5 * np.resize(rng.standard_normal(period), rows) + 2 * ar1(rng, 10, rows)
+    load = (
+        50 + 5 * np.resize(rng.standard_normal(period), rows) + 2 * ar1(rng, 10, rows)
+    )
     hours = pd.date_range("2024-01-01", periods=rows, freq="h", name="time")
     return pd.DataFrame({"sensor": ar1(rng, 5, rows), "load": load}, index=hours)
 
 
 def with_gaps(table, share=0.1, seed=0):
     """Single cells blanked at random, and one long stretch."""
-    blanked = table.mask(np.random.default_rng(seed).random(table.shape) < share / table.shape[1])
+    blanked = table.mask(
+        np.random.default_rng(seed).random(table.shape) < share / table.shape[1]
+    )
     blanked.iloc[len(table) // 3 : len(table) // 3 + len(table) // 20] = np.nan
     return blanked
 
@@ -57,10 +72,12 @@ def timeline_of(table, delay=1):
 def literal_posterior(relation, x, y, times):
     """The mean and deviation of the last row's label, given the labels of the others."""
     lags = np.abs(times[:, None] - times)
-    task = relation.lasting_var + relation.drifting_var * np.exp(-lags / relation.drift_length)
-    noise = relation.slow_noise_var * np.exp(-lags / relation.noise_length) + relation.white_noise_var * (
-        lags == 0
+    task = relation.lasting_var + relation.drifting_var * np.exp(
+        -lags / relation.drift_length
     )
+    noise = relation.slow_noise_var * np.exp(
+        -lags / relation.noise_length
+    ) + relation.white_noise_var * (lags == 0)
     covariance = x @ x.T / x.shape[1] * task + noise + 1
     weights = np.linalg.solve(covariance[:-1, :-1], covariance[:-1, -1])
     return weights @ y, math.sqrt(covariance[-1, -1] - weights @ covariance[:-1, -1])

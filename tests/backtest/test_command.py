@@ -21,19 +21,34 @@ def load(monkeypatch, tmp_path):
 def test_the_default_run(cli):
     found = cli(f"{QUICK} --horizon 2 --missing=-200 --json").json
     contexts = ["recent", "stride:7", "recent+season:24", "random", "nearest"]
-    expected = {(name, context) for name in ("ridge", "fitted-bayes") for context in contexts}
-    assert {(row["predictor"], row["context"]) for row in found["results"]} == expected | {
+    expected = {
+        (name, context) for name in ("ridge", "fitted-bayes") for context in contexts
+    }
+    assert {
+        (row["predictor"], row["context"]) for row in found["results"]
+    } == expected | {
         ("last-label", "recent"),
         ("seasonal-naive", "season:24"),
         ("running-mean", "all"),
         ("stacked", "recent"),
     }
     assert found["recommended"] in found["results"]
-    assert all(row["interval"][0] < row["error"] < row["interval"][1] for row in found["results"])
-    assert found.keys() >= {"last_label_error", "coverage", "fitted", "scored_rows", "warnings"}
+    assert all(
+        row["interval"][0] < row["error"] < row["interval"][1]
+        for row in found["results"]
+    )
+    assert found.keys() >= {
+        "last_label_error",
+        "coverage",
+        "fitted",
+        "scored_rows",
+        "warnings",
+    }
     assert (
         found
-        == iclab.backtest("load.csv", target="load", horizon=2, context_length=16, missing=-200).to_dict()
+        == iclab.backtest(
+            "load.csv", target="load", horizon=2, context_length=16, missing=-200
+        ).to_dict()
     )
 
 
@@ -44,9 +59,20 @@ def test_the_report_and_its_files(cli, tmp_path):
     assert outcome.out.startswith("Use ")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     rows = pd.read_csv("a.csv")
-    assert list(rows) == ["time", "truth", "prediction", "lower", "upper", "target_time"]
+    assert list(rows) == [
+        "time",
+        "truth",
+        "prediction",
+        "lower",
+        "upper",
+        "target_time",
+    ]
     assert rows["target_time"].iloc[-1] == "2024-01-17 17:00:00"
-    [printed] = (line.split() for line in outcome.out.splitlines() if line.startswith("2024-01-17 17:00:00"))
+    [printed] = (
+        line.split()
+        for line in outcome.out.splitlines()
+        if line.startswith("2024-01-17 17:00:00")
+    )
     assert float(printed[2]) == pytest.approx(rows["prediction"].iloc[-1], abs=0.05)
     twin = cli("evaluate a.toml --predictor bayes-ridge --test-prompts 100 --json").json
     assert (twin["dim"], twin["context_length"]) == (2, 16)
@@ -54,14 +80,17 @@ def test_the_report_and_its_files(cli, tmp_path):
 
 def test_several_series_and_leads(cli, tmp_path):
     table = pd.read_csv("load.csv")
-    pd.concat([table.assign(shop="a"), table.assign(shop="b", load=2 * table["load"])]).to_csv(
-        "long.csv", index=False
-    )
+    pd.concat(
+        [table.assign(shop="a"), table.assign(shop="b", load=2 * table["load"])]
+    ).to_csv("long.csv", index=False)
     flags = "--target load --missing=-200 --predictor ridge --context recent --horizon 1:2 --known sensor"
     found = cli(
         f"backtest long.csv {flags} --series shop --json --predictions long-out.csv --plot long.png"
     ).json
-    assert [(each["name"], [lead["horizon"] for lead in each["leads"]]) for each in found["series"]] == [
+    assert [
+        (each["name"], [lead["horizon"] for lead in each["leads"]])
+        for each in found["series"]
+    ] == [
         ("a", [1, 2]),
         ("b", [1, 2]),
     ]
@@ -72,18 +101,32 @@ def test_several_series_and_leads(cli, tmp_path):
         ["b", 1],
         ["b", 2],
     ]
-    lines = cli(f"backtest load.csv {flags} --plot path.png").out.split("\n\n")[1].splitlines()
+    lines = (
+        cli(f"backtest load.csv {flags} --plot path.png")
+        .out.split("\n\n")[1]
+        .splitlines()
+    )
     assert [line.split()[0] for line in lines] == ["Lead", "1", "2"]
     assert "2024-01-17 17:00:00" in lines[-1]
-    assert all((tmp_path / name).read_bytes().startswith(b"\x89PNG") for name in ("long.png", "path.png"))
+    assert all(
+        (tmp_path / name).read_bytes().startswith(b"\x89PNG")
+        for name in ("long.png", "path.png")
+    )
 
 
 def test_the_curve_over_lengths_is_what_other_runs_give():
-    options = {"target": "load", "predictor": "ridge", "context": "recent", "missing": -200}
+    options = {
+        "target": "load",
+        "predictor": "ridge",
+        "context": "recent",
+        "missing": -200,
+    }
     result = iclab.backtest("load.csv", context_length=16, **options)
     curve = dict(result.plot().axes[1].lines[0].get_xydata())
     errors = (
-        iclab.backtest("load.csv", context_length=8, **options).to_frame().set_index("predictor")["error"]
+        iclab.backtest("load.csv", context_length=8, **options)
+        .to_frame()
+        .set_index("predictor")["error"]
     )
     assert curve[8] == pytest.approx(errors["ridge"])
     assert result.to_frame("predictions").equals(result.predictions)
@@ -92,8 +135,15 @@ def test_the_curve_over_lengths_is_what_other_runs_give():
 def test_a_model_pretrained_on_the_twin_enters(cli):
     pytest.importorskip("jax")
     assert cli(f"{QUICK} --predictor ridge --save-experiment twin.toml").status == 0
-    assert cli("train twin.toml --model linear --steps 2 --seeds 1 --test-prompts 16 --out model").status == 0
-    found = cli(f"{QUICK} --predictor model --predictor zero --context recent --context stride:2 --json").json
+    assert (
+        cli(
+            "train twin.toml --model linear --steps 2 --seeds 1 --test-prompts 16 --out model"
+        ).status
+        == 0
+    )
+    found = cli(
+        f"{QUICK} --predictor model --predictor zero --context recent --context stride:2 --json"
+    ).json
     assert sorted(row["predictor"] for row in found["results"]) == [
         "last-label",
         *["model"] * 2,
@@ -125,7 +175,7 @@ def test_future_rows_that_hold_only_a_category_are_forecast(cli, tmp_path):
     promo = rng.random(150) < 0.3
     rows = [f"{5 * on + rng.normal():.3f},{on}" for on in promo] + [",False", ",True"]
     (tmp_path / "sales.csv").write_text("\n".join(["y,promo", *rows]))
-    leads = cli("backtest --target y --horizon 1:2 --known promo --json", tmp_path / "sales.csv").json[
-        "leads"
-    ]
+    leads = cli(
+        "backtest --target y --horizon 1:2 --known promo --json", tmp_path / "sales.csv"
+    ).json["leads"]
     assert [round(lead["forecast"][-1]["prediction"] / 5) for lead in leads] == [0, 1]

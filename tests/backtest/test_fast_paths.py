@@ -7,7 +7,14 @@ from scipy.optimize import approx_fprime
 from scipy.stats import chisquare, multivariate_normal
 from sklearn.linear_model import Ridge
 
-from backtest.records import DRIFTING, described, literal_posterior, seasonal, timeline_of, with_gaps
+from backtest.records import (
+    DRIFTING,
+    described,
+    literal_posterior,
+    seasonal,
+    timeline_of,
+    with_gaps,
+)
 from iclab._series import candidates, stacking, univariate
 from iclab._series.candidates import as_context
 from iclab._series.relation import Posterior, Windows
@@ -24,25 +31,48 @@ def literal_ranking(rule, timeline, query):
     allowed = np.flatnonzero(ages >= timeline.delay)[::-1]
     kind, _, step = rule.partition(":")
     if kind == "nearest":
-        return sorted(allowed, key=lambda row: np.linalg.norm(timeline.x[row] - timeline.x[query]))
+        return sorted(
+            allowed, key=lambda row: np.linalg.norm(timeline.x[row] - timeline.x[query])
+        )
     offset = timeline.delay if kind == "stride" else 0
     return [row for row in allowed if (ages[row] - offset) % int(step or 1) == 0]
 
 
 def literal_context(spelling, timeline, query):
     rankings = [literal_ranking(rule, timeline, query) for rule in spelling.split("+")]
-    in_turn = [ranking[rank] for rank in range(LENGTH) for ranking in rankings if rank < len(ranking)]
-    return sorted(list(dict.fromkeys(in_turn + literal_ranking("recent", timeline, query)))[:LENGTH])
+    in_turn = [
+        ranking[rank]
+        for rank in range(LENGTH)
+        for ranking in rankings
+        if rank < len(ranking)
+    ]
+    return sorted(
+        list(dict.fromkeys(in_turn + literal_ranking("recent", timeline, query)))[
+            :LENGTH
+        ]
+    )
 
 
 @pytest.mark.parametrize(
     "spelling",
-    ["recent", "stride:4", "season:2", "season:24", "stride:900", "nearest", "recent+nearest+season:7"],
+    [
+        "recent",
+        "stride:4",
+        "season:2",
+        "season:24",
+        "stride:900",
+        "nearest",
+        "recent+nearest+season:7",
+    ],
 )
 def test_contexts(spelling):
     batches = np.array_split(QUERIES, 5)
-    rows = np.concatenate([as_context(spelling).rows(GAPPY, batch, LENGTH) for batch in batches])
-    assert rows[::7].tolist() == [literal_context(spelling, GAPPY, query) for query in QUERIES[::7]]
+    rows = np.concatenate(
+        [as_context(spelling).rows(GAPPY, batch, LENGTH) for batch in batches]
+    )
+    assert rows[::7].tolist() == [
+        literal_context(spelling, GAPPY, query) for query in QUERIES[::7]
+    ]
 
 
 def test_a_stride_looks_back_across_a_long_gap():
@@ -54,31 +84,49 @@ def test_a_stride_looks_back_across_a_long_gap():
 
 
 def test_random_contexts_are_uniform_over_the_known_past():
-    queries = np.arange(61 - candidates.GROUP, 61)  # the last of a group has the most updated reservoir
-    rows = np.array([as_context("random").rows(GAPPY, queries, LENGTH, seed)[-1] for seed in range(500)])
+    queries = np.arange(
+        61 - candidates.GROUP, 61
+    )  # the last of a group has the most updated reservoir
+    rows = np.array(
+        [
+            as_context("random").rows(GAPPY, queries, LENGTH, seed)[-1]
+            for seed in range(500)
+        ]
+    )
     assert (np.diff(rows) > 0).all()
     counts = np.bincount(rows.ravel())
     assert len(counts) == GAPPY.known[60]
-    share = LENGTH / len(counts)  # sampling without replacement shrinks the variance by 1 − share
-    assert chisquare(counts).statistic / (1 - share) < len(counts) + 4 * np.sqrt(2 * len(counts))
+    share = LENGTH / len(
+        counts
+    )  # sampling without replacement shrinks the variance by 1 − share
+    assert chisquare(counts).statistic / (1 - share) < len(counts) + 4 * np.sqrt(
+        2 * len(counts)
+    )
 
 
 def test_nearest_thins_a_long_past_but_keeps_the_newer_rows(monkeypatch):
     monkeypatch.setattr(candidates, "NEAREST_POOL", 200)
     query = QUERIES[-1:]
-    [rows], known = as_context("nearest").rows(GAPPY, query, LENGTH), GAPPY.known[query[0]]
+    [rows], known = (
+        as_context("nearest").rows(GAPPY, query, LENGTH),
+        GAPPY.known[query[0]],
+    )
     exact = literal_context("nearest", GAPPY, query[0])
     assert len(set(rows)) == LENGTH
     assert rows.min() < known / 4 < rows.max() < known
     assert {row for row in exact if row >= known - 100} <= set(rows) != set(exact)
 
 
-@pytest.mark.parametrize("spelling", ["recent", "stride:3", "season:24", "random", "nearest"])
+@pytest.mark.parametrize(
+    "spelling", ["recent", "stride:3", "season:24", "random", "nearest"]
+)
 def test_posterior(spelling):
     context = as_context(spelling)
     rows = context.rows(GAPPY, QUERIES, LENGTH)
     expected = [
-        literal_posterior(DRIFTING, GAPPY.x[prompt], GAPPY.y[prompt[:-1]], GAPPY.times[prompt])
+        literal_posterior(
+            DRIFTING, GAPPY.x[prompt], GAPPY.y[prompt[:-1]], GAPPY.times[prompt]
+        )
         for prompt in np.column_stack([rows, QUERIES])
     ]
     np.testing.assert_allclose(
@@ -91,7 +139,9 @@ def test_the_likelihood_and_its_gradient():
     losses, gradients = windows.losses(logs)
     task, rest = DRIFTING.by_lag(windows.distinct_lags)
     labels, places = windows.labels[0], windows.places[0]
-    density = multivariate_normal(cov=windows.grams[0] * task[places] + rest[places]).logpdf(labels)
+    density = multivariate_normal(
+        cov=windows.grams[0] * task[places] + rest[places]
+    ).logpdf(labels)
     assert losses[0] == pytest.approx(-density - len(labels) * np.log(2 * np.pi) / 2)
     numeric = approx_fprime(logs, lambda point: windows.losses(point)[0], 1e-6)
     np.testing.assert_allclose(gradients, numeric, atol=1e-4)
@@ -99,13 +149,23 @@ def test_the_likelihood_and_its_gradient():
 
 def test_the_information_is_the_variance_of_the_gradient():
     windows, rng = Windows(timeline_of(described(60))), np.random.default_rng(0)
-    information, (task, rest) = windows.information(DRIFTING), DRIFTING.by_lag(windows.distinct_lags)
+    information, (task, rest) = (
+        windows.information(DRIFTING),
+        DRIFTING.by_lag(windows.distinct_lags),
+    )
     covariance = windows.grams[0] * task[windows.places[0]] + rest[windows.places[0]]
-    windows.labels = rng.multivariate_normal(np.zeros(len(covariance)), covariance, 2000)
-    windows.grams, windows.places = (each.repeat(2000, axis=0) for each in (windows.grams, windows.places))
+    windows.labels = rng.multivariate_normal(
+        np.zeros(len(covariance)), covariance, 2000
+    )
+    windows.grams, windows.places = (
+        each.repeat(2000, axis=0) for each in (windows.grams, windows.places)
+    )
     gradients = windows.losses(np.log(DRIFTING))[1]
     products = gradients[:, :, None] * gradients[:, None]
-    assert (np.abs(products.mean(axis=0) - information) < 4 * products.std(axis=0) / np.sqrt(2000)).all()
+    assert (
+        np.abs(products.mean(axis=0) - information)
+        < 4 * products.std(axis=0) / np.sqrt(2000)
+    ).all()
 
 
 @pytest.mark.parametrize("span", [1, 5, np.inf])
@@ -113,14 +173,18 @@ def test_running_mean(span):
     table = with_gaps(described(60), share=1.5).to_numpy()
     frame = pd.DataFrame(table)
     expected = (
-        frame.expanding().mean() if span == np.inf else frame.ewm(alpha=1 / span, ignore_na=True).mean()
+        frame.expanding().mean()
+        if span == np.inf
+        else frame.ewm(alpha=1 / span, ignore_na=True).mean()
     )
     np.testing.assert_allclose(univariate.running_mean(table, span), expected)
 
 
 def test_smoothing_is_holt_winters(monkeypatch):
     monkeypatch.setattr(univariate, "_LAST_RESTART", 2)
-    table = with_gaps(seasonal(150, period=6)).assign(load=lambda table: table["load"] - 30)
+    table = with_gaps(seasonal(150, period=6)).assign(
+        load=lambda table: table["load"] - 30
+    )
     timeline, periods, row = timeline_of(table, delay=4), (3, 6), 100
     smoothing, zero = (
         univariate.Smoothing(timeline, timeline.values, periods),
@@ -129,7 +193,11 @@ def test_smoothing_is_holt_winters(monkeypatch):
     found, starts = smoothing.forecasts()[row], smoothing.start(0, 13)
     assert set(smoothing.series) == {0, 1}
     for model in range(0, len(found), 17):
-        values = np.log(timeline.values - zero) if smoothing.series[model] else timeline.values
+        values = (
+            np.log(timeline.values - zero)
+            if smoothing.series[model]
+            else timeline.values
+        )
         level, slope, tables = (
             starts[0][model],
             starts[1][model],
@@ -138,7 +206,11 @@ def test_smoothing_is_holt_winters(monkeypatch):
         for step in range(timeline.times[row] + 1):
             slope *= smoothing.damping[model]
             forecast = level + slope + sum(each[step % len(each)] for each in tables)
-            error = np.nan_to_num(values[step] - forecast) if step <= timeline.cutoffs[row] else 0
+            error = (
+                np.nan_to_num(values[step] - forecast)
+                if step <= timeline.cutoffs[row]
+                else 0
+            )
             level, slope = (
                 level + slope + smoothing.alpha[model] * error,
                 slope + smoothing.beta[model] * error,
@@ -159,11 +231,23 @@ def test_stacked_is_ridge_on_the_known_past(monkeypatch, spike):
     axis, guesses = TimeAxis(np.arange(200), "row"), np.sin(timeline.times)
     lags = stacking.Lags(timeline, univariate.Seasons((6,), (6,), (6,), None), axis)
     stacked = stacking.Stacked(timeline, lags, guesses, 150, 0)
-    past, [asked] = slice(timeline.first_with(4), timeline.known[150]), stacked.inputs(slice(150, 151))
+    past, [asked] = (
+        slice(timeline.first_with(4), timeline.known[150]),
+        stacked.inputs(slice(150, 151)),
+    )
     design, misses = stacked.weighted(past, stacked.inputs(past))
-    leverage = asked @ np.linalg.solve(design.T @ design + 5 * np.eye(len(asked)), asked)
+    leverage = asked @ np.linalg.solve(
+        design.T @ design + 5 * np.eye(len(asked)), asked
+    )
     assert (leverage > 1) == (spike > 0)
     plain = (guesses[150] + lags.smoothed[150]) / 2
-    for found, penalty, used in zip(stacked.ridges()[150], (5.0, 7.0), (None, stacked.linear), strict=True):
-        change = Ridge(penalty, fit_intercept=False).fit(design[:, :used], misses).coef_ @ asked[:used]
-        assert found == pytest.approx(plain + (lags.smoothed[150] + change - plain) / max(1, leverage))
+    for found, penalty, used in zip(
+        stacked.ridges()[150], (5.0, 7.0), (None, stacked.linear), strict=True
+    ):
+        change = (
+            Ridge(penalty, fit_intercept=False).fit(design[:, :used], misses).coef_
+            @ asked[:used]
+        )
+        assert found == pytest.approx(
+            plain + (lags.smoothed[150] + change - plain) / max(1, leverage)
+        )

@@ -18,16 +18,24 @@ BOUNDS = ["prediction", "lower", "upper"]
 
 def assert_blind(table, cuts, **options):
     """Whatever follows a cut, the predictions up to it, the fit and the first half's errors stay."""
-    before, late = backtest(table, target="load", **options), options.get("label_delay", 1)
+    before, late = (
+        backtest(table, target="load", **options),
+        options.get("label_delay", 1),
+    )
     for now in before.predictions["time"].iloc[cuts]:
         changed, place = table.copy(), table.index.get_loc(now)
         changed.iloc[place + 1 :] = -1e6 * changed.iloc[place + 1 :].abs() ** 0.5
-        if not options["horizon"]:  # the present label, and those that are still on their way
+        if not options[
+            "horizon"
+        ]:  # the present label, and those that are still on their way
             changed.loc[changed.index[place + 1 - late :], "load"] -= 77
         if "known" in options:
             seen = changed.index[: place + 1 + options["horizon"]]
             changed.loc[seen, options["known"]] = table.loc[seen, options["known"]]
-        after, made = backtest(changed, target="load", **options), before.predictions["time"] <= now
+        after, made = (
+            backtest(changed, target="load", **options),
+            before.predictions["time"] <= now,
+        )
         assert after.predictions[made][BOUNDS].equals(before.predictions[made][BOUNDS])
         assert not after.predictions[BOUNDS].equals(before.predictions[BOUNDS])
         assert (after.fitted, after.seasons) == (before.fitted, before.seasons)
@@ -40,7 +48,12 @@ def assert_blind(table, cuts, **options):
 
 
 @pytest.mark.parametrize(
-    "options", [{"horizon": 0, "label_delay": 4}, {"horizon": 5, "known": "sensor"}, {"horizon": 0}]
+    "options",
+    [
+        {"horizon": 0, "label_delay": 4},
+        {"horizon": 5, "known": "sensor"},
+        {"horizon": 0},
+    ],
 )
 def test_no_prediction_and_no_choice_sees_the_future(options):
     table = with_gaps(seasonal(400, period=6))
@@ -53,7 +66,9 @@ def test_naive_rules_and_a_regressor_on_lags_do_not_see_the_future(predictor):
     context = None if predictor == "last-label" else "lags"
     table = with_gaps(seasonal(300, period=6))
     table["load"] += 5 * table["sensor"].shift(8) * (predictor != "last-label")
-    result = assert_blind(table, [0, 70], horizon=8, predictor=predictor, context=context)
+    result = assert_blind(
+        table, [0, 70], horizon=8, predictor=predictor, context=context
+    )
     assert result.recommended["context"] == (context or "season:24")
 
 
@@ -61,10 +76,14 @@ def test_holidays_are_learnt_from_earlier_years_alone():
     table = daily(load=100 + np.random.default_rng(0).standard_normal(6 * 365))
     days = table.index
     is_holiday = (days.day == 4) & (days.month == 7) & (days.day_of_week < 5)
-    is_holiday |= (days.month == 11) & (days.day_of_week == 3) & ((days.day - 1) // 7 == 3)
+    is_holiday |= (
+        (days.month == 11) & (days.day_of_week == 3) & ((days.day - 1) // 7 == 3)
+    )
     table["load"] -= 30 * is_holiday + 10 * (days.day_of_week > 4)
     rows = assert_blind(table, [0], horizon=7, **STACKED).predictions
-    misses = (rows["prediction"] - rows["truth"])[rows["target_time"].isin(days[is_holiday])]
+    misses = (rows["prediction"] - rows["truth"])[
+        rows["target_time"].isin(days[is_holiday])
+    ]
     assert len(misses) == 6
     assert misses[1:].abs().max() < 5  # five times the noise, and a sixth of the effect
 
@@ -73,22 +92,35 @@ def test_no_random_walk_is_beaten_more_often_than_chance_allows():
     beaten = []
     for seed in range(24):
         rng = np.random.default_rng(seed)
-        table = daily(load=rng.standard_normal(240).cumsum(), other=rng.standard_normal(240).cumsum())
-        table = [table, table[rng.random(240) > 0.25], with_gaps(table, 0.3, seed)][seed % 3]
-        result = backtest(table, target="load", horizon=(1, 1, 0, 3)[seed % 4], context_length=16)
-        beaten.append(result.beats_last_label or not result.verdict.startswith("Nothing beats"))
+        table = daily(
+            load=rng.standard_normal(240).cumsum(),
+            other=rng.standard_normal(240).cumsum(),
+        )
+        table = [table, table[rng.random(240) > 0.25], with_gaps(table, 0.3, seed)][
+            seed % 3
+        ]
+        result = backtest(
+            table, target="load", horizon=(1, 1, 0, 3)[seed % 4], context_length=16
+        )
+        beaten.append(
+            result.beats_last_label or not result.verdict.startswith("Nothing beats")
+        )
     assert sum(beaten) <= binom.isf(1e-3, len(beaten), 0.05)
 
 
 def test_the_naive_rules_use_the_newest_known_values():
     load = with_gaps(seasonal(400), share=0.4)["load"]
-    result = backtest(load.to_frame(), target="load", horizon=30, predictor="seasonal-naive:7")
+    result = backtest(
+        load.to_frame(), target="load", horizon=30, predictor="seasonal-naive:7"
+    )
     rows, values = result.predictions.dropna(), load.to_numpy()
     origins = load.index.get_indexer(rows["time"])
     rules = {
         ("last-label", "recent"): lambda now: values[now],
         ("running-mean", "all"): lambda now: np.nanmean(values[: now + 1]),
-        ("seasonal-naive", "season:7"): lambda now: next(filter(np.isfinite, values[now + 30 - 35 :: -7])),
+        ("seasonal-naive", "season:7"): lambda now: next(
+            filter(np.isfinite, values[now + 30 - 35 :: -7])
+        ),
     }
     for name, rule in rules.items():
         error = np.mean([(rule(now) - values[now + 30]) ** 2 for now in origins])
@@ -99,12 +131,17 @@ def test_the_naive_rules_use_the_newest_known_values():
 @pytest.mark.parametrize("weeks", [4, 6])
 def test_a_few_weeks_of_hours_show_the_week(weeks):
     hours = pd.date_range("2024-03-04", periods=168 * weeks, freq="h")
-    load = 60 * (hours.hour > 7) * (1 + (hours.day_of_week < 5)) + 5 * np.random.default_rng(
-        weeks
-    ).standard_normal(len(hours))
-    result = backtest(pd.DataFrame({"load": load}, hours), target="load", horizon=24, **STACKED)
+    load = 60 * (hours.hour > 7) * (
+        1 + (hours.day_of_week < 5)
+    ) + 5 * np.random.default_rng(weeks).standard_normal(len(hours))
+    result = backtest(
+        pd.DataFrame({"load": load}, hours), target="load", horizon=24, **STACKED
+    )
     assert result.seasons == (24, 168)
-    assert (result.best_naive["predictor"], result.best_naive["context"]) == ("seasonal-naive", "season:168")
+    assert (result.best_naive["predictor"], result.best_naive["context"]) == (
+        "seasonal-naive",
+        "season:168",
+    )
     assert result.recommended["error"] <= result.best_naive["interval"][1]
     assert "seasonal naive rule" in result.verdict
 
@@ -113,10 +150,13 @@ def test_a_growing_season_is_forecast_and_covered():
     rng, months = np.random.default_rng(0), np.arange(240)
     mean = np.exp(0.01 * months + 0.2 * np.resize(rng.standard_normal(12), 240))
     table = pd.DataFrame(
-        {"load": mean * (1 + 0.02 * rng.standard_normal(240))}, pd.date_range("2000", periods=240, freq="MS")
+        {"load": mean * (1 + 0.02 * rng.standard_normal(240))},
+        pd.date_range("2000", periods=240, freq="MS"),
     )
     result = backtest(table, target="load", horizon=12, **STACKED)
-    assert result.recommended["interval"][0] < 1.5 * np.mean((0.02 * mean[-result.scored_rows :]) ** 2)
+    assert result.recommended["interval"][0] < 1.5 * np.mean(
+        (0.02 * mean[-result.scored_rows :]) ** 2
+    )
     assert result.coverage > 0.9 - 3 * math.sqrt(0.09 / result.scored_rows)
 
 
@@ -143,15 +183,23 @@ def test_appended_rows_get_the_interval_of_their_own_lead(predictor):
     table.iloc[-12:, 1] = np.nan
     result = backtest(table, target="load", predictor=predictor, context_length=16)
     rows = pd.DataFrame(result.forecast)
-    assert (result.recommended["predictor"], rows["lead"].tolist()) == (predictor, [*range(1, 13)])
+    assert (result.recommended["predictor"], rows["lead"].tolist()) == (
+        predictor,
+        [*range(1, 13)],
+    )
     ratios = (rows["upper"] - rows["prediction"]) / (1.645 * np.sqrt(rows["lead"]))
-    assert ratios.between(1 / 2, 2).all()  # a recent size rests on about 20 independent misses
-    assert rows["upper"].iloc[-1] - rows["lower"].iloc[-1] > 2 * (rows["upper"][0] - rows["lower"][0])
+    assert ratios.between(
+        1 / 2, 2
+    ).all()  # a recent size rests on about 20 independent misses
+    assert rows["upper"].iloc[-1] - rows["lower"].iloc[-1] > 2 * (
+        rows["upper"][0] - rows["lower"][0]
+    )
 
 
 def test_a_lead_beyond_what_the_record_can_test_says_so():
     table = daily(
-        heat=np.random.default_rng(1).random(400), load=np.random.default_rng(0).standard_normal(400).cumsum()
+        heat=np.random.default_rng(1).random(400),
+        load=np.random.default_rng(0).standard_normal(400).cumsum(),
     )
     table.iloc[150:, 1] = np.nan
     result = backtest(table, target="load", **NAIVE)
@@ -166,16 +214,32 @@ def promotions():
     rng = np.random.default_rng(0)
     promo = np.append(rng.random(400) < 0.2, [False, True, False])
     load = 100 + 50 * promo + 5 * rng.standard_normal(403)
-    return daily(promo=promo, heat=ar1(rng, 5, 403), load=np.where(np.arange(403) < 400, load, np.nan))
+    return daily(
+        promo=promo,
+        heat=ar1(rng, 5, 403),
+        load=np.where(np.arange(403) < 400, load, np.nan),
+    )
 
 
 def test_a_range_scores_each_lead_and_forecasts_the_path(promotions):
-    options = {"target": "load", "known": "promo", "predictor": "fitted-bayes", "context": "recent"}
+    options = {
+        "target": "load",
+        "known": "promo",
+        "predictor": "fitted-bayes",
+        "context": "recent",
+    }
     result = backtest(promotions, horizon="1:3", **options)
     assert result.leads[1].results == backtest(promotions, horizon=2, **options).results
-    assert all(lead.recommended["error"] < 25 * (1 + 4 * math.sqrt(2 / 200)) for lead in result.leads)
-    assert [row["target_time"] for row in result.forecast] == promotions.index[-3:].astype(str).tolist()
-    assert [row["prediction"] for row in result.forecast] == pytest.approx([100, 150, 100], abs=5)
+    assert all(
+        lead.recommended["error"] < 25 * (1 + 4 * math.sqrt(2 / 200))
+        for lead in result.leads
+    )
+    assert [row["target_time"] for row in result.forecast] == promotions.index[
+        -3:
+    ].astype(str).tolist()
+    assert [row["prediction"] for row in result.forecast] == pytest.approx(
+        [100, 150, 100], abs=5
+    )
     assert "guessed-feature" not in codes(result)
 
 
@@ -183,8 +247,12 @@ def test_a_range_scores_each_lead_and_forecasts_the_path(promotions):
 def test_a_blank_feature_widens_the_forecast_as_much_as_it_matters(promotions, options):
     def width(blank):
         table = promotions[:401].astype(float)
-        table.loc[table.index[-1 - options["horizon"] * (blank == "heat")], blank] = np.nan
-        result = backtest(table, target="load", predictor="fitted-bayes", context="recent", **options)
+        table.loc[table.index[-1 - options["horizon"] * (blank == "heat")], blank] = (
+            np.nan
+        )
+        result = backtest(
+            table, target="load", predictor="fitted-bayes", context="recent", **options
+        )
         assert "guessed-feature" in codes(result)
         [row] = result.forecast
         return (row["upper"] - row["lower"]) / (2 * 1.645)
@@ -202,14 +270,29 @@ def test_a_regressor_gets_lags_and_the_calendar_by_default():
         context_length=40,
         context=None,
     )
-    assert (result.recommended["predictor"], result.recommended["context"]) == ("mine", "lags")
+    assert (result.recommended["predictor"], result.recommended["context"]) == (
+        "mine",
+        "lags",
+    )
     assert by_name(result)["mine", "recent"]["error"] > 2 * result.recommended["error"]
 
 
 def test_each_series_of_a_long_table_is_tested_by_itself():
-    parts = {name: seasonal(rows, seed=rows) for name, rows in {"a": 200, "short": 20, "b": 150}.items()}
-    table = pd.concat(parts, names=["unique_id"]).reset_index().sort_values("time", kind="stable")
-    options = {"target": "load", "horizon": 1, "predictor": "ridge", "context": "recent"}
+    parts = {
+        name: seasonal(rows, seed=rows)
+        for name, rows in {"a": 200, "short": 20, "b": 150}.items()
+    }
+    table = (
+        pd.concat(parts, names=["unique_id"])
+        .reset_index()
+        .sort_values("time", kind="stable")
+    )
+    options = {
+        "target": "load",
+        "horizon": 1,
+        "predictor": "ridge",
+        "context": "recent",
+    }
     result = backtest(table, **options)
     assert (
         [each["name"] for each in result.to_dict()["series"]]
@@ -220,7 +303,11 @@ def test_each_series_of_a_long_table_is_tested_by_itself():
         alone = backtest(parts[each.name], **options)
         assert (each.results, each.forecast) == (alone.results, alone.forecast)
     assert list(result.skipped) == ["short"]
-    assert codes(result).count("shortened-context") == codes(result).count("skipped-series") == 1
+    assert (
+        codes(result).count("shortened-context")
+        == codes(result).count("skipped-series")
+        == 1
+    )
     assert result.coverage == pytest.approx(
         result.predictions.dropna().eval("lower <= truth <= upper").mean()
     )
@@ -232,8 +319,12 @@ def test_a_months_working_days_are_learnt_from_earlier_months_alone():
     months = pd.date_range("2000", periods=241, freq="MS")
     days = np.busday_count(months[:-1].to_numpy("M8[D]"), months[1:].to_numpy("M8[D]"))
     load = 100 * days + 20 * np.random.default_rng(0).standard_normal(240)
-    result = assert_blind(pd.DataFrame({"load": load}, months[:-1]), [0, 60], horizon=3, **STACKED)
-    unexplained = pd.Series(100 * days).groupby(months[:-1].month).var().mean()  # by any season
+    result = assert_blind(
+        pd.DataFrame({"load": load}, months[:-1]), [0, 60], horizon=3, **STACKED
+    )
+    unexplained = (
+        pd.Series(100 * days).groupby(months[:-1].month).var().mean()
+    )  # by any season
     assert result.recommended["interval"][1] < unexplained / 4
 
 
@@ -243,14 +334,18 @@ def test_a_walk_that_falls_through_zero_is_followed():
         np.arange(500), [0, 250, 499], walk[[0, 250, 499]]
     )
     result = backtest(daily(load=walk), target="load", horizon=1, **STACKED)
-    assert by_name(result)["stacked", "recent"]["error"] < result.best_naive["interval"][1]
+    assert (
+        by_name(result)["stacked", "recent"]["error"] < result.best_naive["interval"][1]
+    )
 
 
 @pytest.mark.parametrize(("weeks", "horizon"), [(6, 1), (10, 7)])
 def test_a_few_weeks_of_days_need_no_flag(weeks, horizon):
-    load = np.resize([100, 90, 95, 100, 120, 40, 30], 7 * weeks) + np.random.default_rng(0).normal(
-        0, 3, 7 * weeks
-    )
+    load = np.resize(
+        [100, 90, 95, 100, 120, 40, 30], 7 * weeks
+    ) + np.random.default_rng(0).normal(0, 3, 7 * weeks)
     result = backtest(daily(load=load), target="load", horizon=horizon)
-    assert result.best_naive["interval"][0] < 2 * 3**2 < result.best_naive["interval"][1]
+    assert (
+        result.best_naive["interval"][0] < 2 * 3**2 < result.best_naive["interval"][1]
+    )
     assert result.recommended["error"] <= result.best_naive["interval"][1]

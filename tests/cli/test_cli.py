@@ -21,7 +21,9 @@ CONTRACT = {
 
 @pytest.mark.parametrize("command", CONTRACT)
 def test_json_keys(cli, command):
-    assert {*CONTRACT[command].split(), "warnings"} <= cli(f"{command} --dim 4 --json").json.keys()
+    assert {*CONTRACT[command].split(), "warnings"} <= cli(
+        f"{command} --dim 4 --json"
+    ).json.keys()
 
 
 def test_json_is_strict_and_alone_on_standard_output(cli):
@@ -36,8 +38,13 @@ def test_flags_files_and_python_agree(cli, tmp_path):
     (file := tmp_path / "e.toml").write_text(
         'dim = 8\nalpha = 2\nn_tasks = 5\nkernel = "lags:lags.csv"\nridge = 0.5'
     )
-    expected = iclab.theory(iclab.Experiment(dim=8, context_length=9, kappa=3, kernel=[1, 0.3]), ridge=0.5)
-    assert cli("theory --json --context-length 9 --kappa 3", file).json == expected.to_dict()
+    expected = iclab.theory(
+        iclab.Experiment(dim=8, context_length=9, kappa=3, kernel=[1, 0.3]), ridge=0.5
+    )
+    assert (
+        cli("theory --json --context-length 9 --kappa 3", file).json
+        == expected.to_dict()
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,9 +73,15 @@ def test_bad_input_exits_2_with_one_line(cli, line, words):
 
 @pytest.mark.parametrize(
     ("line", "module"),
-    [("explore", "flask"), ("sweep --slurm --out a", "submitit"), ("simulate --backend jax", "jax")],
+    [
+        ("explore", "flask"),
+        ("sweep --slurm --out a", "submitit"),
+        ("simulate --backend jax", "jax"),
+    ],
 )
-def test_a_missing_extra_gives_a_command_that_needs_no_index_of_iclab(cli, monkeypatch, line, module):
+def test_a_missing_extra_gives_a_command_that_needs_no_index_of_iclab(
+    cli, monkeypatch, line, module
+):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     outcome = cli(line)
     assert outcome.refused("-m pip install", f'"{module}>=')
@@ -77,12 +90,16 @@ def test_a_missing_extra_gives_a_command_that_needs_no_index_of_iclab(cli, monke
 
 def test_the_installed_command_runs():
     done = subprocess.run([*ICLAB, "--version"], capture_output=True, text=True)
-    assert done.stdout.strip() == iclab.__version__ == importlib.metadata.version("iclab")
+    assert (
+        done.stdout.strip() == iclab.__version__ == importlib.metadata.version("iclab")
+    )
 
 
 def test_the_theory_command_loads_nothing_heavy():
     code = "import sys; from iclab._cli.app import run; run(['theory']); print(*sys.modules)"
-    assert not {"jax", "pandas", "matplotlib", "duckdb", "scipy"} & set(run_python(code).split())
+    assert not {"jax", "pandas", "matplotlib", "duckdb", "scipy"} & set(
+        run_python(code).split()
+    )
 
 
 def test_importing_changes_no_global_state():
@@ -95,6 +112,11 @@ def test_importing_changes_no_global_state():
 
 def test_results_print_well():
     result = iclab.theory(iclab.Experiment(n_tasks=2))
-    assert repr(result).splitlines()[0].split() == ["icl_error", f"{result.icl_error:.6g}"]
+    assert repr(result).splitlines()[0].split() == [
+        "icl_error",
+        f"{result.icl_error:.6g}",
+    ]
     assert f"warning: {html.escape(result.warnings[0])}" in result._repr_html_()
-    assert "(20 in all)" in repr(asymptotics.curve(result.experiment, alpha=range(1, 21)))
+    assert "(20 in all)" in repr(
+        asymptotics.curve(result.experiment, alpha=range(1, 21))
+    )

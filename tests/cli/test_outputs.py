@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from support import run_python
 
-ROWS = "a,b\n" + "".join(f"{a:.3f},{b:.3f}\n" for a, b in np.random.default_rng(0).normal(size=(400, 2)))
+ROWS = "a,b\n" + "".join(
+    f"{a:.3f},{b:.3f}\n" for a, b in np.random.default_rng(0).normal(size=(400, 2))
+)
 INPUTS = {"r.csv": ROWS, "c.csv": "1\n2\n", "e.toml": "dim = 4\n", "e.svg": "dim = 4\n"}
 
 
@@ -44,7 +46,11 @@ def test_an_input_is_no_output(cli, line):
 
 
 @pytest.mark.parametrize(
-    "line", ["sweep --out x.csv --export x.csv", "design spectrum --dim 2 --save x.png --plot ./x.png"]
+    "line",
+    [
+        "sweep --out x.csv --export x.csv",
+        "design spectrum --dim 2 --save x.png --plot ./x.png",
+    ],
 )
 def test_two_outputs_need_two_names(cli, line):
     assert cli(line).refused("would both write")

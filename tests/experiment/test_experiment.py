@@ -27,25 +27,37 @@ class Halving(spectra.Spectrum):
 def test_defaults_are_the_correlation_papers():
     experiment = Experiment()
     assert (experiment.dim, experiment.train.context_length) == (32, 128)
-    assert (experiment.n_prompts, experiment.n_tasks, experiment.train.noise_var) == (4096, 320, 0.01)
+    assert (experiment.n_prompts, experiment.n_tasks, experiment.train.noise_var) == (
+        4096,
+        320,
+        0.01,
+    )
     assert experiment.test == experiment.train
 
 
 def test_ratios_round_to_the_nearest_size_and_at_least_one():
     experiment = Experiment(dim=10, alpha=0.26, kappa=0.001, tau=0.014)
-    assert (experiment.train.context_length, experiment.n_tasks, experiment.n_prompts) == (3, 1, 1)
+    assert (
+        experiment.train.context_length,
+        experiment.n_tasks,
+        experiment.n_prompts,
+    ) == (3, 1, 1)
     assert experiment.alpha == 0.3
 
 
 def test_the_form_that_was_given_stays_fixed():
-    wider = Experiment(dim=8, alpha=2, n_tasks=5, test_noise_var=1).replace(dim=16, kernel="ar1:0.5")
+    wider = Experiment(dim=8, alpha=2, n_tasks=5, test_noise_var=1).replace(
+        dim=16, kernel="ar1:0.5"
+    )
     assert (wider.train.context_length, wider.n_tasks, wider.n_prompts) == (32, 5, 1024)
     assert (wider.test.kernel, wider.test.noise_var) == (kernels.AR1(0.5), 1)
     assert wider.replace(context_length=7).replace(dim=4).train.context_length == 7
 
 
 def test_equal_content_is_equal_however_it_was_given():
-    first = Experiment(dim=4, alpha=2, kernel="Exponential: 2.0", task_cov=np.diag([1.0, 2, 3, 4]))
+    first = Experiment(
+        dim=4, alpha=2, kernel="Exponential: 2.0", task_cov=np.diag([1.0, 2, 3, 4])
+    )
     prompts = PromptDistribution(
         dim=4, context_length=8, kernel=kernels.Exponential(2), task_cov=[1, 2, 3, 4]
     )
@@ -73,7 +85,11 @@ def test_descriptions_cannot_be_changed():
     [
         {"kappa": math.inf, "test_alpha": 9},
         {"kernel": Triangle(3), "task_cov": Halving(), "test_context_length": 40},
-        {"context_length": 3, "kernel": random_correlation(4), "feature_cov": random_covariance(5)},
+        {
+            "context_length": 3,
+            "kernel": random_correlation(4),
+            "feature_cov": random_covariance(5),
+        },
     ],
 )
 def test_files_round_trip(tmp_path, name, settings):
@@ -84,7 +100,9 @@ def test_files_round_trip(tmp_path, name, settings):
 
 def test_a_class_of_ones_own_equals_its_values():
     own = iclab.theory(Experiment(dim=3, kernel=Triangle(2), task_cov=Halving()))
-    plain = iclab.theory(Experiment(dim=3, kernel=[1, 0.5], task_cov=np.array([4, 2, 1]) * 3 / 7))
+    plain = iclab.theory(
+        Experiment(dim=3, kernel=[1, 0.5], task_cov=np.array([4, 2, 1]) * 3 / 7)
+    )
     assert own.icl_error == pytest.approx(plain.icl_error, rel=1e-12)
 
 
@@ -99,7 +117,9 @@ def test_a_class_of_ones_own_equals_its_values():
     ],
 )
 def test_spectra(text, expected):
-    assert PromptDistribution(dim=3, task_cov=text).task_cov.variances(3) == pytest.approx(expected)
+    assert PromptDistribution(dim=3, task_cov=text).task_cov.variances(
+        3
+    ) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +134,9 @@ def test_spectra(text, expected):
     ],
 )
 def test_kernels(text, expected):
-    assert PromptDistribution(kernel=text).kernel.evaluate(np.arange(3.0)) == pytest.approx(expected)
+    assert PromptDistribution(kernel=text).kernel.evaluate(
+        np.arange(3.0)
+    ) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

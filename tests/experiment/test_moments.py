@@ -18,21 +18,36 @@ def literal_moments(prompts):
     joint, length = joint_kernel(prompts), prompts.context_length
     matrix, k = joint[:-1, :-1], joint[-1, :-1]
     eigenvalues = np.linalg.eigvalsh(matrix)
-    return [length, k @ k, k @ matrix @ k, *((eigenvalues**power).mean() for power in (2, 3, 4))]
+    return [
+        length,
+        k @ k,
+        k @ matrix @ k,
+        *((eigenvalues**power).mean() for power in (2, 3, 4)),
+    ]
 
 
 @pytest.mark.parametrize("query", ["independent", "correlated"])
 @pytest.mark.parametrize("length", [1, 2, 7, 800])
-@pytest.mark.parametrize("kernel", ["independent", "ar1:-0.7", "powerlaw:0.4", "constant:1", [1, 0.3, -0.1]])
+@pytest.mark.parametrize(
+    "kernel", ["independent", "ar1:-0.7", "powerlaw:0.4", "constant:1", [1, 0.3, -0.1]]
+)
 def test_stationary_kernels(kernel, length, query):
-    prompts = iclab.PromptDistribution(context_length=length, kernel=kernel, query=query)
-    assert list(token_correlation(prompts).moments()) == pytest.approx(literal_moments(prompts), rel=1e-9)
+    prompts = iclab.PromptDistribution(
+        context_length=length, kernel=kernel, query=query
+    )
+    assert list(token_correlation(prompts).moments()) == pytest.approx(
+        literal_moments(prompts), rel=1e-9
+    )
 
 
 @pytest.mark.parametrize("query", ["independent", "correlated"])
 def test_matrix_kernels(query):
-    prompts = iclab.PromptDistribution(context_length=6, kernel=random_correlation(7), query=query)
-    assert list(token_correlation(prompts).moments()) == pytest.approx(literal_moments(prompts))
+    prompts = iclab.PromptDistribution(
+        context_length=6, kernel=random_correlation(7), query=query
+    )
+    assert list(token_correlation(prompts).moments()) == pytest.approx(
+        literal_moments(prompts)
+    )
 
 
 @pytest.mark.parametrize("power", [0.2, 0.5, 1.5])
@@ -52,7 +67,11 @@ def test_semidefiniteness_agrees_with_eigenvalues(beyond, size):
 
 def test_a_million_tokens_need_no_matrix():
     tracemalloc.start()
-    result = iclab.theory(iclab.Experiment(context_length=10**6, kernel="exponential:3", query="correlated"))
+    result = iclab.theory(
+        iclab.Experiment(
+            context_length=10**6, kernel="exponential:3", query="correlated"
+        )
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50e6

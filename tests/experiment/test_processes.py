@@ -23,7 +23,10 @@ def coefficients(partial):
 
 def test_an_autoregression_is_stationary_and_its_task_leaves_the_floor():
     x, y, x_query, y_query, drawn = iclab.sample_prompts(AR, 20_000)
-    tokens, labels = 2 * np.concatenate([x, x_query[:, None]], 1), np.column_stack([y, y_query])
+    tokens, labels = (
+        2 * np.concatenate([x, x_query[:, None]], 1),
+        np.column_stack([y, y_query]),
+    )
     np.testing.assert_array_equal(
         tokens[:, 1:], np.concatenate([labels[:, :-1, None], tokens[:, :-1, :-1]], 2)
     )
@@ -49,7 +52,9 @@ def test_the_query_follows_the_task_until_it_is_set(tmp_path):
 def test_every_position_has_the_error_of_a_prompt_of_that_length(query):
     experiment = Experiment(train=AR.replace(query=query))
     curve = iclab.evaluate(experiment, "ridge:1", by_position=True, test_prompts=8000)
-    short = iclab.evaluate(experiment.replace(context_length=5), "ridge:1", test_prompts=8000, seed=1)
+    short = iclab.evaluate(
+        experiment.replace(context_length=5), "ridge:1", test_prompts=8000, seed=1
+    )
     stderr = np.hypot(curve.position_stderrs[5], short.icl_stderr)
     assert abs(curve.position_errors[5] - short.icl_error) < 4 * stderr
 
@@ -58,8 +63,12 @@ def test_simulation_fits_it_and_a_sweep_varies_it():
     experiment = Experiment(train=AR, n_prompts=2000)
     fitted = iclab.simulate(experiment, repeats=4)
     scored = iclab.evaluate(experiment, fitted.models[0])
-    assert abs(fitted.icl_errors[0] - scored.icl_error) < 4 * scored.icl_stderr * np.sqrt(1 + 25_000 / 4096)
-    table = iclab.sweep(experiment, {"task.bound": [0.1, 0.9]}, "ridge:1", test_prompts=2000)
+    assert abs(
+        fitted.icl_errors[0] - scored.icl_error
+    ) < 4 * scored.icl_stderr * np.sqrt(1 + 25_000 / 4096)
+    table = iclab.sweep(
+        experiment, {"task.bound": [0.1, 0.9]}, "ridge:1", test_prompts=2000
+    )
     assert table["icl_error"][1] < 1 < table["icl_error"][0]
 
 
@@ -85,7 +94,9 @@ def test_a_process_that_returns_the_wrong_shape_is_named():
         def run(self, rng, tasks, steps, dim):
             return np.zeros((len(tasks), steps - 1, dim)), np.zeros((len(tasks), steps))
 
-    with pytest.raises(InputError, match=r"Short.run returned shape .* in shape \(\d+, 9, 2\)"):
+    with pytest.raises(
+        InputError, match=r"Short.run returned shape .* in shape \(\d+, 9, 2\)"
+    ):
         iclab.sample_prompts(PromptDistribution(dim=2, task=Short()), 1)
 
 
@@ -96,20 +107,27 @@ class Echo(tasks.Family):
     direction: int = 1
 
     def label(self, tasks, x):
-        return lfilter([1], [1, -0.8], np.vecdot(x, tasks[:, None])[:, :: self.direction])[
-            :, :: self.direction
-        ]
+        return lfilter(
+            [1], [1, -0.8], np.vecdot(x, tasks[:, None])[:, :: self.direction]
+        )[:, :: self.direction]
 
 
 def exact_fit(x, y, x_query):
     new = y - 0.8 * np.pad(y, ((0, 0), (1, 0)))[:, :-1]
-    return np.vecdot(x_query, (np.linalg.pinv(x) @ new[..., None])[..., 0]) + 0.8 * y[:, -1]
+    return (
+        np.vecdot(x_query, (np.linalg.pinv(x) @ new[..., None])[..., 0])
+        + 0.8 * y[:, -1]
+    )
 
 
 @pytest.mark.parametrize("query", ["independent", "correlated", "repeated"])
 def test_an_exact_fit_of_labels_that_remember_is_exact_at_every_position(query):
-    experiment = Experiment(dim=2, context_length=8, noise_var=0, task=Echo(), query=query)
-    errors = iclab.evaluate(experiment, exact_fit, by_position=True, test_prompts=200).position_errors
+    experiment = Experiment(
+        dim=2, context_length=8, noise_var=0, task=Echo(), query=query
+    )
+    errors = iclab.evaluate(
+        experiment, exact_fit, by_position=True, test_prompts=200
+    ).position_errors
     assert errors[0] > 0.5
     assert errors[2:].max() < 1e-15
 
@@ -125,4 +143,6 @@ def test_an_exact_fit_of_labels_that_remember_is_exact_at_every_position(query):
 )
 def test_what_would_break_a_labels_memory_is_refused(settings, predictor, options):
     with pytest.raises(InputError, match="depend on"):
-        iclab.evaluate(Experiment(dim=2, **settings), predictor, test_prompts=10, **options)
+        iclab.evaluate(
+            Experiment(dim=2, **settings), predictor, test_prompts=10, **options
+        )

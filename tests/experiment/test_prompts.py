@@ -55,7 +55,9 @@ LITERAL = {
     "relu": lambda w, x: 2**0.5 * max(w @ x, 0),
     "sign": lambda w, x: math.copysign(1, w @ x),
     "quadratic": lambda w, x: (DIM / 3) ** 0.5 * sum(w * x * x),
-    "relu-net:7": lambda net, x: (2 / 7) ** 0.5 * sum(a * max(np.dot(u, x), 0) for *u, a in net),
+    "relu-net:7": lambda net, x: (
+        (2 / 7) ** 0.5 * sum(a * max(np.dot(u, x), 0) for *u, a in net)
+    ),
     "tree:3": walk,
 }
 
@@ -63,7 +65,10 @@ LITERAL = {
 @pytest.mark.parametrize("family", LITERAL)
 def test_labels_follow_their_formula(family):
     x, y, tasks = sample(30, task=family, noise_var=0)
-    expected = [[LITERAL[family](task, token) for token in run] for task, run in zip(tasks, x, strict=True)]
+    expected = [
+        [LITERAL[family](task, token) for token in run]
+        for task, run in zip(tasks, x, strict=True)
+    ]
     np.testing.assert_allclose(y, expected, atol=1e-12)
 
 
@@ -85,15 +90,25 @@ def test_noise_has_its_kernel_and_runs_on_into_a_correlated_query_only(noise, qu
     if query != "correlated":
         expected[-1, :-1] = expected[:-1, -1] = 0
     kernel = "exponential:4@0.9+independent@0.1"
-    assert_mean(outer(residuals(noise=noise, noise_kernel=kernel, noise_var=0.3, query=query)), expected)
+    assert_mean(
+        outer(residuals(noise=noise, noise_kernel=kernel, noise_var=0.3, query=query)),
+        expected,
+    )
 
 
 @pytest.mark.parametrize("kernel", ["ar1:0.6", "powerlaw:0.7"])
 def test_long_noise_has_its_kernel(kernel):
     noise = residuals(
-        count=3000, dim=1, context_length=450, noise_kernel=kernel, noise_var=1, query="correlated"
+        count=3000,
+        dim=1,
+        context_length=450,
+        noise_kernel=kernel,
+        noise_var=1,
+        query="correlated",
     )
-    assert_mean(noise[:, -1:] * noise[:, :-6:-1], described(kernel=kernel).kernel.evaluate(LAGS))
+    assert_mean(
+        noise[:, -1:] * noise[:, :-6:-1], described(kernel=kernel).kernel.evaluate(LAGS)
+    )
 
 
 def test_student_noise_is_students():
@@ -108,7 +123,9 @@ def test_outliers_replace_context_labels_only():
     assert_mean(y[replaced] ** 2, 25)
 
 
-@pytest.mark.parametrize("drift", ["exponential:2", random_correlation(LENGTH + 1)], ids=["lags", "matrix"])
+@pytest.mark.parametrize(
+    "drift", ["exponential:2", random_correlation(LENGTH + 1)], ids=["lags", "matrix"]
+)
 def test_drifting_tasks_have_their_covariance(drift):
     """In one dimension, a noiseless label shows its task."""
     x, y, tasks = sample(dim=1, task_drift=drift, task_cov=[2.0], noise_var=0)
@@ -138,7 +155,12 @@ def test_the_pool_gives_the_querys_task_and_the_rest_are_drawn_given_it():
     ],
 )
 def test_tokens_keep_their_covariance_and_bend_the_kernel(distribution, correlation):
-    x, *_ = sample(tokens=distribution, kernel="ar1:0.8", query="correlated", feature_cov=COVARIANCE)
+    x, *_ = sample(
+        tokens=distribution,
+        kernel="ar1:0.8",
+        query="correlated",
+        feature_cov=COVARIANCE,
+    )
     assert_mean(DIM * outer(x[:, 1]), COVARIANCE)
     assert_mean(DIM * x[:, -1, :, None] * x[:, -2, None], correlation(0.8) * COVARIANCE)
 
@@ -152,7 +174,9 @@ def test_uniform_tokens_are_the_normal_distribution_function():
 
 @pytest.mark.parametrize("query", ["independent", "correlated"])
 def test_the_context_shares_an_orthant_and_no_query_does(query):
-    block = next(sequence_blocks(described(tokens="orthant", query=query), 1000, 0, "test"))
+    block = next(
+        sequence_blocks(described(tokens="orthant", query=query), 1000, 0, "test")
+    )
     signs = np.sign(block.x)
     assert (signs == signs[:, :1]).all()
     assert_mean(np.sign(block.x_queries) * signs[:, :1], 0)
@@ -160,7 +184,9 @@ def test_the_context_shares_an_orthant_and_no_query_does(query):
 
 @pytest.mark.parametrize("query", ["independent", "correlated"])
 def test_a_table_gives_consecutive_whitened_rows_and_spans_no_gap(query):
-    rows = np.column_stack([np.arange(40.0), np.random.default_rng(0).standard_normal(40)])
+    rows = np.column_stack(
+        [np.arange(40.0), np.random.default_rng(0).standard_normal(40)]
+    )
     rows[[7, 10, 30], 1] = np.nan
     complete = np.flatnonzero(~np.isnan(rows[:, 1]))
     standard = stats.zscore(rows[complete])
@@ -176,8 +202,13 @@ def test_a_table_gives_consecutive_whitened_rows_and_spans_no_gap(query):
 
 def test_a_table_comes_from_a_file_beside_the_experiment(tmp_path):
     rows = np.random.default_rng(0).standard_normal((30, 2)).round(3)
-    lines = [f"2024-01-{day + 1:02};{a};{'' if day == 5 else b}" for day, (a, b) in enumerate(rows)]
-    (tmp_path / "rows.csv").write_text("\n".join(["date;a;b", *lines]).replace(".", ","))
+    lines = [
+        f"2024-01-{day + 1:02};{a};{'' if day == 5 else b}"
+        for day, (a, b) in enumerate(rows)
+    ]
+    (tmp_path / "rows.csv").write_text(
+        "\n".join(["date;a;b", *lines]).replace(".", ",")
+    )
     (tmp_path / "e.toml").write_text('dim = 2\ntokens = "table:rows.csv"')
     rows[5] = np.nan
     assert Experiment.load(tmp_path / "e.toml") == Experiment(dim=2, tokens=rows)
@@ -189,15 +220,27 @@ def test_results_pass_on_the_doubts_about_a_tables_file(cli, tmp_path):
     rows = np.random.default_rng(0).standard_normal((400, 2))
     rows[::19, 0] = -999
     np.savetxt(tmp_path / "rows.csv", rows, delimiter=",", header="a,b", comments="")
-    for command in ("evaluate --predictor zero --test-prompts 9", "simulate --repeats 1"):
-        printed = cli(f"{command} --dim 2 --json --tokens", f"table:{tmp_path / 'rows.csv'}").json
+    for command in (
+        "evaluate --predictor zero --test-prompts 9",
+        "simulate --repeats 1",
+    ):
+        printed = cli(
+            f"{command} --dim 2 --json --tokens", f"table:{tmp_path / 'rows.csv'}"
+        ).json
         assert printed["warning_codes"].count("missing-code") == 1
 
 
 @pytest.mark.parametrize("kernel", ["independent", "constant:1"])
 def test_an_orthogonal_query_is_a_fresh_one_off_the_span(kernel):
     fresh, turned = (
-        next(sequence_blocks(described(query=query, kernel=kernel, feature_cov=COVARIANCE), 20, 0, "test"))
+        next(
+            sequence_blocks(
+                described(query=query, kernel=kernel, feature_cov=COVARIANCE),
+                20,
+                0,
+                "test",
+            )
+        )
         for query in ("independent", "orthogonal")
     )
     for prompt, seen in itertools.product(range(20), range(LENGTH + 1)):
@@ -216,14 +259,18 @@ def test_a_repeated_query_is_any_earlier_token():
 def test_an_independent_query_at_each_position_has_that_positions_task_and_no_later_token():
     prompts = described(dim=1, kernel="ar1:0.9", task_drift="ar1:0.5", noise_var=0)
     block = next(sequence_blocks(prompts, 1000, 0, "test"))
-    np.testing.assert_allclose((block.y_queries / block.x_queries[..., 0])[:, :-1], block.y / block.x[..., 0])
+    np.testing.assert_allclose(
+        (block.y_queries / block.x_queries[..., 0])[:, :-1], block.y / block.x[..., 0]
+    )
     assert_mean(block.x_queries * block.x.mT, 0)
 
 
 def test_endless_batches_are_the_sampled_prompts_in_order():
     batches = iclab.prompt_batches(described(task="tree"), 700, seed=2)
     whole = iclab.sample_prompts(described(task="tree"), 2100, seed=2, dtype=np.float32)
-    for parts, expected in zip(zip(*itertools.islice(batches, 3), strict=True), whole, strict=True):
+    for parts, expected in zip(
+        zip(*itertools.islice(batches, 3), strict=True), whole, strict=True
+    ):
         np.testing.assert_array_equal(np.concatenate(parts), expected)
         assert all(part.flags.c_contiguous and part.flags.writeable for part in parts)
 
@@ -231,9 +278,14 @@ def test_endless_batches_are_the_sampled_prompts_in_order():
 def test_weights_scale_and_add_covariances(tmp_path):
     np.save(tmp_path / "c@2.npy", COVARIANCE)
     assert_mean(outer(sample(task_cov="isotropic@9")[2]), 9 * np.eye(DIM))
-    assert_mean(outer(sample(task_cov="spike:1@1e+0 + Isotropic@0.5")[2]), np.diag([5.5, *[0.5] * 4]))
+    assert_mean(
+        outer(sample(task_cov="spike:1@1e+0 + Isotropic@0.5")[2]),
+        np.diag([5.5, *[0.5] * 4]),
+    )
     assert described(task_cov="linear@1") == described(task_cov="linear")
-    assert described(task_cov=f"file:{tmp_path}/c@2.npy") == described(task_cov=COVARIANCE)
+    assert described(task_cov=f"file:{tmp_path}/c@2.npy") == described(
+        task_cov=COVARIANCE
+    )
     total = described(task_cov=f"file:{tmp_path}/c@2.npy@3+isotropic").task_cov.values
     np.testing.assert_allclose(total, 3 * COVARIANCE + np.eye(DIM))
 
@@ -246,7 +298,10 @@ def test_mixtures_of_files_are_found_beside_the_experiment_and_stored(tmp_path):
         'noise_kernel = "lags:a+b.csv"\ntask_drift = "matrix:m.npy@0.5+lags:a+b.csv@0.5"'
     )
     expected = Experiment(
-        context_length=2, kernel=[1, 0.25], noise_kernel=[1, 0.5], task_drift=toeplitz([1, 0.75, 0.5])
+        context_length=2,
+        kernel=[1, 0.25],
+        noise_kernel=[1, 0.5],
+        task_drift=toeplitz([1, 0.75, 0.5]),
     )
     assert Experiment.load(tmp_path / "e.toml") == expected
     assert Experiment.load(tmp_path / "e.toml").to_dict() == expected.to_dict()
@@ -257,8 +312,18 @@ def test_mixtures_of_files_are_found_beside_the_experiment_and_stored(tmp_path):
     [
         ("task.count", "sparse:3", 2, "sparse:2"),
         ("test_noise.share", "outliers", 0.5, "outliers:0.5"),
-        ("noise_kernel.length", "exponential:1@0.9+independent@0.1", 4, "exponential:4@0.9+independent@0.1"),
-        ("task_drift.weight", "constant:1@0.5+ar1:0.2@0.5", 0.7, "constant:1@0.7+ar1:0.2@0.3"),
+        (
+            "noise_kernel.length",
+            "exponential:1@0.9+independent@0.1",
+            4,
+            "exponential:4@0.9+independent@0.1",
+        ),
+        (
+            "task_drift.weight",
+            "constant:1@0.5+ar1:0.2@0.5",
+            0.7,
+            "constant:1@0.7+ar1:0.2@0.3",
+        ),
         ("task_cov.scale", "linear", 4, "linear@4"),
         ("task_cov.scale", "linear@2", 4, "linear@4"),
         ("feature_cov.power", "powerlaw:1@2", 3, "powerlaw:3@2"),
@@ -296,7 +361,10 @@ ROWS = np.random.default_rng(0).standard_normal((20, DIM))
         ({"tokens": ROWS[:, :3]}, "set --dim 3"),
         ({"tokens": ROWS, "kernel": "ar1:0.5"}, "take no kernel"),
         ({"tokens": ROWS * [1, 0, 1, 1, 1]}, "column 2 .* constant"),
-        ({"tokens": ROWS[:, [0, 1, 2, 3, 3]]}, "column [45] .* follows from the others"),
+        (
+            {"tokens": ROWS[:, [0, 1, 2, 3, 3]]},
+            "column [45] .* follows from the others",
+        ),
     ],
 )
 def test_what_has_no_meaning_is_refused(settings, message):

@@ -11,7 +11,9 @@ from iclab._support.matrices import rounding_errors
 
 _FACTOR = np.random.default_rng(0).standard_normal((24, 5))
 LOW_RANK = _FACTOR @ _FACTOR.T / 5
-SMOOTH = np.exp(-0.5 * (np.arange(65) / 12) ** 2)  # its Toeplitz matrix is singular to working precision
+SMOOTH = np.exp(
+    -0.5 * (np.arange(65) / 12) ** 2
+)  # its Toeplitz matrix is singular to working precision
 
 
 def digits(values, spelling):
@@ -20,7 +22,9 @@ def digits(values, spelling):
 
 ROUNDED = {
     "float32": lambda values: values.astype(np.float32),
-    "float32 as text": lambda values: values.astype(np.float32).astype(str).astype(float),
+    "float32 as text": lambda values: (
+        values.astype(np.float32).astype(str).astype(float)
+    ),
     "float16": lambda values: values.astype(np.float16),
     "six digits": lambda values: digits(values, "%g"),
     "four decimals": lambda values: values.round(4),
@@ -66,12 +70,18 @@ def test_product_in_float32_that_is_not_quite_symmetric():
     product = (vectors * values) @ vectors.T
     assert (product != product.T).any()
     for given in (product, product.astype(float).round(5)):
-        assert np.allclose(Experiment(dim=24, task_cov=given).task_cov.values, LOW_RANK, atol=2e-5)
+        assert np.allclose(
+            Experiment(dim=24, task_cov=given).task_cov.values, LOW_RANK, atol=2e-5
+        )
 
 
 @pytest.mark.parametrize(
     "matrix",
-    [[[1, 1.1], [1.1, 1]], [[1e6, 0, 0], [0, 1, 2], [0, 2, 1]], (LOW_RANK - 0.01 * np.eye(24)).round(4)],
+    [
+        [[1, 1.1], [1.1, 1]],
+        [[1e6, 0, 0], [0, 1, 2], [0, 2, 1]],
+        (LOW_RANK - 0.01 * np.eye(24)).round(4),
+    ],
     ids=["typed", "beside a large variance", "rounded"],
 )
 def test_more_than_rounding_is_refused(matrix):
@@ -97,4 +107,6 @@ def test_rounded_kernel_can_be_sampled():
     experiment = Experiment(dim=50, context_length=64, kernel=SMOOTH.round(4))
     x = iclab.sample_prompts(experiment.test, 200).x
     products = 50 * (x[:, 3] * x[:, 15]).ravel()
-    assert abs(products.mean() - SMOOTH[12]) < 4 * products.std() / np.sqrt(products.size)
+    assert abs(products.mean() - SMOOTH[12]) < 4 * products.std() / np.sqrt(
+        products.size
+    )

@@ -15,10 +15,23 @@ from iclab._experiment.settings import QUERIES
 from iclab._experiment.streams import prompt_blocks, sequence_blocks
 
 DIM = 6
-ROWS = np.random.default_rng(0).gamma(2, size=(4000, DIM)) @ np.triu(np.ones((DIM, DIM)))
-LABELLING = [name for name, kind in spelling.TASKS.kinds.items() if not issubclass(kind, tasks.Process)]
+ROWS = np.random.default_rng(0).gamma(2, size=(4000, DIM)) @ np.triu(
+    np.ones((DIM, DIM))
+)
+LABELLING = [
+    name
+    for name, kind in spelling.TASKS.kinds.items()
+    if not issubclass(kind, tasks.Process)
+]
 FAMILIES = [*LABELLING, tasks.SingleIndex(np.negative), outside.Waves()]
-TOKENS = ["gaussian", "student:9", "uniform", "orthant", tokens.Table(ROWS), outside.Binary()]
+TOKENS = [
+    "gaussian",
+    "student:9",
+    "uniform",
+    "orthant",
+    tokens.Table(ROWS),
+    outside.Binary(),
+]
 NOISES = ["gaussian", "student:9", "outliers:0.1", outside.Laplace()]
 CASES = [
     pytest.param({key: value}, id=f"{key}-{value}".partition(" ")[0])
@@ -28,7 +41,9 @@ CASES = [
 
 
 def sample(count=20_000, **settings):
-    return iclab.sample_prompts(PromptDistribution(**{"dim": DIM, "context_length": 4} | settings), count)
+    return iclab.sample_prompts(
+        PromptDistribution(**{"dim": DIM, "context_length": 4} | settings), count
+    )
 
 
 @pytest.mark.parametrize("setting", CASES)
@@ -42,14 +57,23 @@ def test_tokens_and_labels_have_the_standard_scale(setting):
 @pytest.mark.parametrize("setting", CASES)
 @pytest.mark.parametrize("query", QUERIES)
 def test_a_seed_fixes_the_prompts_with_or_without_earlier_queries(setting, query):
-    prompts = PromptDistribution(dim=DIM, context_length=4, query=query, noise_kernel="ar1:0.5", **setting)
-    few, many = (iclab.sample_prompts(prompts, count, dtype=np.float32) for count in (3, 1030))
+    prompts = PromptDistribution(
+        dim=DIM, context_length=4, query=query, noise_kernel="ar1:0.5", **setting
+    )
+    few, many = (
+        iclab.sample_prompts(prompts, count, dtype=np.float32) for count in (3, 1030)
+    )
     for short, long in zip(few, many, strict=True):
         assert short.dtype == np.float32
         np.testing.assert_array_equal(short, long[:3])
-    plain, full = (next(blocks(prompts, 9, 1, "test")) for blocks in (prompt_blocks, sequence_blocks))
+    plain, full = (
+        next(blocks(prompts, 9, 1, "test"))
+        for blocks in (prompt_blocks, sequence_blocks)
+    )
     for part, whole in zip(
-        plain[:4], (full.x, full.y, full.x_queries[:, -1], full.y_queries[:, -1]), strict=True
+        plain[:4],
+        (full.x, full.y, full.x_queries[:, -1], full.y_queries[:, -1]),
+        strict=True,
     ):
         np.testing.assert_allclose(part, whole, atol=1e-14)
 
@@ -59,8 +83,12 @@ def test_labels_come_from_the_pool(setting):
     prompts = PromptDistribution(dim=DIM, context_length=4, noise_var=0, **setting)
     pool = iclab.sample_tasks(prompts, 3)
     batch = iclab.sample_prompts(prompts, 50, tasks=pool)
-    np.testing.assert_array_equal(np.unique(batch.tasks, axis=0), np.unique(pool, axis=0))
-    np.testing.assert_allclose(batch.y_query, prompts.task.label(batch.tasks, batch.x_query[:, None])[:, 0])
+    np.testing.assert_array_equal(
+        np.unique(batch.tasks, axis=0), np.unique(pool, axis=0)
+    )
+    np.testing.assert_allclose(
+        batch.y_query, prompts.task.label(batch.tasks, batch.x_query[:, None])[:, 0]
+    )
 
 
 @pytest.mark.parametrize("setting", CASES)
@@ -68,7 +96,7 @@ def test_it_is_stored_or_else_named(setting, tmp_path):
     experiment = Experiment(dim=DIM, context_length=4, **setting)
     experiment.save(tmp_path / "e.toml")
     loaded = Experiment.load(tmp_path / "e.toml")
-    if spelling.is_own(*setting.values()):
+    if spelling.is_user_defined(*setting.values()):
         with pytest.raises(InputError, match="a file holds no code"):
             iclab.sample_prompts(loaded.train, 1)
         loaded = loaded.replace(**setting)
@@ -80,19 +108,33 @@ def test_it_is_stored_or_else_named(setting, tmp_path):
 def test_a_sweep_gives_what_evaluate_gives(setting):
     experiment = Experiment(dim=DIM, context_length=4, **setting)
     table = iclab.sweep(experiment, {"noise_var": [0.01]}, "ridge:0.1", test_prompts=50)
-    assert table["icl_error"][0] == iclab.evaluate(experiment, "ridge:0.1", test_prompts=50).icl_error
+    assert (
+        table["icl_error"][0]
+        == iclab.evaluate(experiment, "ridge:0.1", test_prompts=50).icl_error
+    )
 
 
 def test_a_flag_names_a_users_object_and_a_file_cannot(cli, tmp_path):
-    own = {"task": outside.Waves(), "tokens": outside.Binary(), "noise": outside.Laplace()}
-    expected = iclab.evaluate(Experiment(dim=3, **own), outside.NoiseAwareMean(), versus=outside.last_label)
+    own = {
+        "task": outside.Waves(),
+        "tokens": outside.Binary(),
+        "noise": outside.Laplace(),
+    }
+    expected = iclab.evaluate(
+        Experiment(dim=3, **own), outside.NoiseAwareMean(), versus=outside.last_label
+    )
     flags = "--task outside:Waves --tokens outside:Binary --noise outside:Laplace --versus outside:last_label"
     assert (
-        cli(f"evaluate --dim 3 --json --predictor outside:NoiseAwareMean {flags}").json == expected.to_dict()
+        cli(f"evaluate --dim 3 --json --predictor outside:NoiseAwareMean {flags}").json
+        == expected.to_dict()
     )
     for key in ("task", "kernel", "test_noise", "predictor", "versus"):
-        (tmp_path / "e.json").write_text(json.dumps({"predictor": "zero", key: "this:s"}))
-        assert cli("evaluate", tmp_path / "e.json").refused("never runs code")  # importing `this` prints
+        (tmp_path / "e.json").write_text(
+            json.dumps({"predictor": "zero", key: "this:s"})
+        )
+        assert cli("evaluate", tmp_path / "e.json").refused(
+            "never runs code"
+        )  # importing `this` prints
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,16 @@ import numpy as np
 import pytest
 
 import iclab
-from iclab._explorer.answer import REASONS, Axis, Point, Question, Reading, Worker, _lines, answer
+from iclab._explorer.answer import (
+    REASONS,
+    Axis,
+    Point,
+    Question,
+    Reading,
+    Worker,
+    _lines,
+    answer,
+)
 from iclab._explorer.server import build_app
 from iclab._explorer.view import (
     AXES,
@@ -35,19 +44,36 @@ def along(preset, key, at=None, **changes):
     axis = Axis.of(view.choices)
     points = dict(zip(axis.numbers, axis.through(Point.of(view.choices)), strict=True))
     (lines,) = _lines(view, [(tuple(points[x] for x in at or points), [key])], None)
-    return {number: reading.value for number, reading in zip(at or points, lines[key], strict=True)}
+    return {
+        number: reading.value
+        for number, reading in zip(at or points, lines[key], strict=True)
+    }
 
 
-@pytest.mark.parametrize(("axis", "size"), [*((axis, "stated") for axis in AXES), ("kernel", "limit")])
+@pytest.mark.parametrize(
+    ("axis", "size"), [*((axis, "stated") for axis in AXES), ("kernel", "limit")]
+)
 def test_each_line_is_the_theory_at_each_point(axis, size):
-    choices = DEFAULTS | {"axis": axis, "dim": "16", "alpha": "3", "query": "correlated", "noise_var": "0.3"}
-    choices |= {"kernel": "ar1:0.5", "noise_kernel": "exponential:2", "feature_cov": "linear", "size": size}
+    choices = DEFAULTS | {
+        "axis": axis,
+        "dim": "16",
+        "alpha": "3",
+        "query": "correlated",
+        "noise_var": "0.3",
+    }
+    choices |= {
+        "kernel": "ar1:0.5",
+        "noise_kernel": "exponential:2",
+        "feature_cov": "linear",
+        "size": size,
+    }
     points = Axis.of(choices).through(Point.of(choices))
     points = points[len(points) // 2], points[2 * len(points) // 3]
     (lines,) = _lines(View(choices), [(points, QUICK)], None)
     for index, point in enumerate(points):
         limit, finite = (
-            iclab.theory(point.experiment, ridge=point.ridge, finite_size=f) for f in (False, True)
+            iclab.theory(point.experiment, ridge=point.ridge, finite_size=f)
+            for f in (False, True)
         )
         bayes, squares = (
             iclab.theory(point.experiment, predictor=name, finite_size=size == "stated")
@@ -65,14 +91,22 @@ def test_each_line_is_the_theory_at_each_point(axis, size):
             "query_gain": (finite if size == "stated" else limit).query_gain,
             "effective_length": limit.effective_length,
         }
-        assert {key: line[index].value for key, line in lines.items()} == pytest.approx(expected, rel=1e-6)
+        assert {key: line[index].value for key, line in lines.items()} == pytest.approx(
+            expected, rel=1e-6
+        )
         for key, result in (("icl", limit), ("icl_finite", finite)):
-            assert set(lines[key][index].codes) == {warning.code for warning in result.warnings}
+            assert set(lines[key][index].codes) == {
+                warning.code for warning in result.warnings
+            }
 
 
 @pytest.mark.parametrize(
     ("key", "predictor"),
-    [("softmax", "paper-softmax"), ("softmax_noself", "best-softmax"), ("descent", "best-descent:3")],
+    [
+        ("softmax", "paper-softmax"),
+        ("softmax_noself", "best-softmax"),
+        ("descent", "best-descent:3"),
+    ],
 )
 def test_softmax_and_the_chosen_depth_are_the_theorys(key, predictor):
     experiment = iclab.Experiment(dim=8, kernel="exponential:2", query="correlated")
@@ -80,7 +114,9 @@ def test_softmax_and_the_chosen_depth_are_the_theorys(key, predictor):
     assert along("softmax", key, [2], dim="8", depth="3") == {2: expected}
 
 
-def test_a_slow_point_keeps_no_answer_waiting_and_only_the_latest_questions_are_worked_on(monkeypatch):
+def test_a_slow_point_keeps_no_answer_waiting_and_only_the_latest_questions_are_worked_on(
+    monkeypatch,
+):
     started, free, worked = threading.Event(), threading.Event(), []
 
     def reading(question):
@@ -90,17 +126,25 @@ def test_a_slow_point_keeps_no_answer_waiting_and_only_the_latest_questions_are_
         return Reading(1.0)
 
     monkeypatch.setattr(Question, "reading", reading)
-    worker, (first, dropped, latest) = Worker(), (Question(None, name, None) for name in "abc")
+    worker, (first, dropped, latest) = (
+        Worker(),
+        (Question(None, name, None) for name in "abc"),
+    )
     assert worker.readings([first, dropped], 0)[first].is_pending
     started.wait()
     assert worker.readings([latest], 0)[latest].is_pending
     free.set()
-    assert (worker.readings([latest], None), worked) == ({latest: Reading(1.0)}, ["a", "c"])
+    assert (worker.readings([latest], None), worked) == (
+        {latest: Reading(1.0)},
+        ["a", "c"],
+    )
 
 
 def test_a_rough_point_gives_the_librarys_estimate():
     def reason(query):
-        return answer(read_address(f"{query}&lines=icl_finite"))["here"]["icl_finite"]["reasons"][0]
+        return answer(read_address(f"{query}&lines=icl_finite"))["here"]["icl_finite"][
+            "reasons"
+        ][0]
 
     (warning,) = iclab.theory(iclab.Experiment(dim=8, kappa=0.5)).warnings
     assert re.search(r"about \d+%", warning)[0] in reason("dim=8&kappa=0.5")
@@ -113,19 +157,27 @@ def test_a_rough_point_gives_the_librarys_estimate():
         ("lines=bayes", {"theory:bayes-ridge": "bayes"}),
         (
             "lines=icl_finite,icl,bayes,least_squares,softmax&task=sign&size=limit",
-            {"theory": "icl_finite", "asymptotic": "icl", "asymptotic:least-squares": "least_squares"},
+            {
+                "theory": "icl_finite",
+                "asymptotic": "icl",
+                "asymptotic:least-squares": "least_squares",
+            },
         ),
         ("lines=descent&depth=2&size=limit", {"asymptotic:best-descent:2": "descent"}),
     ],
 )
-def test_the_file_gives_every_ticked_line_that_has_a_formula(query, drawn, cli, tmp_path):
+def test_the_file_gives_every_ticked_line_that_has_a_formula(
+    query, drawn, cli, tmp_path
+):
     shown = answer(read_address(f"axis=kernel&dim=24&{query}"), None)
     (file := tmp_path / "experiment.toml").write_text(shown["file"])
     rows = cli("sweep --json", file).json
     assert {row["method"] for row in rows} == drawn.keys()
     for method, key in drawn.items():
         swept = [row["icl_error"] for row in rows if row["method"] == method]
-        assert swept == pytest.approx([each["value"] for each in shown["curve"]["lines"][key]])
+        assert swept == pytest.approx(
+            [each["value"] for each in shown["curve"]["lines"][key]]
+        )
 
 
 def test_an_address_of_the_first_version_keeps_its_meaning():
@@ -134,10 +186,25 @@ def test_an_address_of_the_first_version_keeps_its_meaning():
     view = read_address(f"{stored},least_squares,query_gain&pin=dim%3D16&x=1,5")
     here = answer(view, None)["here"]
     assert {key: here[key]["value"] for key in view.lines} == pytest.approx(
-        {"icl": 0.54913, "bayes": 0.014327, "least_squares": 0.014368, "query_gain": 0.1466}, rel=1e-4
+        {
+            "icl": 0.54913,
+            "bayes": 0.014327,
+            "least_squares": 0.014368,
+            "query_gain": 0.1466,
+        },
+        rel=1e-4,
     )
-    assert (view.pins[0]["dim"], view.zoom, view.preset) == ("16", {"x": (1, 5)}, "query-gain")
-    assert set(read_address("v=1").lines) == {"icl", "icl_finite", "bayes", "least_squares"}
+    assert (view.pins[0]["dim"], view.zoom, view.preset) == (
+        "16",
+        {"x": (1, 5)},
+        "query-gain",
+    )
+    assert set(read_address("v=1").lines) == {
+        "icl",
+        "icl_finite",
+        "bayes",
+        "least_squares",
+    }
     assert not {"icl"} & set(read_address("").lines)
 
 
@@ -153,14 +220,22 @@ def views():
     """The ends of every control, then random choices of all at once."""
     for name, control in CONTROLS.items():
         for value in (
-            control.allowed if isinstance(control, Menu) else (control.allowed[0], control.allowed[-1])
+            control.allowed
+            if isinstance(control, Menu)
+            else (control.allowed[0], control.allowed[-1])
         ):
             if name != "axis":
                 yield View(DEFAULTS | {"size": "limit", name: value}, ("icl_finite",))
     rng = np.random.default_rng(0)
     for _ in range(3):
-        choices = {name: str(rng.choice(control.allowed)) for name, control in CONTROLS.items()}
-        choices |= {"dim": "8", "alpha": str(rng.choice(["0.25", "1", "8"])), "size": "limit"}
+        choices = {
+            name: str(rng.choice(control.allowed)) for name, control in CONTROLS.items()
+        }
+        choices |= {
+            "dim": "8",
+            "alpha": str(rng.choice(["0.25", "1", "8"])),
+            "size": "limit",
+        }
         yield View(choices, tuple(LINES))
 
 
@@ -171,8 +246,12 @@ def test_every_value_is_there_or_has_a_reason_in_the_pages_words():
             *shown["here"].values(),
             *(each for line in shown["curve"]["lines"].values() for each in line),
         ]
-        assert all(each["value"] is not None or each["codes"] for each in readings), view
-        assert {code for each in readings for code in each["codes"]} <= REASONS.keys(), view
+        assert all(each["value"] is not None or each["codes"] for each in readings), (
+            view
+        )
+        assert {
+            code for each in readings for code in each["codes"]
+        } <= REASONS.keys(), view
     assert not any("--" in text or "iclab" in text for text in REASONS.values())
 
 
@@ -183,7 +262,9 @@ def test_a_point_without_a_solution_leaves_the_rest_of_its_line(monkeypatch):
         return real(experiments, **options)
 
     monkeypatch.setattr(iclab.asymptotics, "curve", curve)
-    line = along("double-descent", "icl", noise_var="0.0175")  # which no other test has kept
+    line = along(
+        "double-descent", "icl", noise_var="0.0175"
+    )  # which no other test has kept
     assert [tau for tau, value in line.items() if math.isnan(value)] == [2]
 
 
@@ -192,7 +273,9 @@ def test_a_regression_is_left_out_where_it_is_slow_or_unknown():
         return answer(View(DEFAULTS | changes, ()), None)["here"]
 
     assert here(alpha="100")["bayes"]["value"] > 0.01
-    assert here(alpha="100", kernel="powerlaw:0.2")["bayes"]["codes"] == ("slow-regression",)
+    assert here(alpha="100", kernel="powerlaw:0.2")["bayes"]["codes"] == (
+        "slow-regression",
+    )
     assert here(task="relu")["bayes"]["codes"] == ("nonlinear-floor",)
     assert here(task="relu")["least_squares"]["value"] > 0.5
 
@@ -211,13 +294,15 @@ def test_a_presets_command_and_file_give_its_point(name, cli):
 
 def test_the_presets_show_what_they_say():
     attention, squares, floor = (
-        along("context-length", key, [2]) for key in ("icl_finite", "least_squares", "bayes")
+        along("context-length", key, [2])
+        for key in ("icl_finite", "least_squares", "bayes")
     )
     assert attention[2] > 10 * squares[2]
     assert squares[2] < 1.05 * floor[2]
 
     own, other, step = (
-        along("softmax", key, [0, 1, 10], dim="8") for key in ("softmax", "softmax_noself", "descent")
+        along("softmax", key, [0, 1, 10], dim="8")
+        for key in ("softmax", "softmax_noself", "descent")
     )
     assert own[1] > own[0] > own[10] > other[10] < step[10] > step[0]
     descent, floor = (along("depth", key, [0, 5]) for key in ("descent", "bayes"))
@@ -231,13 +316,20 @@ def test_the_presets_show_what_they_say():
     assert new[5] < 1.1 * own[5]
 
     small, large = (
-        along("finite-size", "icl_finite", dim=dim)[4] / along("finite-size", "icl", dim=dim)[4]
+        along("finite-size", "icl_finite", dim=dim)[4]
+        / along("finite-size", "icl", dim=dim)[4]
         for dim in ("16", "64")
     )
     assert small > 1.1 > 1.04 > large > 1
 
-    error, gain, length = (along("query-gain", key) for key in ("icl", "query_gain", "effective_length"))
-    assert (error[10] > error[0], gain[10] > 0.3, length[10] < length[0] / 5) == (True, True, True)
+    error, gain, length = (
+        along("query-gain", key) for key in ("icl", "query_gain", "effective_length")
+    )
+    assert (error[10] > error[0], gain[10] > 0.3, length[10] < length[0] / 5) == (
+        True,
+        True,
+        True,
+    )
 
     aligned = along("misalignment", "alignment", test_task_cov="spike:first")
     assert along("misalignment", "alignment")[50] > 3 * aligned[50]
@@ -250,7 +342,10 @@ def test_the_presets_show_what_they_say():
         assert along("nonlinear-labels", key, [100])[100] > 1 - 2 / math.pi
 
     for key in ("icl_finite", "bayes"):
-        uneven, even = (along("uneven-features", key, [0.5], **c) for c in ({}, {"feature_cov": "isotropic"}))
+        uneven, even = (
+            along("uneven-features", key, [0.5], **c)
+            for c in ({}, {"feature_cov": "isotropic"})
+        )
         assert uneven[0.5] < even[0.5]
 
 
@@ -302,7 +397,17 @@ def test_an_address_may_be_typed_by_hand():
 def test_only_this_page_may_ask():
     client = build_app().test_client()
     assert client.post("/answer", json={"address": ""}).status_code == 200
-    assert client.post("/answer", json={"address": ""}, headers={"Host": "example.com"}).status_code == 400
-    assert client.post("/simulate", data='{"address": ""}', content_type="text/plain").status_code == 415
+    assert (
+        client.post(
+            "/answer", json={"address": ""}, headers={"Host": "example.com"}
+        ).status_code
+        == 400
+    )
+    assert (
+        client.post(
+            "/simulate", data='{"address": ""}', content_type="text/plain"
+        ).status_code
+        == 415
+    )
     assert client.post("/answer", json=["address"]).status_code == 400
     assert client.post("/answer", json={"address": "x" * 200_000}).status_code == 413

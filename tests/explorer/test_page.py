@@ -17,7 +17,12 @@ from support import find_programs
 
 from iclab._explorer.view import PRESETS, read_address
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
 PATIENCE = 60
 WIDE = {"width": 1400, "height": 900}
 LOCAL = re.compile(r"(blob:)?http://127\.0\.0\.1:")
@@ -31,8 +36,18 @@ class Server:
         # A background job ignores Ctrl-C, and so would its children.
         code = "import runpy, signal; signal.signal(2, signal.default_int_handler); "
         code += "runpy.run_module('iclab', run_name='__main__')"
-        command = [sys.executable, "-c", code, "explore", "--port", str(port), "--no-browser"]
-        self.process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        command = [
+            sys.executable,
+            "-c",
+            code,
+            "explore",
+            "--port",
+            str(port),
+            "--no-browser",
+        ]
+        self.process = psutil.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
         self.address = self.process.stdout.readline().split()[-1]
         self.port = int(self.address.strip("/").rpartition(":")[2])
 
@@ -70,7 +85,9 @@ def server():
 def context():
     (chromium,) = find_programs("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-gpu"])
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=[*QUIET, "--disable-gpu"]
+        )
         context = browser.new_context(viewport=WIDE)
         context.grant_permissions(["clipboard-read", "clipboard-write"])
         context.set_default_timeout(1000 * PATIENCE)
@@ -82,8 +99,16 @@ def faults(context):
     """No tab may meet an error, or ask anything of another host."""
     faults = []
     context.on("weberror", lambda event: faults.append(event.error))
-    context.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
-    context.on("request", lambda request: LOCAL.match(request.url) or faults.append(request.url))
+    context.on(
+        "console",
+        lambda message: (
+            "Security Policy" in message.text and faults.append(message.text)
+        ),
+    )
+    context.on(
+        "request",
+        lambda request: LOCAL.match(request.url) or faults.append(request.url),
+    )
     return faults
 
 
@@ -99,7 +124,8 @@ def visit(tab, faults):
     def show(query="lines=icl"):
         tab.set_viewport_size(WIDE)
         tab.evaluate(
-            "state => dispatchEvent(new PopStateEvent('popstate', {state}))", asdict(read_address(query))
+            "state => dispatchEvent(new PopStateEvent('popstate', {state}))",
+            asdict(read_address(query)),
         )
         tab.evaluate("scrollTo(0, 0)")
         return settled(tab)
@@ -122,7 +148,9 @@ def load(page, address):
 
 
 def settled(page):
-    page.wait_for_selector("body:not(.waiting, .computing) #command:not(:empty)", state="attached")
+    page.wait_for_selector(
+        "body:not(.waiting, .computing) #command:not(:empty)", state="attached"
+    )
     return page
 
 
@@ -143,7 +171,10 @@ def click(page, button):
 
 def traces(page):
     """In the order of drawing."""
-    return {trace["name"]: trace for trace in page.evaluate("document.getElementById('chart').data")}
+    return {
+        trace["name"]: trace
+        for trace in page.evaluate("document.getElementById('chart').data")
+    }
 
 
 def ranges(page):
@@ -198,7 +229,9 @@ def test_the_address_holds_the_whole_view(visit, other):
 
 def test_a_malformed_address_gives_the_defaults_and_a_notice(other, server):
     page = load(other, f"{server.address}?alpha=10&task_cov=file:<b>tasks.npy</b>")
-    expect(page.get_by_role("alert")).to_contain_text("The address cannot be read: its training tasks")
+    expect(page.get_by_role("alert")).to_contain_text(
+        "The address cannot be read: its training tasks"
+    )
     expect(page.locator("#icl-value")).to_have_text("0.2897")
     press(page, "context length", "ArrowRight")
     expect(page.locator("#notice")).to_be_empty()
@@ -222,7 +255,9 @@ def test_a_doubtful_stretch_is_marked(visit):
     page = visit("kernel=exponential:10&query=correlated&lines=icl")
     marked = traces(page)[f"doubtful: {ASYMPTOTIC}"]["y"]
     assert (round(marked[0], 2), marked[-1]) == (0.55, None)
-    expect(page.locator("#notes")).to_contain_text(re.compile(r"from 0\.25 to .*few independent examples"))
+    expect(page.locator("#notes")).to_contain_text(
+        re.compile(r"from 0\.25 to .*few independent examples")
+    )
     expect(page.locator("#icl-value")).not_to_have_class("doubtful")
     press(page, "context length", "Home")
     expect(page.locator("#icl-value")).to_have_class("doubtful")
@@ -292,7 +327,11 @@ def test_a_zoom_and_a_pin_stay_while_controls_move(visit):
     zoomed = ranges(page)
     press(page, "noise variance", "End")
     assert ranges(page) == zoomed
-    assert traces(page)[f"pin 1: {ASYMPTOTIC}"]["y"] == first != traces(page)[ASYMPTOTIC]["y"]
+    assert (
+        traces(page)[f"pin 1: {ASYMPTOTIC}"]["y"]
+        == first
+        != traces(page)[ASYMPTOTIC]["y"]
+    )
     expect(page.locator("#pins")).to_contain_text("Pin 1: noise variance ρ = 0.01.")
     click(page, "Remove pin 1")
     click(page, "Reset zoom")
@@ -315,7 +354,9 @@ def test_a_late_answer_never_stands_beside_newer_settings(visit, cli):
     expect(page.locator("#icl-value")).to_be_hidden()
 
 
-def test_the_keyboard_alone_takes_away_the_command_the_file_and_the_data(visit, cli, tmp_path):
+def test_the_keyboard_alone_takes_away_the_command_the_file_and_the_data(
+    visit, cli, tmp_path
+):
     page = visit("axis=kernel&kernel=ar1:0.5&query=correlated&lines=icl")
 
     page.get_by_role("link").first.focus()
@@ -343,40 +384,76 @@ def test_the_keyboard_alone_takes_away_the_command_the_file_and_the_data(visit, 
     tab_to("button", "Copy the command")
     page.keyboard.press("Enter")
     expect(page.locator("#copied")).to_have_text("Copied.")
-    printed = cli(page.evaluate("navigator.clipboard.readText()").removeprefix("iclab"), "--json").json
+    printed = cli(
+        page.evaluate("navigator.clipboard.readText()").removeprefix("iclab"), "--json"
+    ).json
     assert printed["context_length"] == 160
-    expect(page.locator("#summary")).to_contain_text(f"{ASYMPTOTIC}: {printed['icl_error']:.4g}.")
+    expect(page.locator("#summary")).to_contain_text(
+        f"{ASYMPTOTIC}: {printed['icl_error']:.4g}."
+    )
 
-    swept = [row["icl_error"] for row in cli("sweep --json", download("Download the experiment file")).json]
+    swept = [
+        row["icl_error"]
+        for row in cli("sweep --json", download("Download the experiment file")).json
+    ]
     rows = list(csv.DictReader(download("Download the data").read_text().splitlines()))
-    assert [float(row["value"]) for row in rows] == traces(page)[ASYMPTOTIC]["y"] == pytest.approx(swept)
+    assert (
+        [float(row["value"]) for row in rows]
+        == traces(page)[ASYMPTOTIC]["y"]
+        == pytest.approx(swept)
+    )
     assert rows[0]["kernel.coefficient"] == "-0.95"
 
     # What a screen reader is given.
-    nodes = page.context.new_cdp_session(page).send("Accessibility.getFullAXTree")["nodes"]
+    nodes = page.context.new_cdp_session(page).send("Accessibility.getFullAXTree")[
+        "nodes"
+    ]
     for role, count in {"slider": 8, "combobox": 10, "checkbox": 13}.items():
-        found = [node for node in nodes if not node["ignored"] and node["role"]["value"] == role]
+        found = [
+            node
+            for node in nodes
+            if not node["ignored"] and node["role"]["value"] == role
+        ]
         assert len(found) == count
-        assert all(node["name"]["value"] and node["description"]["value"] for node in found)
+        assert all(
+            node["name"]["value"] and node["description"]["value"] for node in found
+        )
 
 
 @pytest.mark.parametrize(("width", "height"), [(800, 600), (320, 568)])
 def test_a_narrow_window_keeps_the_chart_in_sight(visit, width, height):
-    page = visit("kernel=ar1:0.5&noise_kernel=ar1:0.5&dim=8&pin=&lines=icl,icl_finite,effective_length")
+    page = visit(
+        "kernel=ar1:0.5&noise_kernel=ar1:0.5&dim=8&pin=&lines=icl,icl_finite,effective_length"
+    )
     page.set_viewport_size({"width": width, "height": height})
     until(lambda: page.evaluate("document.documentElement.scrollWidth") == width)
     chart = page.locator("#chart")
-    for name in ("axis", "tau", "noise_kernel-parameter", "test_task_cov", "alpha"):  # down, then up again
+    for name in (
+        "axis",
+        "tau",
+        "noise_kernel-parameter",
+        "test_task_cov",
+        "alpha",
+    ):  # down, then up again
         (control := page.locator(f"#{name}")).focus()
         expect(chart).to_be_in_viewport(ratio=0.95)
         box = control.bounding_box()
         centre = [box["x"] + box["width"] / 2, box["y"] + box["height"] / 2]
-        assert control.evaluate("(node, at) => document.elementFromPoint(...at) === node", centre)
-    assert page.locator("#controls").evaluate("form => form.scrollWidth <= form.clientWidth")
+        assert control.evaluate(
+            "(node, at) => document.elementFromPoint(...at) === node", centre
+        )
+    assert page.locator("#controls").evaluate(
+        "form => form.scrollWidth <= form.clientWidth"
+    )
 
 
-def test_a_simulation_leaves_the_page_live_and_a_second_tab_waits_its_turn(visit, other, server, cli):
-    first, second = visit(LARGE), load(other, f"{server.address}?dim=8&kappa=50&lines=icl,idg")
+def test_a_simulation_leaves_the_page_live_and_a_second_tab_waits_its_turn(
+    visit, other, server, cli
+):
+    first, second = (
+        visit(LARGE),
+        load(other, f"{server.address}?dim=8&kappa=50&lines=icl,idg"),
+    )
     click(first, "Simulate")
     expect(first.locator("#simulation")).to_contain_text("Simulating this curve")
     (worker,) = server.workers()
@@ -390,7 +467,9 @@ def test_a_simulation_leaves_the_page_live_and_a_second_tab_waits_its_turn(visit
     assert first.inner_text("#icl-value") == before
 
     click(second, "Simulate")
-    expect(second.locator("#simulation")).to_contain_text("Waiting for a simulation in another tab")
+    expect(second.locator("#simulation")).to_contain_text(
+        "Waiting for a simulation in another tab"
+    )
     click(first, "Cancel")
     expect(first.locator("#simulation")).to_contain_text("Cancelled after")
     expect(second.locator("#simulation")).to_contain_text("Simulated this curve")
@@ -401,13 +480,18 @@ def test_a_simulation_leaves_the_page_live_and_a_second_tab_waits_its_turn(visit
     expected = cli("simulate --json --dim 8 --kappa 50 --alpha 100 --repeats 4").json
     assert (len(points["x"]), points["x"][-1]) == (7, 100)
     assert points["y"][-1] == pytest.approx(expected["icl_error"], rel=1e-4)
-    assert points["error_y"]["array"][-1] == pytest.approx(expected["icl_stderr"], rel=1e-3)
+    assert points["error_y"]["array"][-1] == pytest.approx(
+        expected["icl_stderr"], rel=1e-3
+    )
     # No marker hides its bar, and the ICL line does not vanish under the IDG one.
     assert second.locator("#chart .errorbar").count() == 14
     assert points["marker"]["symbol"].endswith("-open")
     assert 2 * points["error_y"]["width"] > points["marker"]["size"]
     assert list(drawn).index("IDG error as d → ∞") < list(drawn).index(ASYMPTOTIC)
-    assert drawn["IDG error as d → ∞"]["line"]["width"] > drawn[ASYMPTOTIC]["line"]["width"] + 2
+    assert (
+        drawn["IDG error as d → ∞"]["line"]["width"]
+        > drawn[ASYMPTOTIC]["line"]["width"] + 2
+    )
 
     press(second, "ridge", "End")
     assert SIMULATED not in traces(second)
@@ -421,7 +505,9 @@ def test_a_simulation_leaves_the_page_live_and_a_second_tab_waits_its_turn(visit
     assert traces(second)[SIMULATED] == points
 
 
-def test_a_simulation_that_dies_says_so_and_one_that_nobody_watches_stops(other, server):
+def test_a_simulation_that_dies_says_so_and_one_that_nobody_watches_stops(
+    other, server
+):
     page = load(other, f"{server.address}?{LARGE}")
 
     def started():
@@ -446,7 +532,9 @@ def test_a_stopped_server_gives_a_notice_until_it_is_back(other):
         before = page.inner_text("#icl-value")
         assert own.stop() == ""
     assert not worker.is_running()
-    expect(page.locator("#simulation")).to_contain_text(re.compile("stopped answering|failed"))
+    expect(page.locator("#simulation")).to_contain_text(
+        re.compile("stopped answering|failed")
+    )
 
     page.get_by_role("slider", name="context length").press("End")
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
@@ -460,7 +548,11 @@ def test_a_stopped_server_gives_a_notice_until_it_is_back(other):
 
 
 def test_it_listens_on_loopback_only(server):
-    listening = {each.laddr.ip for each in server.process.net_connections() if each.status == "LISTEN"}
+    listening = {
+        each.laddr.ip
+        for each in server.process.net_connections()
+        if each.status == "LISTEN"
+    }
     assert listening == {"127.0.0.1"}
 
 

@@ -12,7 +12,9 @@ from iclab._experiment.streams import draw_prompts
 from iclab._predictors.resolve import BASELINES
 from iclab._predictors.scoring import Tally
 
-EXPERIMENT = Experiment(dim=4, context_length=12, kernel="exponential:2", query="correlated", noise_var=0.1)
+EXPERIMENT = Experiment(
+    dim=4, context_length=12, kernel="exponential:2", query="correlated", noise_var=0.1
+)
 
 
 def last_label(x, y, x_query):
@@ -33,13 +35,19 @@ def seen_by_a_predictor(experiment=EXPERIMENT, **options):
 def test_the_result_is_the_mean_and_standard_error_of_the_losses():
     prompts = draw_prompts(EXPERIMENT.test, 9000, 7, "test")
     own, other = (prompts.y[:, -1] - prompts.y_query) ** 2, prompts.y_query**2
-    result = iclab.evaluate(EXPERIMENT, last_label, versus="zero", test_prompts=9000, seed=7)
+    result = iclab.evaluate(
+        EXPERIMENT, last_label, versus="zero", test_prompts=9000, seed=7
+    )
     assert result.test_prompts == 9000
     assert result.icl_error == pytest.approx(own.mean(), rel=1e-12)
-    assert result.icl_stderr == pytest.approx(own.std(ddof=1) / math.sqrt(9000), rel=1e-12)
+    assert result.icl_stderr == pytest.approx(
+        own.std(ddof=1) / math.sqrt(9000), rel=1e-12
+    )
     assert result.versus_error == pytest.approx(other.mean(), rel=1e-12)
     assert result.difference == pytest.approx((own - other).mean(), rel=1e-12)
-    assert result.difference_stderr == pytest.approx((own - other).std(ddof=1) / math.sqrt(9000), rel=1e-12)
+    assert result.difference_stderr == pytest.approx(
+        (own - other).std(ddof=1) / math.sqrt(9000), rel=1e-12
+    )
 
 
 def test_the_tally_keeps_a_small_spread_about_a_large_mean():
@@ -59,11 +67,16 @@ def test_the_default_standard_error_is_about_one_percent():
 
 
 def test_one_seed_gives_every_predictor_the_same_prompts():
-    paired = iclab.evaluate(EXPERIMENT, "least-squares", versus="bayes-ridge", test_prompts=3000)
+    paired = iclab.evaluate(
+        EXPERIMENT, "least-squares", versus="bayes-ridge", test_prompts=3000
+    )
     floor = iclab.evaluate(EXPERIMENT, "bayes-ridge", test_prompts=3000)
     assert paired.versus_error == floor.icl_error
     assert paired.difference_stderr < math.hypot(paired.icl_stderr, floor.icl_stderr)
-    assert iclab.evaluate(EXPERIMENT, "bayes-ridge", test_prompts=3000, seed=1).icl_error != floor.icl_error
+    assert (
+        iclab.evaluate(EXPERIMENT, "bayes-ridge", test_prompts=3000, seed=1).icl_error
+        != floor.icl_error
+    )
 
 
 def test_more_prompts_begin_with_the_fewer():
@@ -82,9 +95,17 @@ def test_prompts_follow_the_test_distribution():
 @pytest.mark.parametrize("chunk_size", [1, 700, None])
 def test_the_label_of_the_query_cannot_reach_a_predictor(chunk_size):
     labels = draw_prompts(EXPERIMENT.test, 1030, 0, "test").y_query
-    arrays = [part for call in seen_by_a_predictor(test_prompts=1030, chunk_size=chunk_size) for part in call]
-    assert all(array.base is None for array in arrays)  # a view would lead back to the whole prompt
-    assert not np.isin(labels, np.concatenate([array.ravel() for array in arrays])).any()
+    arrays = [
+        part
+        for call in seen_by_a_predictor(test_prompts=1030, chunk_size=chunk_size)
+        for part in call
+    ]
+    assert all(
+        array.base is None for array in arrays
+    )  # a view would lead back to the whole prompt
+    assert not np.isin(
+        labels, np.concatenate([array.ravel() for array in arrays])
+    ).any()
 
 
 def test_a_predictor_that_overwrites_its_arguments_harms_no_other():
@@ -94,15 +115,21 @@ def test_a_predictor_that_overwrites_its_arguments_harms_no_other():
             array[:] = 0
         return answer
 
-    result = iclab.evaluate(EXPERIMENT, vandal, versus=vandal, test_prompts=300, chunk_size=100)
+    result = iclab.evaluate(
+        EXPERIMENT, vandal, versus=vandal, test_prompts=300, chunk_size=100
+    )
     expected = iclab.evaluate(EXPERIMENT, last_label, test_prompts=300).icl_error
     assert (result.icl_error, result.versus_error) == (expected, expected)
 
 
-@pytest.mark.parametrize("name", sorted(BASELINES.kinds.keys() - {"greedy-tree", "boosting"}))
+@pytest.mark.parametrize(
+    "name", sorted(BASELINES.kinds.keys() - {"greedy-tree", "boosting"})
+)
 def test_the_result_does_not_depend_on_the_chunk_size(name):
     results = [
-        iclab.evaluate(EXPERIMENT, name, versus=last_label, test_prompts=4500, chunk_size=size).to_dict()
+        iclab.evaluate(
+            EXPERIMENT, name, versus=last_label, test_prompts=4500, chunk_size=size
+        ).to_dict()
         for size in (None, 13, 10**6)
     ]
     for result in results:
@@ -128,25 +155,35 @@ def test_memory_is_flat_in_the_number_of_prompts():
         tracemalloc.start()
         try:
             iclab.evaluate(EXPERIMENT, measuring, versus="zero", test_prompts=count)
-            return max(*readings[1:], tracemalloc.get_traced_memory()[1])  # the first includes setting up
+            return max(
+                *readings[1:], tracemalloc.get_traced_memory()[1]
+            )  # the first includes setting up
         finally:
             tracemalloc.stop()
 
-    assert peak(300_000) - peak(20_000) < 280_000  # less than a byte for each further prompt
+    assert (
+        peak(300_000) - peak(20_000) < 280_000
+    )  # less than a byte for each further prompt
 
 
 def test_a_fitted_reduced_model_meets_its_exact_risk():
     model = iclab.simulate(EXPERIMENT.replace(n_prompts=400), repeats=1).models[0]
-    shifted = EXPERIMENT.replace(test_context_length=30, test_task_cov="linear", test_query="independent")
+    shifted = EXPERIMENT.replace(
+        test_context_length=30, test_task_cov="linear", test_query="independent"
+    )
     for experiment in (EXPERIMENT, shifted):
         result = iclab.evaluate(experiment, model)
-        assert abs(result.icl_error - model.risk(experiment.test)) < 4 * result.icl_stderr
+        assert (
+            abs(result.icl_error - model.risk(experiment.test)) < 4 * result.icl_stderr
+        )
 
 
 def test_an_error_with_no_mean_is_flagged():
     at_threshold = iclab.evaluate(Experiment(dim=4, context_length=4), "least-squares")
     assert "heavy tails" in at_threshold.warnings[0]
-    assert not iclab.evaluate(Experiment(dim=4, context_length=16), "least-squares").warnings
+    assert not iclab.evaluate(
+        Experiment(dim=4, context_length=16), "least-squares"
+    ).warnings
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,9 @@ NAMES = [name for name in BASELINES.kinds if name != "boosting"]
 @pytest.mark.parametrize("name", NAMES)
 def test_json_is_the_result_of_the_function(cli, name):
     printed = cli(f"evaluate {FLAGS} --predictor {name} --json").json
-    assert printed == iclab.evaluate(EXPERIMENT, name, test_prompts=200, seed=4).to_dict()
+    assert (
+        printed == iclab.evaluate(EXPERIMENT, name, test_prompts=200, seed=4).to_dict()
+    )
     assert printed.keys() == {
         *("icl_error", "icl_stderr", "test_prompts", "warnings", "warning_codes"),
         *("dim", "context_length", "test_context_length", "n_prompts", "n_tasks"),
@@ -26,7 +28,9 @@ def test_json_is_the_result_of_the_function(cli, name):
 
 def test_versus_adds_the_paired_difference(cli):
     printed = cli(f"evaluate {FLAGS} --predictor zero --versus bayes-ridge --json").json
-    assert printed["difference"] == pytest.approx(printed["icl_error"] - printed["versus_error"])
+    assert printed["difference"] == pytest.approx(
+        printed["icl_error"] - printed["versus_error"]
+    )
     assert printed["difference"] > 4 * printed["difference_stderr"]
 
 
@@ -53,11 +57,16 @@ def test_bad_input_is_refused_in_one_line(cli, flags, words):
 
 
 def test_every_baseline_is_a_method_of_a_sweep():
-    table = iclab.sweep(EXPERIMENT, {"test_context_length": [4, 9]}, NAMES, test_prompts=200, seed=4)
+    table = iclab.sweep(
+        EXPERIMENT, {"test_context_length": [4, 9]}, NAMES, test_prompts=200, seed=4
+    )
     assert len(table) == 2 * len(NAMES)
     for row in table.itertuples():
         cell = EXPERIMENT.replace(test_context_length=row.test_context_length)
-        assert row.icl_error == iclab.evaluate(cell, row.method, test_prompts=200, seed=4).icl_error
+        assert (
+            row.icl_error
+            == iclab.evaluate(cell, row.method, test_prompts=200, seed=4).icl_error
+        )
 
 
 def test_baselines_do_not_import_jax():
@@ -65,19 +74,29 @@ def test_baselines_do_not_import_jax():
         "import sys; from iclab._cli.app import run;"
         "sys.exit(run('evaluate --dim 2 --predictor zero --test-prompts 5'.split()) or 'jax' in sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True).returncode
+        == 0
+    )
 
 
 @pytest.mark.parametrize("by_position", [False, True])
 def test_the_exported_predictions_give_the_errors(cli, tmp_path, by_position):
     line = "evaluate --dim 2 --predictor outside:last_label --versus ridge --test-prompts 1500 --json"
-    result = cli(line + " --by-position" * by_position, "--predictions", tmp_path / "p.csv").json
+    result = cli(
+        line + " --by-position" * by_position, "--predictions", tmp_path / "p.csv"
+    ).json
     table = pd.read_csv(tmp_path / "p.csv")
-    for column, key in (("prediction", "icl_error"), ("versus_prediction", "versus_error")):
+    for column, key in (
+        ("prediction", "icl_error"),
+        ("versus_prediction", "versus_error"),
+    ):
         losses = (table[column] - table["truth"]) ** 2
         if by_position:
             curve = losses.groupby(table["position"]).mean().tolist()
-            assert curve == pytest.approx(result[column.replace("prediction", "position_errors")])
+            assert curve == pytest.approx(
+                result[column.replace("prediction", "position_errors")]
+            )
         else:
             assert losses.mean() == pytest.approx(result[key])
     assert table["prompt"].unique().tolist() == list(range(1500))

@@ -10,7 +10,14 @@ from iclab import Experiment, InputError, baselines
 from iclab._experiment.streams import draw_prompts, sequence_blocks
 from iclab._predictors.resolve import BASELINES
 
-BASE = Experiment(dim=4, context_length=37, noise_var=0.1, kernel="ar1:0.5", query="correlated", n_tasks=5)
+BASE = Experiment(
+    dim=4,
+    context_length=37,
+    noise_var=0.1,
+    kernel="ar1:0.5",
+    query="correlated",
+    n_tasks=5,
+)
 POSITIONS = np.arange(8)
 
 
@@ -24,8 +31,12 @@ POSITIONS = np.arange(8)
 )
 def test_noiseless_least_squares(query, length, expected):
     experiment = Experiment(dim=5, context_length=length, noise_var=0, query=query)
-    result = iclab.evaluate(experiment, "least-squares", by_position=True, test_prompts=10_000)
-    assert (np.abs(result.position_errors - expected) <= 5 * result.position_stderrs + 1e-12).all()
+    result = iclab.evaluate(
+        experiment, "least-squares", by_position=True, test_prompts=10_000
+    )
+    assert (
+        np.abs(result.position_errors - expected) <= 5 * result.position_stderrs + 1e-12
+    ).all()
     assert not result.warnings
 
 
@@ -62,17 +73,29 @@ def test_each_position_is_the_baseline_of_that_context_length(name, settings):
 
 def test_a_kernel_matrix_serves_every_position():
     experiment = BASE.replace(
-        context_length=5, noise_kernel=random_correlation(6), task_drift=random_correlation(6, 1)
+        context_length=5,
+        noise_kernel=random_correlation(6),
+        task_drift=random_correlation(6, 1),
     )
     plain = baselines.BayesRidge().predictor(experiment).predict
-    result = iclab.evaluate(experiment, "bayes-ridge", versus=plain, by_position=True, test_prompts=50)
-    np.testing.assert_allclose(result.position_errors, result.versus_position_errors, rtol=1e-6)
+    result = iclab.evaluate(
+        experiment, "bayes-ridge", versus=plain, by_position=True, test_prompts=50
+    )
+    np.testing.assert_allclose(
+        result.position_errors, result.versus_position_errors, rtol=1e-6
+    )
 
 
 def test_the_last_position_is_the_plain_result():
     experiment = BASE.replace(context_length=6, query="independent")
     plain, full = (
-        iclab.evaluate(experiment, outside.last_label, versus="zero", test_prompts=900, by_position=on)
+        iclab.evaluate(
+            experiment,
+            outside.last_label,
+            versus="zero",
+            test_prompts=900,
+            by_position=on,
+        )
         for on in (False, True)
     )
     assert {key: full.to_dict()[key] for key in plain.to_dict()} == plain.to_dict()
@@ -84,12 +107,16 @@ def test_the_last_position_is_the_plain_result():
 
 @pytest.mark.parametrize("query", ["correlated", "independent", "repeated"])
 def test_no_predictor_sees_the_label_that_it_is_asked_for(query):
-    experiment = BASE.replace(context_length=5, task_drift="ar1:0.9", noise_kernel="ar1:0.9", query=query)
+    experiment = BASE.replace(
+        context_length=5, task_drift="ar1:0.9", noise_kernel="ar1:0.9", query=query
+    )
     block, seen = next(sequence_blocks(experiment.test, 30, 0, "test")), []
 
     def spy(x, y, x_query):
         assert all(part.base is None for part in (x, y, x_query))
-        assert not np.isin(block.y_queries[:, y.shape[1] :], np.concatenate([x, y, x_query], axis=None)).any()
+        assert not np.isin(
+            block.y_queries[:, y.shape[1] :], np.concatenate([x, y, x_query], axis=None)
+        ).any()
         seen.append(y.shape[1])
         return y[:, -1]
 
@@ -117,10 +144,18 @@ def test_in_distribution_is_on_training_prompts_from_the_pool():
         test_prompts=500,
     )
     prompts = draw_prompts(
-        experiment.train, 500, 3, "idg", pool=iclab.sample_tasks(experiment.train, 5, seed=3)
+        experiment.train,
+        500,
+        3,
+        "idg",
+        pool=iclab.sample_tasks(experiment.train, 5, seed=3),
     )
-    predictions = baselines.BayesRidge().predictor(Experiment(train=experiment.train))(*prompts[:3])
-    assert result.idg_error == pytest.approx(np.mean((predictions - prompts.y_query) ** 2))
+    predictions = baselines.BayesRidge().predictor(Experiment(train=experiment.train))(
+        *prompts[:3]
+    )
+    assert result.idg_error == pytest.approx(
+        np.mean((predictions - prompts.y_query) ** 2)
+    )
     assert result.idg_prediction_gap == pytest.approx(np.mean(predictions**2))
     assert result.idg_versus_error == pytest.approx(np.mean(prompts.y_query**2))
 
@@ -134,7 +169,12 @@ def test_the_idg_error_of_a_baseline_is_its_mean_over_pools():
 
 def test_memorisation_wins_in_distribution_only():
     pool, ridge = (
-        iclab.evaluate(BASE.replace(context_length=4), name, in_distribution=True, test_prompts=3000)
+        iclab.evaluate(
+            BASE.replace(context_length=4),
+            name,
+            in_distribution=True,
+            test_prompts=3000,
+        )
         for name in ("pool-posterior", "bayes-ridge")
     )
     assert pool.idg_error + 4 * pool.idg_stderr < ridge.idg_error
@@ -144,21 +184,31 @@ def test_memorisation_wins_in_distribution_only():
 def test_a_fitted_model_is_scored_on_its_own_pool():
     experiment = BASE.replace(context_length=8, n_tasks=2, n_prompts=500)
     fit = iclab.simulate(experiment, repeats=2, seed=7)
-    result = iclab.evaluate(experiment, fit.models[1], versus="pool-posterior", in_distribution=True)
+    result = iclab.evaluate(
+        experiment, fit.models[1], versus="pool-posterior", in_distribution=True
+    )
     assert abs(result.idg_error - fit.idg_errors[1]) < 4 * result.idg_stderr
-    assert result.idg_versus_error < 2 * experiment.noise_var  # another pool would give about 2
+    assert (
+        result.idg_versus_error < 2 * experiment.noise_var
+    )  # another pool would give about 2
     assert not result.warnings
     for other in ({"versus": fit.models[0]}, {}):
         tested = experiment if other else experiment.replace(n_tasks=3)
-        result = iclab.evaluate(tested, fit.models[1], in_distribution=True, test_prompts=50, **other)
+        result = iclab.evaluate(
+            tested, fit.models[1], in_distribution=True, test_prompts=50, **other
+        )
         assert result.to_dict()["warning_codes"] == ["other-pool"]
 
 
 def test_accuracy_and_the_gap():
     experiment = BASE.replace(task="sign", context_length=5)
     prompts = draw_prompts(experiment.test, 400, 0, "test")
-    result = iclab.evaluate(experiment, outside.last_label, versus="zero", test_prompts=400)
-    assert result.accuracy == pytest.approx(np.mean(prompts.y[:, -1] * prompts.y_query > 0))
+    result = iclab.evaluate(
+        experiment, outside.last_label, versus="zero", test_prompts=400
+    )
+    assert result.accuracy == pytest.approx(
+        np.mean(prompts.y[:, -1] * prompts.y_query > 0)
+    )
     assert result.prediction_gap == pytest.approx(np.mean(prompts.y[:, -1] ** 2))
     assert iclab.evaluate(experiment, "zero", test_prompts=9).accuracy == 0.5
     assert "accuracy" not in iclab.evaluate(BASE, "zero", test_prompts=9).to_dict()
@@ -166,7 +216,12 @@ def test_accuracy_and_the_gap():
 
 def test_the_command_prints_and_draws_the_curve(cli, tmp_path):
     line = "evaluate --dim 3 --predictor ridge --versus lasso --test-prompts 50 --by-position"
-    assert len(cli(f"{line} --json --plot", tmp_path / "curve.svg").json["position_errors"]) == 13
+    assert (
+        len(
+            cli(f"{line} --json --plot", tmp_path / "curve.svg").json["position_errors"]
+        )
+        == 13
+    )
     assert "lasso:0.026" in (tmp_path / "curve.svg").read_text()
     assert cli(line).out.splitlines()[-1].startswith("12 ")
     with pytest.raises(InputError, match="--by-position"):

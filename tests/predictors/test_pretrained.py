@@ -77,7 +77,9 @@ def test_chronos_2_answers_as_its_library_does_for_each_prompt_alone(chronos2):
         )[0][0].item()
         for i in range(3)
     ]
-    assert chronos2.predictor(experiment)(x, y, x_query) == pytest.approx(alone, abs=1e-4)
+    assert chronos2.predictor(experiment)(x, y, x_query) == pytest.approx(
+        alone, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["chronos2", "bolt"])
@@ -86,15 +88,22 @@ def test_a_forecast_depends_on_neither_its_batch_nor_its_padding(name, request):
     pasts = [rng.standard_normal(length).cumsum() for length in (7, 50)]
     pasts[1][20:23] = np.nan
     tables = [rng.standard_normal((len(past) + 3, 1)) for past in pasts]
-    alone = [model._forecast([past], [table], 3)[0] for past, table in zip(pasts, tables, strict=True)]
+    alone = [
+        model._forecast([past], [table], 3)[0]
+        for past, table in zip(pasts, tables, strict=True)
+    ]
     assert model._forecast(pasts, tables, 3) == pytest.approx(alone, abs=1e-4)
 
 
-def test_the_plain_command_scores_fewer_prompts_and_says_what_the_model_cannot_see(bolt, cli):
+def test_the_plain_command_scores_fewer_prompts_and_says_what_the_model_cannot_see(
+    bolt, cli
+):
     line = f"evaluate --dim 2 --predictor chronos:{bolt.model}"
     result = cli(line, "--json").json
     assert (result["test_prompts"], result["warning_codes"]) == (200, ["no-covariates"])
-    assert cli(line, "--context-length", 2049).refused("can read 2,048 examples", "--context-length")
+    assert cli(line, "--context-length", 2049).refused(
+        "can read 2,048 examples", "--context-length"
+    )
 
 
 def test_a_language_model_answers_as_plain_greedy_decoding_of_each_prompt_alone(gpt2):
@@ -103,7 +112,10 @@ def test_a_language_model_answers_as_plain_greedy_decoding_of_each_prompt_alone(
 
     network = AutoModelForCausalLM.from_pretrained(gpt2._checkpoint.folder)
     tokenizer = AutoTokenizer.from_pretrained(gpt2._checkpoint.folder)
-    model = Language(gpt2.model, {"instruction": "", "feature": "{value}", "label": " gives {value}\n"})
+    model = Language(
+        gpt2.model,
+        {"instruction": "", "feature": "{value}", "label": " gives {value}\n"},
+    )
     x, y, x_query = iclab.sample_prompts(SMALL.test, 2)[:3]
     x[0], x[1] = -abs(x[0]), abs(x[1])
     assert len({*map(len, model._tokens(x, y, x_query))}) == 2  # so that one is padded
@@ -112,23 +124,33 @@ def test_a_language_model_answers_as_plain_greedy_decoding_of_each_prompt_alone(
         tokens = tokenizer(text)["input_ids"]
         with torch.no_grad():
             for _ in range(5):
-                tokens.append(network(torch.tensor([tokens]), logits_to_keep=1).logits.argmax().item())
+                tokens.append(
+                    network(torch.tensor([tokens]), logits_to_keep=1)
+                    .logits.argmax()
+                    .item()
+                )
         alone.append(float(tokenizer.decode(tokens[-5:]).split()[0]))
     assert model.predictor(SMALL)(x, y, x_query).tolist() == alone
 
 
 def test_a_prompt_that_a_language_model_cannot_read_whole_is_refused(gpt2, cli):
-    assert cli(f"evaluate --predictor language:{gpt2.model}").refused("can read", "--context-length")
+    assert cli(f"evaluate --predictor language:{gpt2.model}").refused(
+        "can read", "--context-length"
+    )
     with pytest.raises(InputError, match="has room for"):
         gpt2.predictor(SMALL)(np.ones((1, 200, 1)), np.ones((1, 200)), np.ones((1, 1)))
 
 
 def test_a_format_stays_text():
     label = "{value.__class__} {0} %s \\1 {value}{"
-    form = Language("m", {"instruction": "{value}", "feature": "x{index}={value} ", "label": label}).format
+    form = Language(
+        "m", {"instruction": "{value}", "feature": "x{index}={value} ", "label": label}
+    ).format
     text = form.text(np.array([[1, -0.001]]), np.array([2.345678]), np.array([-3.0, 4]))
     opening = "{value.__class__} {0} %s \\1"
-    assert text == f"{{value}}x0=1.00 x1=0.00 {opening} 2.35{{x0=-3.00 x1=4.00 {opening}"
+    assert (
+        text == f"{{value}}x0=1.00 x1=0.00 {opening} 2.35{{x0=-3.00 x1=4.00 {opening}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -144,13 +166,30 @@ def test_a_format_stays_text():
 )
 def test_a_bad_format_is_refused(cli, tmp_path, content, words):
     (tmp_path / "format.toml").write_text(content)
-    assert cli("evaluate --predictor", f"language:{tmp_path}@{tmp_path}/format.toml").refused(words)
+    assert cli(
+        "evaluate --predictor", f"language:{tmp_path}@{tmp_path}/format.toml"
+    ).refused(words)
 
 
 def test_an_answer_is_the_whole_number_that_it_begins_with():
-    numbers = {" -0.53\n": -0.53, "−2.\n": -2, "1e-3,": 0.001, " .5 m": 0.5, "7<|endoftext|>": 7}
+    numbers = {
+        " -0.53\n": -0.53,
+        "−2.\n": -2,
+        "1e-3,": 0.001,
+        " .5 m": 0.5,
+        "7<|endoftext|>": 7,
+    }
     assert {text: read_number(text) for text in numbers} == numbers
-    others = ["", " about 3\n", "nan\n", "-\n", "1.2.3\n", "1/2\n", "1e999\n", "111111111111"]
+    others = [
+        "",
+        " about 3\n",
+        "nan\n",
+        "-\n",
+        "1.2.3\n",
+        "1/2\n",
+        "1e999\n",
+        "111111111111",
+    ]
     assert np.isnan([*map(read_number, others)]).all()
 
 
@@ -159,7 +198,9 @@ def reticent(gpt2, monkeypatch):
     """The language model answers 0.5 after a negative feature, and otherwise no number."""
 
     def continued(self, prompts):
-        return [" 0.5\n" if 532 in each[-8:] else " unknown" for each in prompts]  # 532 is " -"
+        return [
+            " 0.5\n" if 532 in each[-8:] else " unknown" for each in prompts
+        ]  # 532 is " -"
 
     monkeypatch.setattr(Language, "_continued", continued)
     return gpt2
@@ -172,7 +213,12 @@ def test_answers_that_are_no_number_are_counted_and_scored_as_zero(reticent):
     result = iclab.evaluate(SMALL, reticent, versus=twin, keep_predictions=True)
     table = result.to_frame("predictions")
     assert (result.prediction_gap, codes(result)) == (0, ["no-number"])
-    assert 0 < result.unanswered == (table["versus_prediction"] == 0).sum() == (~table["answered"]).sum()
+    assert (
+        0
+        < result.unanswered
+        == (table["versus_prediction"] == 0).sum()
+        == (~table["answered"]).sum()
+    )
     curves = iclab.evaluate(SMALL, twin, versus=reticent, by_position=True)
     assert f"{curves.versus_unanswered} of the 60 answers" in curves.warnings[0]
     assert curves.position_errors == pytest.approx(curves.versus_position_errors)
@@ -192,7 +238,9 @@ def test_a_file_finds_its_model_and_its_format_beside_itself(reticent, folder, c
 
 def test_a_missing_extra_or_model_is_named(bolt, cli, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert cli("evaluate --predictor chronos:nobody/nothing").refused("nobody/nothing", "did not give it")
+    assert cli("evaluate --predictor chronos:nobody/nothing").refused(
+        "nobody/nothing", "did not give it"
+    )
     assert cli("evaluate --predictor language:./nothing").refused("no such folder")
     assert cli("evaluate --predictor chronos").refused("chronos:MODEL")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
@@ -222,15 +270,23 @@ def test_a_configuration_that_would_load_code_is_refused(folder, changes):
 
 def test_neither_a_pickle_nor_a_models_own_code_is_opened(gpt2, tmp_path):
     source = gpt2._checkpoint.folder
-    shutil.copytree(source, folder := tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors"))
+    shutil.copytree(
+        source, folder := tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors")
+    )
     (folder / "pytorch_model.bin").touch()
     for _ in range(2):
         with pytest.raises(InputError, match=r"weights in model\.safetensors"):
             iclab.evaluate(SMALL, Language(folder))
-        (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "pytorch_model.bin"}}')
+        (folder / "model.safetensors.index.json").write_text(
+            '{"weight_map": {"a": "pytorch_model.bin"}}'
+        )
     (folder / "model.safetensors.index.json").rename(folder / "model.safetensors")
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    configure(folder, model_type="own", auto_map={"AutoConfig": "own.A", "AutoModelForCausalLM": "own.B"})
+    configure(
+        folder,
+        model_type="own",
+        auto_map={"AutoConfig": "own.A", "AutoModelForCausalLM": "own.B"},
+    )
     with pytest.raises(InputError, match="without code from the hub"):
         iclab.evaluate(SMALL, Language(folder))
     assert not (tmp_path / "ran").exists()
@@ -242,11 +298,15 @@ def test_weights_that_are_missing_are_not_drawn_at_random(folder):
         iclab.evaluate(SMALL, Chronos(folder))
 
 
-def test_a_sweep_stores_cells_under_the_weights_and_asks_only_the_test_prompts(folder, tmp_path, monkeypatch):
+def test_a_sweep_stores_cells_under_the_weights_and_asks_only_the_test_prompts(
+    folder, tmp_path, monkeypatch
+):
     from safetensors.numpy import load_file, save_file
 
     asked, forecast = [], Chronos._forecast
-    monkeypatch.setattr(Chronos, "_forecast", lambda *call: asked.extend(call[1]) or forecast(*call))
+    monkeypatch.setattr(
+        Chronos, "_forecast", lambda *call: asked.extend(call[1]) or forecast(*call)
+    )
 
     def swept():
         asked.clear()
@@ -267,32 +327,57 @@ def test_a_sweep_stores_cells_under_the_weights_and_asks_only_the_test_prompts(f
 
 
 def test_a_cell_is_not_stored_if_the_files_change_under_it(folder, monkeypatch):
-    monkeypatch.setattr(Chronos, "_forecast", lambda *call: configure(folder, note=1) or np.zeros(2))
-    assert "have changed" in iclab.sweep(SMALL, {}, Chronos(folder), test_prompts=2)["failure"][0]
+    monkeypatch.setattr(
+        Chronos, "_forecast", lambda *call: configure(folder, note=1) or np.zeros(2)
+    )
+    assert (
+        "have changed"
+        in iclab.sweep(SMALL, {}, Chronos(folder), test_prompts=2)["failure"][0]
+    )
 
 
 def record(rows=90):
     driver, noise = np.random.default_rng(0).standard_normal((2, rows))
-    return pd.DataFrame({"driver": driver, "load": 50 + 3 * np.roll(driver, 1) + 0.3 * noise})
+    return pd.DataFrame(
+        {"driver": driver, "load": 50 + 3 * np.roll(driver, 1) + 0.3 * noise}
+    )
 
 
-@pytest.mark.parametrize(("horizon", "delay", "context"), [(0, 1, None), (2, 5, None), (1, 1, "recent")])
-def test_a_forecaster_gets_the_known_series_in_its_order(folder, monkeypatch, horizon, delay, context):
+@pytest.mark.parametrize(
+    ("horizon", "delay", "context"), [(0, 1, None), (2, 5, None), (1, 1, "recent")]
+)
+def test_a_forecaster_gets_the_known_series_in_its_order(
+    folder, monkeypatch, horizon, delay, context
+):
     configure(folder, chronos_config={"context_length": 60})
     table, seen = record(), {}
     table.loc[[30, 70], "load"] = np.nan
 
     def forecast(self, pasts, covariates, lead):
-        seen.update({float(table[-1, 0]): (past, table, lead) for past, table in zip(pasts, covariates)})  # noqa: B905
+        seen.update(
+            {
+                float(table[-1, 0]): (past, table, lead)
+                for past, table in zip(pasts, covariates, strict=False)
+            }
+        )
         return np.zeros(len(pasts))
 
     monkeypatch.setattr(Chronos, "_forecast", forecast)
-    options = {"horizon": horizon, "label_delay": delay, "context": context, "context_length": 8}
+    options = {
+        "horizon": horizon,
+        "label_delay": delay,
+        "context": context,
+        "context_length": 8,
+    }
     result = iclab.backtest(table, target="load", predictor=Chronos(folder), **options)
     timeline = result._backtester.timeline
-    assert [row["context"] for row in result.results if "mine" in row["predictor"]] == [context or "all"]
+    assert [row["context"] for row in result.results if "mine" in row["predictor"]] == [
+        context or "all"
+    ]
     for row in range(result._backtester.start, len(timeline.y)):
-        past, covariates, lead = seen[timeline.x[row, 0]]  # its last covariate is the row's own feature
+        past, covariates, lead = seen[
+            timeline.x[row, 0]
+        ]  # its last covariate is the row's own feature
         label = timeline.times[row] + horizon
         newest = table["load"][: label - delay + 1].last_valid_index()
         expected = table["load"][: newest + 1].tail(8 if context else 60)

@@ -27,7 +27,9 @@ def ar1_k2(coefficient, length):
 def readings(rows=200):
     """Three columns as a logger rounds them."""
     values = ar1(rows, 3, 0.6) * [5, 400, 300] + [0, 1500, 1200]
-    return pd.DataFrame(values, columns=["temp", "load", "count"]).round({"temp": 2, "load": 1, "count": 0})
+    return pd.DataFrame(values, columns=["temp", "load", "count"]).round(
+        {"temp": 2, "load": 1, "count": 0}
+    )
 
 
 def days(rows=200):
@@ -35,7 +37,11 @@ def days(rows=200):
 
 
 def read(data, *, difference=False, **options):
-    [table] = read_series(data, ReadOptions.checked(**options), require_rows=partial(require_rows, 8, False))
+    [table] = read_series(
+        data,
+        ReadOptions.checked(**options),
+        require_rows=partial(require_rows, 8, False),
+    )
     return prepare(table, 8, difference)
 
 

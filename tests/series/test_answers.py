@@ -14,7 +14,12 @@ LENGTH, DIM, NOISE, COEFFICIENT = 32, 4, 0.01, 0.7
 def gaussian():
     """Independent records, each measured for a predictor too."""
     return [
-        diagnose(ar1(6000, DIM, COEFFICIENT, seed), context_length=LENGTH, predictor="bayes-ridge", seed=seed)
+        diagnose(
+            ar1(6000, DIM, COEFFICIENT, seed),
+            context_length=LENGTH,
+            predictor="bayes-ridge",
+            seed=seed,
+        )
         for seed in range(10)
     ]
 
@@ -25,7 +30,9 @@ def test_law_is_right_on_ar1(gaussian):
 
 
 def test_law_and_one_step_agree_on_ar1(gaussian):
-    assert agrees([result.one_step_length - result.law_length for result in gaussian], 0)
+    assert agrees(
+        [result.one_step_length - result.law_length for result in gaussian], 0
+    )
     for result in gaussian:
         assert result.verdict.startswith("The law holds for this series")
         assert result.warnings == ()
@@ -52,21 +59,35 @@ def test_strides_thin_the_correlation(gaussian):
 
 
 def test_ridge_as_a_predictor_has_the_length_of_ridge(gaussian):
-    assert agrees([result.predictor_length - result.ridge_length for result in gaussian], 0)
-    assert not agrees([result.predictor_length - result.law_length for result in gaussian], 0)
+    assert agrees(
+        [result.predictor_length - result.ridge_length for result in gaussian], 0
+    )
+    assert not agrees(
+        [result.predictor_length - result.law_length for result in gaussian], 0
+    )
     for key in ("far", "next", "random"):
-        assert agrees([each.errors["predictor"][key] - each.errors["ridge"][key] for each in gaussian], 0)
+        assert agrees(
+            [
+                each.errors["predictor"][key] - each.errors["ridge"][key]
+                for each in gaussian
+            ],
+            0,
+        )
 
 
 def test_function_gains_nothing_from_copies_of_a_row():
     """Nearest neighbours on rows that each come four times: a window of 32 holds 8 or 9 different rows."""
 
     def nearest(x, y, x_query):
-        return y[np.arange(len(y)), np.square(x - x_query[:, None]).sum(axis=2).argmin(axis=1)]
+        return y[
+            np.arange(len(y)),
+            np.square(x - x_query[:, None]).sum(axis=2).argmin(axis=1),
+        ]
 
     records = [np.repeat(ar1(500, 2, 0, seed), 4, axis=0) for seed in range(6)]
     found = [
-        diagnose(each, context_length=32, predictor=nearest, seed=seed) for seed, each in enumerate(records)
+        diagnose(each, context_length=32, predictor=nearest, seed=seed)
+        for seed, each in enumerate(records)
     ]
     assert agrees([result.predictor_length for result in found], 8.75)
 
@@ -80,12 +101,17 @@ def test_regressor_with_fit_and_predict():
             return x @ self.weights
 
     values = ar1(400, 2, 0.5)
-    own, named = (diagnose(values, context_length=12, predictor=p) for p in (LeastSquares(), "least-squares"))
+    own, named = (
+        diagnose(values, context_length=12, predictor=p)
+        for p in (LeastSquares(), "least-squares")
+    )
     assert own.predictor_length == pytest.approx(named.predictor_length, rel=1e-4)
 
 
 def test_predictor_that_ignores_the_context_has_no_length():
-    result = diagnose(ar1(400, 2, 0.5), context_length=16, predictor=iclab.baselines.Zero())
+    result = diagnose(
+        ar1(400, 2, 0.5), context_length=16, predictor=iclab.baselines.Zero()
+    )
     assert result.predictor_length is None
     assert warned(result, "no equivalent length")
 
@@ -96,14 +122,18 @@ def test_what_is_no_predictor_is_refused():
 
 
 def test_seed_moves_only_the_sampled_figures():
-    first, again, other = (diagnose(ar1(400, 2, 0.8), context_length=32, seed=seed) for seed in (0, 0, 1))
+    first, again, other = (
+        diagnose(ar1(400, 2, 0.8), context_length=32, seed=seed) for seed in (0, 0, 1)
+    )
     assert first.to_dict() == again.to_dict()
     assert lengths(first)[:2] == lengths(other)[:2]
     assert first.ridge_length != other.ridge_length
 
 
 def test_volatility_clustering_breaks_the_law():
-    result = diagnose(ar1(8000, 4, 0) * np.exp(0.6 * ar1(8000, 1, 0.99, seed=1)), context_length=64)
+    result = diagnose(
+        ar1(8000, 4, 0) * np.exp(0.6 * ar1(8000, 1, 0.99, seed=1)), context_length=64
+    )
     assert "does not hold" in result.verdict
     assert "volatility clustering" in result.verdict
     assert warned(result, "differ over twofold")
@@ -145,7 +175,9 @@ def test_faulty_stretch_is_located():
     values = ar1(6000, 3, 0.5)
     values[4000:4040] = 8
     result = diagnose(values, context_length=64)
-    [warning] = [each for each in result.warnings if each.startswith("1% of the windows")]
+    [warning] = [
+        each for each in result.warnings if each.startswith("1% of the windows")
+    ]
     first, last = map(int, warning.split("rows ")[1].split(":")[0].split("-"))
     assert 4000 - 64 < first <= 4000 < 4039 <= last < 4040 + 64
     assert warned(result, "two halves", "row 3000")
@@ -161,9 +193,14 @@ def test_spikes_are_named():
 
 
 @pytest.mark.parametrize(
-    ("rows", "dim", "length", "noise_var"), [(20, 1, 13, 0.01), (100, 2, 2, 0), (90, 30, 8, 0)]
+    ("rows", "dim", "length", "noise_var"),
+    [(20, 1, 13, 0.01), (100, 2, 2, 0), (90, 30, 8, 0)],
 )
 def test_smallest_settings_give_lengths_within_the_window(rows, dim, length, noise_var):
     result = diagnose(ar1(rows, dim, 0.5), context_length=length, noise_var=noise_var)
     assert all(0 < each <= length for each in lengths(result))
-    assert result.one_step_interval[0] <= result.one_step_length <= result.one_step_interval[1]
+    assert (
+        result.one_step_interval[0]
+        <= result.one_step_length
+        <= result.one_step_interval[1]
+    )

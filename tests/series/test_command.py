@@ -12,7 +12,9 @@ from iclab._cli.diagnose import diagnose as command
 from iclab._cli.fileflags import FileFlags
 from series.samples import ar1, days
 
-FRAME = pd.DataFrame(ar1(600, 3, 0.7).round(3), columns=["a", "b", "c"], index=days(600).rename("date"))
+FRAME = pd.DataFrame(
+    ar1(600, 3, 0.7).round(3), columns=["a", "b", "c"], index=days(600).rename("date")
+)
 
 
 @pytest.fixture
@@ -22,16 +24,27 @@ def path(tmp_path):
 
 
 def test_json_has_the_promised_keys_and_the_python_result(cli, path):
-    found = cli("diagnose --json --context-length 32 --noise-var 0.1 --exclude c", path).json
+    found = cli(
+        "diagnose --json --context-length 32 --noise-var 0.1 --exclude c", path
+    ).json
     promised = "law_length one_step_length one_step_interval ridge_length k2 rows columns_used warnings"
     assert set(promised.split()) < set(found)
     assert found["columns_dropped"] == {"date": "date", "c": "excluded"}
-    assert found == iclab.diagnose(path, context_length=32, noise_var=0.1, exclude="c").to_dict()
+    assert (
+        found
+        == iclab.diagnose(path, context_length=32, noise_var=0.1, exclude="c").to_dict()
+    )
 
 
 def test_flags_are_the_python_arguments():
-    flags, arguments = (set(inspect.signature(each).parameters) for each in (command, iclab.diagnose))
-    flags = flags - {"reading", "window"} | set(vars(FileFlags())) | set(vars(WindowFlags()))
+    flags, arguments = (
+        set(inspect.signature(each).parameters) for each in (command, iclab.diagnose)
+    )
+    flags = (
+        flags - {"reading", "window"}
+        | set(vars(FileFlags()))
+        | set(vars(WindowFlags()))
+    )
     assert flags - arguments == {"file", "plot", "save_kernel", "as_json"}
     assert arguments - flags == {"data", "predictor", "progress"}
 
@@ -39,30 +52,51 @@ def test_flags_are_the_python_arguments():
 def test_reading_flags(cli, tmp_path):
     frame = FRAME.rename(columns={"a": "é"})
     frame.iloc[[10, 50], [0, 1]] = [[-200, 1], [1, -999]]
-    (tmp_path / "t.txt").write_text("title\n" + frame.to_csv(sep="|", decimal=","), encoding="cp1252")
+    (tmp_path / "t.txt").write_text(
+        "title\n" + frame.to_csv(sep="|", decimal=","), encoding="cp1252"
+    )
     reading = "--separator | --decimal , --skip-rows 1 --header-rows 1 --max-rows 500 --encoding cp1252"
     choice = "--columns é,b --missing=-200 --missing=-999 --difference"
     found = cli(f"diagnose --json {reading} {choice}", tmp_path / "t.txt").json
-    assert (found["rows"], found["complete_rows"], found["columns_used"]) == (499, 495, ["é", "b"])
+    assert (found["rows"], found["complete_rows"], found["columns_used"]) == (
+        499,
+        495,
+        ["é", "b"],
+    )
 
 
 def test_report_labels_its_numbers_and_warns_apart(cli, path):
     outcome = cli("diagnose --context-length 200", path)
     assert outcome.status == 0
-    for words in ("by the law", "one-step, measured", "ridge, measured", "next row", "Stride", "date: date"):
+    for words in (
+        "by the law",
+        "one-step, measured",
+        "ridge, measured",
+        "next row",
+        "Stride",
+        "date: date",
+    ):
         assert words in outcome.out
     assert "warning: the record is short" in outcome.err
     assert "warning" not in outcome.out
 
 
 @pytest.mark.parametrize("name", ["kernel.txt", "kernel.npy"])
-def test_saved_kernel_carries_the_law_to_theory_and_simulation(cli, path, tmp_path, name):
-    found = cli("diagnose --json --context-length 32 --save-kernel", tmp_path / name, path).json
+def test_saved_kernel_carries_the_law_to_theory_and_simulation(
+    cli, path, tmp_path, name
+):
+    found = cli(
+        "diagnose --json --context-length 32 --save-kernel", tmp_path / name, path
+    ).json
     kernel = f"lags:{tmp_path / name}"
-    theory = cli("theory --json --dim 3 --context-length 32 --query correlated --kernel", kernel).json
+    theory = cli(
+        "theory --json --dim 3 --context-length 32 --query correlated --kernel", kernel
+    ).json
     for key in ("k0", "k1", "k2"):
         assert theory[key] == pytest.approx(found[key], rel=1e-5)
-    longer = cli("simulate --json --dim 3 --context-length 300 --repeats 2 --kernel", kernel)
+    longer = cli(
+        "simulate --json --dim 3 --context-length 300 --repeats 2 --kernel", kernel
+    )
     assert longer.json["converged"]
 
 
@@ -70,7 +104,9 @@ def test_saved_kernel_carries_the_law_to_theory_and_simulation(cli, path, tmp_pa
 @pytest.mark.parametrize("name", [r"$\oops{$", "温度"])
 def test_plot_keeps_names_as_text(cli, tmp_path, name):
     FRAME.set_axis([name, "50%", "<b>"], axis=1).to_csv(tmp_path / "t.csv")
-    outcome = cli("diagnose --context-length 32 --plot", tmp_path / "t.png", tmp_path / "t.csv")
+    outcome = cli(
+        "diagnose --context-length 32 --plot", tmp_path / "t.png", tmp_path / "t.csv"
+    )
     assert outcome.status == 0
     assert (tmp_path / "t.png").read_bytes().startswith(b"\x89PNG")
 
@@ -79,8 +115,14 @@ def test_plot_shows_the_reported_numbers():
     result = iclab.diagnose(FRAME, context_length=32)
     _, by_length, by_stride, in_time = result.plot().axes
     assert [32, result.one_step_length] in by_length.lines[2].get_xydata().tolist()
-    assert by_stride.lines[2].get_ydata().tolist() == [row["ridge_length"] for row in result.strides]
-    assert np.datetime64("2024-01-01") < in_time.lines[0].get_xdata()[0] < np.datetime64("2024-02-01")
+    assert by_stride.lines[2].get_ydata().tolist() == [
+        row["ridge_length"] for row in result.strides
+    ]
+    assert (
+        np.datetime64("2024-01-01")
+        < in_time.lines[0].get_xdata()[0]
+        < np.datetime64("2024-02-01")
+    )
 
 
 def test_refusals_come_before_any_work(cli, path, tmp_path):

@@ -41,15 +41,25 @@ def dots(z, lag):
 
 def literal_one_step_length(values, present, length, noise_var):
     z, dim = literal_whitening(values, present), values.shape[1]
-    excess = [np.mean(dots(z, t)[present[: len(z) - t] & present[t:]] ** 2) - dim for t in range(length)]
-    k2 = linalg.toeplitz(excess).sum() / length / excess[0] / (1 - length / present.sum())
+    excess = [
+        np.mean(dots(z, t)[present[: len(z) - t] & present[t:]] ** 2) - dim
+        for t in range(length)
+    ]
+    k2 = (
+        linalg.toeplitz(excess).sum()
+        / length
+        / excess[0]
+        / (1 - length / present.sum())
+    )
     spread = excess[0] / dim**2
     return length * (spread + noise_var) / (k2 * spread + noise_var)
 
 
 def test_whitening():
     values, present = ar1(500, 4, 0.5) @ (np.eye(4) + 0.5) + 2, np.arange(500) % 7 > 0
-    np.testing.assert_allclose(whiten(values, present).z, literal_whitening(values, present), atol=SINGLE)
+    np.testing.assert_allclose(
+        whiten(values, present).z, literal_whitening(values, present), atol=SINGLE
+    )
 
 
 @pytest.mark.parametrize(
@@ -68,7 +78,9 @@ def test_lag_sums(rows, dim, reach):
     z = record_of(rows, dim, blank=0.2).z
     by_lag = [dots(z, lag) for lag in range(reach + 1)]
     sums, squares = [each.sum() for each in by_lag], [each @ each for each in by_lag]
-    np.testing.assert_allclose(moments.products(z, reach), sums, atol=SINGLE * sums[0] / 10)
+    np.testing.assert_allclose(
+        moments.products(z, reach), sums, atol=SINGLE * sums[0] / 10
+    )
     for found in (
         moments._by_tiles(z, reach),
         moments._by_fourier(moments._coordinate_pairs, z, reach, 0, rows),
@@ -80,7 +92,9 @@ def test_lag_sums(rows, dim, reach):
 @pytest.mark.parametrize(("start", "stop"), [(0, 300), (40, 90), (280, 300)])
 def test_pair_counts(blank, start, stop):
     present = record_of(300, 1, blank).present
-    counts = [np.sum((present[: 300 - lag] & present[lag:])[start:stop]) for lag in range(50)]
+    counts = [
+        np.sum((present[: 300 - lag] & present[lag:])[start:stop]) for lag in range(50)
+    ]
     assert moments.pair_counts(present, 49, start, stop).tolist() == counts
 
 
@@ -90,13 +104,19 @@ def test_law_multiplies_different_blocks(stride):
     edges, squares = record.block_edges(10), [1.0]
     blocks = [slice(edges[block], edges[block + 1]) for block in range(10)]
     for lag in range(stride, stride * length, stride):
-        products, pairs = dots(record.z, lag) / 3, record.present[:-lag] & record.present[lag:]
+        products, pairs = (
+            dots(record.z, lag) / 3,
+            record.present[:-lag] & record.present[lag:],
+        )
         crossed = [
-            sum(v[a].sum() * v[b].sum() for a, b in permutations(blocks, 2)) for v in (products, pairs)
+            sum(v[a].sum() * v[b].sum() for a, b in permutations(blocks, 2))
+            for v in (products, pairs)
         ]
         squares.append(crossed[0] / crossed[1])
     expected = linalg.toeplitz(squares).sum() / length
-    assert Law.measure(record, 30).k2(length, stride) == pytest.approx(expected, rel=SINGLE)
+    assert Law.measure(record, 30).k2(length, stride) == pytest.approx(
+        expected, rel=SINGLE
+    )
 
 
 def test_one_step_length_and_its_jackknife():
@@ -105,7 +125,10 @@ def test_one_step_length_and_its_jackknife():
     whole = literal_one_step_length(values, record.present, length, 0.3)
     block = np.searchsorted(edges, np.arange(900), side="right") - 1
     logs = np.log(
-        [literal_one_step_length(values, record.present & (block != b), length, 0.3) for b in range(10)]
+        [
+            literal_one_step_length(values, record.present & (block != b), length, 0.3)
+            for b in range(10)
+        ]
     )
     margin = stats.t.ppf(0.975, 9) * np.sqrt(0.9 * np.sum((logs - logs.mean()) ** 2))
     moments = FourthMoments.measure(record, length)
@@ -113,14 +136,19 @@ def test_one_step_length_and_its_jackknife():
     interval = one_step_interval(record, moments, 3.0, length, 0.3, lambda _: None)
     bias = 9 * (logs.mean() - np.log(whole))
     assert bias > 0
-    assert interval == pytest.approx(whole * np.exp([-margin - 1.5 * bias, margin]), rel=10 * SINGLE)
+    assert interval == pytest.approx(
+        whole * np.exp([-margin - 1.5 * bias, margin]), rel=10 * SINGLE
+    )
 
 
 def test_lag_form_is_the_mean_over_windows():
     """Zeros at both ends let every pair of rows lie in as many windows as its distance allows."""
     record, length = record_of(400, 3), 12
     padded = np.pad(record.z.astype(float), [(length - 1, length - 1), (0, 0)])
-    total = sum(np.sum((w.T @ w) ** 2) for w in (padded[a : a + length] for a in range(400 + length - 1)))
+    total = sum(
+        np.sum((w.T @ w) ** 2)
+        for w in (padded[a : a + length] for a in range(400 + length - 1))
+    )
     sums = moments.squared_products(record.z, length - 1)
     assert linalg.toeplitz(sums).sum() == pytest.approx(total, rel=SINGLE)
 
@@ -128,9 +156,13 @@ def test_lag_form_is_the_mean_over_windows():
 @pytest.mark.parametrize(("dim", "length"), [(3, 10), (12, 5)])
 def test_unusual_windows(dim, length):
     record = record_of(300, dim)
-    windows = [record.z[start : start + length].astype(float) for start in range(301 - length)]
+    windows = [
+        record.z[start : start + length].astype(float) for start in range(301 - length)
+    ]
     scores = np.array([np.sum((w.T @ w / length - np.eye(dim)) ** 2) for w in windows])
-    np.testing.assert_allclose(Unusual.measure(record, length).scores, scores / scores.mean(), rtol=SINGLE)
+    np.testing.assert_allclose(
+        Unusual.measure(record, length).scores, scores / scores.mean(), rtol=SINGLE
+    )
 
 
 @pytest.mark.parametrize(("dim", "length"), [(3, 10), (8, 4)])
@@ -141,13 +173,20 @@ def test_exact_errors_against_sampled_tasks(dim, length):
     x, following = tokens[:, :-1], tokens[:, -1]
     far = record.z[rng.integers(500, size=len(x))] / np.sqrt(dim)
     tasks = rng.standard_normal((len(x), dim))
-    y = np.vecdot(x, tasks[:, None]) + np.sqrt(noise_var) * rng.standard_normal(x.shape[:2])
+    y = np.vecdot(x, tasks[:, None]) + np.sqrt(noise_var) * rng.standard_normal(
+        x.shape[:2]
+    )
     step = (x.mT @ y[..., None])[..., 0]
     ridge = np.linalg.solve(x.mT @ x + noise_var * np.eye(dim), step[..., None])[..., 0]
-    for query, exact in zip((far, following), regression.ridge_errors(regression.windows), strict=True):
+    for query, exact in zip(
+        (far, following), regression.ridge_errors(regression.windows), strict=True
+    ):
         assert agrees(np.vecdot(ridge - tasks, query) ** 2, exact)
     guess, label = np.vecdot(step, following), np.vecdot(tasks, following)
-    assert agrees((guess * (guess @ label) / (guess @ guess) - label) ** 2, regression.one_step_next_error())
+    assert agrees(
+        (guess * (guess @ label) / (guess @ guess) - label) ** 2,
+        regression.one_step_next_error(),
+    )
 
 
 @pytest.mark.parametrize("stride", [1, 5])
@@ -159,7 +198,11 @@ def test_windows_are_evenly_spaced_complete_rows(stride, count):
     assert present[windows].all()
     assert (np.diff(windows) == stride).all()
     if count > 2000:
-        starts = [a for a in range(2000 - 10 * stride) if present[a : a + 10 * stride + 1 : stride].all()]
+        starts = [
+            a
+            for a in range(2000 - 10 * stride)
+            if present[a : a + 10 * stride + 1 : stride].all()
+        ]
         assert sorted(windows[:, 0]) == starts
 
 
@@ -183,9 +226,15 @@ def test_impossible_correlations_give_a_valid_kernel():
     assert np.linalg.eigvalsh(linalg.toeplitz(fitted))[0] > -1e-9
 
 
-@pytest.mark.parametrize("correlations", [0.9 ** np.arange(200), np.cos(np.arange(200) / 2)])
+@pytest.mark.parametrize(
+    "correlations", [0.9 ** np.arange(200), np.cos(np.arange(200) / 2)]
+)
 def test_fitted_kernel_is_valid_and_keeps_k2(correlations):
     k2 = np.sum(linalg.toeplitz(correlations[:32]) ** 2) / 32
-    matrix = linalg.toeplitz(valid_kernel(correlations, 32, k2).evaluate(np.arange(700)))
+    matrix = linalg.toeplitz(
+        valid_kernel(correlations, 32, k2).evaluate(np.arange(700))
+    )
     assert np.linalg.eigvalsh(matrix)[0] > -1e-9
-    assert np.sum(matrix[:32, :32] ** 2) / 32 == pytest.approx(k2, rel=0.02)  # past this, diagnose warns
+    assert np.sum(matrix[:32, :32] ** 2) / 32 == pytest.approx(
+        k2, rel=0.02
+    )  # past this, diagnose warns

@@ -23,20 +23,32 @@ def is_at_most(share, events):
 
 @pytest.fixture(scope="module")
 def one_column():
-    return [diagnose(ar1(1000, 1, np.exp(-1 / 4), seed), context_length=128) for seed in range(30)]
+    return [
+        diagnose(ar1(1000, 1, np.exp(-1 / 4), seed), context_length=128)
+        for seed in range(30)
+    ]
 
 
 def test_noise_is_seldom_a_finding(one_column):
-    doubts = [each.verdict.startswith(("The law does not", "The law holds only")) for each in one_column]
+    doubts = [
+        each.verdict.startswith(("The law does not", "The law holds only"))
+        for each in one_column
+    ]
     assert is_at_most(0.05, doubts)
     for code in ("law-fails", "halves-differ", "bursts", "even-windows", "season"):
         assert is_at_most(0.05, [code in codes(each) for each in one_column])
 
 
 def test_record_that_cannot_tell_says_so(one_column):
-    apart = [each for each in one_column if abs(np.log(each.law_length / each.one_step_length)) > np.log(2)]
+    apart = [
+        each
+        for each in one_column
+        if abs(np.log(each.law_length / each.one_step_length)) > np.log(2)
+    ]
     assert len(apart) >= 5
-    assert is_at_most(0.1, [not each.verdict.startswith("The record cannot tell") for each in apart])
+    assert is_at_most(
+        0.1, [not each.verdict.startswith("The record cannot tell") for each in apart]
+    )
 
 
 def test_stride_follows_the_law_where_the_measured_length_is_too_noisy(one_column):
@@ -52,11 +64,16 @@ def test_advice_on_strides_is_for_synthetic_tasks(one_column):
 
 def test_white_noise_of_one_column_gets_no_stride_and_no_season():
     results = [diagnose(ar1(600, 1, 0, seed), context_length=16) for seed in range(20)]
-    assert is_at_most(0.05, [each.recommended_stride > 1 or "season" in codes(each) for each in results])
+    assert is_at_most(
+        0.05,
+        [each.recommended_stride > 1 or "season" in codes(each) for each in results],
+    )
 
 
 def test_real_change_between_the_halves_is_found():
-    result = diagnose(np.vstack([ar1(1500, 3, 0), ar1(1500, 3, 0.9, seed=1)]), context_length=64)
+    result = diagnose(
+        np.vstack([ar1(1500, 3, 0), ar1(1500, 3, 0.9, seed=1)]), context_length=64
+    )
     assert "halves-differ" in codes(result)
 
 
@@ -66,8 +83,13 @@ def test_interval_covers_with_thirteen_independent_rows_a_column():
     truth = length * (spread + 0.01) / (k2 * spread + 0.01)
     for seed in range(60):
         record = read(ar1(round(13 * dim * k2), dim, coefficient, seed)).record
-        moments, found_k2 = FourthMoments.measure(record, length), Law.measure(record, length).k2(length)
-        low, high = one_step_interval(record, moments, found_k2, length, 0.01, lambda _: None)
+        moments, found_k2 = (
+            FourthMoments.measure(record, length),
+            Law.measure(record, length).k2(length),
+        )
+        low, high = one_step_interval(
+            record, moments, found_k2, length, 0.01, lambda _: None
+        )
         misses.append(not low <= truth <= high)
         assert 1 < low < high < 3 * low
     assert is_at_most(0.1, misses)
@@ -91,8 +113,14 @@ def test_twins_have_the_kernel_and_the_gaps_of_their_record():
     values[100:200] = np.nan
     record = read(values).record
     law = Law.measure(record, 96)
-    lawful = list(itertools.islice(findings.lawful_twins(record, law.correlations, law.k2(32), 32, 0), 20))
+    lawful = list(
+        itertools.islice(
+            findings.lawful_twins(record, law.correlations, law.k2(32), 32, 0), 20
+        )
+    )
     assert np.array_equal(lawful[0].present, record.present)
     assert agrees([Law.measure(twin, 31).k2(32) for twin in lawful], law.k2(32))
     shifted = next(findings.phase_twins(record, 32, 0))
-    np.testing.assert_allclose(Law.measure(shifted, 8).correlations, law.correlations[:9], atol=0.01)
+    np.testing.assert_allclose(
+        Law.measure(shifted, 8).correlations, law.correlations[:9], atol=0.01
+    )

@@ -33,7 +33,8 @@ def test_all_columns_constant():
 
 
 @pytest.mark.parametrize(
-    ("scale", "shift"), [(1, 1e8), (1e20, 0), (1e-20, 0), (1e300, 0), ([1e20, 1, 1e-20], 0)]
+    ("scale", "shift"),
+    [(1, 1e8), (1e20, 0), (1e-20, 0), (1e300, 0), ([1e20, 1, 1e-20], 0)],
 )
 def test_units_do_not_matter(plain, scale, shift):
     values, expected = plain
@@ -44,14 +45,19 @@ def test_units_do_not_matter(plain, scale, shift):
 @pytest.mark.parametrize("length", [32, 33])
 def test_alternating_zeros_and_ones(length):
     result = diagnose(np.arange(1000) % 2, context_length=length)
-    assert all(0 < each <= length for each in (*lengths(result), *result.one_step_interval))
+    assert all(
+        0 < each <= length for each in (*lengths(result), *result.one_step_interval)
+    )
     assert warned(result, "two values")
 
 
 @pytest.mark.parametrize("coefficient", [-0.8, 0.8])
 def test_sign_of_the_correlation_does_not_matter(coefficient):
     assert ar1_k2(coefficient, 128) == pytest.approx(4.5, abs=0.05)
-    assert agrees([k2_of(ar1(5000, 4, coefficient, seed), 128) for seed in range(16)], ar1_k2(0.8, 128))
+    assert agrees(
+        [k2_of(ar1(5000, 4, coefficient, seed), 128) for seed in range(16)],
+        ar1_k2(0.8, 128),
+    )
 
 
 def test_blank_rows_keep_their_place():
@@ -76,7 +82,9 @@ def test_blank_rows_are_counted():
 
 @pytest.mark.parametrize("rows", [0, 1, 2, 100, 191])
 def test_too_few_rows(rows):
-    with pytest.raises(InputError, match=f"at least 192 complete rows, and the series has {rows}:"):
+    with pytest.raises(
+        InputError, match=f"at least 192 complete rows, and the series has {rows}:"
+    ):
         diagnose(ar1(rows, 2, 0.5))
 
 
@@ -121,4 +129,6 @@ def test_text_among_numbers_is_missing_and_counted(tmp_path, cell, in_file):
     frame.to_csv(tmp_path / "log.csv", index=False)
     series = read(tmp_path / "log.csv" if in_file else frame)
     assert np.flatnonzero(~series.record.present).tolist() == [30, 90]
-    assert warned(series, "2 cells", repr(cell), "column load", "line 32" if in_file else "row 30")
+    assert warned(
+        series, "2 cells", repr(cell), "column load", "line 32" if in_file else "row 30"
+    )

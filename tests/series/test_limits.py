@@ -62,7 +62,10 @@ def test_too_many_lines_are_refused_before_they_are_parsed(tmp_path, monkeypatch
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("1.5," * 300_000, "line 1 is over the limit"), ("1.5," * 5001 + "\n", "limit of 5,000")],
+    [
+        ("1.5," * 300_000, "line 1 is over the limit"),
+        ("1.5," * 5001 + "\n", "limit of 5,000"),
+    ],
     ids=["long", "wide"],
 )
 def test_line_over_a_limit(tmp_path, text, message):

@@ -21,7 +21,9 @@ CORRELATED = Experiment(kernel="exponential:5", query="correlated")
 def test_the_correlation_papers_figure_1(kernel, query, mean, deviation):
     """Its mean and standard deviation over 20 repeats."""
     result = simulate(Experiment(kernel=kernel, query=query))
-    assert abs(result.icl_error - mean) < 4 * math.hypot(result.icl_stderr, deviation / 20**0.5)
+    assert abs(result.icl_error - mean) < 4 * math.hypot(
+        result.icl_stderr, deviation / 20**0.5
+    )
     assert result.converged
     assert not result.warnings
 
@@ -39,28 +41,46 @@ def test_repeats_are_independent_of_how_many_follow():
     few, many = (simulate(Experiment(dim=6), repeats=repeats) for repeats in (1, 3))
     assert few.icl_stderr is None
     assert few.icl_errors[0] == many.icl_errors[0]
-    assert len({*many.icl_errors, simulate(Experiment(dim=6), repeats=1, seed=1).icl_error}) == 4
+    assert (
+        len(
+            {*many.icl_errors, simulate(Experiment(dim=6), repeats=1, seed=1).icl_error}
+        )
+        == 4
+    )
     assert many.icl_stderr == pytest.approx(many.icl_errors.std(ddof=1) / 3**0.5)
 
 
 def test_one_fit_is_scored_on_many_tests():
     base = CORRELATED.replace(dim=6)
     shifted = base.replace(
-        test_alpha=1, test_kernel="ar1:0.2", test_task_cov="spike:2", test_feature_cov="linear"
+        test_alpha=1,
+        test_kernel="ar1:0.2",
+        test_task_cov="spike:2",
+        test_feature_cov="linear",
     )
-    assert simulate(base, repeats=3).score(shifted.test).to_dict() == simulate(shifted, repeats=3).to_dict()
+    assert (
+        simulate(base, repeats=3).score(shifted.test).to_dict()
+        == simulate(shifted, repeats=3).to_dict()
+    )
 
 
 def test_the_idg_error_is_over_the_public_pool():
     experiment = Experiment(dim=6, n_tasks=4)
-    result, pool = simulate(experiment, repeats=1, seed=2), sample_tasks(experiment.train, 4, seed=2)
-    assert result.idg_error == pytest.approx(result.models[0].risk(experiment.train, tasks=pool))
+    result, pool = (
+        simulate(experiment, repeats=1, seed=2),
+        sample_tasks(experiment.train, 4, seed=2),
+    )
+    assert result.idg_error == pytest.approx(
+        result.models[0].risk(experiment.train, tasks=pool)
+    )
 
 
 def test_evaluate_finds_each_models_own_pool():
     experiment = Experiment(dim=6, n_tasks=2)
     result = simulate(experiment, repeats=2, seed=5)
-    sampled = evaluate(experiment, result.models[1], in_distribution=True, test_prompts=4000)
+    sampled = evaluate(
+        experiment, result.models[1], in_distribution=True, test_prompts=4000
+    )
     assert abs(sampled.idg_error - result.idg_errors[1]) < 4 * sampled.idg_stderr
 
 
@@ -87,7 +107,10 @@ def test_awkward_input_works(cli, flags):
 
 
 def test_the_peak_is_flagged():
-    assert simulate(Experiment(dim=4, n_prompts=20), repeats=2).warnings[0].code == "simulated-at-peak"
+    assert (
+        simulate(Experiment(dim=4, n_prompts=20), repeats=2).warnings[0].code
+        == "simulated-at-peak"
+    )
 
 
 def test_a_job_that_cannot_fit_says_how_much_it_needs(cli):

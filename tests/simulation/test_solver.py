@@ -7,7 +7,13 @@ from support import random_covariance
 from iclab import Experiment, ReducedModel, simulate
 from iclab._experiment.sampler import task_pool
 from iclab._simulation import solver
-from iclab._simulation.blocks import Backend, FeatureBasis, FeatureBlock, JaxBackend, StreamKey
+from iclab._simulation.blocks import (
+    Backend,
+    FeatureBasis,
+    FeatureBlock,
+    JaxBackend,
+    StreamKey,
+)
 from iclab._simulation.leastsquares import FeatureMap
 from iclab._simulation.repeat import block_sampler, plan_simulation
 
@@ -23,45 +29,74 @@ CASES = {
     "identical tokens": {"kernel": "constant:1", "query": "correlated"},
     "a long context": {"n_tasks": 4, "context_length": 10**6},
     "labels that are often 0": {"task": "relu", "noise_var": 0, "context_length": 1},
-    "an orthogonal query": {"query": "orthogonal", "context_length": 4, "task_cov": "linear"},
-    "a repeated token": {"query": "repeated", "context_length": 1, "feature_cov": "linear"},
+    "an orthogonal query": {
+        "query": "orthogonal",
+        "context_length": 4,
+        "task_cov": "linear",
+    },
+    "a repeated token": {
+        "query": "repeated",
+        "context_length": 1,
+        "feature_cov": "linear",
+    },
 }
 
 
 def training_set(experiment):
-    plan, sampler = plan_simulation(experiment), block_sampler(experiment.train, experiment.n_prompts)
-    return plan, sampler, sampler.draw(Backend(), KEY, task_pool(experiment, 0), plan.dtype)
+    plan, sampler = (
+        plan_simulation(experiment),
+        block_sampler(experiment.train, experiment.n_prompts),
+    )
+    return (
+        plan,
+        sampler,
+        sampler.draw(Backend(), KEY, task_pool(experiment, 0), plan.dtype),
+    )
 
 
 def dense_solve(experiment, sampler, blocks, ridge):
     """In the experiment's own coordinates, where the norm is defined."""
-    queries, summaries, labels = (np.concatenate(part, dtype=float) for part in zip(*blocks, strict=True))
+    queries, summaries, labels = (
+        np.concatenate(part, dtype=float) for part in zip(*blocks, strict=True)
+    )
     if (basis := sampler.basis._vectors) is not None:
         queries, summaries = (
             queries @ basis.T,
             np.column_stack([summaries[:, :-1] @ basis.T, summaries[:, -1]]),
         )
     features = np.einsum("ni,nj->nij", queries, summaries).reshape(len(labels), -1)
-    penalised = np.vstack([features, (experiment.n_prompts / DIM * ridge) ** 0.5 * np.eye(PEAK)])
-    return np.linalg.lstsq(penalised, np.append(labels, np.zeros(PEAK)), rcond=1e-9)[0].reshape(DIM, -1)
+    penalised = np.vstack(
+        [features, (experiment.n_prompts / DIM * ridge) ** 0.5 * np.eye(PEAK)]
+    )
+    return np.linalg.lstsq(penalised, np.append(labels, np.zeros(PEAK)), rcond=1e-9)[
+        0
+    ].reshape(DIM, -1)
 
 
 def assert_close(weights, expected, experiment):
     assert np.linalg.norm(weights - expected) < 0.01 * np.linalg.norm(expected)
     is_gaussian = experiment.query in ("independent", "correlated")
-    test = experiment.test.replace(task="linear", query=experiment.query if is_gaussian else "independent")
+    test = experiment.test.replace(
+        task="linear", query=experiment.query if is_gaussian else "independent"
+    )
     risks = [ReducedModel(each).risk(test) for each in (weights, expected)]
     assert risks[0] == pytest.approx(risks[1], rel=0.002)
 
 
 @pytest.mark.parametrize("ridge", [0, 1e-8, 0.1])
-@pytest.mark.parametrize("n_prompts", [3, PEAK // 3, PEAK - 2, PEAK, PEAK + 2, 4 * PEAK])
+@pytest.mark.parametrize(
+    "n_prompts", [3, PEAK // 3, PEAK - 2, PEAK, PEAK + 2, 4 * PEAK]
+)
 @pytest.mark.parametrize("case", CASES)
 def test_simulate_finds_the_least_norm_solution(case, n_prompts, ridge):
     experiment = Experiment(dim=DIM, n_prompts=n_prompts, **CASES[case])
     result = simulate(experiment, ridge=ridge, repeats=1)
     assert result.converged
-    assert_close(result.weights[0], dense_solve(experiment, *training_set(experiment)[1:], ridge), experiment)
+    assert_close(
+        result.weights[0],
+        dense_solve(experiment, *training_set(experiment)[1:], ridge),
+        experiment,
+    )
 
 
 @pytest.mark.parametrize("ridge", [0, 0.1])
@@ -72,23 +107,35 @@ def test_iterations_alone_find_it_too(case, n_prompts, ridge):
     experiment = Experiment(dim=DIM, n_prompts=n_prompts, **CASES[case])
     plan, sampler, blocks = training_set(experiment)
     fit = solver.solve(
-        FeatureMap(Backend(), blocks), solver.SolverSetup(n_prompts / DIM * ridge, plan.tied, 0, plan.opaque)
+        FeatureMap(Backend(), blocks),
+        solver.SolverSetup(n_prompts / DIM * ridge, plan.tied, 0, plan.opaque),
     )
     assert fit.converged
     assert fit.method != "direct"
     assert_close(
-        sampler.basis.restore(fit.weights), dense_solve(experiment, sampler, blocks, ridge), experiment
+        sampler.basis.restore(fit.weights),
+        dense_solve(experiment, sampler, blocks, ridge),
+        experiment,
     )
 
 
 @pytest.mark.parametrize("n_prompts", [PEAK // 4, 4 * PEAK])
 def test_jax_iterates_to_the_same_solution(n_prompts):
-    experiment, backend = Experiment(dim=DIM, n_prompts=n_prompts, **CASES["features"]), JaxBackend()
+    experiment, backend = (
+        Experiment(dim=DIM, n_prompts=n_prompts, **CASES["features"]),
+        JaxBackend(),
+    )
     _, sampler, blocks = training_set(experiment)
     with backend.activated():
-        features = FeatureMap(backend, [FeatureBlock(*map(backend.xp.asarray, block)) for block in blocks])
+        features = FeatureMap(
+            backend, [FeatureBlock(*map(backend.xp.asarray, block)) for block in blocks]
+        )
         fit = solver.solve(features, solver.SolverSetup(0, False, 0))
-    assert_close(sampler.basis.restore(fit.weights), dense_solve(experiment, sampler, blocks, 0), experiment)
+    assert_close(
+        sampler.basis.restore(fit.weights),
+        dense_solve(experiment, sampler, blocks, 0),
+        experiment,
+    )
 
 
 def test_a_solve_that_runs_out_of_steps_says_so(monkeypatch):
@@ -102,7 +149,9 @@ def test_a_solve_that_runs_out_of_steps_says_so(monkeypatch):
 @pytest.mark.parametrize("length", [2000, 8000])
 def test_iterations_go_on_where_a_small_residual_hides_a_large_error(length):
     """The query almost repeats the context, so the loss barely depends on Γ's antisymmetric part."""
-    experiment = Experiment(dim=32, alpha=1, kappa=0.5, kernel=f"exponential:{length}", query="correlated")
+    experiment = Experiment(
+        dim=32, alpha=1, kappa=0.5, kernel=f"exponential:{length}", query="correlated"
+    )
     plan, _, blocks = training_set(experiment)
     features = FeatureMap(Backend(), blocks)
     fit = solver.solve(features, solver.SolverSetup(0, plan.tied, 0))
@@ -127,7 +176,9 @@ def without_passing(monkeypatch, experiment, ridge):
         ({"n_tasks": 1, "noise_var": 0, "tau": 6, "alpha": 0.5}, 0),
     ],
 )
-def test_message_passing_finds_the_same_solution_in_fewer_passes(monkeypatch, settings, ridge):
+def test_message_passing_finds_the_same_solution_in_fewer_passes(
+    monkeypatch, settings, ridge
+):
     experiment = Experiment(dim=44).replace(**settings)
     passed, plain = (
         simulate(experiment, ridge=ridge, repeats=1),
@@ -137,8 +188,12 @@ def test_message_passing_finds_the_same_solution_in_fewer_passes(monkeypatch, se
     assert passed.iterations < plain.iterations
     features = FeatureMap(Backend(), training_set(experiment)[2])
     reduce = FeatureBasis(experiment.train).reduce
-    ours, theirs = (features.predict(reduce(each.weights[0]), True) for each in (passed, plain))
-    assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs)  # the norm that the solver bounds
+    ours, theirs = (
+        features.predict(reduce(each.weights[0]), True) for each in (passed, plain)
+    )
+    assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(
+        theirs
+    )  # the norm that the solver bounds
     assert passed.icl_error == pytest.approx(plain.icl_error, rel=2e-4)
 
 
@@ -147,12 +202,20 @@ def test_message_passing_finds_the_same_solution_in_fewer_passes(monkeypatch, se
     [
         {"kernel": "exponential:40", "query": "correlated"},
         {"kernel": "exponential:5000", "query": "correlated", "alpha": 1},
-        {"noise": "outliers:0.5", "noise_var": 0, "task_cov": np.zeros(44), "alpha": 0.5},
+        {
+            "noise": "outliers:0.5",
+            "noise_var": 0,
+            "task_cov": np.zeros(44),
+            "alpha": 0.5,
+        },
     ],
     ids=["slow", "divergent", "nothing to fit"],
 )
 def test_message_passing_that_stalls_leaves_no_trace(monkeypatch, settings):
     experiment = Experiment(dim=44, **settings)
-    passed, plain = simulate(experiment, repeats=1), without_passing(monkeypatch, experiment, 0)
+    passed, plain = (
+        simulate(experiment, repeats=1),
+        without_passing(monkeypatch, experiment, 0),
+    )
     assert 1 <= passed.iterations - plain.iterations <= 4
     np.testing.assert_array_equal(passed.weights, plain.weights)

@@ -11,11 +11,17 @@ from iclab import InputError, PromptDistribution, sample_prompts, tasks
 from iclab._experiment.process import long_process
 from iclab._experiment.prompts import token_correlation
 from iclab._simulation.blocks import Backend, JaxBackend, StreamKey, TokenSampler
-from iclab._simulation.statistics import ProcessLabels, SequentialLabels, StatisticsSampler
+from iclab._simulation.statistics import (
+    ProcessLabels,
+    SequentialLabels,
+    StatisticsSampler,
+)
 
 COUNT = 60_000
 POOL = np.array([[1.5, -0.5], [0, 0], [0.2, 1]])
-BASE = PromptDistribution(dim=2, context_length=3, noise_var=0.3, task_cov=random_covariance(2))
+BASE = PromptDistribution(
+    dim=2, context_length=3, noise_var=0.3, task_cov=random_covariance(2)
+)
 CORRELATED = {"kernel": "ar1:0.8", "query": "correlated"}
 
 
@@ -27,10 +33,17 @@ def from_tokens(prompts, pool):
 
 def from_statistics(sampler, pool, backend):
     queries, summaries, labels = map(
-        np.concatenate, zip(*sampler.draw(backend, StreamKey(0, "test", 0), pool, np.float32), strict=True)
+        np.concatenate,
+        zip(
+            *sampler.draw(backend, StreamKey(0, "test", 0), pool, np.float32),
+            strict=True,
+        ),
     )
     if sampler.basis._vectors is not None:
-        queries, sums = queries @ sampler.basis._vectors.T, summaries[:, :-1] @ sampler.basis._vectors.T
+        queries, sums = (
+            queries @ sampler.basis._vectors.T,
+            summaries[:, :-1] @ sampler.basis._vectors.T,
+        )
         summaries = np.column_stack([sums, summaries[:, -1]])
     return np.column_stack([queries, summaries, labels]).astype(float)
 
@@ -38,10 +51,21 @@ def from_statistics(sampler, pool, backend):
 def assert_same_distribution(fast, literal):
     """The marginals, and all mixed moments up to the third of a bounded transform, which has light tails."""
     for first, second in zip(fast.T, literal.T, strict=True):
-        assert stats.ks_2samp(first.round(5), second.round(5), method="asymp").pvalue > 1e-6
+        assert (
+            stats.ks_2samp(first.round(5), second.round(5), method="asymp").pvalue
+            > 1e-6
+        )
     triples = list(combinations_with_replacement(range(fast.shape[1] + 1), 3))
-    bounded = (np.column_stack([np.ones(COUNT), np.tanh(rows)]).T.copy() for rows in (fast, literal))
-    assert_same_means(*(np.array([rows[a] * rows[b] * rows[c] for a, b, c in triples]).T for rows in bounded))
+    bounded = (
+        np.column_stack([np.ones(COUNT), np.tanh(rows)]).T.copy()
+        for rows in (fast, literal)
+    )
+    assert_same_means(
+        *(
+            np.array([rows[a] * rows[b] * rows[c] for a, b, c in triples]).T
+            for rows in bounded
+        )
+    )
 
 
 @pytest.mark.parametrize("pool", [None, POOL], ids=["fresh", "pool"])
@@ -61,7 +85,12 @@ def assert_same_distribution(fast, literal):
         },
         CORRELATED | {"noise_kernel": "ar1:-0.7", "noise_var": 1, "task": "relu"},
         {"noise_kernel": "constant:0.9", "noise": "student:3", "task": "sparse:1"},
-        CORRELATED | {"task": tasks.SingleIndex(np.cos), "noise": "outliers:0.1", "feature_cov": "linear"},
+        CORRELATED
+        | {
+            "task": tasks.SingleIndex(np.cos),
+            "noise": "outliers:0.1",
+            "feature_cov": "linear",
+        },
     ],
 )
 def test_statistics_match_tokens(settings, pool):
@@ -75,19 +104,26 @@ def test_the_sampler_for_long_contexts_matches_too(kernel):
     prompts = BASE.replace(kernel=kernel, query="correlated")
     sampler, tokens = StatisticsSampler(prompts, COUNT), token_correlation(prompts)
     sampler._labels = SequentialLabels(prompts, long_process(tokens))
-    assert_same_distribution(from_statistics(sampler, POOL, Backend()), from_tokens(prompts, POOL))
+    assert_same_distribution(
+        from_statistics(sampler, POOL, Backend()), from_tokens(prompts, POOL)
+    )
 
 
 def test_nonlinear_labels_on_a_long_process_match_too():
     prompts = BASE.replace(**CORRELATED, task="sign", noise_kernel="ar1:0.5")
     sampler = StatisticsSampler(prompts, COUNT)
     sampler._labels = ProcessLabels(prompts, long_process(token_correlation(prompts)))
-    assert_same_distribution(from_statistics(sampler, POOL, Backend()), from_tokens(prompts, POOL))
+    assert_same_distribution(
+        from_statistics(sampler, POOL, Backend()), from_tokens(prompts, POOL)
+    )
 
 
 def test_the_fallback_reduces_tokens_to_the_same_statistics():
     prompts = BASE.replace(
-        **CORRELATED, tokens="uniform", task="quadratic", feature_cov=random_covariance(2, 5)
+        **CORRELATED,
+        tokens="uniform",
+        task="quadratic",
+        feature_cov=random_covariance(2, 5),
     )
     chunked = from_statistics(TokenSampler(prompts, COUNT), POOL, Backend())
     assert_same_distribution(chunked, from_tokens(prompts, POOL))
@@ -104,6 +140,10 @@ def test_jax_draws_from_the_same_distribution():
 
 @pytest.mark.parametrize("change", [{"kernel": "ar1:0.7"}, {"noise_kernel": "ar1:0.3"}])
 def test_the_comparison_notices_a_slightly_wrong_kernel(change):
-    fast = from_statistics(StatisticsSampler(BASE.replace(**CORRELATED), COUNT), POOL, Backend())
+    fast = from_statistics(
+        StatisticsSampler(BASE.replace(**CORRELATED), COUNT), POOL, Backend()
+    )
     with pytest.raises(AssertionError):
-        assert_same_distribution(fast, from_tokens(BASE.replace(**CORRELATED | change), POOL))
+        assert_same_distribution(
+            fast, from_tokens(BASE.replace(**CORRELATED | change), POOL)
+        )

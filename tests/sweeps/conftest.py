@@ -16,7 +16,9 @@ def computed(monkeypatch):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr(loop, "_checkpoints", lambda *arguments: pytest.fail("it trained"))
+    monkeypatch.setattr(
+        loop, "_checkpoints", lambda *arguments: pytest.fail("it trained")
+    )
 
 
 @pytest.fixture

@@ -24,21 +24,32 @@ def legend(figure):
 
 
 def test_the_plot_has_lines_for_theory_and_bars_for_simulation(tmp_path):
-    table = sweep(SMALL, {"kernel.length": [0, 1, 2]}, ["asymptotic", "theory", "simulate"], repeats=3)
+    table = sweep(
+        SMALL,
+        {"kernel.length": [0, 1, 2]},
+        ["asymptotic", "theory", "simulate"],
+        repeats=3,
+    )
     (axes,) = iclab.plot_sweep(table, tmp_path / "a.pdf").axes
-    assert [(each.lines[0].get_linestyle(), each.has_yerr) for each in axes.containers] == [
+    assert [
+        (each.lines[0].get_linestyle(), each.has_yerr) for each in axes.containers
+    ] == [
         ("--", False),
         ("-", False),
         ("None", True),
     ]
-    assert list(axes.containers[2].lines[0].get_ydata()) == list(table["icl_error"][2::3])
+    assert list(axes.containers[2].lines[0].get_ydata()) == list(
+        table["icl_error"][2::3]
+    )
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_a_geometric_axis_is_logarithmic_with_plain_numbers():
     (axes,) = iclab.plot_sweep(sweep(SMALL, {"alpha": [2, 4, 12, 48]})).axes
     assert axes.get_xscale() == "log"
-    assert {"2", "5", "10", "20"} <= {label.get_text() for label in axes.get_xticklabels()}
+    assert {"2", "5", "10", "20"} <= {
+        label.get_text() for label in axes.get_xticklabels()
+    }
     assert not any(label.get_text() for label in axes.get_xticklabels(minor=True))
 
 
@@ -47,24 +58,44 @@ def test_a_row_has_only_its_own_settings(cli, tmp_path):
     tables = [cli(line, "--out", tmp_path).json, cli("collect --json", tmp_path).json]
     for rows in tables:
         found = sorted((row["method"], row.get("ridge", "none")) for row in rows)
-        assert found == [("bayes-ridge", "none"), ("theory", 0), ("theory", 0.1), ("theory", 1)]
+        assert found == [
+            ("bayes-ridge", "none"),
+            ("theory", 0),
+            ("theory", 0.1),
+            ("theory", 1),
+        ]
     (axes,) = plot_sweep(load_sweep(tmp_path)).axes
-    assert curves(axes) == [[[row["ridge"], row["icl_error"]] for row in tables[0] if "ridge" in row]]
-    assert list(axes.lines[-1].get_ydata()) == [tables[0][1]["icl_error"]] * 2  # a level line
+    assert curves(axes) == [
+        [[row["ridge"], row["icl_error"]] for row in tables[0] if "ridge" in row]
+    ]
+    assert (
+        list(axes.lines[-1].get_ydata()) == [tables[0][1]["icl_error"]] * 2
+    )  # a level line
 
 
 def test_errors_by_position_are_drawn_against_it():
-    table = sweep(SMALL, {"kappa": [1, 2]}, ["theory", "least-squares"], by_position=True, test_prompts=50)
+    table = sweep(
+        SMALL,
+        {"kappa": [1, 2]},
+        ["theory", "least-squares"],
+        by_position=True,
+        test_prompts=50,
+    )
     figure = plot_sweep(table)
     assert figure.axes[0].get_xlabel() == "context tokens seen"
-    assert curves(figure.axes[0])[0] == list(map(list, enumerate(table["position_errors"][1])))
+    assert curves(figure.axes[0])[0] == list(
+        map(list, enumerate(table["position_errors"][1]))
+    )
     assert plot_sweep(table, x="kappa").axes[0].get_xlabel() == "task diversity κ"
 
 
 @pytest.mark.parametrize(
     "vary",
     [
-        {"query": ["independent", "correlated"], "kernel": ["exponential:10", "exponential:2", "ar1:0.5"]},
+        {
+            "query": ["independent", "correlated"],
+            "kernel": ["exponential:10", "exponential:2", "ar1:0.5"],
+        },
         {"repeats": [3, 2], "test_prompts": [20, 10], "alpha": [1, 1.01, 2, 3]},
         {"dim+kappa": "4/1,3/2,5/3", "ridge": [1, 0]},
     ],
@@ -77,20 +108,36 @@ def test_a_folder_draws_as_its_sweep_did(tmp_path, vary):
 
 
 def test_sweeps_that_share_a_folder_keep_their_own_curves(tmp_path):
-    tables = [sweep(Experiment(dim=dim), {"kappa": [1, 2, 3]}, out=tmp_path) for dim in (4, 8)]
+    tables = [
+        sweep(Experiment(dim=dim), {"kappa": [1, 2, 3]}, out=tmp_path) for dim in (4, 8)
+    ]
     sweep(Experiment(dim=4), {"n_tasks": [4, 16]}, out=tmp_path)
     figure = plot_sweep(load_sweep(tmp_path), x="kappa")
-    assert [[x for x, _ in curve] for curve in curves(figure.axes[0])] == [[1, 2, 3, 4], [1, 2, 3]]
-    assert legend(figure) == legend(plot_sweep(pd.concat(tables))) == ["d = 4", "d = 8", "theory"]
+    assert [[x for x, _ in curve] for curve in curves(figure.axes[0])] == [
+        [1, 2, 3, 4],
+        [1, 2, 3],
+    ]
+    assert (
+        legend(figure)
+        == legend(plot_sweep(pd.concat(tables)))
+        == ["d = 4", "d = 8", "theory"]
+    )
 
 
 def test_a_result_can_be_the_axis_and_places_the_other_methods_too():
-    table = sweep(SMALL, {"kernel.length": [0, 1, 3], "kappa": [1, 5]}, ["theory", "simulate"], repeats=2)
+    table = sweep(
+        SMALL,
+        {"kernel.length": [0, 1, 3], "kappa": [1, 5]},
+        ["theory", "simulate"],
+        repeats=2,
+    )
     figure = plot_sweep(table, x="effective_length")
     assert legend(figure) == ["κ = 1", "κ = 5", "theory", "simulate"]
     rows = table[table["kappa"] == 1]
     lengths = rows["effective_length"][::2]
-    assert curves(figure.axes[0])[:2] == [np.c_[lengths, rows["icl_error"][i::2]].tolist() for i in (0, 1)]
+    assert curves(figure.axes[0])[:2] == [
+        np.c_[lengths, rows["icl_error"][i::2]].tolist() for i in (0, 1)
+    ]
     with pytest.warns(iclab.SweepWarning, match="leaves out simulate"):
         assert legend(plot_sweep(table, y="query_gain"))[-1] == "theory"
     with pytest.raises(InputError, match="several values"):
@@ -121,7 +168,10 @@ def test_infinity_is_the_last_tick():
 
 def test_labels_have_few_digits_but_stay_distinct():
     figure = plot_sweep(
-        sweep(SMALL, {"ridge": [1 / 3, 0.33334], "noise_var": [1 / 7, 2500], "tau": [2, 3, 4]}),
+        sweep(
+            SMALL,
+            {"ridge": [1 / 3, 0.33334], "noise_var": [1 / 7, 2500], "tau": [2, 3, 4]},
+        ),
         panels="noise_var",
         title="All",
     )
@@ -131,22 +181,34 @@ def test_labels_have_few_digits_but_stay_distinct():
 
 
 def test_panels_each_hold_what_does_not_depend_on_their_setting():
-    table = sweep(SMALL, {"ridge": [0, 1], "alpha": [1, 2, 3]}, ["theory", "one-step"], test_prompts=50)
+    table = sweep(
+        SMALL,
+        {"ridge": [0, 1], "alpha": [1, 2, 3]},
+        ["theory", "one-step"],
+        test_prompts=50,
+    )
     mine = Figure().subplots(1, 2)
-    assert plot_sweep(table, panels="ridge", ax=mine, ylim=(0, 2), xlabel="α") is mine[0].figure
-    assert [(axes.get_title(), axes.get_ylim(), axes.get_xlabel()) for axes in mine] == [
-        (f"λ = {ridge}", (0, 2), "α") for ridge in (0, 1)
-    ]
+    assert (
+        plot_sweep(table, panels="ridge", ax=mine, ylim=(0, 2), xlabel="α")
+        is mine[0].figure
+    )
+    assert [
+        (axes.get_title(), axes.get_ylim(), axes.get_xlabel()) for axes in mine
+    ] == [(f"λ = {ridge}", (0, 2), "α") for ridge in (0, 1)]
     (theory, baseline), (other_theory, same_baseline) = map(curves, mine)
     assert theory != other_theory
     assert baseline == same_baseline
 
 
 def test_a_heat_map_has_each_error_in_its_tile():
-    table = sweep(SMALL, {"kappa": [5, 1], "alpha": [1, 2, 3]}, ["asymptotic", "theory"])
+    table = sweep(
+        SMALL, {"kappa": [5, 1], "alpha": [1, 2, 3]}, ["asymptotic", "theory"]
+    )
     figure = plot_sweep(table, heatmap="kappa", clim=(0, None))
     for axes, method in zip(figure.axes, ("asymptotic", "theory"), strict=False):
-        wanted = table[table["method"] == method].pivot(index="kappa", columns="alpha", values="icl_error")
+        wanted = table[table["method"] == method].pivot(
+            index="kappa", columns="alpha", values="icl_error"
+        )
         assert (axes.get_title(), axes.get_xlabel(), figure.axes[0].get_ylabel()) == (
             method,
             "context length per dimension α",
@@ -157,7 +219,17 @@ def test_a_heat_map_has_each_error_in_its_tile():
 
 
 def test_every_method_looks_different_in_the_legend():
-    names = ["asymptotic", "theory", "simulate", "linear", "softmax", "gpt", "zero", "one-step", "nearest"]
+    names = [
+        "asymptotic",
+        "theory",
+        "simulate",
+        "linear",
+        "softmax",
+        "gpt",
+        "zero",
+        "one-step",
+        "nearest",
+    ]
     rows = [
         {"method": name, "alpha": a, "kappa": k, "icl_error": 1}
         for name in names
@@ -167,10 +239,14 @@ def test_every_method_looks_different_in_the_legend():
     figure = plot_sweep(pd.DataFrame(rows), x="alpha")
     handles = figure.legends[0].legend_handles[2:]
     assert sorted(legend(figure)) == sorted(["κ = 1", "κ = 2", *names])
-    assert len({(handle.get_linestyle(), handle.get_marker()) for handle in handles}) == len(names)
+    assert len(
+        {(handle.get_linestyle(), handle.get_marker()) for handle in handles}
+    ) == len(names)
 
 
 def test_too_many_curves_are_refused_before_the_work(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(jobs, "run_job", pytest.fail)
-    line = "sweep --vary kappa=1,2 --vary tau=2:19:1 --vary alpha=1:17:1 --x kappa --plot"
+    line = (
+        "sweep --vary kappa=1,2 --vary tau=2:19:1 --vary alpha=1:17:1 --x kappa --plot"
+    )
     assert cli(line, tmp_path / "a.png").refused("306 curves")

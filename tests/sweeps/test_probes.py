@@ -8,7 +8,13 @@ import numpy as np
 import pytest
 
 import iclab
-from iclab._experiment.probes import probe, probe_block, probe_experiment, probe_module, same_answers
+from iclab._experiment.probes import (
+    probe,
+    probe_block,
+    probe_experiment,
+    probe_module,
+    same_answers,
+)
 
 
 def gain():
@@ -57,7 +63,9 @@ def setting(key, value):
         lambda: probe_module(Module, 2, 3),
     ],
 )
-def test_answers_change_with_the_environment_and_with_nothing_else(monkeypatch, answers):
+def test_answers_change_with_the_environment_and_with_nothing_else(
+    monkeypatch, answers
+):
     monkeypatch.setenv("GAIN", "1")
     before = answers()
     assert same_answers(before, answers())
@@ -67,6 +75,10 @@ def test_answers_change_with_the_environment_and_with_nothing_else(monkeypatch, 
 
 
 def test_what_fails_or_never_repeats_itself_has_no_answers():
-    for ask in (lambda rng: 1 / 0, lambda rng: [np.random.default_rng().random(9)], lambda rng: [np.nan]):
+    for ask in (
+        lambda rng: 1 / 0,
+        lambda rng: [np.random.default_rng().random(9)],
+        lambda rng: [np.nan],
+    ):
         assert probe(ask) is None
     assert not same_answers(None, None)

@@ -61,7 +61,13 @@ def test_code_keeps_its_behaviour_and_its_fingerprint(tmp_path):
         def __call__(self):
             return self.value
 
-    things = [partial(Outer), jax.jit(lambda u: 2 * u), Local(7), Laplace(), iclab.tasks.SingleIndex(np.tanh)]
+    things = [
+        partial(Outer),
+        jax.jit(lambda u: 2 * u),
+        Local(7),
+        Laplace(),
+        iclab.tasks.SingleIndex(np.tanh),
+    ]
     (tmp_path / "parcel").write_bytes(pickle.dumps(jobs.packed(things, things)))
     fingerprints, values = run_python(RECEIVER, cwd=tmp_path).splitlines()
     assert fingerprints.split() == list(map(fingerprint, things))

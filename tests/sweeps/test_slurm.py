@@ -83,15 +83,23 @@ def empty_queue():
 
 
 def free_ports():
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as first,
+        socket.create_server(("127.0.0.1", 0)) as second,
+    ):
         return first.getsockname()[1], second.getsockname()[1]
 
 
 @pytest.fixture(scope="module", autouse=True)
 def slurm(tmp_path_factory):
     controller, node, _ = find_programs("slurmctld", "slurmd", "sbatch")
-    folder, host = tmp_path_factory.mktemp("slurm"), socket.gethostname().partition(".")[0]
-    text = CONFIGURATION.format(host=host, ports=free_ports(), user=getpass.getuser(), folder=folder)
+    folder, host = (
+        tmp_path_factory.mktemp("slurm"),
+        socket.gethostname().partition(".")[0],
+    )
+    text = CONFIGURATION.format(
+        host=host, ports=free_ports(), user=getpass.getuser(), folder=folder
+    )
     (folder / "slurm.conf").write_text(text)
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
@@ -99,7 +107,12 @@ def slurm(tmp_path_factory):
         for command in ([controller, "-D"], [node, "-D", "-N", "node"]):
             daemons.append(stack.enter_context(subprocess.Popen(command)))
             stack.callback(daemons[-1].terminate)
-        wait_until(lambda: "idle" in ask("sinfo") or any(daemon.poll() is not None for daemon in daemons))
+        wait_until(
+            lambda: (
+                "idle" in ask("sinfo")
+                or any(daemon.poll() is not None for daemon in daemons)
+            )
+        )
         assert all(daemon.poll() is None for daemon in daemons)
         yield
         ask("scancel", "--me")
@@ -107,9 +120,13 @@ def slurm(tmp_path_factory):
 
 def test_serial_local_and_slurm_runs_give_the_same_table(cli, tmp_path):
     folder = tmp_path / "a $folder; with `marks`"
-    rows = cli(f"{GRID} --slurm --partition main --time 0:05:00 --memory 1G --out", folder).json
+    rows = cli(
+        f"{GRID} --slurm --partition main --time 0:05:00 --memory 1G --out", folder
+    ).json
     assert rows == cli(GRID).json == cli(f"{GRID} --workers 2").json
-    assert len(list(folder.glob("slurm/*/*.out"))) == 2  # four jobs, packed into the site's limit
+    assert (
+        len(list(folder.glob("slurm/*/*.out"))) == 2
+    )  # four jobs, packed into the site's limit
 
 
 def test_a_sweep_can_be_left_and_collected(cli, tmp_path):
@@ -124,7 +141,9 @@ def test_a_sweep_can_be_left_and_collected(cli, tmp_path):
 
 
 def test_cells_of_a_cancelled_job_fail_with_the_reason(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(cluster, "time", Clock(lambda: ask("scancel", "--partition=held")))
+    monkeypatch.setattr(
+        cluster, "time", Clock(lambda: ask("scancel", "--partition=held"))
+    )
     outcome = cli(f"{GRID} --slurm --partition held --out", tmp_path)
     assert outcome.status == 1
     assert "its Slurm job ended first" in outcome.err
@@ -135,7 +154,9 @@ def test_a_rejected_submission_is_an_error(cli, tmp_path, flags):
     assert cli(f"{GRID} --slurm {flags} --out", tmp_path).refused("Slurm rejected")
 
 
-def test_failed_jobs_are_reported_with_their_log_and_submitted_again_only_on_request(cli, tmp_path):
+def test_failed_jobs_are_reported_with_their_log_and_submitted_again_only_on_request(
+    cli, tmp_path
+):
     line = f"{GRID} --slurm --max-jobs 1 --no-wait --out"
     cli(line, tmp_path, "--setup", "echo no such module; exit 3")
     wait_for_the_queue()
@@ -143,10 +164,15 @@ def test_failed_jobs_are_reported_with_their_log_and_submitted_again_only_on_req
         outcome = cli(line, tmp_path)
         (log,) = tmp_path.glob("slurm/*/*.out")
         assert outcome.status == 1
-        assert f"(FAILED), and its log {log} ends with 'no such module'; --retry-failed" in outcome.err
+        assert (
+            f"(FAILED), and its log {log} ends with 'no such module'; --retry-failed"
+            in outcome.err
+        )
     assert len(list(tmp_path.glob("slurm/*"))) == 1
     assert cli(line, tmp_path, "--retry-failed", "--partition", "held").status == 0
-    assert {row["status"] for row in cli(line, tmp_path, "--retry-failed").json} == {"pending"}
+    assert {row["status"] for row in cli(line, tmp_path, "--retry-failed").json} == {
+        "pending"
+    }
     assert len(held_jobs()) == 1
 
 
@@ -158,13 +184,19 @@ def test_one_cancelled_task_of_an_array_fails_only_its_cells(cli, tmp_path):
     outcome = cli(line, tmp_path)
     assert outcome.status == 1
     statuses = [row["status"] for row in json.loads(outcome.out)]
-    assert (statuses.count("failed"), statuses.count("pending"), held_jobs()) == (2, 4, {job})
+    assert (statuses.count("failed"), statuses.count("pending"), held_jobs()) == (
+        2,
+        4,
+        {job},
+    )
     ask("scancel", job)
     assert {row["status"] for row in json.loads(cli(line, tmp_path).out)} == {"failed"}
     assert not held_jobs()
 
 
-def test_flags_beat_the_shells_variables_and_live_jobs_stay_visible(cli, monkeypatch, tmp_path):
+def test_flags_beat_the_shells_variables_and_live_jobs_stay_visible(
+    cli, monkeypatch, tmp_path
+):
     variables = {
         "SBATCH_PARTITION": "main",
         "SBATCH_TIMELIMIT": "7",
@@ -209,7 +241,9 @@ def test_a_finished_cell_that_cannot_be_seen_yet_is_awaited(cli, monkeypatch, tm
     (cell,) = tmp_path.glob("cells/*.json")
     hidden = shutil.move(cell, tmp_path)
     assert cli(line, tmp_path, "--no-wait").json[0]["status"] == "pending"
-    monkeypatch.setattr(cluster, "time", Clock(lambda: shutil.copy(hidden, cell), ahead=55))
+    monkeypatch.setattr(
+        cluster, "time", Clock(lambda: shutil.copy(hidden, cell), ahead=55)
+    )
     assert cli(line, tmp_path).json == cli("sweep --json").json
     assert len(list(tmp_path.glob("slurm/*"))) == 1
     cell.unlink()
@@ -217,7 +251,9 @@ def test_a_finished_cell_that_cannot_be_seen_yet_is_awaited(cli, monkeypatch, tm
     assert "ended first (COMPLETED)" in cli(line, tmp_path, "--no-wait").err
 
 
-def test_a_cell_for_a_large_node_is_submitted_from_a_small_one(cli, monkeypatch, tmp_path):
+def test_a_cell_for_a_large_node_is_submitted_from_a_small_one(
+    cli, monkeypatch, tmp_path
+):
     line = "sweep --json --dim 400 --method simulate"
     monkeypatch.setattr(running, "_limited_cgroups", lambda: [(tmp_path, 1)])
     assert cli(line).refused("GB of memory")
@@ -227,18 +263,36 @@ def test_a_cell_for_a_large_node_is_submitted_from_a_small_one(cli, monkeypatch,
 
 
 def test_users_own_code_and_kept_models_on_the_nodes(tmp_path):
-    experiment = iclab.Experiment(dim=3, test_task=iclab.tasks.SingleIndex(lambda u: u**2))
-    job = {"methods": [lambda x, y, x_query: y[:, 0], "simulate"], "test_prompts": 20, "repeats": 2}
-    table = iclab.sweep(experiment, **job, out=tmp_path, keep_models=True, executor=iclab.Slurm(max_jobs=1))
+    experiment = iclab.Experiment(
+        dim=3, test_task=iclab.tasks.SingleIndex(lambda u: u**2)
+    )
+    job = {
+        "methods": [lambda x, y, x_query: y[:, 0], "simulate"],
+        "test_prompts": 20,
+        "repeats": 2,
+    }
+    table = iclab.sweep(
+        experiment,
+        **job,
+        out=tmp_path,
+        keep_models=True,
+        executor=iclab.Slurm(max_jobs=1),
+    )
     assert table.drop(columns="model_folder").equals(iclab.sweep(experiment, **job))
     assert list(table["status"]) == ["done"] * 2
     assert table["model_folder"][1] == str(*tmp_path.glob("models/*"))
 
 
-def test_a_job_that_was_given_a_gpu_does_not_fall_back_on_the_cpu(cli, tmp_path, monkeypatch):
+def test_a_job_that_was_given_a_gpu_does_not_fall_back_on_the_cpu(
+    cli, tmp_path, monkeypatch
+):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")  # as on a login node
-    asked = cluster._has_gpus(cluster._options(iclab.Slurm(gpus=1)))  # which this node would reject
+    asked = cluster._has_gpus(
+        cluster._options(iclab.Slurm(gpus=1))
+    )  # which this node would reject
     monkeypatch.setattr(cluster, "_has_gpus", lambda options: asked)
-    outcome = cli("sweep --dim 2 --method linear --steps 2 --seeds 1 --slurm --out", tmp_path)
+    outcome = cli(
+        "sweep --dim 2 --method linear --steps 2 --seeds 1 --slurm --out", tmp_path
+    )
     assert outcome.status == 1
     assert "JAX cannot start on its device" in outcome.err

@@ -54,7 +54,10 @@ task = iclab.tasks.SingleIndex(lambda u: gain() * u)
 USES = [
     "--method lab:predict --method lab:Floor",
     "--method zero --versus lab:predict",
-    *(f"--method ridge:1 --{key} lab:{name}" for key, name in (("task", "task"), ("test-tokens", "Tokens"))),
+    *(
+        f"--method ridge:1 --{key} lab:{name}"
+        for key, name in (("task", "task"), ("test-tokens", "Tokens"))
+    ),
     *(f"--method ridge:1 --{key} lab:{key.title()}" for key in ("noise", "kernel")),
 ]
 
@@ -87,22 +90,31 @@ def test_a_change_outside_the_code_is_noticed(cli, lab, source, use):
     assert "reused" not in after.err
     assert after.json == cli(line).json
     for old, new in zip(before, after.json, strict=True):
-        assert (old["icl_error"], old.get("difference")) != (new["icl_error"], new.get("difference"))
+        assert (old["icl_error"], old.get("difference")) != (
+            new["icl_error"],
+            new.get("difference"),
+        )
 
 
 def test_a_file_counts_even_where_the_probe_does_not_show_it(lab):
     def hidden(x, y, x_query):
         gain = float(Path("gain.txt").read_text())
-        return y[:, 0] * (gain if len(x) == 20 else 1)  # the probe has another number of prompts
+        return y[:, 0] * (
+            gain if len(x) == 20 else 1
+        )  # the probe has another number of prompts
 
     reused = []
     for value in (1, 1, 2):
         lab("file", value)
-        reused.append(sweep(SMALL, {}, hidden, test_prompts=20, out="r").attrs["reused"])
+        reused.append(
+            sweep(SMALL, {}, hidden, test_prompts=20, out="r").attrs["reused"]
+        )
     assert (reused, len(load_sweep("r"))) == ([0, 1, 0], 1)
 
 
-def test_a_kept_fit_follows_the_files_that_its_task_read_in_any_thread(lab, monkeypatch):
+def test_a_kept_fit_follows_the_files_that_its_task_read_in_any_thread(
+    lab, monkeypatch
+):
     monkeypatch.setattr("iclab._simulation.repeat.core_count", lambda: 2)
 
     def link(u):
@@ -112,14 +124,24 @@ def test_a_kept_fit_follows_the_files_that_its_task_read_in_any_thread(lab, monk
     errors, experiment = [], SMALL.replace(task=iclab.tasks.SingleIndex(link))
     for value in (1, 2):
         lab("file", value)
-        errors += list(sweep(experiment, {}, "simulate", repeats=2, out="r", keep_models=True)["icl_error"])
+        errors += list(
+            sweep(experiment, {}, "simulate", repeats=2, out="r", keep_models=True)[
+                "icl_error"
+            ]
+        )
     assert errors[0] != errors[1] == iclab.simulate(experiment, repeats=2).icl_error
 
 
 def test_a_task_that_loads_on_first_use_keeps_one_name(tmp_path):
     loaded = {}
     task = iclab.tasks.SingleIndex(lambda u: loaded.setdefault("gain", 2) * u)
-    sweep(SMALL.replace(task=task), {"alpha": [1, 2]}, "zero", test_prompts=20, out=tmp_path)
+    sweep(
+        SMALL.replace(task=task),
+        {"alpha": [1, 2]},
+        "zero",
+        test_prompts=20,
+        out=tmp_path,
+    )
     assert load_sweep(tmp_path)["task"].nunique() == 1
 
 
@@ -142,16 +164,32 @@ def test_a_change_while_cells_wait_fails_them_and_stores_no_result(lab):
             return super().submit(*arguments)
 
     with Late(1) as executor:
-        table = sweep(SMALL, {}, lab("file", 1).predict, test_prompts=20, executor=executor, out="r")
+        table = sweep(
+            SMALL,
+            {},
+            lab("file", 1).predict,
+            test_prompts=20,
+            executor=executor,
+            out="r",
+        )
     assert "no longer answers as it did" in table["failure"][0]
     assert not list(Path("r").glob("cells/*"))
 
 
 def test_two_behaviours_of_one_function_are_two_curves(lab):
     for value, lengths in ((1, [2, 3, 4]), (2, [1, 2]), (2, [2, 5])):
-        sweep(SMALL, {"context_length": lengths}, lab("file", value).predict, test_prompts=20, out="r")
+        sweep(
+            SMALL,
+            {"context_length": lengths},
+            lab("file", value).predict,
+            test_prompts=20,
+            out="r",
+        )
     (axes,) = plot_sweep(load_sweep("r"), x="context_length").axes
-    assert [list(each.lines[0].get_xdata()) for each in axes.containers] == [[2, 3, 4], [1, 2, 5]]
+    assert [list(each.lines[0].get_xdata()) for each in axes.containers] == [
+        [2, 3, 4],
+        [1, 2, 5],
+    ]
 
 
 def test_a_kept_fit_of_ones_own_follows_the_files_that_it_read(lab):
@@ -169,7 +207,9 @@ def test_a_kept_fit_of_ones_own_follows_the_files_that_it_read(lab):
     for value, noise in ((1, 0), (1, 1), (2, 1), (2, 0)):
         lab("file", value)
         errors += list(
-            sweep(SMALL, {"test_noise_var": noise}, Kept(), out="r", keep_models=True)["icl_error"]
+            sweep(SMALL, {"test_noise_var": noise}, Kept(), out="r", keep_models=True)[
+                "icl_error"
+            ]
         )
     assert errors == [1, 1, 2, 2]
 
@@ -183,9 +223,17 @@ def test_a_predictor_that_cannot_be_read_is_known_by_its_answers(tmp_path):
         def __call__(self, x, y, x_query):
             return self._gain[0] * y[:, 0]
 
-    runs = [sweep(SMALL, {}, Loaded(gain), test_prompts=20, out=tmp_path) for gain in (1.0, 1.0, 2.0)]
+    runs = [
+        sweep(SMALL, {}, Loaded(gain), test_prompts=20, out=tmp_path)
+        for gain in (1.0, 1.0, 2.0)
+    ]
     assert [table.attrs["reused"] for table in runs] == [0, 1, 0]
-    assert sweep(SMALL, {}, [Loaded(1.0), Loaded(2.0)], test_prompts=20)["icl_error"].nunique() == 2
+    assert (
+        sweep(SMALL, {}, [Loaded(1.0), Loaded(2.0)], test_prompts=20)[
+            "icl_error"
+        ].nunique()
+        == 2
+    )
     with pytest.raises(InputError, match="cannot be sent to another process"):
         sweep(SMALL, {}, Loaded(1.0), workers=2)
 
@@ -201,16 +249,28 @@ def test_what_cannot_be_checked_is_not_stored_unless_it_has_a_version(tmp_path):
             return {"icl_error": 1}
 
     task = iclab.tasks.SingleIndex(random)
-    for experiment, method in ((SMALL, random), (SMALL, Locked()), (SMALL.replace(task=task), "zero")):
+    for experiment, method in (
+        (SMALL, random),
+        (SMALL, Locked()),
+        (SMALL.replace(task=task), "zero"),
+    ):
         table = sweep(experiment, {"test_prompts": 20}, method, out=tmp_path)
-        assert (table["status"][0], table["warning_codes"][0][-1]) == ("done", "not-stored")
+        assert (table["status"][0], table["warning_codes"][0][-1]) == (
+            "done",
+            "not-stored",
+        )
     assert not list(tmp_path.glob("cells/*"))
     random.version = 1
-    assert [sweep(SMALL, {}, random, test_prompts=20, out=tmp_path).attrs["reused"] for _ in "ab"] == [0, 1]
+    assert [
+        sweep(SMALL, {}, random, test_prompts=20, out=tmp_path).attrs["reused"]
+        for _ in "ab"
+    ] == [0, 1]
 
 
 @pytest.mark.parametrize("error", [InputError, FileNotFoundError])
-def test_the_error_of_a_fit_that_saves_is_not_taken_for_one_of_its_folder(tmp_path, error):
+def test_the_error_of_a_fit_that_saves_is_not_taken_for_one_of_its_folder(
+    tmp_path, error
+):
     class Saving(FittedMethod):
         def fit(self, experiment, folder=None):
             if folder is not None:

@@ -29,7 +29,9 @@ def stored(folder):
 
 def start(folder, *more):
     return subprocess.Popen(
-        [*ICLAB, *LONG.split(), folder, *more], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*ICLAB, *LONG.split(), folder, *more],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     )
 
 
@@ -51,10 +53,16 @@ def test_a_key_follows_a_files_content_and_not_its_name(tmp_path, computed):
 
 
 def test_a_failed_cell_is_recorded_and_tried_again(cli, monkeypatch, tmp_path):
-    simulate, line = iclab.simulate, "sweep --dim 4 --method simulate --vary kappa=1,2,3 --out"
+    simulate, line = (
+        iclab.simulate,
+        "sweep --dim 4 --method simulate --vary kappa=1,2,3 --out",
+    )
     with monkeypatch.context() as patch:
         patch.setattr(
-            iclab, "simulate", lambda e, **k: 1 / 0 if e.kappa == 2 else simulate(e, **k), raising=False
+            iclab,
+            "simulate",
+            lambda e, **k: 1 / 0 if e.kappa == 2 else simulate(e, **k),
+            raising=False,
         )
         outcome = cli(line, tmp_path)
     assert outcome.status == cli("collect", tmp_path).status == 1
@@ -65,7 +73,8 @@ def test_a_failed_cell_is_recorded_and_tried_again(cli, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda text: text[:100], lambda text: "", lambda text: "[]", str.swapcase]
+    "damage",
+    [lambda text: text[:100], lambda text: "", lambda text: "[]", str.swapcase],
 )
 def test_a_damaged_file_is_reported_and_computed_again(tmp_path, computed, damage):
     before = sweep(SMALL, {"kappa": [2, 3]}, out=tmp_path)
@@ -77,7 +86,9 @@ def test_a_damaged_file_is_reported_and_computed_again(tmp_path, computed, damag
     assert len(computed) == 3
 
 
-def test_foreign_and_unreadable_files_block_nothing(cli, monkeypatch, tmp_path, computed):
+def test_foreign_and_unreadable_files_block_nothing(
+    cli, monkeypatch, tmp_path, computed
+):
     line = "sweep --json --vary kappa=1,2 --out"
     rows = cli(line, tmp_path).json
     (tmp_path / "cells" / "notes.json").write_text('{"format_version": 9}')
@@ -98,7 +109,9 @@ def test_foreign_and_unreadable_files_block_nothing(cli, monkeypatch, tmp_path, 
     assert kappas(computed) == [1, 2, 1]
 
 
-def test_a_finished_sweep_needs_neither_a_writable_folder_nor_the_memory(cli, monkeypatch, tmp_path):
+def test_a_finished_sweep_needs_neither_a_writable_folder_nor_the_memory(
+    cli, monkeypatch, tmp_path
+):
     line = "sweep --json --dim 4 --method simulate --repeats 2 --out"
     rows = cli(line, tmp_path).json
     monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
@@ -118,7 +131,9 @@ def test_a_full_disk_loses_nothing(cli, monkeypatch, tmp_path):
     outcome = cli("sweep --json --vary kappa=1,2 --out", tmp_path)
     assert outcome.status == 1
     assert "No space left" in outcome.err
-    assert [(row["status"], row["icl_error"] > 0) for row in json.loads(outcome.out)] == [
+    assert [
+        (row["status"], row["icl_error"] > 0) for row in json.loads(outcome.out)
+    ] == [
         ("done", True),
         ("unsaved", True),
     ]
@@ -126,13 +141,19 @@ def test_a_full_disk_loses_nothing(cli, monkeypatch, tmp_path):
     assert len(list((tmp_path / "cells").iterdir())) == 1
 
 
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
-def test_a_stopped_sweep_keeps_its_cells_and_leaves_no_workers(cli, tmp_path, sent, status):
+@pytest.mark.parametrize(
+    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)]
+)
+def test_a_stopped_sweep_keeps_its_cells_and_leaves_no_workers(
+    cli, tmp_path, sent, status
+):
     with start(tmp_path, "--workers", "2") as process:
         wait_until(lambda: len(stored(tmp_path)) >= 2)
         children = psutil.Process(process.pid).children()
         process.send_signal(sent)
-        assert b"Traceback" not in process.communicate(timeout=60)[1]  # the workers hold its pipes too
+        assert (
+            b"Traceback" not in process.communicate(timeout=60)[1]
+        )  # the workers hold its pipes too
     assert process.returncode == status
     assert len(children) >= 2
     kept = stored(tmp_path)
@@ -145,7 +166,9 @@ def test_a_dead_worker_costs_one_cell(tmp_path):
     with start(tmp_path, "--workers", "2") as process:
         wait_until(lambda: len(stored(tmp_path)) >= 2)
         children = psutil.Process(process.pid).children()
-        next(child for child in children if "popen_loky" in " ".join(child.cmdline())).kill()
+        next(
+            child for child in children if "popen_loky" in " ".join(child.cmdline())
+        ).kill()
         rows = json.loads(process.communicate(timeout=120)[0])
     failures = [row["failure"] for row in rows if row["status"] != "done"]
     assert len(rows) == 40

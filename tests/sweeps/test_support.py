@@ -20,7 +20,10 @@ from iclab._support.records import Record
 
 
 def draw(path=None, ax=None, label="a", panels=1, **look):
-    with drawing(path, ax, look, (3, 2), panels, columns=min(panels, 2)) as (figure, axes):
+    with drawing(path, ax, look, (3, 2), panels, columns=min(panels, 2)) as (
+        figure,
+        axes,
+    ):
         axes[0].plot([1, 2, 3], [1, 10, 100])
         axes[0].set_xlabel(literal(label))
     return figure
@@ -31,7 +34,11 @@ def test_a_plot_takes_the_callers_axes_and_look():
     left, right = mine.subfigures(1, 2)[1].subplots(1, 2)
     assert draw(ax=right, yscale="log", ylim=(0.5, 200), xlabel="$x$") is mine
     assert not left.lines
-    assert (right.get_yscale(), right.get_ylim(), right.get_xlabel()) == ("log", (0.5, 200), "$x$")
+    assert (right.get_yscale(), right.get_ylim(), right.get_xlabel()) == (
+        "log",
+        (0.5, 200),
+        "$x$",
+    )
     assert len(draw(panels=3).axes) == 3
 
 
@@ -52,7 +59,11 @@ def test_a_bad_look_is_refused(arguments, words):
 
 
 def test_any_text_makes_a_harmless_label(tmp_path):
-    label = draw(tmp_path / "a.svg", label="κ $\\frac$ \x1b[2J\x00 \u202e").axes[0].get_xlabel()
+    label = (
+        draw(tmp_path / "a.svg", label="κ $\\frac$ \x1b[2J\x00 \u202e")
+        .axes[0]
+        .get_xlabel()
+    )
     assert label == r"κ \$\frac\$ \x1b[2J\x00 \u202e"
     assert b"\x1b" not in (tmp_path / "a.svg").read_bytes()
 
@@ -65,8 +76,12 @@ class Made(Record):
 
 
 def test_a_result_becomes_tidy_frames_and_harmless_text():
-    result = Made(name="<b>\x1b", n_tasks="inf", steps=({"a": 1}, {"a": 2}), warnings=("<i>",))
-    assert result.to_frame().to_dict("records") == [{"name": "<b>\x1b", "n_tasks": inf, "warnings": ["<i>"]}]
+    result = Made(
+        name="<b>\x1b", n_tasks="inf", steps=({"a": 1}, {"a": 2}), warnings=("<i>",)
+    )
+    assert result.to_frame().to_dict("records") == [
+        {"name": "<b>\x1b", "n_tasks": inf, "warnings": ["<i>"]}
+    ]
     assert list(result.to_frame("steps")["a"]) == [1, 2]
     with pytest.raises(InputError, match="Choose from summary, steps"):
         result.to_frame("curve")
@@ -81,7 +96,11 @@ def test_threads_leave_blas_and_matplotlib_as_they_were(tmp_path):
         draw(tmp_path / f"{index}.pdf")
 
     def blas_threads():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+        return {
+            pool["num_threads"]
+            for pool in threadpool_info()
+            if pool["user_api"] == "blas"
+        }
 
     work(0)  # loads SciPy's BLAS
     before = dict.copy(matplotlib.rcParams)
@@ -97,20 +116,31 @@ def test_threads_leave_blas_and_matplotlib_as_they_were(tmp_path):
     [
         (
             "0::/slurm/job/step",
-            {"slurm/job/step": {"memory.max": "max"}, "slurm/job": {"memory.max": "300000000"}},
+            {
+                "slurm/job/step": {"memory.max": "max"},
+                "slurm/job": {"memory.max": "300000000"},
+            },
         ),
         (
             "5:cpu,cpuacct:/\n4:memory:/slurm/job/step\n0::/",
             {
-                "memory/slurm/job/step": {"memory.limit_in_bytes": "9223372036854771712"},
+                "memory/slurm/job/step": {
+                    "memory.limit_in_bytes": "9223372036854771712"
+                },
                 "memory/slurm/job": {"memory.limit_in_bytes": "300000000"},
             },
         ),
         ("4:memory:/docker/abc", {"memory": {"memory.limit_in_bytes": "300000000"}}),
     ],
 )
-def test_the_memory_limits_of_control_groups_count(monkeypatch, tmp_path, membership, groups):
-    used = "anon 100000000\nfile 5" if membership[0] == "0" else "rss 0\ntotal_rss 100000000"
+def test_the_memory_limits_of_control_groups_count(
+    monkeypatch, tmp_path, membership, groups
+):
+    used = (
+        "anon 100000000\nfile 5"
+        if membership[0] == "0"
+        else "rss 0\ntotal_rss 100000000"
+    )
     for group, contents in groups.items():
         (tmp_path / group).mkdir(parents=True, exist_ok=True)
         for name, text in (contents | {"memory.stat": used}).items():
@@ -118,19 +148,29 @@ def test_the_memory_limits_of_control_groups_count(monkeypatch, tmp_path, member
     (tmp_path / "membership").write_text(membership + "\n")
     monkeypatch.setattr(running, "_MEMBERSHIPS", tmp_path / "membership")
     monkeypatch.setattr(running, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(running, "_limited_cgroups", running._limited_cgroups.__wrapped__)
+    monkeypatch.setattr(
+        running, "_limited_cgroups", running._limited_cgroups.__wrapped__
+    )
     assert running.available_memory() == 200e6
 
 
 def test_a_fresh_jupyter_kernel_shows_plots_and_results(tmp_path):
-    environment = {key: value for key, value in os.environ.items() if key != "MPLBACKEND"}
+    environment = {
+        key: value for key, value in os.environ.items() if key != "MPLBACKEND"
+    }
     manager, client = start_new_kernel(env=environment | {"IPYTHONDIR": str(tmp_path)})
 
     def shown(code):
         messages = []
-        reply = client.execute_interactive(code, output_hook=messages.append, timeout=120)
+        reply = client.execute_interactive(
+            code, output_hook=messages.append, timeout=120
+        )
         assert reply["content"]["status"] == "ok", reply["content"]
-        return [message["content"]["data"] for message in messages if "data" in message["content"]]
+        return [
+            message["content"]["data"]
+            for message in messages
+            if "data" in message["content"]
+        ]
 
     try:
         plot = "iclab.plot_sweep(iclab.sweep(iclab.Experiment(), {'kappa': [1, 2]}))"

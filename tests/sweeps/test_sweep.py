@@ -29,7 +29,9 @@ def test_each_row_is_what_the_direct_call_gives():
     table = sweep(SMALL, VARY, METHODS, repeats=3, seed=7, ridge=0.1, test_prompts=100)
     assert len(table) == 12
     for _, row in table.iterrows():
-        experiment = SMALL.replace(kernel=f"exponential:{row['kernel.length']}", kappa=row["kappa"])
+        experiment = SMALL.replace(
+            kernel=f"exponential:{row['kernel.length']}", kappa=row["kappa"]
+        )
         direct = {
             "theory": iclab.theory(experiment, ridge=0.1),
             "simulate": iclab.simulate(experiment, ridge=0.1, repeats=3, seed=7),
@@ -40,21 +42,36 @@ def test_each_row_is_what_the_direct_call_gives():
 
 def test_ratios_stay_and_the_test_follows_training():
     table = sweep(Experiment(n_tasks=9), {"dim": [2, 4], "noise_var": [1]})
-    assert table[["context_length", "n_prompts", "n_tasks"]].to_numpy().tolist() == [[8, 16, 9], [16, 64, 9]]
+    assert table[["context_length", "n_prompts", "n_tasks"]].to_numpy().tolist() == [
+        [8, 16, 9],
+        [16, 64, 9],
+    ]
     assert (
         table["icl_error"][1]
-        == iclab.theory(Experiment(dim=4, n_tasks=9, test_noise_var=1, noise_var=1)).icl_error
+        == iclab.theory(
+            Experiment(dim=4, n_tasks=9, test_noise_var=1, noise_var=1)
+        ).icl_error
     )
 
 
 def test_one_fit_serves_all_tests(monkeypatch):
     calls, simulate = [], iclab.simulate
     monkeypatch.setattr(
-        iclab, "simulate", lambda *a, **k: calls.append(1) or simulate(*a, **k), raising=False
+        iclab,
+        "simulate",
+        lambda *a, **k: calls.append(1) or simulate(*a, **k),
+        raising=False,
     )
-    table = sweep(SMALL.replace(test_task_cov="spike:1"), {"test_task_cov.direction": "1:4:1"}, "simulate")
+    table = sweep(
+        SMALL.replace(test_task_cov="spike:1"),
+        {"test_task_cov.direction": "1:4:1"},
+        "simulate",
+    )
     assert len(calls) == 1
-    assert table["icl_error"][3] == simulate(SMALL.replace(test_task_cov="spike:4")).icl_error
+    assert (
+        table["icl_error"][3]
+        == simulate(SMALL.replace(test_task_cov="spike:4")).icl_error
+    )
 
 
 def test_workers_and_executors_give_the_serial_table():
@@ -63,7 +80,9 @@ def test_workers_and_executors_give_the_serial_table():
     assert (serial["status"] == "done").all()
     pd.testing.assert_frame_equal(sweep(*job, test_prompts=100, workers=2), serial)
     with ThreadPoolExecutor(3) as threads:
-        pd.testing.assert_frame_equal(sweep(*job, test_prompts=100, executor=threads), serial)
+        pd.testing.assert_frame_equal(
+            sweep(*job, test_prompts=100, executor=threads), serial
+        )
 
 
 @pytest.mark.parametrize(
@@ -78,7 +97,9 @@ def test_workers_and_executors_give_the_serial_table():
     ],
 )
 def test_vary(cli, text, values):
-    assert [row["kappa"] for row in cli("sweep --json --vary", f"kappa={text}").json] == values
+    assert [
+        row["kappa"] for row in cli("sweep --json --vary", f"kappa={text}").json
+    ] == values
 
 
 @pytest.mark.parametrize(
@@ -113,7 +134,10 @@ def test_vary(cli, text, values):
         ("--plot a.jpg", ".png"),
         ("--export a.txt", ".parquet or .tex"),
         ("--control", "give a --kernel"),
-        ("--control --kernel ar1:0.5 --task tree --method zero", "vary context_length yourself"),
+        (
+            "--control --kernel ar1:0.5 --task tree --method zero",
+            "vary context_length yourself",
+        ),
         ("--retry-failed", "is for Slurm"),
         ("--method zero --vary gpt.steps=1", "unknown key to vary"),
         ("--method zero --versus zeor", "did you mean 'zero'"),
@@ -130,7 +154,9 @@ def test_refusals(cli, flags, words):
 
 def test_every_cell_is_validated_before_any_starts(monkeypatch, tmp_path):
     monkeypatch.setattr(jobs, "run_job", pytest.fail)
-    with pytest.raises(InputError, match="at dim=10000, method=simulate: the simulation needs"):
+    with pytest.raises(
+        InputError, match="at dim=10000, method=simulate: the simulation needs"
+    ):
         sweep(SMALL, {"dim": [4, 10000]}, "simulate", out=tmp_path)
     assert not list(tmp_path.iterdir())
 
@@ -140,12 +166,24 @@ def test_flags_override_the_file_and_its_axes(cli, tmp_path):
         'dim = 4\nmethod = "simulate"\n[vary]\nkappa = [1, 2]\ntau = "2:3:1"'
     )
     assert len(cli("sweep --json --repeats 2", file).json) == 4
-    rows = cli("sweep --json --method theory --n-tasks 5 --vary n_prompts=40", file).json
-    assert [(row["method"], row["n_tasks"], row["n_prompts"]) for row in rows] == [("theory", 5, 40)]
+    rows = cli(
+        "sweep --json --method theory --n-tasks 5 --vary n_prompts=40", file
+    ).json
+    assert [(row["method"], row["n_tasks"], row["n_prompts"]) for row in rows] == [
+        ("theory", 5, 40)
+    ]
 
 
 def test_a_logarithmic_range_of_whole_numbers_is_rounded(cli):
-    assert [row["dim"] for row in cli("sweep --json --vary dim=log:2:8:9").json] == [2, 3, 4, 5, 6, 7, 8]
+    assert [row["dim"] for row in cli("sweep --json --vary dim=log:2:8:9").json] == [
+        2,
+        3,
+        4,
+        5,
+        6,
+        7,
+        8,
+    ]
     rows = cli("sweep --json --task-cov lowrank:1 --vary task_cov.rank=log:1:10:3").json
     assert [row["task_cov.rank"] for row in rows] == [1, 3, 10]
 
@@ -159,9 +197,16 @@ def test_keys_move_together_in_flags_files_and_python(cli, tmp_path):
     ]
     errors = [result.icl_error for result in wanted]
     typed = f"dim+kernel+ridge=4/lags:{tmp_path}/lags/a.txt/1,8/independent/2"
-    assert [row["icl_error"] for row in cli("sweep --json --vary", typed).json] == errors
-    for values in ('"4/lags:lags/a.txt/1,8/independent/2"', '[[4, "lags:lags/a.txt", 1], "8/independent/2"]'):
-        (file := tmp_path / "e.toml").write_text(f'[vary]\n"dim+kernel+ridge" = {values}')
+    assert [
+        row["icl_error"] for row in cli("sweep --json --vary", typed).json
+    ] == errors
+    for values in (
+        '"4/lags:lags/a.txt/1,8/independent/2"',
+        '[[4, "lags:lags/a.txt", 1], "8/independent/2"]',
+    ):
+        (file := tmp_path / "e.toml").write_text(
+            f'[vary]\n"dim+kernel+ridge" = {values}'
+        )
         assert [row["icl_error"] for row in cli("sweep --json", file).json] == errors
     assert cli("sweep --dim 3", file).refused("set all, or none")
     vary = {("dim", "kernel", "ridge"): [(4, [1, 0.25], 1), (8, "independent", 2)]}
@@ -171,13 +216,27 @@ def test_keys_move_together_in_flags_files_and_python(cli, tmp_path):
 
 
 def test_any_setting_and_its_parameters_can_be_varied(tmp_path):
-    base, options = Experiment(dim=4, task="sparse:1"), {"methods": "nearest", "test_prompts": 50}
-    table = sweep(base, {"task.count": [1, 3], "noise": "gaussian,student:5"}, **options, out=tmp_path)
-    direct = iclab.evaluate(base.replace(task="sparse:3", noise="student:5"), "nearest", test_prompts=50)
+    base, options = (
+        Experiment(dim=4, task="sparse:1"),
+        {"methods": "nearest", "test_prompts": 50},
+    )
+    table = sweep(
+        base,
+        {"task.count": [1, 3], "noise": "gaussian,student:5"},
+        **options,
+        out=tmp_path,
+    )
+    direct = iclab.evaluate(
+        base.replace(task="sparse:3", noise="student:5"), "nearest", test_prompts=50
+    )
     assert table["icl_error"][3] == direct.icl_error
     assert table["icl_error"].nunique() == 4
     sweep(Experiment(dim=4), **options, out=tmp_path)
-    assert sorted(iclab.load_sweep(tmp_path)["task"]) == ["linear", *["sparse:1"] * 2, *["sparse:3"] * 2]
+    assert sorted(iclab.load_sweep(tmp_path)["task"]) == [
+        "linear",
+        *["sparse:1"] * 2,
+        *["sparse:3"] * 2,
+    ]
 
 
 def test_python_hears_of_warnings_failures_and_unread_options():
@@ -185,19 +244,28 @@ def test_python_hears_of_warnings_failures_and_unread_options():
         raise KeyError("lost")
 
     with pytest.warns(iclab.SweepWarning) as caught:
-        table = sweep(SMALL, {"steps": [1, 2], "tau": [2, 3]}, ["theory", broken], repeats=3)
+        table = sweep(
+            SMALL, {"steps": [1, 2], "tau": [2, 3]}, ["theory", broken], repeats=3
+        )
     texts = [str(each.message) for each in caught]
     assert len(table) == 4
     assert "steps" not in table
-    assert [text.split()[0] for text in texts if "has no effect" in text] == ["repeats", "steps"]
+    assert [text.split()[0] for text in texts if "has no effect" in text] == [
+        "repeats",
+        "steps",
+    ]
     assert f"at tau=2, method=theory and 1 more: {table['warnings'][0][0]}" in texts
     assert texts[-1] == "failed at tau=2, method=broken and 1 more: KeyError: 'lost'"
     assert {each.filename for each in caught} == {__file__}
 
 
-def test_a_flag_that_nothing_reads_is_reported_first_but_not_a_files_key(cli, monkeypatch, tmp_path):
+def test_a_flag_that_nothing_reads_is_reported_first_but_not_a_files_key(
+    cli, monkeypatch, tmp_path
+):
     run_job = jobs.run_job
-    monkeypatch.setattr(jobs, "run_job", lambda job: print("running", file=sys.stderr) or run_job(job))
+    monkeypatch.setattr(
+        jobs, "run_job", lambda job: print("running", file=sys.stderr) or run_job(job)
+    )
     (file := tmp_path / "e.toml").write_text("steps = 5")
     outcome = cli("sweep --repeats 3", file)
     assert outcome.status == 0
@@ -208,7 +276,10 @@ def test_a_flag_that_nothing_reads_is_reported_first_but_not_a_files_key(cli, mo
 def test_baselines_have_an_idg_error(cli, tmp_path):
     line = "sweep --json --dim 4 --kappa 1 --test-prompts 200 --method pool-posterior"
     direct = iclab.evaluate(
-        Experiment(dim=4, kappa=1), "pool-posterior", test_prompts=200, in_distribution=True
+        Experiment(dim=4, kappa=1),
+        "pool-posterior",
+        test_prompts=200,
+        in_distribution=True,
     )
     assert cli(line).json[0]["idg_error"] == direct.idg_error < direct.icl_error / 10
     for flag, error in (("--no-in-distribution", None), ("", direct.idg_error)):
@@ -216,12 +287,21 @@ def test_baselines_have_an_idg_error(cli, tmp_path):
     assert len(iclab.load_sweep(tmp_path)) == 1
 
 
-def test_a_control_is_the_independent_prompts_of_the_effective_length(tmp_path, computed):
-    base, vary = SMALL.replace(dim=8), {"kernel.length": [1, 3], "query": ["independent", "correlated"]}
-    table = sweep(base, vary, ["theory", "one-step"], control=True, test_prompts=50, out=tmp_path)
+def test_a_control_is_the_independent_prompts_of_the_effective_length(
+    tmp_path, computed
+):
+    base, vary = (
+        SMALL.replace(dim=8),
+        {"kernel.length": [1, 3], "query": ["independent", "correlated"]},
+    )
+    table = sweep(
+        base, vary, ["theory", "one-step"], control=True, test_prompts=50, out=tmp_path
+    )
     assert (len(table), len(computed), table["control"].sum()) == (12, 12, 4)
     for _, row in table[table["control"]].iterrows():
-        kernel = np.exp(-np.abs(np.subtract.outer(range(32), range(32))) / row["kernel.length"])
+        kernel = np.exp(
+            -np.abs(np.subtract.outer(range(32), range(32))) / row["kernel.length"]
+        )
         length = round(32 * 1.01 / ((kernel**2).sum() / 32 + 0.01))
         shorter = Experiment(dim=8, context_length=length)
         direct = {
@@ -230,7 +310,9 @@ def test_a_control_is_the_independent_prompts_of_the_effective_length(tmp_path, 
         }
         assert (row["context_length"], row["control_length"]) == (32, length)
         assert row["icl_error"] == direct[row["method"]].icl_error
-    first, second = (iclab.plot_sweep(each).axes[0] for each in (table, iclab.load_sweep(tmp_path)))
+    first, second = (
+        iclab.plot_sweep(each).axes[0] for each in (table, iclab.load_sweep(tmp_path))
+    )
     assert len(first.containers) == 6
     assert [line.get_xydata().tolist() for line in first.lines] == [
         line.get_xydata().tolist() for line in second.lines
@@ -238,7 +320,9 @@ def test_a_control_is_the_independent_prompts_of_the_effective_length(tmp_path, 
 
 
 def test_a_control_follows_the_test_and_the_noise_and_shares_its_fit(cli, tmp_path):
-    line = "sweep --json --dim 4 --noise-var 1 --method simulate --repeats 2 --keep-models"
+    line = (
+        "sweep --json --dim 4 --noise-var 1 --method simulate --repeats 2 --keep-models"
+    )
     _, control = cli(
         line,
         *[
@@ -253,17 +337,28 @@ def test_a_control_follows_the_test_and_the_noise_and_shares_its_fit(cli, tmp_pa
         ],
         tmp_path,
     ).json
-    correlated = Experiment(dim=4, noise_var=1, kernel="ar1:0.6", noise_kernel="ar1:0.6")
+    correlated = Experiment(
+        dim=4, noise_var=1, kernel="ar1:0.6", noise_kernel="ar1:0.6"
+    )
     length = round(iclab.theory(correlated, finite_size=False).effective_length)
     assert (control["control_length"], control["test_control_length"]) == (length, 16)
-    (direct,) = cli(line, "--context-length", length, "--test-context-length", 16, "--out", tmp_path).json
-    assert (control["icl_error"], control["model_folder"]) == (direct["icl_error"], direct["model_folder"])
+    (direct,) = cli(
+        line, "--context-length", length, "--test-context-length", 16, "--out", tmp_path
+    ).json
+    assert (control["icl_error"], control["model_folder"]) == (
+        direct["icl_error"],
+        direct["model_folder"],
+    )
 
 
 def latex_rows(table, folder):
     iclab.export_sweep(table, folder / "a.tex")
     lines = (folder / "a.tex").read_text("utf-8").splitlines()
-    return [line.removesuffix(r" \\").split(" & ") for line in lines if line.endswith(r" \\")]
+    return [
+        line.removesuffix(r" \\").split(" & ")
+        for line in lines
+        if line.endswith(r" \\")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -284,8 +379,13 @@ def test_latex_rounds_an_error_to_its_uncertainty(tmp_path, error, stderr, text)
 
 
 def test_latex_has_the_keys_and_marks_and_keeps_text_as_text(tmp_path):
-    methods = {"[*]\\input{a} 5% $_&#^~ --<λ\n.": "theory", "fails": lambda x, y, x_query: 1 / 0}
-    header, first, failed, *rest = latex_rows(sweep(SMALL, {"kappa": [1e-5, math.inf]}, methods), tmp_path)
+    methods = {
+        "[*]\\input{a} 5% $_&#^~ --<λ\n.": "theory",
+        "fails": lambda x, y, x_query: 1 / 0,
+    }
+    header, first, failed, *rest = latex_rows(
+        sweep(SMALL, {"kappa": [1e-5, math.inf]}, methods), tmp_path
+    )
     assert header == [r"$\kappa$", "method", "ICL error", "IDG error", "status"]
     assert first[1] == (
         r"{[}{*}]\textbackslash{}input\{a\} 5\% \$\_\&\#\textasciicircum{}\textasciitilde{} -{}-$<$$\lambda$"
@@ -302,6 +402,10 @@ def test_exports_keep_numbers_and_keep_text_inert(tmp_path):
     as_csv = pd.read_csv(tmp_path / "it's.csv")
     as_parquet = duckdb.read_parquet(str(tmp_path / "it's.parquet")).df()
     for column in ("icl_error", "kappa"):
-        assert pytest.approx(list(as_csv[column])) == list(as_parquet[column]) == list(table[column])
+        assert (
+            pytest.approx(list(as_csv[column]))
+            == list(as_parquet[column])
+            == list(table[column])
+        )
     assert (as_csv["note"][0], as_parquet["note"][0]) == ("'=1+1", "=1+1")
     assert as_csv["'=2+2"][0] == as_parquet["=2+2"][0] == -1

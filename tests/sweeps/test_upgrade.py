@@ -17,7 +17,11 @@ from iclab._sweeps import methods
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "sweeps"
 TINY = Experiment(dim=2, context_length=4, n_prompts=32)
 KEPT = {"steps": 10, "seeds": 1, "repeats": 2, "test_prompts": 50}
-RENAMED = {"theory": "asymptotic", "finite-size": "theory", "theory:ridge:0.1": "asymptotic:ridge:0.1"}
+RENAMED = {
+    "theory": "asymptotic",
+    "finite-size": "theory",
+    "theory:ridge:0.1": "asymptotic:ridge:0.1",
+}
 
 
 @pytest.fixture
@@ -42,7 +46,10 @@ def test_each_sample_opens_whole(cli, name):
             old.pop("ridge", None)  # it never read the one that its sweep varied
             assert "ridge" not in row
         if "model_folder" in old:
-            assert Path(folder := row["model_folder"]).name == Path(old.pop("model_folder")).name
+            assert (
+                Path(folder := row["model_folder"]).name
+                == Path(old.pop("model_folder")).name
+            )
             if row["method"] == "simulate":
                 assert np.load(f"{folder}/weights.npy").shape == (2, 2, 3)
             else:
@@ -56,14 +63,26 @@ def test_the_keys_of_the_current_format_stay_put(sample):
     folder = sample("2")
     current = set(load_sweep(folder).query("not outdated")["key"])
     for table in (
-        sweep(Experiment(kernel="ar1:0.5"), {}, "asymptotic,theory", control=True, out=folder),
+        sweep(
+            Experiment(kernel="ar1:0.5"),
+            {},
+            "asymptotic,theory",
+            control=True,
+            out=folder,
+        ),
         sweep(TINY, {}, "simulate", repeats=2, out=folder),
     ):
         assert table.attrs["reused"] == len(current.intersection(table["key"]))
-    assert not load_sweep(folder).duplicated(["method", "control", "dim", "revision"]).any()
+    assert (
+        not load_sweep(folder)
+        .duplicated(["method", "control", "dim", "revision"])
+        .any()
+    )
 
 
-def test_a_corrected_cell_is_marked_and_drawn_apart_until_a_sweep_replaces_it(cli, sample):
+def test_a_corrected_cell_is_marked_and_drawn_apart_until_a_sweep_replaces_it(
+    cli, sample
+):
     folder, experiment = sample("1-first"), Experiment(kappa=1, alpha=100)
     assert "are outdated" in cli("collect", folder).err
     sweep(experiment, {"tau": [2, 3]}, out=folder)
@@ -74,18 +93,31 @@ def test_a_corrected_cell_is_marked_and_drawn_apart_until_a_sweep_replaces_it(cl
     assert list(listed()["outdated"]) == [True, False, False]
     assert listed()["icl_error"].iloc[0] == pytest.approx(0.556, abs=1e-3)
     figure = plot_sweep(listed(), x="tau")
-    assert [text.get_text() for text in figure.legends[0].texts] == ["theory", "theory (outdated)"]
-    assert [list(each.lines[0].get_xdata()) for each in figure.axes[0].containers] == [[2, 3], [0.8]]
+    assert [text.get_text() for text in figure.legends[0].texts] == [
+        "theory",
+        "theory (outdated)",
+    ]
+    assert [list(each.lines[0].get_xdata()) for each in figure.axes[0].containers] == [
+        [2, 3],
+        [0.8],
+    ]
 
     table = sweep(experiment, {"tau": [0.8, 2]}, "finite-size", out=folder)
     assert table.attrs["reused"] == 1
-    assert table["icl_error"][0] == iclab.theory(experiment.replace(tau=0.8)).icl_error > 0.6
+    assert (
+        table["icl_error"][0]
+        == iclab.theory(experiment.replace(tau=0.8)).icl_error
+        > 0.6
+    )
     found = load_sweep(folder).query("alpha == 100 and method != 'asymptotic'")
     assert (len(found), found["outdated"].any()) == (3, False)
 
 
 def test_a_deep_linear_cell_from_the_old_start_is_trained_again(sample):
-    folder, options = sample("1-first"), {"layers": 2, "steps": 10, "seeds": 1, "test_prompts": 50}
+    folder, options = (
+        sample("1-first"),
+        {"layers": 2, "steps": 10, "seeds": 1, "test_prompts": 50},
+    )
     (old,) = load_sweep(folder).query("method == 'linear'").itertuples()
     assert (old.select, old.outdated) == ("fresh", True)
     sweep(TINY, {}, "linear", **options, out=folder)
@@ -102,17 +134,33 @@ def test_the_limit_is_reused_and_a_kept_network_is_only_scored(sample, no_traini
     )
 
     old = load_sweep(folder).query("method == 'linear'")
-    new = sweep(TINY, {"test_noise_var": [0.01, 1]}, "linear", **KEPT, select="fresh", out=folder)
+    new = sweep(
+        TINY,
+        {"test_noise_var": [0.01, 1]},
+        "linear",
+        **KEPT,
+        select="fresh",
+        out=folder,
+    )
     assert (new.attrs["reused"], list(new["status"])) == (0, ["done"] * 2)
     now = load_sweep(folder).query("method == 'linear'")
-    assert list(now["model_folder"]) == list(new["model_folder"]) == list(old["model_folder"])
+    assert (
+        list(now["model_folder"])
+        == list(new["model_folder"])
+        == list(old["model_folder"])
+    )
     assert not now["outdated"].any()
 
 
-def test_a_new_revision_scores_kept_fits_again_unless_fitting_changed(monkeypatch, tmp_path):
+def test_a_new_revision_scores_kept_fits_again_unless_fitting_changed(
+    monkeypatch, tmp_path
+):
     calls, simulate = [], iclab.simulate
     monkeypatch.setattr(
-        iclab, "simulate", lambda *a, **k: calls.append(1) or simulate(*a, **k), raising=False
+        iclab,
+        "simulate",
+        lambda *a, **k: calls.append(1) or simulate(*a, **k),
+        raising=False,
     )
     monkeypatch.setattr(methods, "_REVISIONS", dict(methods._REVISIONS))
 

@@ -21,26 +21,32 @@ def assert_columns(found, frame, names=None):
 
 def left_aligned(frame):
     rows = [list(frame), *frame.to_numpy(object, na_value="")]
-    return "".join("".join(f"{cell!s:<10}" for cell in row).rstrip() + "\n" for row in rows)
+    return "".join(
+        "".join(f"{cell!s:<10}" for cell in row).rstrip() + "\n" for row in rows
+    )
 
 
 ALIGNMENTS = {
     "right": lambda frame: frame.to_string(index=False, na_rep=""),
     "right, with an index": lambda frame: frame.to_string(na_rep=""),
-    "right, with dates": lambda frame: frame.set_index(days(len(frame))).to_string(na_rep=""),
+    "right, with dates": lambda frame: frame.set_index(days(len(frame))).to_string(
+        na_rep=""
+    ),
     "right, with names of two words": lambda frame: frame.assign(
         site=np.resize(["New York", "Amsterdam"], len(frame))
     )[["site", *frame]].to_string(index=False, na_rep=""),
-    "right, with times": lambda frame: frame.set_index(days(len(frame)) + pd.Timedelta("1h")).to_string(
-        na_rep=""
-    ),
+    "right, with times": lambda frame: frame.set_index(
+        days(len(frame)) + pd.Timedelta("1h")
+    ).to_string(na_rep=""),
     "left": left_aligned,
     "one space a cell": lambda frame: frame.to_csv(sep=" ", index=False),
 }
 
 
 @pytest.mark.parametrize("column", NAMES)
-@pytest.mark.parametrize("blank", [[0, 7, 60], range(1, 119, 2), range(5, 110), [700]], ids=len)
+@pytest.mark.parametrize(
+    "blank", [[0, 7, 60], range(1, 119, 2), range(5, 110), [700]], ids=len
+)
 @pytest.mark.parametrize("alignment", ALIGNMENTS)
 def test_blank_cells_between_spaces(saved, alignment, blank, column):
     frame = readings(800) if max(blank) > 120 else FRAME.copy()
@@ -52,8 +58,14 @@ def test_blank_cells_between_spaces(saved, alignment, blank, column):
 def test_blank_cells_that_leave_no_trace_are_refused(saved, blank):
     frame = FRAME.copy()
     frame.loc[list(blank), "temp"] = np.nan
-    lines = [" ".join(line.split()) for line in frame.to_csv(sep=" ", index=False).splitlines()]
-    with pytest.raises(InputError, match=rf"fewer than the table's 3 cells on lines? {blank[0] + 2}\b.*NA"):
+    lines = [
+        " ".join(line.split())
+        for line in frame.to_csv(sep=" ", index=False).splitlines()
+    ]
+    with pytest.raises(
+        InputError,
+        match=rf"fewer than the table's 3 cells on lines? {blank[0] + 2}\b.*NA",
+    ):
         measured(saved("\n".join(lines)))
 
 
@@ -80,7 +92,10 @@ HEADERS = {
     ),
     "keyword among commas": ("# FIELDS,temp,load,count\n", COMMAS),
     "keyword and a list": ("# Columns: temp, load, count\n# made by hand\n", SPACED),
-    "quoted variables": ('TITLE = "run 2"\nVARIABLES = "temp" "load" "count"\n', SPACED),
+    "quoted variables": (
+        'TITLE = "run 2"\nVARIABLES = "temp" "load" "count"\n',
+        SPACED,
+    ),
     "percent sign": ("% temp load count\n", SPACED),
     "slashes": ("// temp load count\n", SPACED),
     "below prose": ("# made by hand\n# temp load count\n# ---------\n", SPACED),
@@ -131,21 +146,33 @@ def test_names_of_several_words(saved, header, names):
 
 @pytest.mark.parametrize(
     "text",
-    ["temp K load kW count n\n" + SPACED, "temp load\n" + SPACED, "temp (C, mean),load,count\n" + COMMAS],
+    [
+        "temp K load kW count n\n" + SPACED,
+        "temp load\n" + SPACED,
+        "temp (C, mean),load,count\n" + COMMAS,
+    ],
     ids=["units", "too few", "comma in a name"],
 )
 def test_header_that_does_not_fit_is_refused(saved, text):
-    with pytest.raises(InputError, match=r"line 1 has \d names, but line 2 has 3 values.*--header-rows 0"):
+    with pytest.raises(
+        InputError,
+        match=r"line 1 has \d names, but line 2 has 3 values.*--header-rows 0",
+    ):
         measured(saved(text))
-    assert_columns(measured(saved(text), header_rows=0), FRAME, ["column1", "column2", "column3"])
+    assert_columns(
+        measured(saved(text), header_rows=0), FRAME, ["column1", "column2", "column3"]
+    )
 
 
 def test_name_of_a_column_that_no_row_reaches(saved):
-    assert_columns(measured(saved("temp,load,count,remark\n" + COMMAS), header_rows=1), FRAME)
+    assert_columns(
+        measured(saved("temp,load,count,remark\n" + COMMAS), header_rows=1), FRAME
+    )
 
 
 @pytest.mark.parametrize(
-    "comment", ["#L temp load count", "# temp K load kW count n", "# run: 5 March", "# a b"]
+    "comment",
+    ["#L temp load count", "# temp K load kW count n", "# run: 5 March", "# a b"],
 )
 def test_comment_that_does_not_fit_leaves_the_columns_numbered(saved, comment):
     found = measured(saved(f"{comment}\n{SPACED}"))
@@ -155,12 +182,29 @@ def test_comment_that_does_not_fit_leaves_the_columns_numbered(saved, comment):
 
 WHOLE = (FRAME.abs() % 900 + 100).astype(int)  # 123 456 789 could be one number
 LOOKALIKES = {
-    "three digits between spaces": ("Run log\n" + WHOLE.to_csv(index=False, sep=" "), WHOLE),
+    "three digits between spaces": (
+        "Run log\n" + WHOLE.to_csv(index=False, sep=" "),
+        WHOLE,
+    ),
     "three digits between commas": ("Log\n" + WHOLE.to_csv(index=False), WHOLE),
-    "a percent sign in a name": ("% temp,load,count\n" + COMMAS, FRAME.rename(columns={"temp": "% temp"})),
-    "quoted times": (FRAME.set_index(days(120) + pd.Timedelta("1h")).to_csv(sep=" ", index_label="t"), FRAME),
-    "a rare remark": ("temp load count remark\n" + SPACED.replace("\n", " bad\n", 1), FRAME),
-    "numbers for names": (pd.DataFrame(FRAME.to_numpy()).to_string(), FRAME.set_axis(list("012"), axis=1)),
+    "a percent sign in a name": (
+        "% temp,load,count\n" + COMMAS,
+        FRAME.rename(columns={"temp": "% temp"}),
+    ),
+    "quoted times": (
+        FRAME.set_index(days(120) + pd.Timedelta("1h")).to_csv(
+            sep=" ", index_label="t"
+        ),
+        FRAME,
+    ),
+    "a rare remark": (
+        "temp load count remark\n" + SPACED.replace("\n", " bad\n", 1),
+        FRAME,
+    ),
+    "numbers for names": (
+        pd.DataFrame(FRAME.to_numpy()).to_string(),
+        FRAME.set_axis(list("012"), axis=1),
+    ),
 }
 
 
@@ -171,7 +215,10 @@ def test_what_only_looks_like_something_else(saved, case):
 
 def test_date_and_time_under_one_name(saved):
     times = days(120).strftime("%Y-%m-%d %H:%M")
-    rows = (f"{a} {time} {b} {c}\n" for time, (a, b, c) in zip(times, FRAME.to_numpy(), strict=True))
+    rows = (
+        f"{a} {time} {b} {c}\n"
+        for time, (a, b, c) in zip(times, FRAME.to_numpy(), strict=True)
+    )
     assert_columns(measured(saved("temp when load count\n" + "".join(rows))), FRAME)
 
 
@@ -179,7 +226,11 @@ def test_comments_among_the_rows_are_no_time_steps_but_a_row_made_a_comment_is(s
     lines = SPACED.splitlines()
     lines[50] = "#" + lines[50]
     found = measured(
-        saved("\n".join(["temp load count", *lines[:2], "# restart at 5", *lines[2:], "# done"]))
+        saved(
+            "\n".join(
+                ["temp load count", *lines[:2], "# restart at 5", *lines[2:], "# done"]
+            )
+        )
     )
     expected = FRAME.copy()
     expected.loc[50] = np.nan
@@ -190,9 +241,27 @@ def test_comments_among_the_rows_are_no_time_steps_but_a_row_made_a_comment_is(s
 @pytest.mark.parametrize(
     ("cell", "value"),
     [
-        *[("1,250.5", 1250.5), ("1.250,5", 1250.5), ("1 250,5", 1250.5), ("1'250.5", 1250.5), ("12,5", 12.5)],
-        *[("1,250,000", 1.25e6), ("($1,250.50)", -1250.5), ("-€3", -3), ("12.5%", 0.125), ("1.5D-02", 0.015)],
-        *[("1,25,000", np.nan), ("1.2.3", np.nan), ("5)", np.nan), ("1.#INF", np.nan), ("1e999", np.nan)],
+        *[
+            ("1,250.5", 1250.5),
+            ("1.250,5", 1250.5),
+            ("1 250,5", 1250.5),
+            ("1'250.5", 1250.5),
+            ("12,5", 12.5),
+        ],
+        *[
+            ("1,250,000", 1.25e6),
+            ("($1,250.50)", -1250.5),
+            ("-€3", -3),
+            ("12.5%", 0.125),
+            ("1.5D-02", 0.015),
+        ],
+        *[
+            ("1,25,000", np.nan),
+            ("1.2.3", np.nan),
+            ("5)", np.nan),
+            ("1.#INF", np.nan),
+            ("1e999", np.nan),
+        ],
     ],
 )
 def test_spellings_of_a_number(saved, cell, value):

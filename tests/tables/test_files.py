@@ -66,7 +66,10 @@ def test_ordinary_file_needs_no_options(saved, layout):
 
 REPORTED_LAYOUTS = {
     "title": ("Plant 7, hourly export\n\n" + CLEAN, "line 1 as a title"),
-    "metadata table": ("lat,lon,height,zone\n52.5,13.4,38.0,0\n\n" + CLEAN, "lines 1-2 as a title"),
+    "metadata table": (
+        "lat,lon,height,zone\n52.5,13.4,38.0,0\n\n" + CLEAN,
+        "lines 1-2 as a title",
+    ),
     "metadata pairs": ("Station;12\nHeight;38,5\n" + EUROPEAN, "lines 1-2 as a title"),
     "units": (HEADER + "day,°C,kW,pieces\n" + BODY, "line 2 as a part of the header"),
     "labelled codes": (HEADER + "Transform:,5,5,2\n" + BODY, "--header-rows 2"),
@@ -102,17 +105,31 @@ def test_first_row_with_a_bad_cell_is_not_lost_silently(saved):
 @pytest.mark.parametrize(("separator", "decimal"), [(",", "."), (";", ",")])
 def test_decimals_that_first_appear_late(saved, separator, decimal):
     frame = pd.DataFrame(
-        np.random.default_rng(0).integers(0, 5, (25_000, 2)), columns=["a", "b"], dtype=float
+        np.random.default_rng(0).integers(0, 5, (25_000, 2)),
+        columns=["a", "b"],
+        dtype=float,
     )
     frame.iloc[-3] = [0.5, 2.25]
     assert_same(
-        read(saved(frame.to_csv(index=False, sep=separator, decimal=decimal, float_format="%g"))), frame
+        read(
+            saved(
+                frame.to_csv(
+                    index=False, sep=separator, decimal=decimal, float_format="%g"
+                )
+            )
+        ),
+        frame,
     )
 
 
 def test_empty_lines_of_a_single_column_are_gaps(saved):
-    cells = [f"{value}\n" if row not in (20, 21, 77) else "\n" for row, value in enumerate(FRAME.temp)]
-    assert np.flatnonzero(~read(saved("".join(["temp\n", *cells]))).record.present).tolist() == [20, 21, 77]
+    cells = [
+        f"{value}\n" if row not in (20, 21, 77) else "\n"
+        for row, value in enumerate(FRAME.temp)
+    ]
+    assert np.flatnonzero(
+        ~read(saved("".join(["temp\n", *cells]))).record.present
+    ).tolist() == [20, 21, 77]
 
 
 def test_codes_among_small_numbers_and_the_option_that_settles_them(saved):
@@ -129,15 +146,23 @@ def test_second_table_names_options_that_read_each(saved):
     path = saved(CLEAN + "\nAnnual figures\n" + second.to_csv(index=False))
     with pytest.raises(InputError, match="second table begins at line 204") as refusal:
         read(path)
-    rows, skipped = re.search(r"--max-rows (\d+).*--skip-rows (\d+)", str(refusal.value)).groups()
+    rows, skipped = re.search(
+        r"--max-rows (\d+).*--skip-rows (\d+)", str(refusal.value)
+    ).groups()
     assert_same(read(path, max_rows=rows))
     assert_same(read(path, skip_rows=skipped), second)
 
 
-@pytest.mark.parametrize(("separator", "mark", "decimal"), [(",", ",", "."), (";", ".", ",")])
+@pytest.mark.parametrize(
+    ("separator", "mark", "decimal"), [(",", ",", "."), (";", ".", ",")]
+)
 def test_mark_that_may_set_off_thousands(saved, separator, mark, decimal):
     frame = FRAME[["load", "count"]].astype(int)
-    path = saved(frame.map(lambda v: f"{v:,}".replace(",", mark)).to_csv(index=False, sep=separator))
+    path = saved(
+        frame.map(lambda v: f"{v:,}".replace(",", mark)).to_csv(
+            index=False, sep=separator
+        )
+    )
     with pytest.raises(InputError, match="--decimal"):
         read(path)
     assert_same(read(path, decimal=decimal), frame)

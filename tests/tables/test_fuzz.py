@@ -49,8 +49,30 @@ CELLS = (
         "\x0c",
         "\x1b",
     ),
-    *("a", "time", "year", "MM", "DD", "hh", "mm", "Total", "2024", "199001", "20240101", "1990.01", "1e19"),
-    *("2024-01-01", "01/02/2024", "9999-99-99", "12:30", "2024-01-01 00:00+25:00", "Jan 2020", "1" * 400),
+    *(
+        "a",
+        "time",
+        "year",
+        "MM",
+        "DD",
+        "hh",
+        "mm",
+        "Total",
+        "2024",
+        "199001",
+        "20240101",
+        "1990.01",
+        "1e19",
+    ),
+    *(
+        "2024-01-01",
+        "01/02/2024",
+        "9999-99-99",
+        "12:30",
+        "2024-01-01 00:00+25:00",
+        "Jan 2020",
+        "1" * 400,
+    ),
 )
 
 
@@ -59,9 +81,14 @@ def texts(draw):
     """Stretches of like lines, in which some cells count upwards, so that the reader finds tables in them."""
     separator, lines = draw(st.sampled_from([",", ";", "\t", " ", "  ", ", "])), []
     cells = st.sampled_from(
-        [*CELLS, *["{n}", "{n}.5", "{wave}", "{wave},5", "2024-01-{day:02}", "{day}"] * 6]
+        [
+            *CELLS,
+            *["{n}", "{n}.5", "{wave}", "{wave},5", "2024-01-{day:02}", "{day}"] * 6,
+        ]
     )
-    for line in draw(st.lists(st.lists(cells, max_size=5).map(separator.join), max_size=5)):
+    for line in draw(
+        st.lists(st.lists(cells, max_size=5).map(separator.join), max_size=5)
+    ):
         repeats = draw(st.sampled_from([1, 1, 1, 2, 30]))
         lines += [line.format(n=n, wave=n * n % 7, day=n + 1) for n in range(repeats)]
     return "\n".join(lines)
@@ -96,15 +123,23 @@ def test_any_text_is_read_or_refused(path, text, options):
     with contextlib.suppress(InputError):
         for found in read_series(path, ReadOptions.checked(**options)):
             assert all(
-                len(each) == len(found.axis) and not np.isinf(each).any() for each in found.columns.values()
+                len(each) == len(found.axis) and not np.isinf(each).any()
+                for each in found.columns.values()
             )
-            assert len(found.axis.stamps(np.arange(len(found.axis) + 3))) == len(found.axis) + 3
-            assert all(warning.code and warning.isprintable() for warning in found.warnings)
+            assert (
+                len(found.axis.stamps(np.arange(len(found.axis) + 3)))
+                == len(found.axis) + 3
+            )
+            assert all(
+                warning.code and warning.isprintable() for warning in found.warnings
+            )
 
 
 @given(st.text("0123456789.,' -+()%$eE", max_size=9), st.sampled_from(".,"))
 def test_a_cell_that_looks_like_a_number_is_read_as_one(cell, decimal):
-    assert np.isnan(numbers([cell], decimal)[0]) == (kind_of(cell.strip()) != Kind.NUMBER)
+    assert np.isnan(numbers([cell], decimal)[0]) == (
+        kind_of(cell.strip()) != Kind.NUMBER
+    )
 
 
 @given(
@@ -113,18 +148,31 @@ def test_a_cell_that_looks_like_a_number_is_read_as_one(cell, decimal):
     spelling=st.sampled_from(["{:.2f}", "{:,.2f}", "{:.6e}", "{:+.1f}"]),
     comma=st.booleans(),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    above=st.sampled_from(["", "\ufeff", "# a remark, of 7 words and more than that\n", "Title\n\n"]),
+    above=st.sampled_from(
+        ["", "\ufeff", "# a remark, of 7 words and more than that\n", "Title\n\n"]
+    ),
     end=st.sampled_from(["\n", "\r\n"]),
 )
-def test_what_is_written_comes_back(path, shape, separator, spelling, comma, quoting, above, end):
+def test_what_is_written_comes_back(
+    path, shape, separator, spelling, comma, quoting, above, end
+):
     cells = [
-        [spelling.format(v) for v in row] for row in 900 * np.random.default_rng(shape).standard_normal(shape)
+        [spelling.format(v) for v in row]
+        for row in 900 * np.random.default_rng(shape).standard_normal(shape)
     ]
     values = [[float(cell.replace(",", "")) for cell in row] for row in cells]
     names, stream = [f"x{place}" for place in range(shape[1])], io.StringIO()
-    writer = csv.writer(stream, delimiter=separator, quoting=quoting, lineterminator=end)
+    writer = csv.writer(
+        stream, delimiter=separator, quoting=quoting, lineterminator=end
+    )
     writer.writerows(
-        [names, *([c.translate({44: 46, 46: 44} if comma else {}) for c in row] for row in cells)]
+        [
+            names,
+            *(
+                [c.translate({44: 46, 46: 44} if comma else {}) for c in row]
+                for row in cells
+            ),
+        ]
     )
     path.write_bytes((above + stream.getvalue()).encode())
     [found] = read_series(path)

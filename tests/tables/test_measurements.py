@@ -13,7 +13,9 @@ from iclab import InputError, diagnose
 FRAME = readings(400)
 NAMES = list(FRAME)
 TEN_MINUTES = pd.date_range("1999-12-30", periods=400, freq="10min")
-EVENTS = pd.Timestamp("2024") + pd.to_timedelta(np.random.default_rng(0).integers(1, 4000, 400).cumsum(), "s")
+EVENTS = pd.Timestamp("2024") + pd.to_timedelta(
+    np.random.default_rng(0).integers(1, 4000, 400).cumsum(), "s"
+)
 
 
 def wandering(high):
@@ -48,7 +50,13 @@ def test_measurement_with_a_calendar_name_is_kept(name, high, times):
 
 def test_rain_in_mm_beside_the_parts_of_an_hourly_time():
     hours = pd.date_range("2024-01-25", periods=400, freq="h")
-    parts = {"YYYY": hours.year, "MM": hours.month, "DD": hours.day, "hh": hours.hour, "mm": wandering(12)}
+    parts = {
+        "YYYY": hours.year,
+        "MM": hours.month,
+        "DD": hours.day,
+        "hh": hours.hour,
+        "mm": wandering(12),
+    }
     found = measured(FRAME.assign(**parts))
     assert (list(found.columns), found.warnings) == ([*NAMES, "mm"], ())
 
@@ -75,22 +83,31 @@ def test_rain_in_mm_beside_the_parts_of_an_hourly_time():
 def test_calendar_columns_give_the_time(saved, times, spellings):
     names, formats = zip(*(each.split("=") for each in spellings.split()), strict=True)
     frame = FRAME.set_index([times.strftime(each) for each in formats])
-    found = measured(saved(",".join([*names, *NAMES]) + "\n" + frame.to_csv(header=False)))
+    found = measured(
+        saved(",".join([*names, *NAMES]) + "\n" + frame.to_csv(header=False))
+    )
     assert list(found.columns) == NAMES
-    np.testing.assert_array_equal(found.axis.clock.times, (times - pd.Timestamp(0)).total_seconds())
+    np.testing.assert_array_equal(
+        found.axis.clock.times, (times - pd.Timestamp(0)).total_seconds()
+    )
     assert times is EVENTS or found.warnings == ()
 
 
 @pytest.mark.parametrize(
-    "kind", ["TIME", "TIMETZ", "DATE", "TIMESTAMP", "TIMESTAMP_NS", "TIMESTAMPTZ", "VARCHAR"]
+    "kind",
+    ["TIME", "TIMETZ", "DATE", "TIMESTAMP", "TIMESTAMP_NS", "TIMESTAMPTZ", "VARCHAR"],
 )
 def test_parquet_with_a_time_column(tmp_path, kind):
     times = pd.date_range("2024", periods=400, freq="D" if kind == "DATE" else "min")
     rows = duckdb.from_df(FRAME.assign(t=times))
-    rows.select(f"* REPLACE (t::TIMESTAMP::{kind} AS t)").write_parquet(str(tmp_path / "t.parquet"))
+    rows.select(f"* REPLACE (t::TIMESTAMP::{kind} AS t)").write_parquet(
+        str(tmp_path / "t.parquet")
+    )
     found = measured(tmp_path / "t.parquet")
     assert (list(found.columns), found.warnings) == (NAMES, ())
-    assert set(np.diff(found.axis.clock.times)) == {(times[1] - times[0]).total_seconds()}
+    assert set(np.diff(found.axis.clock.times)) == {
+        (times[1] - times[0]).total_seconds()
+    }
 
 
 def test_columns_of_python_objects():
@@ -106,7 +123,16 @@ def test_columns_of_python_objects():
 
 
 @pytest.mark.parametrize(
-    "collect", [set, frozenset, iter, tuple, np.array, pd.Series, lambda codes: dict.fromkeys(codes).keys()]
+    "collect",
+    [
+        set,
+        frozenset,
+        iter,
+        tuple,
+        np.array,
+        pd.Series,
+        lambda codes: dict.fromkeys(codes).keys(),
+    ],
 )
 def test_codes_for_missing_values_in_any_collection(collect):
     frame = FRAME.copy()
@@ -120,17 +146,25 @@ def test_codes_by_column_are_refused():
         diagnose(FRAME, missing={"temp": -200})
 
 
-@pytest.mark.parametrize("shape", [(1, 500), (7, 1000), (7, 6000), (200, 1000), (200, 1100)])
+@pytest.mark.parametrize(
+    "shape", [(1, 500), (7, 1000), (7, 6000), (200, 1000), (200, 1100)]
+)
 def test_array_with_time_along_its_rows_gets_a_hint(shape):
     with pytest.raises(InputError, match="transpose"):
         diagnose(np.random.default_rng(0).standard_normal(shape))
 
 
 def test_target_is_kept_or_refused():
-    frame = FRAME.assign(stuck=1, site="north", rare=np.where(np.arange(400) < 40, wandering(9), np.nan))
+    frame = FRAME.assign(
+        stuck=1, site="north", rare=np.where(np.arange(400) < 40, wandering(9), np.nan)
+    )
     found = measured(frame, columns="load", target="TEMP")
     assert (found.target, list(found.columns)) == ("temp", ["temp", "load"])
     assert "rare" in measured(frame, target="rare").columns
-    for target, message in (("stuck", "is constant"), ("site", "no numbers"), ("tmp", "did you mean 'temp'")):
+    for target, message in (
+        ("stuck", "is constant"),
+        ("site", "no numbers"),
+        ("tmp", "did you mean 'temp'"),
+    ):
         with pytest.raises(InputError, match=message):
             measured(frame, target=target)

@@ -15,7 +15,9 @@ from iclab.design import depth
 
 SOFTMAX = ["paper-softmax", "best-softmax:1", "best-softmax:2"]
 DESCENTS = ["gradient-descent:3", "best-descent:3", "gdpp:2"]
-BASE = Experiment(dim=5, context_length=12, kernel="exponential:2", query="correlated", noise_var=0.1)
+BASE = Experiment(
+    dim=5, context_length=12, kernel="exponential:2", query="correlated", noise_var=0.1
+)
 SHIFTS = {
     "none": {},
     "length": {"test_context_length": 20},
@@ -32,8 +34,14 @@ SHIFTS = {
 }
 OF_ONE_KIND = [
     ("best-softmax:2", {"noise_kernel": "ar1:0.8", "noise_var": 1}),
-    ("paper-softmax", {"dim": 2, "context_length": 520, "kernel": "powerlaw:1.5"}),  # by Fourier transform
-    ("best-descent:3", {"tokens": "uniform", "query": "repeated", "feature_cov": "linear"}),
+    (
+        "paper-softmax",
+        {"dim": 2, "context_length": 520, "kernel": "powerlaw:1.5"},
+    ),  # by Fourier transform
+    (
+        "best-descent:3",
+        {"tokens": "uniform", "query": "repeated", "feature_cov": "linear"},
+    ),
     ("gdpp:2", {"dim": 1, "kernel": "constant:1"}),
 ]
 
@@ -43,7 +51,11 @@ def assert_agrees(experiment, predictor, prompts=12_000):
     measured = evaluate(experiment, predictor, test_prompts=prompts)
     assert predicted.icl_stderr <= 0.01 * predicted.icl_error
     stderr = math.hypot(predicted.icl_stderr, measured.icl_stderr)
-    assert abs(predicted.icl_error - measured.icl_error) < 4.5 * stderr < 0.25 * predicted.icl_error
+    assert (
+        abs(predicted.icl_error - measured.icl_error)
+        < 4.5 * stderr
+        < 0.25 * predicted.icl_error
+    )
 
 
 @pytest.mark.parametrize("shift", SHIFTS)
@@ -55,7 +67,11 @@ def test_each_formula_gives_the_error_of_its_own_predictor(predictor, shift):
 @pytest.mark.parametrize(("predictor", "settings"), OF_ONE_KIND)
 def test_so_it_does_where_only_one_reduction_holds(predictor, settings):
     experiment = BASE.replace(**settings)
-    assert_agrees(experiment, predictor, 500_000 // (experiment.dim * experiment.context_length) + 3000)
+    assert_agrees(
+        experiment,
+        predictor,
+        500_000 // (experiment.dim * experiment.context_length) + 3000,
+    )
 
 
 def literal(name, fitted):
@@ -68,14 +84,24 @@ def literal(name, fitted):
         return fitted["v"] @ np.vecdot(odds / odds.sum(2, keepdims=True), y)
 
     def descent(x, y, x_query):
-        w, rates = np.zeros_like(x_query), fitted["rates"] * (3 if name == "gradient-descent:3" else 1)
+        w, rates = (
+            np.zeros_like(x_query),
+            fitted["rates"] * (3 if name == "gradient-descent:3" else 1),
+        )
         for rate in rates:
-            pull = np.einsum("nld,nl->nd", x, y - np.vecdot(x, w[:, None])) * x.shape[2] / x.shape[1]
+            pull = (
+                np.einsum("nld,nl->nd", x, y - np.vecdot(x, w[:, None]))
+                * x.shape[2]
+                / x.shape[1]
+            )
             w = w + rate * (pull - fitted.get("decay", 0) * w)
         return np.vecdot(w, x_query)
 
     def gdpp(x, y, x_query):
-        tokens, labels = np.concatenate([x, x_query[:, None]], 1), np.pad(y, ((0, 0), (0, 1)))
+        tokens, labels = (
+            np.concatenate([x, x_query[:, None]], 1),
+            np.pad(y, ((0, 0), (0, 1))),
+        )
         for rate, gamma in zip(fitted["rates"], [*fitted["gammas"], 0], strict=True):
             attention = tokens @ tokens[:, :-1].mT * x.shape[2] / x.shape[1]
             labels = labels - rate * np.vecdot(attention, labels[:, None, :-1])
@@ -90,7 +116,10 @@ def literal(name, fitted):
 def test_the_fitted_numbers_describe_the_predictor(predictor, shift):
     experiment = BASE.replace(**SHIFTS[shift])
     twin = literal(predictor, theory(experiment, predictor=predictor).fitted)
-    assert evaluate(experiment, twin, versus=predictor, test_prompts=50).prediction_gap < 1e-18
+    assert (
+        evaluate(experiment, twin, versus=predictor, test_prompts=50).prediction_gap
+        < 1e-18
+    )
 
 
 @pytest.mark.parametrize("predictor", SOFTMAX + DESCENTS)
@@ -101,8 +130,12 @@ def test_a_search_on_sampled_prompts_finds_no_better_numbers(predictor):
     x, y, x_query, y_query, _ = iclab.sample_prompts(BASE.train, 3000)
 
     def scaled(factors):
-        parts = np.split(factors * np.concatenate([fitted[name] for name in names]), cuts)
-        numbers = fitted | {name: part.tolist() for name, part in zip(names, parts, strict=True)}
+        parts = np.split(
+            factors * np.concatenate([fitted[name] for name in names]), cuts
+        )
+        numbers = fitted | {
+            name: part.tolist() for name, part in zip(names, parts, strict=True)
+        }
         return literal(predictor, numbers)
 
     def error(factors):
@@ -126,14 +159,19 @@ def test_a_search_on_sampled_prompts_finds_no_better_numbers(predictor):
 )
 def test_values_at_the_papers_size(predictor, finite_size, errors):
     experiments = Experiment(), Experiment(kernel="exponential:10", query="correlated")
-    found = [theory(each, predictor=predictor, finite_size=finite_size).icl_error for each in experiments]
+    found = [
+        theory(each, predictor=predictor, finite_size=finite_size).icl_error
+        for each in experiments
+    ]
     assert found == pytest.approx(errors, rel=0.02)
 
 
 def test_gdpp_meets_the_table_of_vladymyrov_et_al():
     """Their Table 1, divided by 5: GD++ with one layer, and the best of their three models with more."""
     experiment = Experiment(dim=10, context_length=20, noise_var=0)
-    one, two, three = (theory(experiment, predictor=f"gdpp:{layers}").icl_error for layers in (1, 2, 3))
+    one, two, three = (
+        theory(experiment, predictor=f"gdpp:{layers}").icl_error for layers in (1, 2, 3)
+    )
     assert one == pytest.approx(1.768 / 5, rel=0.01)
     assert 0.97 * 0.264 / 5 < two < 0.341 / 5  # between their full model and their GD++
     assert 0.012 / 5 < three < 0.019 / 5
@@ -143,25 +181,38 @@ def test_gdpp_meets_the_table_of_vladymyrov_et_al():
 @pytest.mark.parametrize("steps", [1, 3, 12])
 def test_noiseless_independent_tokens_have_a_closed_form(alpha, steps):
     result = theory(
-        Experiment(alpha=alpha, noise_var=0), predictor=f"best-descent:{steps}", finite_size=False
+        Experiment(alpha=alpha, noise_var=0),
+        predictor=f"best-descent:{steps}",
+        finite_size=False,
     )
-    assert result.icl_error == pytest.approx(1 / (alpha ** np.arange(steps + 1)).sum(), rel=1e-8)
+    assert result.icl_error == pytest.approx(
+        1 / (alpha ** np.arange(steps + 1)).sum(), rel=1e-8
+    )
     assert result.icl_stderr is None
     assert result.bayes_error == pytest.approx(max(0, 1 - alpha), abs=1e-9)
 
 
-@pytest.mark.parametrize("kernel", ["exponential:5", "ar1:-0.7", "constant:0.6", "powerlaw:0.5"])
+@pytest.mark.parametrize(
+    "kernel", ["exponential:5", "ar1:-0.7", "constant:0.6", "powerlaw:0.5"]
+)
 @pytest.mark.parametrize("dim", [2, 40, 64, 200])
 def test_the_limit_runs_from_linear_attention_to_the_bayes_floor(kernel, dim):
-    settings = {"kernel": kernel, "query": "correlated", "n_prompts": math.inf, "n_tasks": math.inf}
+    settings = {
+        "kernel": kernel,
+        "query": "correlated",
+        "n_prompts": math.inf,
+        "n_tasks": math.inf,
+    }
     experiment = Experiment(dim=dim, context_length=64, noise_var=0.5, **settings)
     deep, floor = (
-        theory(experiment, predictor=p, finite_size=False) for p in ("best-descent:128", "bayes-ridge")
+        theory(experiment, predictor=p, finite_size=False)
+        for p in ("best-descent:128", "bayes-ridge")
     )
     assert deep.icl_error == pytest.approx(floor.icl_error, rel=1e-3)
     experiment = experiment.replace(query="independent")
     one, linear = (
-        theory(experiment, predictor=p, finite_size=False) for p in ("best-descent:1", "attention")
+        theory(experiment, predictor=p, finite_size=False)
+        for p in ("best-descent:1", "attention")
     )
     assert one.icl_error == pytest.approx(linear.icl_error, rel=1e-3)
     assert one.effective_length == pytest.approx(linear.effective_length, rel=0.01)
@@ -169,8 +220,15 @@ def test_the_limit_runs_from_linear_attention_to_the_bayes_floor(kernel, dim):
 
 @pytest.mark.parametrize("predictor", SOFTMAX)
 def test_softmax_nears_its_limit(predictor):
-    settings = {"kernel": "ar1:0.5", "noise_kernel": "ar1:0.3", "noise_var": 0.3, "test_kernel": "ar1:0.4"}
-    result = theory(Experiment(dim=2000, alpha=1, test_alpha=1.25, **settings), predictor=predictor)
+    settings = {
+        "kernel": "ar1:0.5",
+        "noise_kernel": "ar1:0.3",
+        "noise_var": 0.3,
+        "test_kernel": "ar1:0.4",
+    }
+    result = theory(
+        Experiment(dim=2000, alpha=1, test_alpha=1.25, **settings), predictor=predictor
+    )
     gain, limit = 1.3 - result.icl_error, 1.3 - result.asymptotic_icl_error
     assert abs(gain - limit) < 0.03 * limit + 4 * result.icl_stderr
 
@@ -184,42 +242,60 @@ def test_the_limit_of_one_head_is_that_of_chen_et_al():
 @pytest.mark.parametrize("predictor", SOFTMAX + DESCENTS)
 def test_independent_tokens_of_the_effective_length_have_the_same_error(predictor):
     correlated = theory(
-        Experiment(dim=128, alpha=2, kernel="ar1:0.6"), predictor=predictor, finite_size=False
+        Experiment(dim=128, alpha=2, kernel="ar1:0.6"),
+        predictor=predictor,
+        finite_size=False,
     )
-    shorter = Experiment(dim=128_000, context_length=round(1000 * correlated.effective_length))
-    assert theory(shorter, predictor=predictor, finite_size=False).icl_error == pytest.approx(
-        correlated.icl_error, rel=2e-3
+    shorter = Experiment(
+        dim=128_000, context_length=round(1000 * correlated.effective_length)
     )
+    assert theory(
+        shorter, predictor=predictor, finite_size=False
+    ).icl_error == pytest.approx(correlated.icl_error, rel=2e-3)
 
 
 @pytest.mark.parametrize("exponent", [-40, -3, 0.5, 4, 60])
 def test_the_mean_over_a_sphere(exponent):
-    circle = quad(lambda angle: math.exp(exponent * math.cos(angle) ** 2), 0, math.pi)[0] / math.pi
+    circle = (
+        quad(lambda angle: math.exp(exponent * math.cos(angle) ** 2), 0, math.pi)[0]
+        / math.pi
+    )
     sphere = quad(lambda height: math.exp(exponent * height**2), 0, 1)[0]
     found = [log_sphere_mean(np.eye(1, dim) * exponent + 1)[0] - 1 for dim in (2, 3)]
     assert found == pytest.approx(np.log([circle, sphere]), abs=0.002)
 
 
 @pytest.mark.parametrize(
-    "predictor", ["best-descent:16", "best-descent:128", "gradient-descent:100", "gdpp:5"]
+    "predictor",
+    ["best-descent:16", "best-descent:128", "gradient-descent:100", "gdpp:5"],
 )
 def test_deep_predictors_stay_stable_on_rare_prompts(predictor):
-    assert_agrees(BASE.replace(kernel="exponential:10", noise_var=0.01), predictor, 20_000)
+    assert_agrees(
+        BASE.replace(kernel="exponential:10", noise_var=0.01), predictor, 20_000
+    )
 
 
 def test_an_error_that_rare_prompts_decide_says_so():
     louder = Experiment(dim=5, test_feature_cov="isotropic@3")
     result = theory(louder, predictor="best-descent:8")
     assert "rare-prompts" in result.to_dict()["warning_codes"]
-    result = theory(BASE.replace(test_feature_cov="isotropic@100"), predictor="gradient-descent:5000")
-    assert (result.icl_error, result.to_dict()["warning_codes"]) == (math.inf, ["overflows"])
+    result = theory(
+        BASE.replace(test_feature_cov="isotropic@100"),
+        predictor="gradient-descent:5000",
+    )
+    assert (result.icl_error, result.to_dict()["warning_codes"]) == (
+        math.inf,
+        ["overflows"],
+    )
 
 
 @pytest.mark.parametrize("predictor", SOFTMAX + DESCENTS)
 @pytest.mark.parametrize("nothing", ["task_cov", "feature_cov"])
 def test_without_a_signal_the_error_is_the_noise(predictor, nothing):
     result = theory(Experiment(dim=3, **{nothing: "isotropic@0"}), predictor=predictor)
-    assert (result.icl_error, result.asymptotic_icl_error) == pytest.approx((0.01, 0.01))
+    assert (result.icl_error, result.asymptotic_icl_error) == pytest.approx(
+        (0.01, 0.01)
+    )
 
 
 @pytest.mark.parametrize(
@@ -231,7 +307,11 @@ def test_without_a_signal_the_error_is_the_noise(predictor, nothing):
         (SOFTMAX, {"tokens": "uniform"}, "--tokens uniform"),
         (SOFTMAX, {"test_feature_cov": "linear"}, "--test-feature-cov isotropic"),
         (DESCENTS, {"noise_kernel": "ar1:0.5"}, "--noise-kernel"),
-        (DESCENTS, {"test_tokens": "uniform", "test_task_cov": "linear"}, "--test-task-cov isotropic"),
+        (
+            DESCENTS,
+            {"test_tokens": "uniform", "test_task_cov": "linear"},
+            "--test-task-cov isotropic",
+        ),
         (SOFTMAX + DESCENTS, {"context_length": 10**6}, "--no-finite-size"),
     ],
 )
@@ -248,7 +328,9 @@ def test_a_limit_that_is_not_known_is_refused():
             theory(BASE.replace(**settings), predictor=predictor, finite_size=False)
 
 
-@pytest.mark.parametrize("predictor", ["paper-softmax", "best-softmax", "best-descent", "gdpp"])
+@pytest.mark.parametrize(
+    "predictor", ["paper-softmax", "best-softmax", "best-descent", "gdpp"]
+)
 def test_a_baseline_refuses_training_that_it_cannot_be_tuned_on(predictor):
     with pytest.raises(InputError, match="favour no direction"):
         evaluate(BASE.replace(task_cov="linear"), predictor)
@@ -256,17 +338,25 @@ def test_a_baseline_refuses_training_that_it_cannot_be_tuned_on(predictor):
 
 def test_gradient_descent_is_tuned_on_prompts_where_there_is_no_measure():
     experiment = BASE.replace(task_cov="linear", feature_cov="linear")
-    assert evaluate(experiment, "gradient-descent:1", versus="one-step").prediction_gap < 2e-3
+    assert (
+        evaluate(experiment, "gradient-descent:1", versus="one-step").prediction_gap
+        < 2e-3
+    )
 
 
 @pytest.mark.parametrize(
-    ("kind", "finite_size"), [("best-descent", True), ("gdpp", True), ("gradient-descent", False)]
+    ("kind", "finite_size"),
+    [("best-descent", True), ("gdpp", True), ("gradient-descent", False)],
 )
 def test_design_finds_the_fewest_steps(kind, finite_size):
     experiment = BASE.replace(noise_var=0.001, kernel="exponential:5")
-    found = depth(experiment, target_error=0.006, predictor=kind, finite_size=finite_size)
+    found = depth(
+        experiment, target_error=0.006, predictor=kind, finite_size=finite_size
+    )
     fewer, enough = (
-        theory(experiment, predictor=f"{kind}:{steps}", finite_size=finite_size).icl_error
+        theory(
+            experiment, predictor=f"{kind}:{steps}", finite_size=finite_size
+        ).icl_error
         for steps in (found.steps - 1, found.steps)
     )
     assert found.floor < found.icl_error == enough <= 0.006 < fewer
@@ -275,12 +365,18 @@ def test_design_finds_the_fewest_steps(kind, finite_size):
 
 def test_design_says_when_the_floor_forbids_the_target():
     found = depth(BASE, target_error=0.11)
-    assert (found.steps, found.reached, found.to_dict()["warning_codes"]) == (None, False, ["below-floor"])
+    assert (found.steps, found.reached, found.to_dict()["warning_codes"]) == (
+        None,
+        False,
+        ["below-floor"],
+    )
     bayes = evaluate(BASE, "bayes-ridge", test_prompts=20_000)
     assert abs(found.floor - bayes.icl_error) < 4.5 * bayes.icl_stderr
 
 
 def test_design_says_when_the_target_is_too_deep():
-    found = depth(Experiment(alpha=1, noise_var=0), target_error=0.001, finite_size=False)
+    found = depth(
+        Experiment(alpha=1, noise_var=0), target_error=0.001, finite_size=False
+    )
     assert (found.reached, found.to_dict()["warning_codes"]) == (False, ["too-deep"])
     assert found.icl_error == pytest.approx(1 / 129, rel=1e-3)

@@ -20,20 +20,34 @@ from iclab._theory.theory import problem_of
         ("", 0.307373, 0.293992),
         ("--kernel exponential:10 --query correlated", 0.696854, 0.681246),
         ("--tau 0.5 --kappa 2", 0.870099, 0.720254),
-        ("--kappa 1 --ridge 0.1 --task-cov linear --test-task-cov lowrank:16", 0.367775, 0.197371),
+        (
+            "--kappa 1 --ridge 0.1 --task-cov linear --test-task-cov lowrank:16",
+            0.367775,
+            0.197371,
+        ),
     ],
 )
-def test_it_agrees_with_a_separate_implementation_of_the_first_order(cli, flags, icl, idg):
+def test_it_agrees_with_a_separate_implementation_of_the_first_order(
+    cli, flags, icl, idg
+):
     """The two differ by terms in 1/d²."""
     found = cli(f"theory --json {flags}").json
-    assert (found["icl_error"], found["idg_error"]) == pytest.approx((icl, idg), rel=10 / 32**2)
+    assert (found["icl_error"], found["idg_error"]) == pytest.approx(
+        (icl, idg), rel=10 / 32**2
+    )
 
 
 def test_the_default_is_for_the_stated_d_and_the_limit_is_one_flag_away(cli, tmp_path):
     found, limit = cli("theory --json").json, cli("theory --json --no-finite-size").json
     assert (found["finite_size"], limit["finite_size"]) == (True, False)
-    assert found["icl_error"] == pytest.approx(0.308, abs=0.002)  # simulated: 0.308 ± 0.001
-    assert limit["icl_error"] == found["asymptotic_icl_error"] == pytest.approx(0.289666, abs=1e-6)
+    assert found["icl_error"] == pytest.approx(
+        0.308, abs=0.002
+    )  # simulated: 0.308 ± 0.001
+    assert (
+        limit["icl_error"]
+        == found["asymptotic_icl_error"]
+        == pytest.approx(0.289666, abs=1e-6)
+    )
     assert limit["idg_error"] == found["asymptotic_idg_error"]
     (file := tmp_path / "e.toml").write_text("finite_size = false\n")
     assert cli("theory --json", file).json == limit
@@ -42,8 +56,13 @@ def test_the_default_is_for_the_stated_d_and_the_limit_is_one_flag_away(cli, tmp
 
 @pytest.mark.parametrize("features", ["isotropic", "linear"])
 def test_the_query_gain_is_for_the_stated_d_too(features):
-    experiment = Experiment(dim=12, kernel="ar1:0.7", query="correlated", feature_cov=features)
-    found, unaided = theory(experiment, ridge=0.1), theory(experiment.replace(query="independent"), ridge=0.1)
+    experiment = Experiment(
+        dim=12, kernel="ar1:0.7", query="correlated", feature_cov=features
+    )
+    found, unaided = (
+        theory(experiment, ridge=0.1),
+        theory(experiment.replace(query="independent"), ridge=0.1),
+    )
     assert found.query_gain == pytest.approx(unaided.icl_error - found.icl_error)
 
 
@@ -54,14 +73,29 @@ def test_the_law_of_leverage_gives_the_weights_of_a_gamma_variable():
     )
     for eta in (0.2, 0.7, 1.0):
         at, weights = law.at(eta), 1 / (1 + eta * (points - 1))
-        found = [1 + eta * at.lost * 0.3, at.total, at.mean_square(1, 0.3), at.mean_square(2, 0.3)]
-        expected = [weights, weights * points, weights**2 * points, (weights * points) ** 2]
+        found = [
+            1 + eta * at.lost * 0.3,
+            at.total,
+            at.mean_square(1, 0.3),
+            at.mean_square(2, 0.3),
+        ]
+        expected = [
+            weights,
+            weights * points,
+            weights**2 * points,
+            (weights * points) ** 2,
+        ]
         assert found == pytest.approx(np.mean(expected, axis=1), rel=0.02)
 
 
 def test_the_gradient_of_a_covariance_is_its_slope():
     experiment = Experiment(
-        dim=8, kappa=2, task="sign", kernel="ar1:0.5", query="correlated", task_cov="linear"
+        dim=8,
+        kappa=2,
+        task="sign",
+        kernel="ar1:0.5",
+        query="correlated",
+        task_cov="linear",
     )
     _, pool, _, _, fluctuations = finite.Expansion.of(
         WhiteProblem.of(solve_fixed_point(problem_of(experiment)))
@@ -69,7 +103,8 @@ def test_the_gradient_of_a_covariance_is_its_slope():
     weights, change = pool.nodes / (pool.nodes + 1), 1 / (pool.nodes + 2)
     form = fluctuations.of_summary(1 / (pool.nodes + 0.5))
     ahead, behind = (
-        fluctuations.covariance(form, fluctuations.residual(weights + step)) for step in (change, -change)
+        fluctuations.covariance(form, fluctuations.residual(weights + step))
+        for step in (change, -change)
     )
     slopes = [
         pool.trace(fluctuations.residual_gradient(form, weights) * change),
@@ -78,11 +113,18 @@ def test_the_gradient_of_a_covariance_is_its_slope():
     assert slopes == pytest.approx(2 * [(ahead - behind) / 2])
 
 
-@pytest.mark.parametrize(("tau", "ridge"), [(4, 0), (0.5, 0), (1, 0.1), (math.inf, 0.1)])
+@pytest.mark.parametrize(
+    ("tau", "ridge"), [(4, 0), (0.5, 0), (1, 0.1), (math.inf, 0.1)]
+)
 def test_the_correction_falls_as_one_over_d(tau, ridge):
     def correction(dim):
         experiment = Experiment(
-            dim=dim, tau=tau, kappa=2, task_cov="linear", kernel="ar1:0.5", query="correlated"
+            dim=dim,
+            tau=tau,
+            kappa=2,
+            task_cov="linear",
+            kernel="ar1:0.5",
+            query="correlated",
         )
         found = theory(experiment, ridge=ridge)
         return found.icl_error - found.asymptotic_icl_error
@@ -91,11 +133,15 @@ def test_the_correction_falls_as_one_over_d(tau, ridge):
 
 
 def test_the_contour_gives_the_pools_exact_moments():
-    experiment = Experiment(dim=20, n_tasks=10, task_cov="linear", test_task_cov="spike:2")
+    experiment = Experiment(
+        dim=20, n_tasks=10, task_cov="linear", test_task_cov="spike:2"
+    )
     problem = WhiteProblem.of(solve_fixed_point(problem_of(experiment)))
     pool = PoolSpectrum(problem._replace(effective_ridge=math.inf))  # not centred
     c = experiment.train.task_cov.variances(20)
-    moments = [pool.trace(pool.nodes**power) for power in range(3)] + [pool.trace(pool.test * pool.nodes)]
+    moments = [pool.trace(pool.nodes**power) for power in range(3)] + [
+        pool.trace(pool.test * pool.nodes)
+    ]
     assert np.ravel(moments) == pytest.approx(
         [1, 1, (1 + 1 / 10) * np.mean(c * c) + 20 / 10, c[1]], rel=1e-4
     )  # Wishart
@@ -119,7 +165,12 @@ def test_the_peak_is_at_d_times_d_plus_one():
         ({"kernel": "exponential:20", "tau": 0.7}, "leverage"),
         ({"alpha": 100, "kappa": 1, "tau": 1.2}, "barely enough prompts"),
         (
-            {"alpha": 100, "kappa": 1, "feature_cov": "powerlaw:1", "test_feature_cov": "isotropic"},
+            {
+                "alpha": 100,
+                "kappa": 1,
+                "feature_cov": "powerlaw:1",
+                "test_feature_cov": "isotropic",
+            },
             "borrowed",
         ),
     ],
@@ -140,7 +191,9 @@ def test_a_missing_root_is_an_error_and_never_a_number(monkeypatch, cli):
 def test_a_failed_point_spoils_no_other(monkeypatch):
     alone = theory(Experiment(tau=0.7)).icl_error
     found = finite.increasing_root
-    monkeypatch.setattr(finite, "increasing_root", lambda *given: found(*given) * [[np.nan], [1], [1]])
+    monkeypatch.setattr(
+        finite, "increasing_root", lambda *given: found(*given) * [[np.nan], [1], [1]]
+    )
     curve = asymptotics.curve(Experiment(), tau=[0.5, 717 / 1024, 33 / 32])
     assert curve.icl_error == pytest.approx([math.nan, alone, math.inf], nan_ok=True)
     assert {code: list(mask) for code, mask in curve.warning_masks.items()} == {
@@ -152,11 +205,15 @@ def test_a_failed_point_spoils_no_other(monkeypatch):
 @pytest.mark.parametrize("axis", ["alpha", "kappa", "tau"])
 @pytest.mark.parametrize("features", ["isotropic", "linear"])
 def test_curves_equal_single_points(axis, features):
-    base = Experiment(task_cov="powerlaw:0.5", test_task_cov="linear", feature_cov=features)
+    base = Experiment(
+        task_cov="powerlaw:0.5", test_task_cov="linear", feature_cov=features
+    )
     values = [0.25, 0.75, 1.25, 1.5, 64]
     curve = asymptotics.curve(base, **{axis: values})
     points = [theory(base.replace(**{axis: value})) for value in values]
-    assert curve.icl_error == pytest.approx([point.icl_error for point in points], rel=1e-5)
+    assert curve.icl_error == pytest.approx(
+        [point.icl_error for point in points], rel=1e-5
+    )
     assert list(curve.warned) == [bool(point.warnings) for point in points]
 
 
@@ -166,11 +223,17 @@ def test_tasks_that_do_not_overlap_give_the_exact_error_of_separate_regressions(
     experiment = Experiment(dim=dim, kappa=0.5, tau=2, noise_var=noise)
     problem = problem_of(experiment)
     # Only the query's label is noisy: the context's estimate of the task is exact, and γ is held at 0.
-    asymptotic = solve_fixed_point(problem._replace(train=problem.train._replace(alpha=1e13), ridge=1e-6))
-    expansion = finite.Expansion.of(WhiteProblem.of(asymptotic)._replace(intercept_ridge=1e30))
+    asymptotic = solve_fixed_point(
+        problem._replace(train=problem.train._replace(alpha=1e13), ridge=1e-6)
+    )
+    expansion = finite.Expansion.of(
+        WhiteProblem.of(asymptotic)._replace(intercept_ridge=1e30)
+    )
     fit = WeightedFit(expansion, finite.solve_leverage(expansion, 1e-6))
     counts = np.arange(15_000, 17_000)
-    mean = binom.pmf(counts, experiment.n_prompts, 1 / experiment.n_tasks) @ (dim / (counts - dim - 1))
+    mean = binom.pmf(counts, experiment.n_prompts, 1 / experiment.n_tasks) @ (
+        dim / (counts - dim - 1)
+    )
     missing = noise * (1 + mean) - fit.idg
     assert missing > 1e-7
     assert sharing_term(fit, expansion.train).error == pytest.approx(missing, rel=0.05)
@@ -179,32 +242,73 @@ def test_tasks_that_do_not_overlap_give_the_exact_error_of_separate_regressions(
 def test_shared_tasks_explain_most_of_the_gap_with_long_contexts(monkeypatch):
     experiment = Experiment(dim=16, alpha=100, kappa=1, tau=1.6)
     simulated, found = simulate(experiment, repeats=150), theory(experiment)
-    monkeypatch.setattr(finite, "sharing_term", lambda fit, risk: finite.SharingTerm(0.0, 0.0))
+    monkeypatch.setattr(
+        finite, "sharing_term", lambda fit, risk: finite.SharingTerm(0.0, 0.0)
+    )
     without = theory(experiment)
     assert simulated.idg_error - without.idg_error > 6 * simulated.idg_stderr
-    assert abs(simulated.idg_error - found.idg_error) < (simulated.idg_error - without.idg_error) / 2
+    assert (
+        abs(simulated.idg_error - found.idg_error)
+        < (simulated.idg_error - without.idg_error) / 2
+    )
 
 
 def test_a_singular_or_scaled_covariance_is_a_white_problem_in_its_range():
     singular = Experiment(
-        dim=24, feature_cov="lowrank:12", n_prompts=200, n_tasks=20, context_length=30, kernel="ar1:0.5"
+        dim=24,
+        feature_cov="lowrank:12",
+        n_prompts=200,
+        n_tasks=20,
+        context_length=30,
+        kernel="ar1:0.5",
     )
     white = singular.replace(dim=12, feature_cov="isotropic")
     assert theory(singular).icl_error == pytest.approx(theory(white).icl_error)
-    dense = white.replace(feature_cov=random_covariance(12), task_cov=np.linalg.inv(random_covariance(12)))
+    dense = white.replace(
+        feature_cov=random_covariance(12), task_cov=np.linalg.inv(random_covariance(12))
+    )
     assert theory(dense).icl_error == pytest.approx(theory(white).icl_error)
 
 
 @pytest.mark.parametrize(
     ("settings", "ridge"),
     [
-        ({"kernel": "exponential:2", "query": "correlated", "kappa": 2, "task_cov": "linear"}, 0),
+        (
+            {
+                "kernel": "exponential:2",
+                "query": "correlated",
+                "kappa": 2,
+                "task_cov": "linear",
+            },
+            0,
+        ),
         ({"tau": 0.5, "test_alpha": 2, "kappa": 1, "kernel": "ar1:0.4"}, 0.01),
-        ({"kernel": "ar1:0.5", "noise_kernel": "ar1:0.8", "noise_var": 1, "query": "correlated"}, 0),
+        (
+            {
+                "kernel": "ar1:0.5",
+                "noise_kernel": "ar1:0.8",
+                "noise_var": 1,
+                "query": "correlated",
+            },
+            0,
+        ),
         ({"task": "relu", "kernel": "ar1:0.5", "query": "correlated"}, 0),
-        ({"feature_cov": "linear", "test_feature_cov": "powerlaw:0.3", "kappa": 2}, 0.02),
+        (
+            {"feature_cov": "linear", "test_feature_cov": "powerlaw:0.3", "kappa": 2},
+            0.02,
+        ),
         ({"feature_cov": "lowrank:12@3", "kappa": 1}, 0.2),
-        ({"dim": 12, "task": "sign", "kernel": "constant:0.24", "alpha": 6, "tau": 0.45, "kappa": 1}, 0),
+        (
+            {
+                "dim": 12,
+                "task": "sign",
+                "kernel": "constant:0.24",
+                "alpha": 6,
+                "tau": 0.45,
+                "kappa": 1,
+            },
+            0,
+        ),
     ],
 )
 def test_the_correction_closes_most_of_the_gap(settings, ridge):

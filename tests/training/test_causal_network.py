@@ -25,12 +25,18 @@ from training import literal_causal
 from training.small import QUICK
 
 STACKS = {
-    "gpt": Stack(CausalAttention(heads=3), FeedForward(), CausalAttention(heads=1), width=4),
+    "gpt": Stack(
+        CausalAttention(heads=3), FeedForward(), CausalAttention(heads=1), width=4
+    ),
     "gated, delta": Stack(Gated(), Delta(heads=1), width=4),
     "delta, gated": Stack(Delta(heads=3), Gated(heads=1), width=4, layer_norm=False),
     "mesa, looped": Stack(Mesa(heads=2), width=3, layer_norm=True, loops=2),
     "mixed": Stack(
-        LinearAttention(heads=3), MLP(), SoftmaxAttention(heads=3), FeedForward(hidden=3), width=4
+        LinearAttention(heads=3),
+        MLP(),
+        SoftmaxAttention(heads=3),
+        FeedForward(hidden=3),
+        width=4,
     ),
 }
 LENGTH = 17  # two chunks of a state, the second one padded
@@ -39,7 +45,11 @@ LENGTH = 17  # two chunks of a state, the second one padded
 @pytest.fixture(scope="module", params=STACKS)
 def case(request):
     architecture = CausalArchitecture(2, STACKS[request.param], LENGTH)
-    prompts = next(sequence_blocks(iclab.PromptDistribution(dim=2, context_length=LENGTH), 2, 0, "test"))
+    prompts = next(
+        sequence_blocks(
+            iclab.PromptDistribution(dim=2, context_length=LENGTH), 2, 0, "test"
+        )
+    )
     inputs, labels = gather(architecture, [prompts], 2, LENGTH, LENGTH + 1)
     inputs = NetworkInputs(*map(np.float64, inputs))
     weights = 0.6 * np.random.default_rng(0).standard_normal(architecture.size)
@@ -51,12 +61,20 @@ def case(request):
             "all": network(*inputs),
             "last": network(inputs.context, inputs.queries[:, -1:]),
             "dense": architecture.dense_pass(named, *inputs).predictions[:, -1],
-            "loss": engine.loss_and_gradient(architecture, weights, inputs, jnp.array(labels), groups),
+            "loss": engine.loss_and_gradient(
+                architecture, weights, inputs, jnp.array(labels), groups
+            ),
         }
 
     def literal(weights):
-        x, y, queries = inputs.context[:, :-1].mT, inputs.context[:, -1], inputs.queries[..., :-1]
-        return literal_causal.by_position(architecture.stack, architecture.named(weights), x, y, queries)
+        x, y, queries = (
+            inputs.context[:, :-1].mT,
+            inputs.context[:, -1],
+            inputs.queries[..., :-1],
+        )
+        return literal_causal.by_position(
+            architecture.stack, architecture.named(weights), x, y, queries
+        )
 
     program = jax.jit(passes, compiler_options=QUICK)
 
@@ -82,7 +100,10 @@ def test_the_gradient_of_each_array_equals_the_literal_slope(case):
     for name, shape in architecture.shapes.items():
         nudge = np.zeros_like(weights)
         architecture.named(nudge)[name][:] = 1e-6 * rng.standard_normal(shape)
-        up, down = (np.square(literal(weights + sign * nudge) - labels).mean() for sign in (1, -1))
+        up, down = (
+            np.square(literal(weights + sign * nudge) - labels).mean()
+            for sign in (1, -1)
+        )
         assert up != down
         assert gradient @ nudge == pytest.approx((up - down) / 2, rel=1e-4, abs=0), name
 
@@ -106,8 +127,18 @@ def test_one_delta_rule_has_the_error_of_random_projections():
     prompts = iclab.PromptDistribution(dim=dim, context_length=length, noise_var=0)
     x, y, x_query, y_query, _ = iclab.sample_prompts(prompts, count)
     norms = np.linalg.norm(x, axis=2, keepdims=True)
-    values, ones = np.repeat(y[:, :, None] / norms, dim, 2)[:, None], np.ones((count, 1, length, 1))
-    arguments = (np.zeros((count, 1, 0, length, dim)), x_query[:, None, None], (x / norms)[:, None], values)
-    found = jax.jit(causal.read_states, compiler_options=QUICK)(*arguments, 0 * ones, ones)
+    values, ones = (
+        np.repeat(y[:, :, None] / norms, dim, 2)[:, None],
+        np.ones((count, 1, length, 1)),
+    )
+    arguments = (
+        np.zeros((count, 1, 0, length, dim)),
+        x_query[:, None, None],
+        (x / norms)[:, None],
+        values,
+    )
+    found = jax.jit(causal.read_states, compiler_options=QUICK)(
+        *arguments, 0 * ones, ones
+    )
     losses = np.square(np.asarray(found)[:, 0, 0, 0] - y_query)
     assert abs(losses.mean() - (1 - 1 / dim) ** length) < 4 * losses.std() / count**0.5

@@ -51,11 +51,15 @@ def watch_steps(patch, interrupt_at=None):
     """Record the steps that are taken, and raise Ctrl-C's exception once a seed has done `interrupt_at`."""
     take_steps, taken = engine.take_steps, []
 
-    def watched(architecture, optimizer, state, data, batches, rates, *, done, **options):
+    def watched(
+        architecture, optimizer, state, data, batches, rates, *, done, **options
+    ):
         if interrupt_at is not None and done >= interrupt_at:
             raise KeyboardInterrupt
         taken.extend(range(done, done + len(batches)))
-        return take_steps(architecture, optimizer, state, data, batches, rates, done=done, **options)
+        return take_steps(
+            architecture, optimizer, state, data, batches, rates, done=done, **options
+        )
 
     patch.setattr(engine, "take_steps", watched)
     return taken
@@ -67,14 +71,23 @@ def test_a_saved_model_is_the_trained_one(finished):
     assert_same_training(run, train())
     for index, model in enumerate(run.models):
         loaded = TrainedModel.load(path, index)
-        assert (loaded.experiment, loaded.stack, loaded.step) == (EXPERIMENT, model.stack, model.step)
+        assert (loaded.experiment, loaded.stack, loaded.step) == (
+            EXPERIMENT,
+            model.stack,
+            model.step,
+        )
         np.testing.assert_equal(loaded.weights, model.weights)
 
 
 @pytest.mark.parametrize(("model", "cores"), [("linear", 1), ("softmax-mlp", 2)])
-def test_an_interrupted_run_resumes_to_the_same_weights(model, cores, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_weights(
+    model, cores, tmp_path, monkeypatch
+):
     monkeypatch.setattr(engine, "core_count", lambda: cores)
-    undisturbed, path = train(model, out=tmp_path / "undisturbed"), tmp_path / "interrupted"
+    undisturbed, path = (
+        train(model, out=tmp_path / "undisturbed"),
+        tmp_path / "interrupted",
+    )
     for step in (0, 25, 150):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
             watch_steps(patch, interrupt_at=step)
@@ -108,7 +121,10 @@ def test_a_failed_save_leaves_the_previous_one(finished, tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "core_count", lambda: 1)
     with monkeypatch.context() as patch:
         patch.setattr(np, "savez", until_the_disk_is_full)
-        with pytest.raises(OSError, match=r"seed-0\.npz: No space left on device\. Earlier saves are intact"):
+        with pytest.raises(
+            OSError,
+            match=r"seed-0\.npz: No space left on device\. Earlier saves are intact",
+        ):
             train(out=tmp_path)
     assert sorted(contents(tmp_path)) == ["model.json", "seed-0.npz"]
     result = iclab.evaluate(EXPERIMENT, TrainedModel.load(tmp_path), test_prompts=10)
@@ -142,8 +158,14 @@ def test_only_an_abandoned_scratch_file_is_cleared(folder):
         ({"heads": 2}, "heads is 1 there and 2 here"),
         ({"width": 5}, "width is 4 there and 5 here"),
         ({"layer_norm": True}, "layer_norm is False there and True here"),
-        ({"experiment": EXPERIMENT.replace(noise_var=0.5)}, "noise_var is 0.01 there and 0.5 here"),
-        ({"experiment": EXPERIMENT.replace(test_alpha=1)}, "test_context_length is 12 there and 3 here"),
+        (
+            {"experiment": EXPERIMENT.replace(noise_var=0.5)},
+            "noise_var is 0.01 there and 0.5 here",
+        ),
+        (
+            {"experiment": EXPERIMENT.replace(test_alpha=1)},
+            "test_context_length is 12 there and 3 here",
+        ),
     ],
 )
 def test_other_settings_are_refused_by_name(folder, change, difference):
@@ -187,7 +209,10 @@ def changed(**changes):
     def damage(file):
         members = arrays(file)
         members |= {name: change(members[name]) for name, change in changes.items()}
-        np.savez(file, **{name: value for name, value in members.items() if value is not None})
+        np.savez(
+            file,
+            **{name: value for name, value in members.items() if value is not None},
+        )
 
     return damage
 
@@ -201,7 +226,9 @@ def flip_a_bit_of_the_weights(file):
 def claim_a_terabyte(file):
     changed(best_weights=lambda _: None)(file)
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (2**38,)})
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": (2**38,)}
+    )
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr("best_weights.npy", header.getvalue())
 
@@ -213,7 +240,10 @@ def claim_a_terabyte(file):
         (lambda file: file.write_bytes(file.read_bytes()[:-300]), "not a zip file"),
         (flip_a_bit_of_the_weights, "CRC"),
         (claim_a_terabyte, "wrong type or shape"),
-        (lambda file: shutil.copy(file.with_name("seed-1.npz"), file), "another run or seed"),
+        (
+            lambda file: shutil.copy(file.with_name("seed-1.npz"), file),
+            "another run or seed",
+        ),
         (changed(average=lambda _: None), "'average' is missing"),
         (changed(best_weights=lambda best: best[:-1]), "weights do not fit"),
         (changed(best_weights=lambda best: best * np.nan), "not finite"),
@@ -222,7 +252,9 @@ def claim_a_terabyte(file):
         (changed(steps=lambda steps: steps + 1), "curves do not fit"),
     ],
 )
-def test_damaged_weights_are_refused_and_can_be_trained_again(finished, folder, damage, cause):
+def test_damaged_weights_are_refused_and_can_be_trained_again(
+    finished, folder, damage, cause
+):
     damage(folder / "seed-0.npz")
     for use in (lambda: TrainedModel.load(folder), lambda: train(out=folder)):
         with pytest.raises(InputError, match=rf"seed-0\.npz .*{cause}.*remove it"):
@@ -239,8 +271,14 @@ def test_damaged_weights_are_refused_and_can_be_trained_again(finished, folder, 
         (lambda stored: "[]", "is damaged"),
         (lambda stored: '{"format": "other"}', "another format"),
         (lambda stored: json.dumps(stored | {"model": {}}), "is missing"),
-        (lambda stored: json.dumps(stored).replace('"linear"', '"cubic"', 1), "unknown block 'cubic'"),
-        (lambda stored: json.dumps(stored | {"format_version": 4}), "format version 4.*upgrade iclab"),
+        (
+            lambda stored: json.dumps(stored).replace('"linear"', '"cubic"', 1),
+            "unknown block 'cubic'",
+        ),
+        (
+            lambda stored: json.dumps(stored | {"format_version": 4}),
+            "format version 4.*upgrade iclab",
+        ),
     ],
 )
 def test_a_damaged_or_newer_description_is_refused(folder, rewrite, message):

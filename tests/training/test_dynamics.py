@@ -15,17 +15,36 @@ from training import literal
 from training.small import EXPERIMENT, train
 from training.test_checkpoint import watch_steps
 
-RAW = {"optimizer": "sgd", "warm_up": 0, "averaging": 1, "weight_decay": 0, "select": "last", "seeds": 1}
+RAW = {
+    "optimizer": "sgd",
+    "warm_up": 0,
+    "averaging": 1,
+    "weight_decay": 0,
+    "select": "last",
+    "seeds": 1,
+}
 
 
 def test_a_step_of_sgd_goes_down_the_literal_gradient_from_a_small_start():
     experiment = EXPERIMENT.replace(n_prompts=64)  # one batch
-    run = train("linear", experiment, **RAW, steps=1, learning_rate=0.5, init_scale=0.4, snapshots=[0])
+    run = train(
+        "linear",
+        experiment,
+        **RAW,
+        steps=1,
+        learning_rate=0.5,
+        init_scale=0.4,
+        snapshots=[0],
+    )
     start, model = run.models[0].snapshots[0], run.models[0]
     entries = np.ravel([*start.weights.values()])
     assert abs(entries.std() / 0.2 - 1) < 4 / np.sqrt(2 * len(entries))
     x, y, x_query, y_query, _ = draw_prompts(
-        experiment.train, 64, 0, "training", pool=iclab.sample_tasks(experiment.train, experiment.n_tasks)
+        experiment.train,
+        64,
+        0,
+        "training",
+        pool=iclab.sample_tasks(experiment.train, experiment.n_tasks),
     )
 
     def loss(change):
@@ -36,12 +55,17 @@ def test_a_step_of_sgd_goes_down_the_literal_gradient_from_a_small_start():
             return float(np.square(found - y_query).mean())
 
     slope = (loss(1e-5) - loss(-1e-5)) / 2e-5
-    assert (start.weights["0.V"] - model.weights["0.V"])[-1, -1] == pytest.approx(0.5 * slope, rel=1e-3)
+    assert (start.weights["0.V"] - model.weights["0.V"])[-1, -1] == pytest.approx(
+        0.5 * slope, rel=1e-3
+    )
 
 
 def test_the_spacing_of_checkpoints_changes_no_weights():
     runs = [train(**RAW, steps=100, checkpoints=spacing) for spacing in (4, "log:3")]
-    assert [run.curve_steps.tolist() for run in runs] == [[0, 25, 50, 75, 100], [0, 1, 10, 100]]
+    assert [run.curve_steps.tolist() for run in runs] == [
+        [0, 25, 50, 75, 100],
+        [0, 1, 10, 100],
+    ]
     np.testing.assert_equal(*(run.models[0].weights for run in runs))
 
 
@@ -68,15 +92,24 @@ def test_refusals(options, words):
 def test_loops_tie_their_weights_and_a_test_may_take_more(tmp_path, monkeypatch):
     experiment = Experiment(dim=3, context_length=12, n_prompts="inf", n_tasks="inf")
     run = train("linear", experiment, loops=3, seeds=1, out=tmp_path)
-    model, (x, y, x_query, *_) = TrainedModel.load(tmp_path), iclab.sample_prompts(experiment.test, 4)
+    model, (x, y, x_query, *_) = (
+        TrainedModel.load(tmp_path),
+        iclab.sample_prompts(experiment.test, 4),
+    )
     assert list(model.weights) == ["embedding", "readout", "0.Q", "0.K", "0.V"]
-    longer = literal.predict(model.stack, model.weights, literal.tokens(x, y, x_query), loops=5)
+    longer = literal.predict(
+        model.stack, model.weights, literal.tokens(x, y, x_query), loops=5
+    )
     np.testing.assert_allclose(model.with_loops(5)(x, y, x_query), longer, atol=1e-4)
 
     taken = watch_steps(monkeypatch)
     tested = train("linear", experiment, loops=3, test_loops=5, seeds=1, out=tmp_path)
     assert not taken
-    assert tested.icl_error == run.score(experiment.test, test_loops=5).icl_error != run.icl_error
+    assert (
+        tested.icl_error
+        == run.score(experiment.test, test_loops=5).icl_error
+        != run.icl_error
+    )
     assert tested.model == "linear, 3 loops, tested with 5"
 
     inside = model.inspect(versus=["gradient-descent", "least-squares"])
@@ -85,7 +118,12 @@ def test_loops_tie_their_weights_and_a_test_may_take_more(tmp_path, monkeypatch)
         np.square(model(*batch[:3]) - batch.y_query).mean(), rel=1e-3
     )
     for name in ("readout", "gradient-descent"):
-        assert errors[name][0] > errors[name][2] > errors["least-squares"][0] == errors["least-squares"][2]
+        assert (
+            errors[name][0]
+            > errors[name][2]
+            > errors["least-squares"][0]
+            == errors["least-squares"][2]
+        )
     assert len(inside.to_frame("layers")) == 9
 
 
@@ -115,8 +153,13 @@ with jax.default_device(jax.devices()[1]), jax.default_matmul_precision("tensorf
 """
     tests = os.path.dirname(os.path.dirname(__file__))
     path = os.pathsep.join([tests, *filter(None, [os.environ.get("PYTHONPATH")])])
-    printed = run_python(code, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": path})
-    assert printed.splitlines() == ["[(0, 'highest'), (1, 'highest')]", "[(1, 'tensorfloat32')]"]
+    printed = run_python(
+        code, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": path}
+    )
+    assert printed.splitlines() == [
+        "[(0, 'highest'), (1, 'highest')]",
+        "[(1, 'tensorfloat32')]",
+    ]
 
 
 class Card(iclab.methods.Method):
@@ -126,8 +169,12 @@ class Card(iclab.methods.Method):
 
 def test_workers_take_the_gpus_in_turn(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the sweep would leave it set
-    assert iclab.sweep(EXPERIMENT, {"alpha": [1, 2]}, Card(), workers=2)["card"].tolist() == ["4", "7"]
+    monkeypatch.setenv(
+        "XLA_PYTHON_CLIENT_PREALLOCATE", "false"
+    )  # the sweep would leave it set
+    assert iclab.sweep(EXPERIMENT, {"alpha": [1, 2]}, Card(), workers=2)[
+        "card"
+    ].tolist() == ["4", "7"]
 
 
 def test_every_head_of_a_linear_layer_can_predict():

@@ -12,7 +12,13 @@ from training import literal
 from training.small import EXPERIMENT, assert_same_training, train
 
 LINEAR, SOFTMAX = LinearAttention(), SoftmaxAttention()
-MIXED = Stack(LinearAttention(heads=2), MLP(hidden=5), SoftmaxAttention(heads=3), width=6, layer_norm=True)
+MIXED = Stack(
+    LinearAttention(heads=2),
+    MLP(hidden=5),
+    SoftmaxAttention(heads=3),
+    width=6,
+    layer_norm=True,
+)
 
 
 @pytest.mark.parametrize(
@@ -32,10 +38,17 @@ def test_a_name_stands_for_its_blocks(name, layers, blocks):
     assert architecture.spelling == (name, layers)
 
 
-@pytest.mark.parametrize(("name", "dim", "width"), [("linear", 32, 33), ("softmax", 32, 33), ("gpt", 5, 64)])
+@pytest.mark.parametrize(
+    ("name", "dim", "width"), [("linear", 32, 33), ("softmax", 32, 33), ("gpt", 5, 64)]
+)
 def test_heads_change_neither_the_width_nor_a_matrix(name, dim, width):
-    one, *more = (architecture_of(dim, 4, name, {"heads": heads}) for heads in (1, 2, 5))
-    assert all(each.width == width and each.shapes.items() >= one.shapes.items() for each in more)
+    one, *more = (
+        architecture_of(dim, 4, name, {"heads": heads}) for heads in (1, 2, 5)
+    )
+    assert all(
+        each.width == width and each.shapes.items() >= one.shapes.items()
+        for each in more
+    )
 
 
 def test_a_stack_trains_like_its_name():
@@ -46,7 +59,10 @@ def test_a_stack_trains_like_its_name():
 
 def test_composed_blocks_learn_and_are_saved_whole(tmp_path):
     run = train(MIXED, seeds=1, out=tmp_path)
-    assert run.model == "linear+mlp(5)+softmax, 2 layers, 2 and 3 heads, width 6, layer norm"
+    assert (
+        run.model
+        == "linear+mlp(5)+softmax, 2 layers, 2 and 3 heads, width 6, layer norm"
+    )
     assert run.parameters == (6 * 4 + 6) + 3 * 36 + 2 * 30 + 4 * 36
     model = iclab.TrainedModel.load(tmp_path)
     assert model.stack == MIXED
@@ -55,24 +71,38 @@ def test_composed_blocks_learn_and_are_saved_whole(tmp_path):
     assert gain.difference > 4 * gain.difference_stderr
 
 
-@pytest.mark.parametrize(("name", "length"), [("linear", 1), ("linear", 40), ("softmax-mlp", 12)])
+@pytest.mark.parametrize(
+    ("name", "length"), [("linear", 1), ("linear", 40), ("softmax-mlp", 12)]
+)
 def test_a_trained_model_is_the_literal_network_at_any_length(name, length):
     (model,) = train(name, seeds=1).models
-    batch = iclab.sample_prompts(EXPERIMENT.test.replace(context_length=length), 300)[:3]
-    expected = jax.jit(lambda *batch: literal.predict(model.stack, model.weights, literal.tokens(*batch)))
+    batch = iclab.sample_prompts(EXPERIMENT.test.replace(context_length=length), 300)[
+        :3
+    ]
+    expected = jax.jit(
+        lambda *batch: literal.predict(
+            model.stack, model.weights, literal.tokens(*batch)
+        )
+    )
     np.testing.assert_allclose(model(*batch), expected(*batch), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["linear", "softmax-mlp"])
 def test_the_score_of_a_trained_model_does_not_depend_on_the_chunk_size(name):
     (model,) = train(name, seeds=1).models
-    errors = [iclab.evaluate(EXPERIMENT, model, test_prompts=600, chunk_size=n).icl_error for n in (7, 600)]
+    errors = [
+        iclab.evaluate(EXPERIMENT, model, test_prompts=600, chunk_size=n).icl_error
+        for n in (7, 600)
+    ]
     assert errors[0] == errors[1]
 
 
 def test_a_saved_model_without_the_self_term_attends_only_to_earlier_tokens(tmp_path):
     train("softmax-noself", seeds=1, steps=25, out=tmp_path)
-    model, (x, y, x_query, *_) = iclab.TrainedModel.load(tmp_path), iclab.sample_prompts(EXPERIMENT.test, 2)
+    model, (x, y, x_query, *_) = (
+        iclab.TrainedModel.load(tmp_path),
+        iclab.sample_prompts(EXPERIMENT.test, 2),
+    )
     maps = model.attention(x, y, x_query)[0]
     assert not np.triu(maps).any()
     np.testing.assert_allclose(maps[:, :, 1:].sum(-1), 1, rtol=1e-5)
@@ -84,7 +114,9 @@ def test_a_trained_model_guards_its_weights_and_its_dimension():
     (model,) = train(seeds=1).models
     with pytest.raises(ValueError, match="read-only"):
         model.weights["0.Q"][0, 0] = 0
-    with pytest.raises(InputError, match="made for dimension 3, and these prompts have 4"):
+    with pytest.raises(
+        InputError, match="made for dimension 3, and these prompts have 4"
+    ):
         iclab.evaluate(iclab.Experiment(dim=4), model)
 
 

@@ -21,11 +21,19 @@ from training.test_checkpoint import contents
 
 STACK = Stack(Products(0.5), width=8)
 BATCH = iclab.sample_prompts(EXPERIMENT.test, 5)[:3]
-SHORT = {"steps": 100, "batch_size": 16, "seeds": 1, "optimizer": "adamw", "learning_rate": 0.03}
+SHORT = {
+    "steps": 100,
+    "batch_size": 16,
+    "seeds": 1,
+    "optimizer": "adamw",
+    "learning_rate": 0.03,
+}
 
 
 @pytest.fixture(
-    scope="module", params=[STACK, Preconditioned, EveryPosition], ids=["block", "module", "causal"]
+    scope="module",
+    params=[STACK, Preconditioned, EveryPosition],
+    ids=["block", "module", "causal"],
 )
 def saved(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("own")
@@ -37,13 +45,17 @@ def warnings_of(model):
 
 
 def test_it_learns(saved):
-    gain = iclab.evaluate(EXPERIMENT, "zero", versus=saved[1].models[0], test_prompts=1000)
+    gain = iclab.evaluate(
+        EXPERIMENT, "zero", versus=saved[1].models[0], test_prompts=1000
+    )
     assert gain.difference > 4 * gain.difference_stderr
 
 
 def test_it_loads_only_with_its_class(saved):
     model, run, path = saved
-    with pytest.raises(InputError, match=r"holds your own \w+.*load\(folder, model=\.\.\.\)"):
+    with pytest.raises(
+        InputError, match=r"holds your own \w+.*load\(folder, model=\.\.\.\)"
+    ):
         TrainedModel.load(path)
     for given in {model, Products if model is STACK else model}:
         loaded = TrainedModel.load(path, model=given)
@@ -54,7 +66,9 @@ def test_it_loads_only_with_its_class(saved):
 def test_its_folder_is_taken_up_by_it_alone(saved):
     model, run, path = saved
     assert_same_training(train(model, **SHORT, out=path), run)
-    other = Stack(Products(0.25), width=8) if model is STACK else partial(model, rate=2.0)
+    other = (
+        Stack(Products(0.25), width=8) if model is STACK else partial(model, rate=2.0)
+    )
     for stranger in (other, "linear"):
         with pytest.raises(InputError, match="holds a run with other settings"):
             train(stranger, **SHORT, out=path)
@@ -65,8 +79,12 @@ def test_a_module_comes_back_with_its_weights_and_its_options_are_noticed(tmp_pa
     (model,) = train(start, **SHORT, snapshots=[0], out=tmp_path).models
     np.testing.assert_array_equal(model.snapshots[0].weights["matrix"], start.matrix)
     np.testing.assert_allclose(jax.vmap(model.module)(*BATCH), model(*BATCH), atol=1e-5)
-    assert not warnings_of(TrainedModel.load(tmp_path, model=partial(Preconditioned, rate=0.5)))
-    assert "model-code-changed" in warnings_of(TrainedModel.load(tmp_path, model=Preconditioned))
+    assert not warnings_of(
+        TrainedModel.load(tmp_path, model=partial(Preconditioned, rate=0.5))
+    )
+    assert "model-code-changed" in warnings_of(
+        TrainedModel.load(tmp_path, model=Preconditioned)
+    )
     with pytest.raises(InputError, match="knows no attention maps"):
         model.attention(*BATCH)
 
@@ -75,7 +93,9 @@ def test_edited_code_meets_no_stale_run(saved, monkeypatch):
     model, _, path = saved
     if model is STACK:
         monkeypatch.setattr(
-            own.Products, "branch", lambda self, weights, tokens, visible: tokens @ weights["A"]
+            own.Products,
+            "branch",
+            lambda self, weights, tokens, visible: tokens @ weights["A"],
         )
     else:
         monkeypatch.setattr(own.Preconditioned, "note", lambda self: 1, raising=False)
@@ -127,47 +147,78 @@ class UnreadableTask(iclab.tasks.Family):
     ],
     ids=["task", "tokens", "noise", "block", "module"],
 )
-def test_code_that_answers_otherwise_meets_no_stale_run(model, settings, tmp_path, monkeypatch):
-    options = {"experiment": EXPERIMENT.replace(**settings), "steps": 2, "seeds": 1, "optimizer": "adamw"}
+def test_code_that_answers_otherwise_meets_no_stale_run(
+    model, settings, tmp_path, monkeypatch
+):
+    options = {
+        "experiment": EXPERIMENT.replace(**settings),
+        "steps": 2,
+        "seeds": 1,
+        "optimizer": "adamw",
+    }
     monkeypatch.setenv("ICLAB_TEST_GAIN", "1")
     first = train(model, **options, out=tmp_path)
     assert train(model, **options, out=tmp_path).to_dict() == first.to_dict()
     saved = contents(tmp_path)
     monkeypatch.setenv("ICLAB_TEST_GAIN", "1.1")
     # Where the code can be read, its fingerprint holds the variable. Otherwise only the probe can tell.
-    cause = "gives other answers than it did" if "task" in settings else "has changed|there and own:"
+    cause = (
+        "gives other answers than it did"
+        if "task" in settings
+        else "has changed|there and own:"
+    )
     with pytest.raises(InputError, match=cause):
         train(model, **options, out=tmp_path)
     assert contents(tmp_path) == saved
-    if model is GainedModule:  # nor does it meet the program that was compiled for it before
+    if (
+        model is GainedModule
+    ):  # nor does it meet the program that was compiled for it before
         loaded = TrainedModel.load(tmp_path, model=model)
         assert "model-code-changed" in warnings_of(loaded)
-        np.testing.assert_allclose(loaded(*BATCH), 1.1 * first.models[0](*BATCH), rtol=1e-4)
+        np.testing.assert_allclose(
+            loaded(*BATCH), 1.1 * first.models[0](*BATCH), rtol=1e-4
+        )
 
 
 def test_what_cannot_be_checked_is_not_resumed(tmp_path):
-    restless = iclab.tasks.SingleIndex(lambda index: index + np.random.default_rng().random(index.shape))
+    restless = iclab.tasks.SingleIndex(
+        lambda index: index + np.random.default_rng().random(index.shape)
+    )
     options = {"experiment": EXPERIMENT.replace(task=restless), "steps": 2, "seeds": 1}
     train(**options, out=tmp_path / "first")
-    with pytest.raises(InputError, match=r"cannot be checked against your own task.*--init"):
+    with pytest.raises(
+        InputError, match=r"cannot be checked against your own task.*--init"
+    ):
         train(**options, out=tmp_path / "first")
     assert train(**options, init=tmp_path / "first").steps == 2
 
 
 def test_labels_show_parameters():
-    models = [STACK, Stack(Products(), MLP(hidden=3)), Preconditioned, partial(Preconditioned, rate=2.0)]
+    models = [
+        STACK,
+        Stack(Products(), MLP(hidden=3)),
+        Preconditioned,
+        partial(Preconditioned, rate=2.0),
+    ]
     assert list(map(model_label, models)) == [
         "Stack(Products(scale=0.5), width=8)",
         "Stack(Products(scale=1.0), MLP(hidden=3))",
         "Preconditioned",
         "Preconditioned(rate=2.0)",
     ]
-    assert len({model_label(Preconditioned(3, jax.random.key(seed))) for seed in (0, 0, 1)}) == 2
+    assert (
+        len(
+            {model_label(Preconditioned(3, jax.random.key(seed))) for seed in (0, 0, 1)}
+        )
+        == 2
+    )
 
 
 def test_they_are_methods_of_a_sweep(saved):
     model, run, _ = saved
-    table = iclab.sweep(EXPERIMENT, {"test_noise_var": [0.01, 1]}, [model], **SHORT, test_prompts=300)
+    table = iclab.sweep(
+        EXPERIMENT, {"test_noise_var": [0.01, 1]}, [model], **SHORT, test_prompts=300
+    )
     assert table.icl_error[0] == run.icl_error < table.icl_error[1]
 
 
@@ -176,12 +227,18 @@ class Faulty(Products):
     fault: str = ""
 
     def weights(self, width, rng):
-        return [np.eye(width)] if self.fault == "list" else {"A": np.zeros((width, width))}
+        return (
+            [np.eye(width)] if self.fault == "list" else {"A": np.zeros((width, width))}
+        )
 
     def branch(self, weights, tokens, visible):
         if self.fault == "numpy":
             return np.tanh(tokens)
-        return tokens[-1] if self.fault == "shape" else tokens.mean(0) @ weights["A"] + tokens
+        return (
+            tokens[-1]
+            if self.fault == "shape"
+            else tokens.mean(0) @ weights["A"] + tokens
+        )
 
 
 class Peeking(EveryPosition):
@@ -199,7 +256,10 @@ class TwoMinds(EveryPosition):
     [
         (Stack(Faulty()), "labels would leak"),
         (Stack(Faulty(fault="list")), "returned a list.*return a dict of arrays"),
-        (Stack(Faulty(fault="shape")), r"shape \(64,\): return finite real numbers of shape \(11, 64\)"),
+        (
+            Stack(Faulty(fault="shape")),
+            r"shape \(64,\): return finite real numbers of shape \(11, 64\)",
+        ),
         (Stack(Faulty(fault="numpy")), "write it with jax.numpy"),
         (Peeking, "labels would leak"),
         (TwoMinds, "make the two agree"),
@@ -218,8 +278,15 @@ class Walk(iclab.tasks.Process):
         return x, gain() * np.vecdot(x, tasks[:, None])
 
 
-def test_a_run_on_a_process_of_ones_own_resumes_until_that_changes(tmp_path, monkeypatch):
-    options = {"experiment": EXPERIMENT.replace(task=Walk()), "steps": 2, "seeds": 1, "out": tmp_path}
+def test_a_run_on_a_process_of_ones_own_resumes_until_that_changes(
+    tmp_path, monkeypatch
+):
+    options = {
+        "experiment": EXPERIMENT.replace(task=Walk()),
+        "steps": 2,
+        "seeds": 1,
+        "out": tmp_path,
+    }
     monkeypatch.setenv("ICLAB_TEST_GAIN", "1")
     assert train(**options).to_dict() == train(**options).to_dict()
     assert TrainedModel.load(tmp_path).experiment.query == "correlated"

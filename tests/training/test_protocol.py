@@ -26,7 +26,9 @@ def run():
 
 
 def mean_loss(model, count, purpose, repeat, pool=None):
-    prompts = draw_prompts(model.experiment.train, count, 0, purpose, repeat, pool=pool, dtype=np.float32)
+    prompts = draw_prompts(
+        model.experiment.train, count, 0, purpose, repeat, pool=pool, dtype=np.float32
+    )
     return np.square(model(*prompts[:3]) - prompts.y_query).mean()
 
 
@@ -34,24 +36,42 @@ def test_the_defaults_are_those_of_the_paper():
     experiment, options = settled(iclab.Experiment(), None, {})
     assert (experiment.n_prompts, experiment.n_tasks) == (4096, 320)
     paper = {"steps": 10_000, "batch_size": 64, "learning_rate": 1e-3, "seeds": 5}
-    assert options.items() >= (paper | {"layers": 1, "heads": 1, "width": 33, "layer_norm": False}).items()
+    assert (
+        options.items()
+        >= (paper | {"layers": 1, "heads": 1, "width": 33, "layer_norm": False}).items()
+    )
     plan = plan_run(iclab.Experiment(), None, {})
     assert 1 - plan.forgetting == 0.999
     rates = plan.learning_rates(np.arange(10_000))
-    np.testing.assert_allclose(rates, np.interp(np.arange(1, 10_001), [0, 1000], [0, 1e-3]))
+    np.testing.assert_allclose(
+        rates, np.interp(np.arange(1, 10_001), [0, 1000], [0, 1e-3])
+    )
 
 
 def test_a_whole_run_equals_a_literal_one(run):
     model, repeat = run.models[1], 1
     architecture = PapersArchitecture(3, model.stack)
-    data = draw_prompts(EXPERIMENT.train, 512, 0, "training", repeat, pool=task_pool(EXPERIMENT, 0, repeat))
+    data = draw_prompts(
+        EXPERIMENT.train,
+        512,
+        0,
+        "training",
+        repeat,
+        pool=task_pool(EXPERIMENT, 0, repeat),
+    )
     tokens = np.asarray(literal.tokens(*data[:3]))
     adamw = optax.adamw(optax.linear_schedule(0.01 / 20, 0.01, 19), weight_decay=1e-4)
 
     @jax.jit
     def step(weights, moments, tokens, labels):
         def loss(weights):
-            return ((literal.predict(model.stack, architecture.named(weights), tokens) - labels) ** 2).mean()
+            return (
+                (
+                    literal.predict(model.stack, architecture.named(weights), tokens)
+                    - labels
+                )
+                ** 2
+            ).mean()
 
         value, gradient = jax.value_and_grad(loss)(weights)
         change, moments = adamw.update(gradient, moments, weights)
@@ -60,14 +80,18 @@ def test_a_whole_run_equals_a_literal_one(run):
     weights = architecture.initial_weights(stream(0, "weights", repeat))
     moments, averages, losses = adamw.init(weights), [weights], []
     for batch in loop.BatchOrder(512, 64, 0, repeat).batches(0, 200):
-        weights, moments, loss = step(weights, moments, tokens[batch], data.y_query[batch])
+        weights, moments, loss = step(
+            weights, moments, tokens[batch], data.y_query[batch]
+        )
         averages.append(0.95 * averages[-1] + 0.05 * np.asarray(weights))
         losses.append(float(loss))
     np.testing.assert_allclose(
         run.training_losses[repeat, 1:], np.reshape(losses, (8, 25)).mean(1), rtol=1e-4
     )
     for name, expected in architecture.named(np.asarray(weights)).items():
-        np.testing.assert_allclose(model.snapshots[200].weights[name], expected, atol=1e-4)
+        np.testing.assert_allclose(
+            model.snapshots[200].weights[name], expected, atol=1e-4
+        )
     for name, expected in architecture.named(averages[model.step]).items():
         np.testing.assert_allclose(model.weights[name], expected, atol=1e-4)
 
@@ -89,31 +113,50 @@ def test_the_results_agree_with_their_evidence(run):
     assert run.icl_stderr == pytest.approx(np.ptp(run.icl_errors) / 2)
     assert run.idg_error == pytest.approx(run.idg_errors.mean())
     for repeat, model in enumerate(run.models):
-        assert mean_loss(model, 300, "test", repeat) == pytest.approx(run.icl_errors[repeat])
+        assert mean_loss(model, 300, "test", repeat) == pytest.approx(
+            run.icl_errors[repeat]
+        )
         pool = task_pool(EXPERIMENT, 0, repeat)
-        assert mean_loss(model, 300, "idg", repeat, pool) == pytest.approx(run.idg_errors[repeat])
+        assert mean_loss(model, 300, "idg", repeat, pool) == pytest.approx(
+            run.idg_errors[repeat]
+        )
 
 
 def test_the_curves_show_the_weights_of_each_step(run):
     for repeat, model in enumerate(run.models):
         pool = task_pool(EXPERIMENT, 0, repeat)
         for step, snapshot in model.snapshots.items():
-            shown = run.validation_errors[repeat, step // 25], run.pool_validation_errors[repeat, step // 25]
+            shown = (
+                run.validation_errors[repeat, step // 25],
+                run.pool_validation_errors[repeat, step // 25],
+            )
             errors = [
-                mean_loss(snapshot, VALIDATION_PROMPTS, "validation", repeat, each) for each in (None, pool)
+                mean_loss(snapshot, VALIDATION_PROMPTS, "validation", repeat, each)
+                for each in (None, pool)
             ]
             assert shown == pytest.approx(errors)
 
 
 def test_the_best_model_of_one_task_has_memorised_it():
-    run = train(experiment=EXPERIMENT.replace(n_tasks=1, n_prompts=math.inf), steps=600, seeds=1)
-    fresh, last = (run.score(EXPERIMENT.test, select=select) for select in ("fresh", "last"))
-    assert fresh.best_steps == (fresh.models[0].step,) < run.best_steps == (run.models[0].step,)
+    run = train(
+        experiment=EXPERIMENT.replace(n_tasks=1, n_prompts=math.inf), steps=600, seeds=1
+    )
+    fresh, last = (
+        run.score(EXPERIMENT.test, select=select) for select in ("fresh", "last")
+    )
+    assert (
+        fresh.best_steps
+        == (fresh.models[0].step,)
+        < run.best_steps
+        == (run.models[0].step,)
+    )
     assert last.models[0].step == 600
     assert (last.icl_error, last.idg_error) == (run.last_icl_error, run.last_idg_error)
     assert run.icl_error > 1.5 * fresh.icl_error
     assert run.idg_error < fresh.idg_error
-    assert ["last-checkpoint-differs" in codes(each) for each in (run, fresh, last)] == [False, True, False]
+    assert [
+        "last-checkpoint-differs" in codes(each) for each in (run, fresh, last)
+    ] == [False, True, False]
     assert run.icl_stderr is None
 
 
@@ -126,23 +169,35 @@ def test_a_model_that_memorises_its_prompts_is_stopped_early():
 def test_the_floor_is_that_of_bayes_ridge_where_that_is_one(run):
     drifting = EXPERIMENT.replace(test_task_drift="ar1:0.9", test_noise_var=0.2)
     for experiment in (EXPERIMENT, drifting):
-        found, floor = run.score(experiment.test), iclab.evaluate(experiment, "bayes-ridge", test_prompts=300)
-        assert (found.bayes_error, found.bayes_stderr) == pytest.approx((floor.icl_error, floor.icl_stderr))
+        found, floor = (
+            run.score(experiment.test),
+            iclab.evaluate(experiment, "bayes-ridge", test_prompts=300),
+        )
+        assert (found.bayes_error, found.bayes_stderr) == pytest.approx(
+            (floor.icl_error, floor.icl_stderr)
+        )
     for change in ({"task": "sparse:1"}, {"noise": "student:3"}):
         assert run.score(EXPERIMENT.test.replace(**change)).bayes_error is None
 
 
 def test_the_test_never_steers_training(run):
-    shifted = EXPERIMENT.replace(test_task_cov="spike:1", test_context_length=30, test_noise_var=1)
+    shifted = EXPERIMENT.replace(
+        test_task_cov="spike:1", test_context_length=30, test_noise_var=1
+    )
     other = train(experiment=shifted)
     assert_same_training(run, other)
     assert other.icl_error > run.icl_error
     assert run.score(shifted.test).to_dict() == other.to_dict()
-    assert run.score(EXPERIMENT.test, test_prompts=9).to_dict() == train(test_prompts=9).to_dict()
+    assert (
+        run.score(EXPERIMENT.test, test_prompts=9).to_dict()
+        == train(test_prompts=9).to_dict()
+    )
 
 
 def test_evaluate_meets_the_test_prompts_of_the_first_seed(run):
-    result = iclab.evaluate(EXPERIMENT, run.models[0], test_prompts=OPTIONS["test_prompts"])
+    result = iclab.evaluate(
+        EXPERIMENT, run.models[0], test_prompts=OPTIONS["test_prompts"]
+    )
     assert result.icl_error == pytest.approx(run.icl_errors[0], rel=1e-5)
 
 
@@ -150,7 +205,9 @@ def test_evaluate_meets_the_test_prompts_of_the_first_seed(run):
 def test_a_trained_model_lies_between_zero_and_the_bayes_floor(model):
     (trained,) = train(model, steps=500, seeds=1).models
     gain = iclab.evaluate(EXPERIMENT, "zero", versus=trained, test_prompts=3000)
-    excess = iclab.evaluate(EXPERIMENT, trained, versus="bayes-ridge", test_prompts=3000)
+    excess = iclab.evaluate(
+        EXPERIMENT, trained, versus="bayes-ridge", test_prompts=3000
+    )
     assert gain.difference > 4 * gain.difference_stderr
     assert excess.difference > 4 * excess.difference_stderr
 
@@ -202,7 +259,9 @@ def test_how_steps_are_cut_into_calls_changes_nothing(run, monkeypatch):
 def test_seeds_and_cells_of_one_shape_share_one_compilation(run):
     compiled = engine._compile.cache_info().misses
     vary = {"kernel": ["independent", "exponential:3"], "learning_rate": [0.01, 0.003]}
-    table = iclab.sweep(EXPERIMENT, vary, "linear", steps=60, seeds=3, seed=5, test_prompts=77)
+    table = iclab.sweep(
+        EXPERIMENT, vary, "linear", steps=60, seeds=3, seed=5, test_prompts=77
+    )
     assert table.status.tolist() == ["done"] * 4
     assert engine._compile.cache_info().misses == compiled
 
@@ -212,7 +271,11 @@ def test_seeds_and_cells_of_one_shape_share_one_compilation(run):
     [
         {"n_tasks": math.inf, "noise_var": 0},
         {"kernel": "constant:1", "query": "correlated"},
-        {"kernel": "powerlaw:0.3", "feature_cov": "lowrank:2", "task_cov": np.eye(3) + 0.5},
+        {
+            "kernel": "powerlaw:0.3",
+            "feature_cov": "lowrank:2",
+            "task_cov": np.eye(3) + 0.5,
+        },
         {"kernel": 0.5 * np.eye(13) + 0.5, "query": "correlated"},
     ],
     ids=["fresh tasks", "singular kernel", "covariances", "kernel matrix"],
@@ -226,14 +289,29 @@ def test_any_experiment_can_be_trained_on(settings):
 @pytest.mark.parametrize(
     ("experiment", "options", "message"),
     [
-        (EXPERIMENT, {"steps": 1, "learning_rate": 1e-30}, "no checkpoint beat the starting weights"),
-        (EXPERIMENT, {"learning_rate": 0.001, "schedule": "cosine"}, "training is unfinished"),
+        (
+            EXPERIMENT,
+            {"steps": 1, "learning_rate": 1e-30},
+            "no checkpoint beat the starting weights",
+        ),
+        (
+            EXPERIMENT,
+            {"learning_rate": 0.001, "schedule": "cosine"},
+            "training is unfinished",
+        ),
         (EXPERIMENT, {"steps": 25}, "the model can do better: raise --steps"),
-        (EXPERIMENT.replace(feature_cov=np.full(3, 100)), {"steps": 25}, "twice that of predicting zero"),
+        (
+            EXPERIMENT.replace(feature_cov=np.full(3, 100)),
+            {"steps": 25},
+            "twice that of predicting zero",
+        ),
     ],
 )
 def test_a_doubtful_result_says_so(experiment, options, message):
-    assert any(message in warning for warning in train(experiment=experiment, **options).warnings)
+    assert any(
+        message in warning
+        for warning in train(experiment=experiment, **options).warnings
+    )
 
 
 @pytest.mark.parametrize("schedule", ["constant", "linear"])
@@ -243,13 +321,16 @@ def test_a_settled_run_has_no_warning(schedule):
 
 def test_divergence_names_the_step_and_a_remedy():
     with pytest.raises(
-        ComputationError, match=r"seed 0 diverged at step 2 .*lower --learning-rate from 1e\+06"
+        ComputationError,
+        match=r"seed 0 diverged at step 2 .*lower --learning-rate from 1e\+06",
     ):
         train(learning_rate=1e6, seeds=1)
 
 
 def test_labels_too_large_for_float32_stop_the_run():
-    with pytest.raises(ComputationError, match=r"diverged at step \d+ .*labels are of order 1"):
+    with pytest.raises(
+        ComputationError, match=r"diverged at step \d+ .*labels are of order 1"
+    ):
         train(experiment=EXPERIMENT.replace(noise_var=1e12))
 
 

@@ -28,7 +28,9 @@ def copied(name, tmp_path):
 def repeated(version, folder, **changes):
     """The command that wrote the finished and the interrupted sample."""
     options = {"steps": 400, "seeds": 1, "snapshots": [0, 25] if version > 1 else None}
-    return train("linear", EXPERIMENT.replace(n_tasks=2), **options | changes, out=folder)
+    return train(
+        "linear", EXPERIMENT.replace(n_tasks=2), **options | changes, out=folder
+    )
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.iterdir()))
@@ -47,13 +49,20 @@ def test_each_sample_predicts_what_it_did(name):
     assert model.step == recorded["step"]
     assert model(*batch) == pytest.approx(recorded["predictions"], abs=1e-5)
     assert list(map(str, model.snapshots)) == list(recorded["snapshots"])
-    for snapshot, predictions in zip(model.snapshots.values(), recorded["snapshots"].values(), strict=True):
+    for snapshot, predictions in zip(
+        model.snapshots.values(), recorded["snapshots"].values(), strict=True
+    ):
         assert snapshot(*batch) == pytest.approx(predictions, abs=1e-5)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_finished_run_reports_what_it_did_and_is_left_as_it_is(version, tmp_path, monkeypatch):
-    (folder, recorded), taken = copied(f"{version}-finished", tmp_path), watch_steps(monkeypatch)
+def test_a_finished_run_reports_what_it_did_and_is_left_as_it_is(
+    version, tmp_path, monkeypatch
+):
+    (folder, recorded), taken = (
+        copied(f"{version}-finished", tmp_path),
+        watch_steps(monkeypatch),
+    )
     run = repeated(version, folder)
     assert run.select == ("best" if version > 2 else "fresh")
     assert (run.icl_error, run.idg_error) == pytest.approx(
@@ -67,24 +76,39 @@ def test_a_finished_run_reports_what_it_did_and_is_left_as_it_is(version, tmp_pa
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_an_interrupted_run_ends_where_an_undisturbed_one_did(version, tmp_path, monkeypatch):
-    (folder, _), taken = copied(f"{version}-interrupted", tmp_path), watch_steps(monkeypatch)
+def test_an_interrupted_run_ends_where_an_undisturbed_one_did(
+    version, tmp_path, monkeypatch
+):
+    (folder, _), taken = (
+        copied(f"{version}-interrupted", tmp_path),
+        watch_steps(monkeypatch),
+    )
     assert "training-interrupted" in codes(
         iclab.evaluate(EXPERIMENT, TrainedModel.load(folder), test_prompts=9)
     )
     run = repeated(version, folder)
     assert taken == list(range(100, 400))
-    ours, theirs = (arrays(each / "seed-0.npz") for each in (folder, SAMPLES / f"{version}-finished"))
+    ours, theirs = (
+        arrays(each / "seed-0.npz")
+        for each in (folder, SAMPLES / f"{version}-finished")
+    )
     np.testing.assert_allclose(ours["average"], theirs["average"], atol=1e-3)
-    assert json.loads((folder / "model.json").read_text())["format_version"] == FORMAT_VERSION
+    assert (
+        json.loads((folder / "model.json").read_text())["format_version"]
+        == FORMAT_VERSION
+    )
     assert repeated(version, folder).to_dict() == run.to_dict()
     np.testing.assert_equal(TrainedModel.load(folder).weights, run.models[0].weights)
 
 
-def test_best_is_chosen_among_the_weights_that_an_earlier_run_holds(tmp_path, monkeypatch):
+def test_best_is_chosen_among_the_weights_that_an_earlier_run_holds(
+    tmp_path, monkeypatch
+):
     (folder, _), taken = copied("2-finished", tmp_path), watch_steps(monkeypatch)
     before = TrainedModel.load(folder).weights
-    with pytest.raises(InputError, match="repeat its training command with --select best"):
+    with pytest.raises(
+        InputError, match="repeat its training command with --select best"
+    ):
         TrainedModel.load(folder, select="best")
     run = repeated(2, folder, select="best")
     assert not taken

@@ -23,8 +23,24 @@ def test_json_is_the_result_of_the_function(cli, saved):
     printed = cli(f"train {FLAGS} --json").json
     assert printed == saved[0].to_dict()
     assert printed.keys() == {
-        *("icl_error", "icl_stderr", "idg_error", "idg_stderr", "best_steps", "warnings", "warning_codes"),
-        *("model", "parameters", "steps", "seeds", "last_icl_error", "last_idg_error", "device"),
+        *(
+            "icl_error",
+            "icl_stderr",
+            "idg_error",
+            "idg_stderr",
+            "best_steps",
+            "warnings",
+            "warning_codes",
+        ),
+        *(
+            "model",
+            "parameters",
+            "steps",
+            "seeds",
+            "last_icl_error",
+            "last_idg_error",
+            "device",
+        ),
         *("select", "bayes_error", "bayes_stderr"),
         *("dim", "context_length", "test_context_length", "n_prompts", "n_tasks"),
     }
@@ -32,9 +48,16 @@ def test_json_is_the_result_of_the_function(cli, saved):
 
 def test_a_file_holds_options_and_flags_override_them(cli, tmp_path):
     file = tmp_path / "run.toml"
-    file.write_text('dim = 3\nn_prompts = 512\nmodel = "linear"\nsteps = 30\nseeds = 4\ntest_prompts = 9\n')
+    file.write_text(
+        'dim = 3\nn_prompts = 512\nmodel = "linear"\nsteps = 30\nseeds = 4\ntest_prompts = 9\n'
+    )
     printed = cli("train --seeds 1 --json", file).json
-    assert [printed[key] for key in ("model", "steps", "seeds", "icl_stderr")] == ["linear", 30, 1, None]
+    assert [printed[key] for key in ("model", "steps", "seeds", "icl_stderr")] == [
+        "linear",
+        30,
+        1,
+        None,
+    ]
 
 
 def test_progress_goes_to_standard_error(cli, monkeypatch):
@@ -42,13 +65,17 @@ def test_progress_goes_to_standard_error(cli, monkeypatch):
     monkeypatch.setattr(running, "_LINE_SECONDS", 0)
     outcome = cli(f"train {FLAGS} --json")
     shares = [
-        int(line[9:].split("%")[0]) for line in outcome.err.splitlines() if line.startswith("training:")
+        int(line[9:].split("%")[0])
+        for line in outcome.err.splitlines()
+        if line.startswith("training:")
     ]
     assert shares == sorted(shares)
     assert (shares[0], shares[-1], outcome.json["steps"]) == (0, 100, 200)
 
 
-def test_the_plot_shows_the_curves_and_the_chosen_checkpoints(cli, saved, tmp_path, monkeypatch):
+def test_the_plot_shows_the_curves_and_the_chosen_checkpoints(
+    cli, saved, tmp_path, monkeypatch
+):
     run, save, lines = saved[0], plotting.save_figure, []
 
     def spy(figure, path):
@@ -58,7 +85,11 @@ def test_the_plot_shows_the_curves_and_the_chosen_checkpoints(cli, saved, tmp_pa
     monkeypatch.setattr(plotting, "save_figure", spy)
     assert cli(f"train {FLAGS} --plot", tmp_path / "curves.png").status == 0
     assert imread(tmp_path / "curves.png").std() > 0
-    expected = [*run.training_losses, *run.validation_errors, *run.pool_validation_errors]
+    expected = [
+        *run.training_losses,
+        *run.validation_errors,
+        *run.pool_validation_errors,
+    ]
     *curves, marks = lines
     for line, values in zip(curves, expected, strict=True):
         assert line.get_ydata() == pytest.approx(values, nan_ok=True)
@@ -85,7 +116,9 @@ def test_bad_input_is_refused_before_anything_is_written(cli, tmp_path, flags, w
 
 
 def test_out_must_be_this_run_or_a_new_folder(cli, saved):
-    assert cli(f"train {FLAGS} --seed 3 --out", saved[1]).refused("seed is 0 there and 3 here")
+    assert cli(f"train {FLAGS} --seed 3 --out", saved[1]).refused(
+        "seed is 0 there and 3 here"
+    )
     assert cli(f"train {FLAGS} --out", saved[1] / "model.json").refused("is a file")
 
 
@@ -96,7 +129,9 @@ def test_divergence_exits_with_1(cli):
 
 
 @pytest.mark.parametrize("module", ["jax", "equinox", "optax"])
-def test_a_missing_extra_gives_the_command_that_installs_it(cli, saved, monkeypatch, module):
+def test_a_missing_extra_gives_the_command_that_installs_it(
+    cli, saved, monkeypatch, module
+):
     monkeypatch.setitem(sys.modules, module, None)
     words = ("extra 'train'", "pip install", "jax", "equinox", "optax")
     assert cli("train").refused(*words)
@@ -110,19 +145,32 @@ def test_a_missing_extra_gives_the_command_that_installs_it(cli, saved, monkeypa
     [
         ("", {}),
         ("--test-context-length 50", {"test_context_length": 50}),
-        ("--test-task-cov spike:2 --test-noise-var 1", {"test_task_cov": "spike:2", "test_noise_var": 1}),
+        (
+            "--test-task-cov spike:2 --test-noise-var 1",
+            {"test_task_cov": "spike:2", "test_noise_var": 1},
+        ),
     ],
 )
 def test_a_saved_model_brings_its_experiment(cli, saved, flags, shift):
     run, path = saved
-    expected = iclab.evaluate(EXPERIMENT.replace(**shift), run.models[0], test_prompts=100)
-    assert cli(f"evaluate {flags} --test-prompts 100 --json --predictor", path).json == expected.to_dict()
+    expected = iclab.evaluate(
+        EXPERIMENT.replace(**shift), run.models[0], test_prompts=100
+    )
+    assert (
+        cli(f"evaluate {flags} --test-prompts 100 --json --predictor", path).json
+        == expected.to_dict()
+    )
 
 
 def test_the_file_of_a_seed_names_that_seed(cli, saved):
     run, path = saved
-    expected = iclab.evaluate(EXPERIMENT, "zero", versus=run.models[1], test_prompts=100)
-    outcome = cli("evaluate --test-prompts 100 --json --predictor zero --versus", path / "seed-1.npz")
+    expected = iclab.evaluate(
+        EXPERIMENT, "zero", versus=run.models[1], test_prompts=100
+    )
+    outcome = cli(
+        "evaluate --test-prompts 100 --json --predictor zero --versus",
+        path / "seed-1.npz",
+    )
     assert outcome.json == expected.to_dict()
 
 
@@ -136,8 +184,12 @@ def test_a_folder_that_a_file_names_lies_beside_it(cli, saved):
 
 def test_what_is_no_model_for_these_prompts_is_refused(cli, saved, tmp_path):
     assert cli("evaluate --dim 4 --predictor", saved[1]).refused("dimension 3", "--dim")
-    assert cli("evaluate --predictor", saved[1] / "seed-2.npz").refused("seed", "at most 1")
-    assert cli("evaluate --predictor", tmp_path).refused("model.json", "iclab train --out")
+    assert cli("evaluate --predictor", saved[1] / "seed-2.npz").refused(
+        "seed", "at most 1"
+    )
+    assert cli("evaluate --predictor", tmp_path).refused(
+        "model.json", "iclab train --out"
+    )
 
 
 def test_models_and_baselines_are_methods_of_one_sweep():
@@ -148,19 +200,29 @@ def test_models_and_baselines_are_methods_of_one_sweep():
         cell = EXPERIMENT.replace(test_noise_var=noise_var)
         assert row["linear"] == train("linear", cell).icl_error
         assert row["softmax-mlp"] == train("softmax-mlp", cell).icl_error
-        assert row["bayes-ridge"] == iclab.evaluate(cell, "bayes-ridge", test_prompts=300).icl_error
+        assert (
+            row["bayes-ridge"]
+            == iclab.evaluate(cell, "bayes-ridge", test_prompts=300).icl_error
+        )
     assert errors.shape == (2, 3)
 
 
 def test_init_brings_its_experiment(cli, saved):
-    printed = cli("train --steps 25 --noise-var 1 --test-prompts 99 --json --init", saved[1]).json
-    expected = iclab.train(EXPERIMENT.replace(noise_var=1), init=saved[1], steps=25, test_prompts=99)
+    printed = cli(
+        "train --steps 25 --noise-var 1 --test-prompts 99 --json --init", saved[1]
+    ).json
+    expected = iclab.train(
+        EXPERIMENT.replace(noise_var=1), init=saved[1], steps=25, test_prompts=99
+    )
     assert printed == expected.to_dict()
 
 
 def test_a_flag_names_an_own_module_and_a_file_does_not(cli, tmp_path):
     flags = FLAGS.replace("--model linear", "--batch-size 16")
-    assert cli(f"train {flags} --json --model training.own:Preconditioned").json["model"] == "Preconditioned"
+    assert (
+        cli(f"train {flags} --json --model training.own:Preconditioned").json["model"]
+        == "Preconditioned"
+    )
     (file := tmp_path / "run.toml").write_text('model = "training.own:Preconditioned"')
     assert cli(f"train {flags}", file).refused("unknown model")
 

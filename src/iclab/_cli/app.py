@@ -49,7 +49,9 @@ def _epilogue(arguments: Sequence[str]) -> str:
     """Examples of the longest command that the arguments begin with."""
     names = list(takewhile(str.isalpha, arguments))
     for words in (names[:2], names[:1]):
-        if words and (lines := [line for line in _EXAMPLES if line.split()[: len(words)] == words]):
+        if words and (
+            lines := [line for line in _EXAMPLES if line.split()[: len(words)] == words]
+        ):
             return "\n  iclab ".join(["For example:", *lines])
     return "`iclab COMMAND --help` has the flags and an example. Try: iclab theory"
 
@@ -70,9 +72,13 @@ def _app(arguments: Sequence[str] = ()) -> "App":
         result_action="return_value",
     )
     for place, (name, summary) in enumerate(_COMMANDS.items()):
-        listed = None if name in arguments[:1] else summary  # its own help has the whole docstring
+        listed = (
+            None if name in arguments[:1] else summary
+        )  # its own help has the whole docstring
         module = "sweep" if name == "collect" else name
-        app.command(f"iclab._cli.{module}:{name}", name=name, help=listed, sort_key=place)
+        app.command(
+            f"iclab._cli.{module}:{name}", name=name, help=listed, sort_key=place
+        )
     return app
 
 
@@ -89,7 +95,9 @@ def run(arguments: Sequence[str]) -> int:
 
 def _is_interrupt(error: BaseException | None) -> bool:
     """An import that is interrupted may fail with another error."""
-    return isinstance(error, KeyboardInterrupt) or (error is not None and _is_interrupt(error.__context__))
+    return isinstance(error, KeyboardInterrupt) or (
+        error is not None and _is_interrupt(error.__context__)
+    )
 
 
 def _run(arguments: Sequence[str]) -> int:
@@ -105,9 +113,14 @@ def _run(arguments: Sequence[str]) -> int:
 
     try:
         with guarding_outputs():
-            return _app(arguments)(list(arguments), exit_on_error=False, print_error=False) or 0
+            return (
+                _app(arguments)(list(arguments), exit_on_error=False, print_error=False)
+                or 0
+            )
     except (InputError, CycloptsError) as error:
-        note(f"error: {error.__cause__ if isinstance(error, ValidationError) and error.__cause__ else error}")
+        note(
+            f"error: {error.__cause__ if isinstance(error, ValidationError) and error.__cause__ else error}"
+        )
         return 2
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -116,13 +129,17 @@ def _run(arguments: Sequence[str]) -> int:
         note(f"error: {error}")
         return 1
     except MemoryError:
-        note("error: the machine ran out of memory: make the job smaller, or close other programs")
+        note(
+            "error: the machine ran out of memory: make the job smaller, or close other programs"
+        )
         return 1
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error has it: cp1252 lacks ℓ
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # as standard error has it: cp1252 lacks ℓ
     # Searching the libraries' objects for cycles, while they load and at exit, would be a sixth of `theory`.
     gc.disable()
     status = run(sys.argv[1:])

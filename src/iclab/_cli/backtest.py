@@ -14,9 +14,7 @@ from iclab._series.candidates import OWN_NAMES, is_own
 from iclab._support.files import check_export_path, check_writable
 from iclab._support.plotting import check_plot_path
 
-_HORIZON = (
-    "How many rows ahead, h. Default 0: from the same row. 1:24 scores each lead and forecasts the path."
-)
+_HORIZON = "How many rows ahead, h. Default 0: from the same row. 1:24 scores each lead and forecasts the path."
 _KNOWN = "A,B: columns whose future is known, such as promotions."
 _PREDICTORS = (
     "fitted-bayes, stacked, seasonal-naive:P, or any that `iclab evaluate` takes. Repeatable. "
@@ -36,19 +34,39 @@ def backtest(
     horizon: Annotated[str, Parameter(help=_HORIZON)] = "0",
     known: Annotated[list[str] | None, Parameter(help=_KNOWN, json_list=False)] = None,
     label_delay: Annotated[
-        int | None, Parameter(help="The age, in rows, at which a row's label is known. Default max(h, 1).")
+        int | None,
+        Parameter(
+            help="The age, in rows, at which a row's label is known. Default max(h, 1)."
+        ),
     ] = None,
     context_length: Annotated[
-        int | None, Parameter(help="Rows in a context, ℓ. Default 128, or less if the record is short.")
+        int | None,
+        Parameter(
+            help="Rows in a context, ℓ. Default 128, or less if the record is short."
+        ),
     ] = None,
-    predictor: Annotated[list[str] | None, Parameter(help=_PREDICTORS, json_list=False)] = None,
-    context: Annotated[list[str] | None, Parameter(help=_CONTEXTS, json_list=False)] = None,
-    plot: Annotated[Path | None, output("--plot", "Draw the report to this .png, .pdf or .svg file.")] = None,
+    predictor: Annotated[
+        list[str] | None, Parameter(help=_PREDICTORS, json_list=False)
+    ] = None,
+    context: Annotated[
+        list[str] | None, Parameter(help=_CONTEXTS, json_list=False)
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        output("--plot", "Draw the report to this .png, .pdf or .svg file."),
+    ] = None,
     predictions: Annotated[
-        Path | None, output("--predictions", "Write the predictions and the forecast to .csv or .parquet.")
+        Path | None,
+        output(
+            "--predictions",
+            "Write the predictions and the forecast to .csv or .parquet.",
+        ),
     ] = None,
     save_experiment: Annotated[
-        Path | None, output("--save-experiment", "Write the fitted description as an experiment file.")
+        Path | None,
+        output(
+            "--save-experiment", "Write the fitted description as an experiment file."
+        ),
     ] = None,
     seed: Annotated[int, Parameter(help="Fixes all randomness. Default 0.")] = 0,
     reading: FileFlags = NO_FILE_FLAGS,
@@ -58,12 +76,17 @@ def backtest(
 
     The first half of the record fits and chooses, and the second half is scored.
     """
-    outputs = {check_export_path: predictions, check_writable: save_experiment, check_plot_path: plot}
+    outputs = {
+        check_export_path: predictions,
+        check_writable: save_experiment,
+        check_plot_path: plot,
+    }
     for check, path in outputs.items():
         if path:
             check(path)
     found = {
-        name: name if is_own(name) else find_predictor(name, others=OWN_NAMES) for name in predictor or ()
+        name: name if is_own(name) else find_predictor(name, others=OWN_NAMES)
+        for name in predictor or ()
     }
     result = iclab.backtest(
         file,
@@ -88,5 +111,9 @@ def backtest(
     if save_experiment:
         result.experiment.save(save_experiment)
         is_delayed = isinstance(result, iclab.Backtest) and result.label_delay > 1
-        unlike = ", in which a query follows its context at once, with no label delay" if is_delayed else ""
+        unlike = (
+            ", in which a query follows its context at once, with no label delay"
+            if is_delayed
+            else ""
+        )
         note(f"wrote {save_experiment}{unlike}")

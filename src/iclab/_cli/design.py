@@ -6,20 +6,34 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import iclab
-from iclab._cli.flags import NO_FLAGS, ExperimentFlags, File, Flags, Json, describe, option_flags, output
+from iclab._cli.flags import (
+    NO_FLAGS,
+    ExperimentFlags,
+    File,
+    Flags,
+    Json,
+    describe,
+    option_flags,
+    output,
+)
 from iclab._cli.output import note, report
-from iclab._options import SimulationOptions, TheoryOptions
+from iclab._method_options import SimulationOptions, TheoryOptions
 from iclab._support.errors import InputError
 from iclab._support.files import check_writable
-from iclab._support.options import Option
+from iclab._support.option_schema import Option
 from iclab._support.plotting import check_plot_path
 
-design = App(name="design", help="Find the best pretraining spectrum, ridge, context length or depth.")
+design = App(
+    name="design",
+    help="Find the best pretraining spectrum, ridge, context length or depth.",
+)
 Target = Annotated[float | None, Parameter(help="The ICL error to reach.")]
 
 
 def _options(*names: str) -> list[Option]:
-    known = {each.name: each for each in (*TheoryOptions.table(), *SimulationOptions.table())}
+    known = {
+        each.name: each for each in (*TheoryOptions.table(), *SimulationOptions.table())
+    }
     return [known[name] for name in names]
 
 
@@ -54,12 +68,19 @@ def spectrum(
     *,
     flags: ExperimentFlags = NO_FLAGS,
     options: FitFlags = _NO_FIT_FLAGS,
-    verify: Annotated[bool, Parameter(help="Simulate the optimum beside the baseline.")] = False,
+    verify: Annotated[
+        bool, Parameter(help="Simulate the optimum beside the baseline.")
+    ] = False,
     repeats: Annotated[
-        str | None, Parameter(metavar="INT", help="Verify with so many training sets. Default 20.")
+        str | None,
+        Parameter(metavar="INT", help="Verify with so many training sets. Default 20."),
     ] = None,
-    save: Annotated[Path | None, output("--save", "Write the optimum, for --task-cov file:FILE.")] = None,
-    plot: Annotated[Path | None, output("--plot", "Draw the spectra to this PNG, PDF or SVG file.")] = None,
+    save: Annotated[
+        Path | None, output("--save", "Write the optimum, for --task-cov file:FILE.")
+    ] = None,
+    plot: Annotated[
+        Path | None, output("--plot", "Draw the spectra to this PNG, PDF or SVG file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """The pretraining task covariance with the lowest test error."""
@@ -103,8 +124,12 @@ def length(
     as_json: Json = False,
 ) -> None:
     """The shortest context, for training and test alike, that reaches a target error."""
-    experiment, given = describe(file, flags, target_error=target_error, **vars(options))
-    report(iclab.design.length(experiment, progress=True, **_with_target(given)), as_json)
+    experiment, given = describe(
+        file, flags, target_error=target_error, **vars(options)
+    )
+    report(
+        iclab.design.length(experiment, progress=True, **_with_target(given)), as_json
+    )
 
 
 @design.command
@@ -114,12 +139,18 @@ def depth(
     *,
     target_error: Target = None,
     predictor: Annotated[
-        str, Parameter(help="best-descent, gradient-descent or gdpp. Default best-descent.")
+        str,
+        Parameter(help="best-descent, gradient-descent or gdpp. Default best-descent."),
     ] = "best-descent",
     flags: ExperimentFlags = NO_FLAGS,
     options: DepthFlags = _NO_DEPTH_FLAGS,
     as_json: Json = False,
 ) -> None:
     """The fewest steps of descent that reach a target error."""
-    experiment, given = describe(file, flags, target_error=target_error, **vars(options))
-    report(iclab.design.depth(experiment, predictor=predictor, **_with_target(given)), as_json)
+    experiment, given = describe(
+        file, flags, target_error=target_error, **vars(options)
+    )
+    report(
+        iclab.design.depth(experiment, predictor=predictor, **_with_target(given)),
+        as_json,
+    )

@@ -34,10 +34,16 @@ def diagnose(
     /,
     *,
     window: WindowFlags = _DEFAULT_WINDOW,
-    difference: Annotated[bool, Parameter(help="Analyse changes in place of levels.")] = False,
-    plot: Annotated[Path | None, output("--plot", "Draw the report to this .png, .pdf or .svg file.")] = None,
+    difference: Annotated[
+        bool, Parameter(help="Analyse changes in place of levels.")
+    ] = False,
+    plot: Annotated[
+        Path | None,
+        output("--plot", "Draw the report to this .png, .pdf or .svg file."),
+    ] = None,
     save_kernel: Annotated[
-        Path | None, output("--save-kernel", "Write the correlations for --kernel lags:FILE.")
+        Path | None,
+        output("--save-kernel", "Write the correlations for --kernel lags:FILE."),
     ] = None,
     reading: FileFlags = NO_FILE_FLAGS,
     as_json: Json = False,
@@ -47,7 +53,9 @@ def diagnose(
         check_plot_path(plot)
     if save_kernel:
         check_writable(save_kernel)
-    result = iclab.diagnose(file, **window.given(), **reading.given(), difference=difference, progress=True)
+    result = iclab.diagnose(
+        file, **window.given(), **reading.given(), difference=difference, progress=True
+    )
     report(result, as_json)
     if save_kernel:
         result.save_kernel(save_kernel)

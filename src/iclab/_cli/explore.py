@@ -16,9 +16,14 @@ _LOOPBACK = "127.0.0.1"
 
 def explore(
     *,
-    port: Annotated[int, Parameter(help="Port on 127.0.0.1; 0 picks a free one. Default 8050.")] = 8050,
+    port: Annotated[
+        int, Parameter(help="Port on 127.0.0.1; 0 picks a free one. Default 8050.")
+    ] = 8050,
     browser: Annotated[
-        bool, Parameter(help="With --no-browser, only print the address.", negative="--no-browser")
+        bool,
+        Parameter(
+            help="With --no-browser, only print the address.", negative="--no-browser"
+        ),
     ] = True,
 ) -> None:
     """Explore the theory on a local page. Ctrl-C stops it."""
@@ -33,12 +38,18 @@ def explore(
     try:
         listener = socket.create_server((_LOOPBACK, port))
     except OSError as error:
-        raise InputError(f"cannot listen on port {port} ({error.strerror}): give another --port") from None
+        raise InputError(
+            f"cannot listen on port {port} ({error.strerror}): give another --port"
+        ) from None
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     with listener:
-        server = make_server(_LOOPBACK, port, build_app(), threaded=True, fd=listener.fileno())
+        server = make_server(
+            _LOOPBACK, port, build_app(), threaded=True, fd=listener.fileno()
+        )
         address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
         print(f"Exploring at {address}", flush=True)
         if browser and sys.stdout.isatty():
-            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+            threading.Thread(
+                target=webbrowser.open, args=(address,), daemon=True
+            ).start()
         server.serve_forever()

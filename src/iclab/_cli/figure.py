@@ -17,16 +17,20 @@ def figure(
     name: Annotated[str, Parameter(help=f"all, or one of {', '.join(RECIPES)}.")],
     /,
     *,
-    out: Annotated[Path, output("--out", "Folder for the files and their cells. Default figures.")] = Path(
-        "figures"
-    ),
-    quick: Annotated[bool, Parameter(help="Make a smaller version, marked as such.")] = False,
+    out: Annotated[
+        Path, output("--out", "Folder for the files and their cells. Default figures.")
+    ] = Path("figures"),
+    quick: Annotated[
+        bool, Parameter(help="Make a smaller version, marked as such.")
+    ] = False,
     as_json: Json = False,
     placement: Placement = HERE,
 ) -> int:
     """Draw a figure of the gallery as PNG and PDF, with the CSV behind it. Run again to resume."""
     name = checks.choice("figure", name, [*RECIPES, "all"])
-    runners = {keeps: placement.runner(out, keep_models=keeps) for keeps in (False, True)}
+    runners = {
+        keeps: placement.runner(out, keep_models=keeps) for keeps in (False, True)
+    }
     names = [each for each in RECIPES if name in (each, "all")]
     if name == "all" and not find_spec("chronos"):
         names.remove("pretrained")
@@ -36,7 +40,9 @@ def figure(
     for each, cells in work.items():
         note(f"{each}: {len(cells):,} cells")
         rows = runners[RECIPES[each].keeps_models].run(cells).rows
-        status |= report_unfinished(rows, list(dict.fromkeys(key for cell in cells for key in cell.varied)))
+        status |= report_unfinished(
+            rows, list(dict.fromkeys(key for cell in cells for key in cell.varied))
+        )
         if all(row["status"] in ("done", "unsaved") for row in rows):
             written += write_figure(each, rows, out, quick)
         else:

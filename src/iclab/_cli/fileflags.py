@@ -12,7 +12,10 @@ _COLUMNS = Group("Columns", sort_key=1)
 _TEXT = Group("Delimited text (found from the file unless given)", sort_key=2)
 
 SeriesFile = Annotated[
-    Path, Parameter(help="Delimited text (.gz too), Parquet or .npy, with a row for each time step.")
+    Path,
+    Parameter(
+        help="Delimited text (.gz too), Parquet or .npy, with a row for each time step."
+    ),
 ]
 
 
@@ -22,35 +25,45 @@ def _choosing(text: str) -> Parameter:
 
 def _reading(text: str) -> Parameter:
     """Numbers stay text, so that flags and Python share one validation."""
-    return Parameter(help=text, group=_TEXT, converter=lambda _, tokens: tokens[-1].value)
+    return Parameter(
+        help=text, group=_TEXT, converter=lambda _, tokens: tokens[-1].value
+    )
 
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class FileFlags(Flags):
     columns: Annotated[
-        list[str] | None, _choosing("A,B: the columns to use. Default: all numbers but time.")
+        list[str] | None,
+        _choosing("A,B: the columns to use. Default: all numbers but time."),
     ] = None
     exclude: Annotated[list[str] | None, _choosing("A,B: columns to leave out.")] = None
     missing: Annotated[
-        list[str] | None, _choosing("A code for a missing value, as in --missing=-200. Repeatable.")
+        list[str] | None,
+        _choosing("A code for a missing value, as in --missing=-200. Repeatable."),
     ] = None
     series: Annotated[
         list[str] | None,
-        _choosing("A,B: the columns that name the series of a long table, or none. Default: found."),
+        _choosing(
+            "A,B: the columns that name the series of a long table, or none. Default: found."
+        ),
     ] = None
     time_format: Annotated[
-        str | None, _choosing("How times are written, such as %d/%m/%Y. Default: found.")
+        str | None,
+        _choosing("How times are written, such as %d/%m/%Y. Default: found."),
     ] = None
     separator: Annotated[str | None, _reading("One mark, tab or space.")] = None
-    decimal: Annotated[str | None, _reading("The decimal mark: a point or a comma.")] = None
+    decimal: Annotated[
+        str | None, _reading("The decimal mark: a point or a comma.")
+    ] = None
     skip_rows: Annotated[int | None, _reading("Lines to pass over at the top.")] = None
-    header_rows: Annotated[int | None, _reading("Lines in the header, names first; 0 if there is none.")] = (
-        None
-    )
+    header_rows: Annotated[
+        int | None, _reading("Lines in the header, names first; 0 if there is none.")
+    ] = None
     max_rows: Annotated[int | None, _reading("Lines of data to read.")] = None
     encoding: Annotated[
-        str | None, _reading("Such as cp1252 or utf-16. Default UTF-8; it is never guessed.")
+        str | None,
+        _reading("Such as cp1252 or utf-16. Default UTF-8; it is never guessed."),
     ] = None
 
 

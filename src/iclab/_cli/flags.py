@@ -10,10 +10,16 @@ from cyclopts import Group, Parameter
 
 from iclab._experiment import sizes
 from iclab._experiment.experiment import Experiment, read_document
-from iclab._experiment.settings import EXPERIMENT_KEYS, SETTINGS, TEST_KEYS, Setting, described
+from iclab._experiment.settings import (
+    EXPERIMENT_KEYS,
+    SETTINGS,
+    TEST_KEYS,
+    Setting,
+    described,
+)
 from iclab._support.errors import about
 from iclab._support.files import declare_output
-from iclab._support.options import Option, with_default
+from iclab._support.option_schema import Option, with_default
 from iclab._support.references import referenced
 
 _Group = TypeVar("_Group", bound="Flags")
@@ -45,7 +51,9 @@ def flag_group(flags: Iterable[Flag]) -> Callable[[type[_Group]], type[_Group]]:
         group.__annotations__ = {flag[0]: _annotation(*flag) for flag in flags}
         for name in group.__annotations__:
             setattr(group, name, None)
-        return Parameter(name="*")(dataclasses.dataclass(frozen=True, kw_only=True)(group))
+        return Parameter(name="*")(
+            dataclasses.dataclass(frozen=True, kw_only=True)(group)
+        )
 
     return decorate
 
@@ -58,7 +66,9 @@ def option_flags(
         (
             each.name,
             each.type,
-            with_default(each.help.replace("`", ""), each.default if defaults else None),
+            with_default(
+                each.help.replace("`", ""), each.default if defaults else None
+            ),
             group,
         )
         for each in options
@@ -78,14 +88,23 @@ def output(flag: str, help: str, **more: Any) -> Parameter:
 _TRAINING = Group("Pretraining", sort_key=1)
 _TEST = Group("Test (as in pretraining unless given)", sort_key=2)
 
-File = Annotated[Path | None, Parameter(help="An experiment file (TOML or JSON). Flags override it.")]
-Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value and nothing else.")]
+File = Annotated[
+    Path | None, Parameter(help="An experiment file (TOML or JSON). Flags override it.")
+]
+Json = Annotated[
+    bool, Parameter(name="--json", help="Print one JSON value and nothing else.")
+]
 
 
 def _flag(setting: Setting) -> Flag:
     if setting.name in TEST_KEYS:
         return setting.name, type(setting.example), described(setting), _TEST
-    return setting.name, type(setting.example), with_default(described(setting), setting.default), _TRAINING
+    return (
+        setting.name,
+        type(setting.example),
+        with_default(described(setting), setting.default),
+        _TRAINING,
+    )
 
 
 @flag_group(map(_flag, SETTINGS.values()))
@@ -104,7 +123,9 @@ def typed_setting(key: str, text: Any) -> Any:
         return referenced(text, catalogue.kinds)
 
 
-def gather(file: Path | None, flags: ExperimentFlags, **own: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def gather(
+    file: Path | None, flags: ExperimentFlags, **own: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The experiment's settings and the command's `own`, each from its flag or else from the file.
 
     What neither gives is left out, so that the Python function's default applies. Pass a group of
@@ -115,10 +136,14 @@ def gather(file: Path | None, flags: ExperimentFlags, **own: Any) -> tuple[dict[
     in_file = {key: document[key] for key in EXPERIMENT_KEYS if key in document}
     typed = {key: typed_setting(key, text) for key, text in flags.given().items()}
     options = {key: document[key] for key in own if key in document}
-    return sizes.overridden(in_file, typed), options | {k: v for k, v in own.items() if v is not None}
+    return sizes.overridden(in_file, typed), options | {
+        k: v for k, v in own.items() if v is not None
+    }
 
 
-def describe(file: Path | None, flags: ExperimentFlags, **own: Any) -> tuple[Experiment, dict[str, Any]]:
+def describe(
+    file: Path | None, flags: ExperimentFlags, **own: Any
+) -> tuple[Experiment, dict[str, Any]]:
     """`gather`, with the experiment built."""
     settings, options = gather(file, flags, **own)
     return Experiment(**settings), options

@@ -1,9 +1,17 @@
 """`iclab simulate`."""
 
 import iclab
-from iclab._cli.flags import NO_FLAGS, ExperimentFlags, File, Flags, Json, describe, option_flags
+from iclab._cli.flags import (
+    NO_FLAGS,
+    ExperimentFlags,
+    File,
+    Flags,
+    Json,
+    describe,
+    option_flags,
+)
 from iclab._cli.output import report
-from iclab._options import SimulationOptions
+from iclab._method_options import SimulationOptions
 
 
 @option_flags(SimulationOptions.table())

@@ -1,9 +1,17 @@
 """`iclab theory`."""
 
 import iclab
-from iclab._cli.flags import NO_FLAGS, ExperimentFlags, File, Flags, Json, describe, option_flags
+from iclab._cli.flags import (
+    NO_FLAGS,
+    ExperimentFlags,
+    File,
+    Flags,
+    Json,
+    describe,
+    option_flags,
+)
 from iclab._cli.output import report
-from iclab._options import TheoryOptions
+from iclab._method_options import TheoryOptions
 from iclab._theory.theory import is_attention
 
 
@@ -26,6 +34,10 @@ def theory(
     """Predict the error of reduced linear attention, or of a baseline, at the stated d."""
     # A file's `predictor` is that of `evaluate`, and its `ridge` is attention's.
     typed = options.given()
-    from_file = ("finite_size", "ridge") if is_attention(typed.get("predictor")) else ("finite_size",)
+    from_file = (
+        ("finite_size", "ridge")
+        if is_attention(typed.get("predictor"))
+        else ("finite_size",)
+    )
     experiment, in_file = describe(file, flags, **dict.fromkeys(from_file))
     report(iclab.theory(experiment, **in_file | typed), as_json)

@@ -6,9 +6,18 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import iclab
-from iclab._cli.flags import NO_FLAGS, ExperimentFlags, File, Flags, Json, gather, option_flags, output
+from iclab._cli.flags import (
+    NO_FLAGS,
+    ExperimentFlags,
+    File,
+    Flags,
+    Json,
+    gather,
+    option_flags,
+    output,
+)
 from iclab._cli.output import report
-from iclab._options import TrainingOptions
+from iclab._method_options import TrainingOptions
 from iclab._support.plotting import check_plot_path
 from iclab._support.references import referenced
 from iclab._training.compilecache import keep_compiled_programs
@@ -35,14 +44,19 @@ def train(
     model: Annotated[str | None, Parameter(help=_MODELS)] = None,
     options: TrainingFlags = _NO_OPTIONS,
     out: Annotated[
-        Path | None, output("--out", "Save the run in this folder, or resume the one there.")
+        Path | None,
+        output("--out", "Save the run in this folder, or resume the one there."),
     ] = None,
     plot: Annotated[
-        Path | None, output("--plot", "Draw the learning curves in this .png, .pdf or .svg.")
+        Path | None,
+        output("--plot", "Draw the learning curves in this .png, .pdf or .svg."),
     ] = None,
     plot_inside: Annotated[
         Path | None,
-        output("--plot-inside", "Draw the first seed's attention and implied task, with its snapshots."),
+        output(
+            "--plot-inside",
+            "Draw the first seed's attention and implied task, with its snapshots.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -52,7 +66,9 @@ def train(
     With --init, the saved model brings its experiment, which the file and the flags override.
     """
     keep_compiled_programs()
-    settings, chosen = gather(file, flags, model=referenced(model, instance=False), **vars(options))
+    settings, chosen = gather(
+        file, flags, model=referenced(model, instance=False), **vars(options)
+    )
     if "init" in chosen:
         saved = iclab.TrainedModel.load(chosen["init"], model=chosen.get("model"))
         experiment = saved.experiment.replace(**settings)

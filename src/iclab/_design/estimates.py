@@ -8,7 +8,7 @@ import numpy as np
 
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import token_correlation
-from iclab._options import SimulationOptions
+from iclab._method_options import SimulationOptions
 from iclab._simulation.risk import EXACT_RISK
 from iclab._simulation.simulate import simulate
 from iclab._support import checks
@@ -40,7 +40,10 @@ class Estimate(NamedTuple):
 
     @property
     def is_rough(self) -> bool:
-        return any(code_of(warning) in (ROUGH.code, NO_CORRECTION.code) for warning in self.warnings)
+        return any(
+            code_of(warning) in (ROUGH.code, NO_CORRECTION.code)
+            for warning in self.warnings
+        )
 
     @property
     def source(self) -> str:
@@ -53,7 +56,10 @@ class Estimate(NamedTuple):
 
     def of_baseline(self) -> list[str]:
         """Its warnings, where it is the error that a design is compared with."""
-        return [CodedText(f"for the baseline, {text}", str(code_of(text))) for text in self.warnings]
+        return [
+            CodedText(f"for the baseline, {text}", str(code_of(text)))
+            for text in self.warnings
+        ]
 
     def solved(self) -> "Estimate":
         if math.isnan(self.error):
@@ -76,7 +82,9 @@ def _seconds_per_repeat(experiment: Experiment) -> float:
         or token_correlation(train).moments().k2 > 1
         or not isinstance(train.noise_kernel, Independent)
     )
-    length = max(train.context_length, experiment.test.context_length) if draws_labels else 0
+    length = (
+        max(train.context_length, experiment.test.context_length) if draws_labels else 0
+    )
     solving = fitted * dim**2 * (2e-8 if 0.6 < experiment.tau < 1.8 else 4e-9)
     return 2e-3 + solving + 1e-9 * dim**3 + 2e-8 * (fitted + scored) * (length + dim)
 
@@ -96,25 +104,47 @@ class Estimator:
         found = curve(experiment, ridge=ridge, finite_size=self.finite_size)
         error, limit = float(found.icl_error), float(found.asymptotic_icl_error)
         correction = 1 - limit / error if error else 0.0
-        return Estimate(error, None, found.warnings, correction, float(np.nan_to_num(found.neglected)))
+        return Estimate(
+            error,
+            None,
+            found.warnings,
+            correction,
+            float(np.nan_to_num(found.neglected)),
+        )
 
     def should_simulate(self, experiment: Experiment, predicted: Estimate) -> bool:
         return predicted.is_rough and is_affordable(experiment)
 
-    def simulated(self, experiment: Experiment, ridge: float, repeats: int | None = None) -> Estimate:
+    def simulated(
+        self, experiment: Experiment, ridge: float, repeats: int | None = None
+    ) -> Estimate:
         """Unless `repeats` are given, they grow until the error is precise or the work is spent."""
-        most = repeats or int(min(_USUAL_SECONDS / _seconds_per_repeat(experiment), _MOST_REPEATS))
+        most = repeats or int(
+            min(_USUAL_SECONDS / _seconds_per_repeat(experiment), _MOST_REPEATS)
+        )
         count = repeats or max(_FEWEST_REPEATS, min(_FIRST_REPEATS, most))
         while True:
-            found = simulate(experiment, ridge=ridge, repeats=count, seed=self._seed, progress=self._progress)
-            shortfall = ((found.icl_stderr or 0) / (_PRECISION * found.icl_error or 1)) ** 2
+            found = simulate(
+                experiment,
+                ridge=ridge,
+                repeats=count,
+                seed=self._seed,
+                progress=self._progress,
+            )
+            shortfall = (
+                (found.icl_stderr or 0) / (_PRECISION * found.icl_error or 1)
+            ) ** 2
             if shortfall < 1.5 or 1.5 * count > most:
                 return Estimate(found.icl_error, found.icl_stderr, found.warnings)
             count = min(most, round(count * shortfall))
 
     def settled(self, experiment: Experiment, ridge: float) -> Estimate:
         predicted = self.predicted(experiment, ridge)
-        return self.simulated(experiment, ridge) if self.should_simulate(experiment, predicted) else predicted
+        return (
+            self.simulated(experiment, ridge)
+            if self.should_simulate(experiment, predicted)
+            else predicted
+        )
 
 
 def check_finite_error(problem: Problem, finite_size: bool) -> None:
@@ -127,7 +157,10 @@ def check_finite_error(problem: Problem, finite_size: bool) -> None:
 
 
 def refined_minimum(
-    function: Callable[[float], float], grid: np.ndarray, values: np.ndarray, tolerance: float = 1e-7
+    function: Callable[[float], float],
+    grid: np.ndarray,
+    values: np.ndarray,
+    tolerance: float = 1e-7,
 ) -> float:
     """The best point of a grid, improved between its neighbours. The grid finds the right valley."""
     from scipy.optimize import minimize_scalar
@@ -135,5 +168,7 @@ def refined_minimum(
     best = int(np.argmin(np.where(np.isnan(values), np.inf, values)))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     with np.errstate(invalid="ignore"):  # where the function is infinite
-        found = minimize_scalar(function, bounds=bounds, method="bounded", options={"xatol": tolerance})
+        found = minimize_scalar(
+            function, bounds=bounds, method="bounded", options={"xatol": tolerance}
+        )
     return float(found.x if found.fun < values[best] else grid[best])

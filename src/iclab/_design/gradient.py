@@ -35,34 +35,49 @@ class _Taped:
     __slots__ = ("adjoint", "shape", "sources", "tape", "value")
     __array_ufunc__ = None  # so that an array on the left defers to the methods below
 
-    def __init__(self, value: Any, tape: list["_Taped"], sources: list[tuple["_Taped", Pullback]]) -> None:
+    def __init__(
+        self, value: Any, tape: list["_Taped"], sources: list[tuple["_Taped", Pullback]]
+    ) -> None:
         self.value, self.tape, self.sources = np.asarray(value), tape, sources
         self.shape = self.value.shape
         self.adjoint: Any = None
         tape.append(self)
 
     def _made(self, value: Any, *sources: tuple[Any, Pullback]) -> "_Taped":
-        return _Taped(value, self.tape, [each for each in sources if isinstance(each[0], _Taped)])
+        return _Taped(
+            value, self.tape, [each for each in sources if isinstance(each[0], _Taped)]
+        )
 
     def __add__(self, other: Any) -> "_Taped":
         if isinstance(other, float) and other == 0:
             return self
-        return self._made(self.value + _value(other), (self, np.asarray), (other, np.asarray))
+        return self._made(
+            self.value + _value(other), (self, np.asarray), (other, np.asarray)
+        )
 
     def __sub__(self, other: Any) -> "_Taped":
-        return self._made(self.value - _value(other), (self, np.asarray), (other, np.negative))
+        return self._made(
+            self.value - _value(other), (self, np.asarray), (other, np.negative)
+        )
 
     def __rsub__(self, other: Any) -> "_Taped":
         return self._made(other - self.value, (self, np.negative))
 
     def __mul__(self, other: Any) -> "_Taped":
-        if isinstance(other, float) and other in (0, 1):  # as for a query that is independent
+        if isinstance(other, float) and other in (
+            0,
+            1,
+        ):  # as for a query that is independent
             return self if other else self._made(np.zeros(self.shape))
         left, right = self.value, _value(other)
-        return self._made(left * right, (self, lambda up: up * right), (other, lambda up: up * left))
+        return self._made(
+            left * right, (self, lambda up: up * right), (other, lambda up: up * left)
+        )
 
     def __pow__(self, power: int) -> "_Taped":
-        return self._made(self.value**power, (self, lambda up: up * power * self.value ** (power - 1)))
+        return self._made(
+            self.value**power, (self, lambda up: up * power * self.value ** (power - 1))
+        )
 
     def __truediv__(self, other: Any) -> "_Taped":
         return self * (1 / other)
@@ -76,9 +91,15 @@ class _Taped:
     def _product(self, left: Any, right: Any) -> "_Taped":
         first, second = _value(left), _value(right)
         if second.ndim == 1:
-            sources = (left, lambda up: up[..., None] * second), (right, lambda up: up[..., None] * first)
+            sources = (
+                (left, lambda up: up[..., None] * second),
+                (right, lambda up: up[..., None] * first),
+            )
         else:
-            sources = (left, lambda up: up @ second.mT), (right, lambda up: first.mT @ up)
+            sources = (
+                (left, lambda up: up @ second.mT),
+                (right, lambda up: first.mT @ up),
+            )
         return self._made(first @ second, *sources)
 
     def __matmul__(self, other: Any) -> "_Taped":
@@ -87,7 +108,9 @@ class _Taped:
     def __rmatmul__(self, other: Any) -> "_Taped":
         return self._product(other, self)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+    def __array_function__(
+        self, function: Any, types: Any, args: Any, keywords: Any
+    ) -> Any:
         if function is not np.linalg.inv:
             return NotImplemented
         inverse = function(self.value)
@@ -98,7 +121,9 @@ class _Taped:
         return self._made(self.value.mT, (self, np.matrix_transpose))
 
     def reshape(self, shape: tuple[int, ...]) -> "_Taped":
-        return self._made(self.value.reshape(shape), (self, lambda up: up.reshape(self.shape)))
+        return self._made(
+            self.value.reshape(shape), (self, lambda up: up.reshape(self.shape))
+        )
 
     def __getitem__(self, index: Any) -> "_Taped":
         """Only to add or drop axes of length 1."""
@@ -106,10 +131,15 @@ class _Taped:
 
     def sum(self, axes: int | tuple[int, ...]) -> "_Taped":
         total = self.value.sum(axes)
-        return self._made(total, (self, lambda up: np.broadcast_to(np.expand_dims(up, axes), self.shape)))
+        return self._made(
+            total,
+            (self, lambda up: np.broadcast_to(np.expand_dims(up, axes), self.shape)),
+        )
 
 
-def _value_and_gradients(function: Callable[..., _Taped], *inputs: Any) -> tuple[float, list[np.ndarray]]:
+def _value_and_gradients(
+    function: Callable[..., _Taped], *inputs: Any
+) -> tuple[float, list[np.ndarray]]:
     """The value of a scalar `function`, and its gradient in each input, for about three times its cost."""
     tape: list[_Taped] = []
     leaves = [_Taped(each, tape, []) for each in inputs]
@@ -119,11 +149,14 @@ def _value_and_gradients(function: Callable[..., _Taped], *inputs: Any) -> tuple
         if (node := tape.pop()).adjoint is not None:
             for source, pullback in node.sources:
                 part = _summed_to(source.shape, np.asarray(pullback(node.adjoint)))
-                source.adjoint = part if source.adjoint is None else source.adjoint + part
+                source.adjoint = (
+                    part if source.adjoint is None else source.adjoint + part
+                )
         node.sources.clear()  # frees the arrays that the pullbacks hold
     tape.clear()
     return float(output.value), [
-        np.zeros(leaf.shape) if leaf.adjoint is None else leaf.adjoint for leaf in leaves
+        np.zeros(leaf.shape) if leaf.adjoint is None else leaf.adjoint
+        for leaf in leaves
     ]
 
 
@@ -135,7 +168,9 @@ class Sensitivity(NamedTuple):
     to_test_tasks: Values = None
 
 
-def sensitivity(problem: Problem, slopes: ContextNumbers | None, in_test_too: bool) -> Sensitivity:
+def sensitivity(
+    problem: Problem, slopes: ContextNumbers | None, in_test_too: bool
+) -> Sensitivity:
     """`slopes` says how the training prompts change with tr[C̃]. Without it they are held fixed.
 
     The fixed point is found first, on plain arrays. One more Newton step from it changes no value, and
@@ -144,12 +179,16 @@ def sensitivity(problem: Problem, slopes: ContextNumbers | None, in_test_too: bo
     root, geometry = solve_fixed_point(problem), problem.geometry
 
     def error(tasks: Values, test_tasks: Values = geometry.test_tasks) -> Values:
-        moved = problem._replace(geometry=geometry._replace(tasks=tasks, test_tasks=test_tasks))
+        moved = problem._replace(
+            geometry=geometry._replace(tasks=tasks, test_tasks=test_tasks)
+        )
         if slopes is not None:
             change = geometry.algebra.trace(tasks - geometry.tasks)
             pairs = zip(problem.train, slopes, strict=True)
             moved = moved._replace(
-                train=ContextNumbers(*(at + slope * change if slope else at for at, slope in pairs))
+                train=ContextNumbers(
+                    *(at + slope * change if slope else at for at, slope in pairs)
+                )
             )
         effective = root.penalty.effective_ridge
         if effective > 0:

@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from iclab._design.estimates import Estimate, Estimator, check_finite_error, is_affordable, refined_minimum
+from iclab._design.estimates import (
+    Estimate,
+    Estimator,
+    check_finite_error,
+    is_affordable,
+    refined_minimum,
+)
 from iclab._experiment import spelling
 from iclab._experiment.correlation import TokenCorrelation
 from iclab._experiment.experiment import Experiment, ExperimentResult, check_experiment
@@ -36,7 +42,10 @@ UNREACHED = Caveat(
     "Add tasks or prompts, or try `design ridge`.",
 )
 
-_RIDGE_FACTOR, _RIDGE_STEPS = 2.0, 4  # of the walk that simulation takes from the theory's best ridge
+_RIDGE_FACTOR, _RIDGE_STEPS = (
+    2.0,
+    4,
+)  # of the walk that simulation takes from the theory's best ridge
 MAX_LENGTH = 10**6
 _EVERY_LENGTH_UP_TO = 2048
 _GROWTH = 0.005
@@ -47,7 +56,9 @@ _LARGE_CORRECTION = 0.15
 
 def _resolution(problem: Problem, points: int, finite_size: bool) -> float:
     """The share of a grid of `points` that can be tried in a few seconds, and at least a fiftieth."""
-    share = 1.0 if problem.geometry.is_white else 1e7 / (points * problem.geometry.entries)
+    share = (
+        1.0 if problem.geometry.is_white else 1e7 / (points * problem.geometry.entries)
+    )
     return min(max(share, 0.02), 100 / points if finite_size else 1.0)
 
 
@@ -78,16 +89,25 @@ class RidgeDesign(ExperimentResult):
 
 def _ridge_exponents(problem: Problem, finite_size: bool) -> np.ndarray:
     # Each entry of G feels the ridge over two variances of the features.
-    scale, precisions = problem.train.signal + problem.train.sigma0, problem.geometry.precisions
+    scale, precisions = (
+        problem.train.signal + problem.train.sigma0,
+        problem.geometry.precisions,
+    )
     lowest = max(-150, math.log10(scale / precisions.max() ** 2) - 14)
-    highest = min(11.9, math.log10(scale / min(1, problem.tau) / precisions.min() ** 2) + 6)
+    highest = min(
+        11.9, math.log10(scale / min(1, problem.tau) / precisions.min() ** 2) + 6
+    )
     count = max(20, round(200 * _resolution(problem, 200, finite_size)))
     return np.linspace(min(lowest, highest - 14), highest, count)
 
 
-def _simulated_ridge(experiment: Experiment, start: float, estimator: Estimator) -> tuple[float, Estimate]:
+def _simulated_ridge(
+    experiment: Experiment, start: float, estimator: Estimator
+) -> tuple[float, Estimate]:
     """Walk downhill from `start`. The ridges meet the same training sets, so small differences show."""
-    at = cache(lambda step: estimator.simulated(experiment, start * _RIDGE_FACTOR**step))
+    at = cache(
+        lambda step: estimator.simulated(experiment, start * _RIDGE_FACTOR**step)
+    )
     best, direction = 0, 1 if at(1).error < at(0).error else -1
     while abs(best) < _RIDGE_STEPS and at(best + direction).error < at(best).error:
         best += direction
@@ -95,7 +115,11 @@ def _simulated_ridge(experiment: Experiment, start: float, estimator: Estimator)
 
 
 def ridge(
-    experiment: Experiment, *, finite_size: bool = True, seed: int = 0, progress: bool = False
+    experiment: Experiment,
+    *,
+    finite_size: bool = True,
+    seed: int = 0,
+    progress: bool = False,
 ) -> RidgeDesign:
     """The ridge λ ≥ 0 with the lowest ICL error. Where the theory is rough, simulation settles it.
 
@@ -110,15 +134,26 @@ def ridge(
     (0.45, 0.77)
     """
     estimator = Estimator(finite_size, seed, progress)
-    exponents = _ridge_exponents(problem_of(experiment, ridge=1.0), estimator.finite_size)
+    exponents = _ridge_exponents(
+        problem_of(experiment, ridge=1.0), estimator.finite_size
+    )
     errors = curve(experiment, ridge=10**exponents, finite_size=finite_size).icl_error
-    exponent = refined_minimum(lambda x: estimator.predicted(experiment, 10**x).cost, exponents, errors, 1e-5)
+    exponent = refined_minimum(
+        lambda x: estimator.predicted(experiment, 10**x).cost, exponents, errors, 1e-5
+    )
     chosen, is_endless = 10**exponent, exponent > exponents[-2]
-    best, ridgeless = estimator.predicted(experiment, chosen), estimator.predicted(experiment, 0.0)
+    best, ridgeless = (
+        estimator.predicted(experiment, chosen),
+        estimator.predicted(experiment, 0.0),
+    )
     if ridgeless.cost <= best.cost * (1 + 1e-12):
         # Simulation may yet find a gain, from a ridge that is large enough to matter.
         matters = errors > best.cost * 1.01
-        chosen = 10 ** exponents[np.argmax(matters)] / _RIDGE_FACTOR if matters.any() else chosen
+        chosen = (
+            10 ** exponents[np.argmax(matters)] / _RIDGE_FACTOR
+            if matters.any()
+            else chosen
+        )
         best = ridgeless
     if estimator.should_simulate(experiment, best):
         chosen, best = _simulated_ridge(experiment, min(chosen, 1e10), estimator)
@@ -132,7 +167,11 @@ def ridge(
         text = "the error keeps falling as the ridge grows: on this test, predicting 0 beats every fit"
         warnings.append(ENDLESS_RIDGE(text))
     if math.isinf(ridgeless.error):
-        warnings.append(DIVERGES("the baseline diverges, as it sits on the interpolation peak with no ridge"))
+        warnings.append(
+            DIVERGES(
+                "the baseline diverges, as it sits on the interpolation peak with no ridge"
+            )
+        )
     elif best is not ridgeless:
         warnings += ridgeless.of_baseline()
     return RidgeDesign(
@@ -189,27 +228,45 @@ def _longest_valid(correlation: TokenCorrelation) -> int:
     if _is_valid(correlation):
         return correlation.length
     lengths = range(1, toeplitz.MAX_SCHUR_SIZE)
-    return bisect_left(lengths, True, key=lambda length: not _is_valid(correlation._replace(length=length)))
+    return bisect_left(
+        lengths,
+        True,
+        key=lambda length: not _is_valid(correlation._replace(length=length)),
+    )
 
 
 class _AnyLength:
     """A distribution of prompts, at each length up to `longest`."""
 
-    def __init__(self, prompts: PromptDistribution, context: ContextNumbers, finite_size: bool) -> None:
+    def __init__(
+        self, prompts: PromptDistribution, context: ContextNumbers, finite_size: bool
+    ) -> None:
         labels = Labels.of(prompts, effective_task_covariance(prompts).mean_variance)
         if not labels.is_stationary:
             raise InputError(
                 "a matrix kernel exists at one length only: describe the correlation with lags:FILE"
             )
         tokens, noise = (
-            labels.tokens._replace(kernel=spelling.portable_kernel(kernel, MAX_LENGTH), length=MAX_LENGTH)
+            labels.tokens._replace(
+                kernel=spelling.portable_kernel(kernel, MAX_LENGTH), length=MAX_LENGTH
+            )
             for kernel in (prompts.kernel, prompts.noise_kernel)
         )
         self.longest = min(_longest_valid(tokens), _longest_valid(noise))
-        self._context, self._dim, self._correlated = context, prompts.dim, tokens.correlated_query
-        self._labels, self._finite_size = labels._replace(tokens=tokens, noise=noise), finite_size
+        self._context, self._dim, self._correlated = (
+            context,
+            prompts.dim,
+            tokens.correlated_query,
+        )
+        self._labels, self._finite_size = (
+            labels._replace(tokens=tokens, noise=noise),
+            finite_size,
+        )
         lags = lags_of(tokens._replace(length=self.longest))
-        rest, lengths = self._labels.rest_lags(len(lags)), np.arange(1, self.longest + 1)
+        rest, lengths = (
+            self._labels.rest_lags(len(lags)),
+            np.arange(1, self.longest + 1),
+        )
         self._sums = *pair_sums(lags, lags, lengths), *pair_sums(lags, rest, lengths)
 
     @staticmethod
@@ -224,14 +281,20 @@ class _AnyLength:
         lengths, rows = np.unique(np.minimum(_ANCHORS, self.longest)).tolist(), []
         for length in lengths:
             tokens, noise = (each._replace(length=length) for each in self._labels[:2])
-            at = ContextNumbers.of(self._labels._replace(tokens=tokens, noise=noise), self._dim)
-            rows.append(np.divide([at.y1, at.y2, at.y3, at.y4, at.varying], self._units(at)))
+            at = ContextNumbers.of(
+                self._labels._replace(tokens=tokens, noise=noise), self._dim
+            )
+            rows.append(
+                np.divide([at.y1, at.y2, at.y3, at.y4, at.varying], self._units(at))
+            )
         return np.log(lengths), np.transpose(rows)
 
     def at(self, lengths: np.ndarray) -> ContextNumbers:
         """What the limit reads is exact. The fluctuations that the correction reads are interpolated."""
         k0, k1, k2, n0, n1, n2 = (sums[lengths - 1] for sums in self._sums)
-        context = self._context._replace(alpha=lengths / self._dim, k0=k0, k1=k1, k2=k2, n0=n0, n1=n1, n2=n2)
+        context = self._context._replace(
+            alpha=lengths / self._dim, k0=k0, k1=k1, k2=k2, n0=n0, n1=n1, n2=n2
+        )
         if self._finite_size:
             logs, rows = self._anchors
             y1, y2, y3, y4, varying = (
@@ -245,16 +308,25 @@ class _AnyLength:
 class _Lengths:
     """The theory's errors for many lengths at once."""
 
-    def __init__(self, experiment: Experiment, base: Problem, finite_size: bool) -> None:
+    def __init__(
+        self, experiment: Experiment, base: Problem, finite_size: bool
+    ) -> None:
         self._base, self._finite_size = base, finite_size
         self._train = self._test = _AnyLength(experiment.train, base.train, finite_size)
         if experiment.test != experiment.train:
             self._test = _AnyLength(experiment.test, base.test, finite_size)
         self.longest = min(self._train.longest, self._test.longest)
         self._fineness = _resolution(base, 3300, finite_size)
-        every, growth = max(2, round(_EVERY_LENGTH_UP_TO * self._fineness)), 1 + _GROWTH / self._fineness
-        steps = np.minimum(every * growth ** np.arange(np.log(MAX_LENGTH) / np.log(growth)), MAX_LENGTH)
-        lengths = np.unique(np.minimum([*range(1, every), *steps.astype(int)], self.longest))
+        every, growth = (
+            max(2, round(_EVERY_LENGTH_UP_TO * self._fineness)),
+            1 + _GROWTH / self._fineness,
+        )
+        steps = np.minimum(
+            every * growth ** np.arange(np.log(MAX_LENGTH) / np.log(growth)), MAX_LENGTH
+        )
+        lengths = np.unique(
+            np.minimum([*range(1, every), *steps.astype(int)], self.longest)
+        )
         self._first_pass = lengths, self.errors(lengths)
 
     def errors(self, lengths: np.ndarray) -> np.ndarray:
@@ -262,24 +334,34 @@ class _Lengths:
 
         def problem_at(points: slice) -> Problem:
             return self._base._replace(
-                train=self._train.at(lengths[points]), test=self._test.at(lengths[points])
+                train=self._train.at(lengths[points]),
+                test=self._test.at(lengths[points]),
             )
 
-        errors = attention_at_points(self._base, len(lengths), problem_at, self._finite_size).errors[0]
+        errors = attention_at_points(
+            self._base, len(lengths), problem_at, self._finite_size
+        ).errors[0]
         return np.where(np.isnan(errors), np.inf, errors)
 
     def first_reaching(self, target: float) -> int:
         """Or the length with the lowest error, if none does."""
         lengths, errors = self._first_pass
         while True:
-            index = int(np.argmax(errors <= target) if errors.min() <= target else np.argmin(errors))
+            index = int(
+                np.argmax(errors <= target)
+                if errors.min() <= target
+                else np.argmin(errors)
+            )
             low, answer, high = (
-                int(lengths[min(max(at, 0), len(lengths) - 1)]) for at in (index - 1, index, index + 1)
+                int(lengths[min(max(at, 0), len(lengths) - 1)])
+                for at in (index - 1, index, index + 1)
             )
             if answer - low <= 1 and high - answer <= 1:
                 return answer
             count = min(high - low + 1, max(7, round(10_000 * self._fineness**2)))
-            lengths = np.unique([answer, *np.linspace(low, high, count).round().astype(int)])
+            lengths = np.unique(
+                [answer, *np.linspace(low, high, count).round().astype(int)]
+            )
             errors = self.errors(lengths)
 
 
@@ -300,7 +382,10 @@ def _upper(estimate: Estimate) -> float:
 
 
 def _simulated_length(
-    guess: int, lengths: _Lengths, target: float, simulated: Callable[[int], Estimate | None]
+    guess: int,
+    lengths: _Lengths,
+    target: float,
+    simulated: Callable[[int], Estimate | None],
 ) -> tuple[int, Estimate]:
     """Scale the theory to the latest simulation, and try the length that it then gives.
 
@@ -308,24 +393,44 @@ def _simulated_length(
     """
     tried: dict[int, Estimate] = {}
     missed, reached = 0, lengths.longest + 1
-    while len(tried) < _SIMULATED_LENGTHS and guess not in tried and (found := simulated(guess)):
+    while (
+        len(tried) < _SIMULATED_LENGTHS
+        and guess not in tried
+        and (found := simulated(guess))
+    ):
         tried[guess] = found
-        missed, reached = (missed, guess) if _upper(found) <= target else (guess, reached)
+        missed, reached = (
+            (missed, guess) if _upper(found) <= target else (guess, reached)
+        )
         if reached - missed <= max(1, 0.03 * missed):
             break
         ratio = lengths.errors(np.array([guess]))[0] / (_upper(found) or 1)
-        following = lengths.first_reaching(target * ratio) if math.isfinite(ratio) else 2 * guess
+        following = (
+            lengths.first_reaching(target * ratio)
+            if math.isfinite(ratio)
+            else 2 * guess
+        )
         if reached <= lengths.longest:
             if abs(following - reached) <= 0.03 * reached and guess == reached:
                 break
-            guess = following if missed < following < reached else round(math.sqrt(max(missed, 1) * reached))
+            guess = (
+                following
+                if missed < following < reached
+                else round(math.sqrt(max(missed, 1) * reached))
+            )
         else:  # each miss takes a longer stride, and none so long that the theory's shape no longer holds
             least = math.ceil(guess * (1 + 0.02 * len(tried) ** 2))
             guess = (
-                following if following <= guess else min(max(following, least), 16 * guess, lengths.longest)
+                following
+                if following <= guess
+                else min(max(following, least), 16 * guess, lengths.longest)
             )
             missed = min(missed, guess - 1)
-    best = reached if reached in tried else min(tried, key=lambda length: tried[length].error)
+    best = (
+        reached
+        if reached in tried
+        else min(tried, key=lambda length: tried[length].error)
+    )
     return best, tried[best]
 
 
@@ -355,24 +460,35 @@ def length(
     >>> length(Experiment(), target_error=0.2).context_length
     223
     """
-    target, estimator = checks.positive("target_error", target_error), Estimator(finite_size, seed, progress)
+    target, estimator = (
+        checks.positive("target_error", target_error),
+        Estimator(finite_size, seed, progress),
+    )
     base = problem_of(experiment, ridge, estimator.finite_size)
     check_finite_error(base, estimator.finite_size)
-    enough = target * (1 + 1e-12)  # so that the error of some length, given as the target, finds it
+    enough = target * (
+        1 + 1e-12
+    )  # so that the error of some length, given as the target, finds it
     lengths = _Lengths(experiment, base, estimator.finite_size)
 
     def at(length: int) -> Experiment:
         return experiment.replace(context_length=length, test_context_length=length)
 
     def simulated(length: int) -> Estimate | None:
-        return estimator.simulated(at(length), ridge) if is_affordable(at(length)) else None
+        return (
+            estimator.simulated(at(length), ridge)
+            if is_affordable(at(length))
+            else None
+        )
 
     predicted = cache(lambda length: estimator.predicted(at(length), ridge))
 
     def first_below(bound: float) -> int:
         guess = lengths.first_reaching(bound)
         if estimator.finite_size and predicted(guess).cost < 1.1 * bound:
-            return _polished(guess, lengths.longest, lambda length: predicted(length).cost <= bound)
+            return _polished(
+                guess, lengths.longest, lambda length: predicted(length).cost <= bound
+            )
         return guess
 
     answer = first_below(enough)
@@ -380,18 +496,28 @@ def length(
         predicted(answer).neglected and not predicted(answer).is_rough
     ):  # leave room for what the theory neglects
         safe = enough / (1 + predicted(answer).neglected)
-        answer = longer if predicted(longer := first_below(safe)).cost <= safe else answer
+        answer = (
+            longer if predicted(longer := first_below(safe)).cost <= safe else answer
+        )
     best = predicted(answer)
     # A claim to reach a target leaves less room than a warning does.
-    if (best.is_rough or abs(best.correction) > _LARGE_CORRECTION) and is_affordable(at(answer)):
+    if (best.is_rough or abs(best.correction) > _LARGE_CORRECTION) and is_affordable(
+        at(answer)
+    ):
         answer, best = _simulated_length(answer, lengths, enough, simulated)
     baseline = estimator.settled(experiment, ridge)
 
     warnings = baseline.of_baseline()
     if not (reached := _upper(best.solved()) <= enough):
-        limit = "" if lengths.longest == MAX_LENGTH else ", beyond which the kernel is not valid,"
+        limit = (
+            ""
+            if lengths.longest == MAX_LENGTH
+            else ", beyond which the kernel is not valid,"
+        )
         searched = (
-            f"no length up to {lengths.longest:,}{limit}" if best.stderr is None else "no simulated length"
+            f"no length up to {lengths.longest:,}{limit}"
+            if best.stderr is None
+            else "no simulated length"
         )
         text = (
             f"{searched} reaches {target:g}. The best is {best.error:.6g}, at {answer:,}: "
@@ -419,7 +545,9 @@ BELOW_FLOOR = Caveat(
     "Raise the target, or lengthen the context.",
 )
 TOO_DEEP = Caveat(
-    "too-deep", "The target needs more steps than the predictor can have.", "Raise the target, or try `gdpp`."
+    "too-deep",
+    "The target needs more steps than the predictor can have.",
+    "Raise the target, or try `gdpp`.",
 )
 
 _KINDS: dict[str, tuple[Any, int]] = {
@@ -458,7 +586,11 @@ class DepthDesign(ExperimentResult):
 
 
 def depth(
-    experiment: Experiment, *, target_error: float, predictor: str = "best-descent", finite_size: bool = True
+    experiment: Experiment,
+    *,
+    target_error: float,
+    predictor: str = "best-descent",
+    finite_size: bool = True,
 ) -> DepthDesign:
     """The fewest steps, or layers, whose ICL error is at most the target. Each depth is tuned in training.
 
@@ -478,9 +610,14 @@ def depth(
         checks.choice("predictor", predictor, _KINDS),
     )
     kind, most = _KINDS[name]
-    check(check_experiment(experiment), kind(1), checks.switch("finite_size", finite_size))
+    check(
+        check_experiment(experiment), kind(1), checks.switch("finite_size", finite_size)
+    )
     depths, enough = Depths(experiment, finite_size), target * (1 + 1e-12)
-    solved, floor = cache(lambda steps: depths.solved(kind(steps))), depths.floor().error
+    solved, floor = (
+        cache(lambda steps: depths.solved(kind(steps))),
+        depths.floor().error,
+    )
 
     def reaches(steps: int) -> bool:
         return solved(steps)[1].error <= enough
@@ -495,7 +632,9 @@ def depth(
             "For less, lengthen the context or lower the noise"
         )
         tried, warnings = tried[-1:], [BELOW_FLOOR(text)]
-    elif (at := next((at for at, each in enumerate(tried) if reaches(each)), None)) is not None:
+    elif (
+        at := next((at for at, each in enumerate(tried) if reaches(each)), None)
+    ) is not None:
         between = range(tried[at - 1] + 1 if at else 1, tried[at] + 1)
         steps = between[bisect_left(between, True, key=reaches)]
     else:

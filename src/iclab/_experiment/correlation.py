@@ -9,7 +9,12 @@ from iclab import kernels
 from iclab._experiment.spelling import AnyKernel
 from iclab._support import toeplitz
 from iclab._support.errors import InputError
-from iclab._support.matrices import HARMLESS, TOO_ROUNDED, check_semidefinite, rounding_errors
+from iclab._support.matrices import (
+    HARMLESS,
+    TOO_ROUNDED,
+    check_semidefinite,
+    rounding_errors,
+)
 
 _NEGLIGIBLE = 1e-17
 
@@ -48,7 +53,8 @@ class TokenCorrelation(NamedTuple):
     def check(self) -> None:
         """Refuse a kernel of the wrong size, or one that no tokens can have."""
         if not isinstance(
-            self.kernel, kernels.Independent | kernels.Exponential | kernels.AR1 | kernels.PowerLaw
+            self.kernel,
+            kernels.Independent | kernels.Exponential | kernels.AR1 | kernels.PowerLaw,
         ):
             _check(self)
 
@@ -56,14 +62,18 @@ class TokenCorrelation(NamedTuple):
 class StationaryArrays:
     """`lags` holds c(0) … c(ℓ), cut after the last that is not negligible."""
 
-    def __init__(self, kernel: kernels.Kernel, length: int, correlated_query: bool) -> None:
+    def __init__(
+        self, kernel: kernels.Kernel, length: int, correlated_query: bool
+    ) -> None:
         self.length, self.correlated_query = length, correlated_query
         self.ar1_coefficient: float | None = None
         reach = length
         if isinstance(kernel, kernels.Independent | kernels.Exponential | kernels.AR1):
             self.ar1_coefficient = float(kernel.evaluate(np.ones(1))[0])
             if (size := abs(self.ar1_coefficient)) < 1:
-                reach = min(length, int(np.log(_NEGLIGIBLE) / np.log(max(size, _NEGLIGIBLE))))
+                reach = min(
+                    length, int(np.log(_NEGLIGIBLE) / np.log(max(size, _NEGLIGIBLE)))
+                )
         elif isinstance(kernel, kernels.Lags):
             reach = min(length, len(kernel.values))
         lags = kernel.evaluate(np.arange(reach + 1.0))
@@ -84,12 +94,20 @@ class StationaryArrays:
         k2 = toeplitz.trace_of_square(self.lags, self.length) / self.length
         if self.is_white or not self.correlated_query:
             return 0.0, 0.0, k2
-        near = self.lags[1:]  # the nonzero end of k, reversed, which leaves kᵀKk as it is
-        return float(near @ near), max(0.0, float(near @ toeplitz.multiply(self.lags, near))), k2
+        near = self.lags[
+            1:
+        ]  # the nonzero end of k, reversed, which leaves kᵀKk as it is
+        return (
+            float(near @ near),
+            max(0.0, float(near @ toeplitz.multiply(self.lags, near))),
+            k2,
+        )
 
     def high_moments(self) -> tuple[float, float]:
         cube = toeplitz.trace_of_cube(self.lags, self.length)
-        return cube / self.length, toeplitz.trace_of_fourth_power(self.lags, self.length) / self.length
+        return cube / self.length, toeplitz.trace_of_fourth_power(
+            self.lags, self.length
+        ) / self.length
 
 
 class MatrixArrays:
@@ -99,18 +117,26 @@ class MatrixArrays:
         self.length = len(joint) - 1
         self._context = joint[:-1, :-1]
         self.coupling = joint[-1, :-1] * correlated_query
-        self.is_white = np.count_nonzero(self._context) == self.length and not self.coupling.any()
+        self.is_white = (
+            np.count_nonzero(self._context) == self.length and not self.coupling.any()
+        )
 
     def context(self) -> np.ndarray:
         return self._context
 
     def low_moments(self) -> tuple[float, float, float]:
         k, matrix = self.coupling, self._context
-        return float(k @ k), max(0.0, float(k @ matrix @ k)), float(np.square(matrix).sum()) / self.length
+        return (
+            float(k @ k),
+            max(0.0, float(k @ matrix @ k)),
+            float(np.square(matrix).sum()) / self.length,
+        )
 
     def high_moments(self) -> tuple[float, float]:
         square = self._context @ self._context.T
-        return float((square * self._context).sum()) / self.length, float((square**2).sum()) / self.length
+        return float((square * self._context).sum()) / self.length, float(
+            (square**2).sum()
+        ) / self.length
 
 
 @lru_cache(maxsize=4096)
@@ -135,11 +161,18 @@ def _check(tokens: TokenCorrelation) -> None:
     verdict = toeplitz.is_semidefinite(lags, size)
     if not verdict and isinstance(kernel, kernels.Lags):
         # Rounding moves the spectrum by a sum of cosines, seldom beyond four times their norm.
-        errors = rounding_errors(toeplitz.padded(lags, min(size, len(lags) + 1)), 1.0)[1:]
+        errors = rounding_errors(toeplitz.padded(lags, min(size, len(lags) + 1)), 1.0)[
+            1:
+        ]
         allowance = min(2 * errors.sum(), 4 * float(np.linalg.norm(errors)))
         verdict = toeplitz.is_semidefinite(lags, size, min(allowance, HARMLESS))
-        if verdict is False and toeplitz.is_semidefinite(lags, size, 2 * errors.sum()) is not False:
-            raise InputError(f"the kernel is not positive semi-definite over {size} tokens. {TOO_ROUNDED}")
+        if (
+            verdict is False
+            and toeplitz.is_semidefinite(lags, size, 2 * errors.sum()) is not False
+        ):
+            raise InputError(
+                f"the kernel is not positive semi-definite over {size} tokens. {TOO_ROUNDED}"
+            )
     if verdict is None:
         raise InputError(
             f"cannot verify that the kernel is positive semi-definite beyond {toeplitz.MAX_SCHUR_SIZE - 1:,} "

@@ -46,7 +46,11 @@ class Covariance:
     @cached_property
     def _root(self) -> np.ndarray:
         roots = np.sqrt(self.eigenvalues)
-        return roots if self.eigenvectors is None else (self.eigenvectors * roots) @ self.eigenvectors.T
+        return (
+            roots
+            if self.eigenvectors is None
+            else (self.eigenvectors * roots) @ self.eigenvectors.T
+        )
 
     def colour(self, rows: np.ndarray) -> np.ndarray:
         """Multiply the last axis by the symmetric root, which gives white rows this covariance."""
@@ -85,5 +89,7 @@ def _resolve(covariance: AnyCovariance, dim: int) -> Covariance:
     if isinstance(covariance, spectra.Spectrum):
         return Covariance(covariance.variances(dim))
     if (size := len(covariance.values)) != dim:
-        raise InputError(f"the covariance has dimension {size}, not {dim}: set --dim {size} or give another")
+        raise InputError(
+            f"the covariance has dimension {size}, not {dim}: set --dim {size} or give another"
+        )
     return Covariance(covariance.values)

@@ -12,12 +12,12 @@ from typing import Any, Unpack
 from iclab._experiment import sizes, spelling
 from iclab._experiment.prompts import PromptDistribution, check_distribution
 from iclab._experiment.settings import EXPERIMENT_KEYS, PROMPT_KEYS, SETTINGS, TEST_KEYS
-from iclab._keywords import ExperimentAttributes, ExperimentKeywords
-from iclab._options import FILE_OPTIONS
+from iclab._generated_keywords import ExperimentAttributes, ExperimentKeywords
+from iclab._method_options import FILE_OPTIONS
 from iclab._support import checks, files
 from iclab._support.errors import InputError, about
 from iclab._support.files import PathLike
-from iclab._support.options import spelled_out
+from iclab._support.option_schema import spelled_out
 from iclab._support.records import Record
 from iclab.tasks import Process
 from iclab.tokens import Table
@@ -29,7 +29,16 @@ FORMAT_VERSION = 1
 MAX_BYTES = 100 * 10**6
 
 # The commands' own flags that a file may hold. Each command takes its own and passes over the rest.
-COMMAND_KEYS = (*FILE_OPTIONS, "model", "predictor", "versus", "target_error", "method", "vary", "control")
+COMMAND_KEYS = (
+    *FILE_OPTIONS,
+    "model",
+    "predictor",
+    "versus",
+    "target_error",
+    "method",
+    "vary",
+    "control",
+)
 
 
 def check_version(version: Any) -> None:
@@ -76,7 +85,9 @@ def read_document(path: Path) -> dict[str, Any]:
     if not isinstance(raw, dict):
         raise InputError(f"{path} must hold one object of settings")
     if not raw:
-        raise InputError(f"{path} holds no settings: write some, such as dim = 32, or leave the file out")
+        raise InputError(
+            f"{path} holds no settings: write some, such as dim = 32, or leave the file out"
+        )
     known = [*EXPERIMENT_KEYS, *COMMAND_KEYS, "format_version"]
     check_version(raw.get("format_version", FORMAT_VERSION))
     document: dict[str, Any] = {}
@@ -92,7 +103,9 @@ def read_document(path: Path) -> dict[str, Any]:
             raise InputError(
                 f"vary in {path} must be a table: write [vary], then lines such as kappa = [1, 2]"
             )
-        document["vary"] = dict(_flattened(document["vary"]))  # the sweep splits and anchors the values
+        document["vary"] = dict(
+            _flattened(document["vary"])
+        )  # the sweep splits and anchors the values
     return document
 
 
@@ -100,7 +113,11 @@ def write_document(path: Path, document: Mapping[str, Any]) -> None:
     import tomli_w
 
     is_json = files.check_writable(path).suffix.lower() == ".json"
-    text = json.dumps(document, allow_nan=False) + "\n" if is_json else tomli_w.dumps(document)
+    text = (
+        json.dumps(document, allow_nan=False) + "\n"
+        if is_json
+        else tomli_w.dumps(document)
+    )
     if len(text) > MAX_BYTES:
         raise InputError(
             f"the experiment's arrays would make {path} larger than {MAX_BYTES / 1e6:.0f} MB: "
@@ -144,15 +161,25 @@ class Experiment(ExperimentAttributes):
         **settings: Unpack[ExperimentKeywords],
     ) -> None:
         checks.keywords("setting", settings, EXPERIMENT_KEYS)
-        given: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
+        given: dict[str, Any] = {
+            key: value for key, value in settings.items() if value is not None
+        }
         sizes.check_one_form(given)
         training = {key: given[key] for key in PROMPT_KEYS if key in given}
-        shift = {key.removeprefix("test_"): given[key] for key in TEST_KEYS if key in given}
+        shift = {
+            key.removeprefix("test_"): given[key] for key in TEST_KEYS if key in given
+        }
         if train is not None and training:
-            raise InputError(f"give either train or {', '.join(training)}: train.replace(...) changes a copy")
+            raise InputError(
+                f"give either train or {', '.join(training)}: train.replace(...) changes a copy"
+            )
         if test is not None and shift:
             raise InputError(f"give either test or test_{next(iter(shift))}, not both")
-        train = PromptDistribution(**training) if train is None else check_distribution(train)
+        train = (
+            PromptDistribution(**training)
+            if train is None
+            else check_distribution(train)
+        )
         if test is None:
             with about("in the test (--test-* flags)"):
                 test = train.replace(**shift) if shift else train
@@ -160,10 +187,22 @@ class Experiment(ExperimentAttributes):
             shift = {"query": check_distribution(test, train.dim).query, **test._given}
             del shift["dim"]
 
-        n_prompts, prompts_as_given = sizes.resolve("n_prompts", given, train.dim**2, SETTINGS["tau"].default)
-        n_tasks, tasks_as_given = sizes.resolve("n_tasks", given, train.dim, SETTINGS["kappa"].default)
-        counts = {key: value for key, value in (prompts_as_given | tasks_as_given).items() if key in given}
-        pinned = {f"test_{key}": test._given.get(key, test.query) for key in PROMPT_KEYS if key in shift}
+        n_prompts, prompts_as_given = sizes.resolve(
+            "n_prompts", given, train.dim**2, SETTINGS["tau"].default
+        )
+        n_tasks, tasks_as_given = sizes.resolve(
+            "n_tasks", given, train.dim, SETTINGS["kappa"].default
+        )
+        counts = {
+            key: value
+            for key, value in (prompts_as_given | tasks_as_given).items()
+            if key in given
+        }
+        pinned = {
+            f"test_{key}": test._given.get(key, test.query)
+            for key in PROMPT_KEYS
+            if key in shift
+        }
         self._given: dict[str, Any]
         object.__setattr__(self, "train", train)
         object.__setattr__(self, "test", test)
@@ -196,10 +235,17 @@ class Experiment(ExperimentAttributes):
         """
         longest = max(self.train.context_length, self.test.context_length)
         given = dict(self._given)
-        if any(isinstance(task, Process) and spelling.is_own(task) for task in (self.task, self.test_task)):
-            given |= {"query": self.query, "test_query": self.test_query}  # its name would not tell them
+        if any(
+            isinstance(task, Process) and spelling.is_user_defined(task)
+            for task in (self.task, self.test_task)
+        ):
+            given |= {
+                "query": self.query,
+                "test_query": self.test_query,
+            }  # its name would not tell them
         return {"format_version": FORMAT_VERSION} | {
-            key: spelling.spelled(spelling.portable(value, self.dim, longest)) for key, value in given.items()
+            key: spelling.spelled(spelling.portable(value, self.dim, longest))
+            for key, value in given.items()
         }
 
     @classmethod
@@ -248,7 +294,11 @@ def sizes_used(experiment: Experiment) -> dict[str, Any]:
 
 def content(experiment: Experiment) -> dict[str, Any]:
     """Every setting, resolved: equal for equal experiments, however they were given."""
-    test = {f"test_{key}": value for key, value in experiment.test._content.items() if key != "dim"}
+    test = {
+        f"test_{key}": value
+        for key, value in experiment.test._content.items()
+        if key != "dim"
+    }
     counts = {"n_prompts": experiment.n_prompts, "n_tasks": experiment.n_tasks}
     return {**experiment.train._content, **counts, **test}
 
@@ -266,7 +316,9 @@ def follows_training_length(experiment: Experiment) -> bool:
 def fresh_unless_stated(experiment: Experiment) -> Experiment:
     """With endless prompts, and endless tasks, where their number was left unset."""
     stated = {*experiment._given, *map(sizes.OTHER_FORM.get, experiment._given)}
-    unset: Any = {key: math.inf for key in ("n_prompts", "n_tasks") if key not in stated}
+    unset: Any = {
+        key: math.inf for key in ("n_prompts", "n_tasks") if key not in stated
+    }
     return experiment.replace(**unset) if unset else experiment
 
 
@@ -288,8 +340,15 @@ class ExperimentResult(Record):
 
     def __post_init__(self) -> None:
         sources = (self.experiment.tokens, self.experiment.test_tokens)
-        if doubts := [doubt for each in sources if isinstance(each, Table) for doubt in each._doubts]:
-            object.__setattr__(self, "warnings", tuple(dict.fromkeys([*doubts, *self.warnings])))
+        if doubts := [
+            doubt
+            for each in sources
+            if isinstance(each, Table)
+            for doubt in each._doubts
+        ]:
+            object.__setattr__(
+                self, "warnings", tuple(dict.fromkeys([*doubts, *self.warnings]))
+            )
 
     def _shown(self) -> dict[str, Any]:
         return super()._shown() | sizes_used(self.experiment)

@@ -40,14 +40,24 @@ def parameters(value: Any) -> dict[str, Any]:
     if isinstance(value, spelling.MIXTURES):
         pairs = [pair for term, _ in value.terms for pair in parameters(term).items()]
         names = [name for name, _ in pairs]
-        weight, count = ("weight", 2) if isinstance(value, kernels.Mixture) else ("scale", 1)
+        weight, count = (
+            ("weight", 2) if isinstance(value, kernels.Mixture) else ("scale", 1)
+        )
         found = {name: parameter for name, parameter in pairs if names.count(name) == 1}
-        return found | ({weight: value.terms[0][1]} if len(value.terms) == count else {})
+        return found | (
+            {weight: value.terms[0][1]} if len(value.terms) == count else {}
+        )
     if isinstance(value, ArrayValue | Absent):
         return {}
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in parameter_fields(value)}
-    return {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
+        return {
+            field.name: getattr(value, field.name) for field in parameter_fields(value)
+        }
+    return {
+        name: item
+        for name, item in getattr(value, "__dict__", {}).items()
+        if not name.startswith("_")
+    }
 
 
 def with_parameter(owner: Any, key: str, value: Any) -> Any:
@@ -57,7 +67,11 @@ def with_parameter(owner: Any, key: str, value: Any) -> Any:
     """
     setting, _, name = key.partition(".")
     known = parameters(owner)
-    if name == "scale" and name not in known and isinstance(owner, spelling.AnyCovariance):
+    if (
+        name == "scale"
+        and name not in known
+        and isinstance(owner, spelling.AnyCovariance)
+    ):
         return spelling.covariance_of_terms([(owner, checks.number(key, value, 0))])
     if name not in known:
         example = parameter_keys().get(key)
@@ -75,13 +89,22 @@ def with_parameter(owner: Any, key: str, value: Any) -> Any:
     return changed
 
 
-def _changed_mixture(mixture: kernels.Mixture | spectra.Mixture, key: str, value: Any) -> Any:
+def _changed_mixture(
+    mixture: kernels.Mixture | spectra.Mixture, key: str, value: Any
+) -> Any:
     name, terms = key.partition(".")[2], list[Any](mixture.terms)
     if name == "scale":
-        return spelling.covariance_of_terms([(terms[0][0], checks.number(key, value, 0))])
+        return spelling.covariance_of_terms(
+            [(terms[0][0], checks.number(key, value, 0))]
+        )
     if name == "weight":
         weight = checks.number(key, value, 0, 1)
-        return kernels.Mixture((terms[0][0], weight), (terms[1][0], round(1 - weight, 15)))
+        return kernels.Mixture(
+            (terms[0][0], weight), (terms[1][0], round(1 - weight, 15))
+        )
     return type(mixture)(
-        *((with_parameter(t, key, value) if name in parameters(t) else t, w) for t, w in terms)
+        *(
+            (with_parameter(t, key, value) if name in parameters(t) else t, w)
+            for t, w in terms
+        )
     )

@@ -33,7 +33,8 @@ def probe(ask: Callable[[np.random.Generator], Iterable[Any]]) -> Answers:
 
 def probe_or_raise(ask: Callable[[np.random.Generator], Iterable[Any]]) -> Answers:
     first, second = (
-        [number for array in ask(np.random.default_rng(0)) for number in _sketch(array)] for _ in range(2)
+        [number for array in ask(np.random.default_rng(0)) for number in _sketch(array)]
+        for _ in range(2)
     )
     return first if same_answers(first, second) else None
 
@@ -47,7 +48,12 @@ def _sketch(array: Any) -> list[float]:
 
 def same_answers(one: Answers, other: Answers) -> bool:
     """Whether both could be checked, and differ by no more than two machines' rounding."""
-    if one is None or other is None or len(one) != len(other) or not np.isfinite([one, other]).all():
+    if (
+        one is None
+        or other is None
+        or len(one) != len(other)
+        or not np.isfinite([one, other]).all()
+    ):
         return False
     first, second = np.reshape([one, other], (2, -1, 4))
     return bool((np.abs(first - second) <= _TOLERANCE * first[:, :1]).all())
@@ -55,14 +61,16 @@ def same_answers(one: Answers, other: Answers) -> bool:
 
 def answers_digest(answers: list[float]) -> str:
     """A name for the answers, from seven digits of each."""
-    return hashlib.sha256(" ".join(f"{number:.6e}" for number in answers).encode()).hexdigest()[:32]
+    return hashlib.sha256(
+        " ".join(f"{number:.6e}" for number in answers).encode()
+    ).hexdigest()[:32]
 
 
 def probe_experiment(experiment: Experiment) -> dict[str, Answers]:
     """By its setting, each task, token or noise class of the user's. Kernels and spectra count by value."""
     found: dict[str, Answers] = {}
     for key, value in content(experiment).items():
-        if spelling.is_own(value):
+        if spelling.is_user_defined(value):
             prompts = experiment.test if key.startswith("test_") else experiment.train
             found[key] = probe_setting(value, experiment.dim, prompts.context_length)
     return found
@@ -76,11 +84,18 @@ def probe_setting(value: Any, dim: int, length: int) -> Answers:
     def ask(rng: np.random.Generator) -> list[Any]:
         gaussian = rng.standard_normal((count, length, dim))
         if isinstance(value, tasks.Family):
-            drawn = value.draw(rng, count, dim, lambda rows: rng.standard_normal((rows, dim)))
+            drawn = value.draw(
+                rng, count, dim, lambda rows: rng.standard_normal((rows, dim))
+            )
             if isinstance(value, tasks.Process):
                 return [*value.run(rng, np.asarray(drawn), length + 1, dim)]
             return [value.label(np.asarray(drawn), gaussian / math.sqrt(dim))]
-        return [value.draw(rng, gaussian if isinstance(value, tokens.Distribution) else (count, length))]
+        return [
+            value.draw(
+                rng,
+                gaussian if isinstance(value, tokens.Distribution) else (count, length),
+            )
+        ]
 
     return probe(ask)
 
@@ -95,7 +110,10 @@ def probe_block(block: Any, width: int, length: int) -> Answers:
         start = block.weights(width, rng)
         moved = {name: jnp.asarray(_moved(array, rng)) for name, array in start.items()}
         rows = jnp.asarray(rng.standard_normal((count, width), np.float32))
-        return [*start.values(), block.branch(moved, rows, jnp.asarray(np.tri(count, dtype=bool)))]
+        return [
+            *start.values(),
+            block.branch(moved, rows, jnp.asarray(np.tri(count, dtype=bool))),
+        ]
 
     return probe(ask)
 
@@ -106,12 +124,26 @@ def probe_module(source: Any, dim: int, length: int) -> Answers:
     import jax
 
     def ask(rng: np.random.Generator) -> list[Any]:
-        module = source if isinstance(source, eqx.Module) else source(dim=dim, key=jax.random.key(0))
+        module = (
+            source
+            if isinstance(source, eqx.Module)
+            else source(dim=dim, key=jax.random.key(0))
+        )
         start, rest = eqx.partition(module, eqx.is_inexact_array)
-        moved = eqx.combine(jax.tree.map(lambda array: jax.numpy.asarray(_moved(array, rng)), start), rest)
+        moved = eqx.combine(
+            jax.tree.map(lambda array: jax.numpy.asarray(_moved(array, rng)), start),
+            rest,
+        )
         x, y, queries = (
-            jax.numpy.asarray(rng.standard_normal((4, *shape), np.float32) / np.float32(math.sqrt(size)))
-            for shape, size in (((length, dim), dim), ((length,), 1), ((length + 1, dim), dim))
+            jax.numpy.asarray(
+                rng.standard_normal((4, *shape), np.float32)
+                / np.float32(math.sqrt(size))
+            )
+            for shape, size in (
+                ((length, dim), dim),
+                ((length,), 1),
+                ((length + 1, dim), dim),
+            )
         )
         answers = [jax.vmap(moved)(x, y, queries[:, -1])]
         if hasattr(moved, "by_position"):
@@ -122,4 +154,6 @@ def probe_module(source: Any, dim: int, length: int) -> Answers:
 
 
 def _moved(weights: Any, rng: np.random.Generator) -> np.ndarray:
-    return np.asarray(weights + 0.1 * rng.standard_normal(np.shape(weights)), np.float32)
+    return np.asarray(
+        weights + 0.1 * rng.standard_normal(np.shape(weights)), np.float32
+    )

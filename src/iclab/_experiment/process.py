@@ -8,7 +8,11 @@ import numpy as np
 
 from iclab import noise
 from iclab._experiment.correlation import StationaryArrays, TokenCorrelation
-from iclab._experiment.prompts import PromptDistribution, noise_correlation, require_present
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    noise_correlation,
+    require_present,
+)
 from iclab._support import checks, toeplitz
 from iclab._support.checks import MAX_MATRIX_SIZE
 from iclab._support.errors import InputError
@@ -42,15 +46,21 @@ class Dense(Colouring):
     def __init__(self, tokens: TokenCorrelation) -> None:
         check_dense_size(tokens.length)
         arrays = tokens.arrays()
-        joint = np.block([[arrays.context(), arrays.coupling[:, None]], [arrays.coupling, 1.0]])
+        joint = np.block(
+            [[arrays.context(), arrays.coupling[:, None]], [arrays.coupling, 1.0]]
+        )
         values, vectors = np.linalg.eigh(joint)
-        root = (vectors * np.sqrt(np.where(values > 1e-13 * values[-1], values, 0))) @ vectors.T
+        root = (
+            vectors * np.sqrt(np.where(values > 1e-13 * values[-1], values, 0))
+        ) @ vectors.T
         root[np.abs(root) < 1e-20] = 0  # subnormal products are slow
         self.noise_size = tokens.length + 1
         self._roots = {root.dtype: root, np.dtype(np.float32): root.astype(np.float32)}
 
     def colour(self, noise: np.ndarray) -> np.ndarray:
-        return (noise.reshape(-1, self.noise_size) @ self._roots[noise.dtype]).reshape(noise.shape)
+        return (noise.reshape(-1, self.noise_size) @ self._roots[noise.dtype]).reshape(
+            noise.shape
+        )
 
 
 class LongColouring(Colouring):
@@ -88,17 +98,23 @@ class Autoregression(LongColouring):
 class Circulant(LongColouring):
     """A stretch of a periodic process with the same correlations, in O(ℓ log ℓ)."""
 
-    def __init__(self, length: int, eigenvalues: np.ndarray, correlated_query: bool) -> None:
+    def __init__(
+        self, length: int, eigenvalues: np.ndarray, correlated_query: bool
+    ) -> None:
         self._length, self._correlated_query = length, correlated_query
         self._period = 2 * (len(eigenvalues) - 1)
-        self._roots = np.sqrt(np.where(eigenvalues > 1e-13 * eigenvalues.max(), eigenvalues, 0))
+        self._roots = np.sqrt(
+            np.where(eigenvalues > 1e-13 * eigenvalues.max(), eigenvalues, 0)
+        )
         self.noise_size = self._period + 1
 
     def _times_root(self, rows: np.ndarray) -> np.ndarray:
         return np.fft.irfft(np.fft.rfft(rows, self._period) * self._roots, self._period)
 
     def colour(self, noise: np.ndarray) -> np.ndarray:
-        values = self._times_root(noise[..., :-1])[..., : self._length + 1].astype(noise.dtype)
+        values = self._times_root(noise[..., :-1])[..., : self._length + 1].astype(
+            noise.dtype
+        )
         if not self._correlated_query:
             values[..., -1] = noise[..., -1]
         return values
@@ -122,7 +138,9 @@ def long_process(tokens: TokenCorrelation) -> LongColouring | None:
     if not isinstance(arrays, StationaryArrays):
         return None
     if arrays.ar1_coefficient is not None:
-        return Autoregression(tokens.length, arrays.ar1_coefficient, tokens.correlated_query)
+        return Autoregression(
+            tokens.length, arrays.ar1_coefficient, tokens.correlated_query
+        )
     eigenvalues = toeplitz.circulant_eigenvalues(arrays.lags, tokens.length + 1)
     if eigenvalues.min() < -PSD_TOLERANCE * eigenvalues.max():
         return None
@@ -136,16 +154,22 @@ def token_process(tokens: TokenCorrelation) -> Colouring:
     return (tokens.length > _DENSE_LENGTH and long_process(tokens)) or Dense(tokens)
 
 
-def white_noise(prompts: PromptDistribution, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+def white_noise(
+    prompts: PromptDistribution, rng: np.random.Generator, shape: tuple[int, ...]
+) -> np.ndarray:
     """Independent values of variance ρ."""
     require_present({"noise": prompts.noise})
-    drawn = checks.returned(f"{type(prompts.noise).__name__}.draw", prompts.noise.draw(rng, shape), shape)
+    drawn = checks.returned(
+        f"{type(prompts.noise).__name__}.draw", prompts.noise.draw(rng, shape), shape
+    )
     return math.sqrt(prompts.noise_var) * drawn.astype(
         np.float32 if drawn.itemsize < 8 else float, copy=False
     )
 
 
-def noise_along(prompts: PromptDistribution, rng: np.random.Generator, count: int) -> np.ndarray:
+def noise_along(
+    prompts: PromptDistribution, rng: np.random.Generator, count: int
+) -> np.ndarray:
     """The noise of `count` prompts, [count, ℓ + 1], with the query's last."""
     process = token_process(noise_correlation(prompts))
     return process.colour(white_noise(prompts, rng, (count, process.noise_size)))
@@ -155,4 +179,6 @@ def with_outliers(
     outliers: noise.Outliers, rng: np.random.Generator, context_labels: np.ndarray
 ) -> np.ndarray:
     shape = context_labels.shape
-    return np.where(rng.random(shape) < outliers.share, 5 * normals(rng, shape), context_labels)
+    return np.where(
+        rng.random(shape) < outliers.share, 5 * normals(rng, shape), context_labels
+    )

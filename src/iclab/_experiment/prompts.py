@@ -13,17 +13,19 @@ from iclab._experiment.correlation import TokenCorrelation
 from iclab._experiment.covariance import Covariance, resolve_covariance
 from iclab._experiment.settings import PROMPT_KEYS, PROMPT_SETTINGS, SETTINGS
 from iclab._experiment.spelling import Absent
-from iclab._keywords import PromptFields, PromptKeywords
+from iclab._generated_keywords import PromptFields, PromptKeywords
 from iclab._support import checks
 from iclab._support.errors import InputError, about
-from iclab._support.options import spelled_out
+from iclab._support.option_schema import spelled_out
 from iclab._support.randomness import stream
 from iclab._support.running import require_memory
 
 
 def check_combination(settings: Mapping[str, Any]) -> None:
     """Refuse settings that are each valid, but have no meaning together."""
-    changed = {name for name, value in settings.items() if not SETTINGS[name].is_default(value)}
+    changed = {
+        name for name, value in settings.items() if not SETTINGS[name].is_default(value)
+    }
     dim, length = settings["dim"], settings["context_length"]
     if isinstance(settings["task"], tasks.Process):
         _check_process(settings, changed)
@@ -32,7 +34,9 @@ def check_combination(settings: Mapping[str, Any]) -> None:
     if "tokens" in changed and not isinstance(settings["tokens"], Absent):
         _check_tokens(settings["tokens"], dim, length, changed)
     if settings["query"] == "orthogonal":
-        rank = np.count_nonzero(resolve_covariance(settings["feature_cov"], dim).eigenvalues)
+        rank = np.count_nonzero(
+            resolve_covariance(settings["feature_cov"], dim).eigenvalues
+        )
         if length >= rank:
             raise InputError(
                 f"{length} context tokens span all {rank} directions that a token can have, so no query is "
@@ -42,7 +46,9 @@ def check_combination(settings: Mapping[str, Any]) -> None:
 
 def _check_process(settings: Mapping[str, Any], changed: set[str]) -> None:
     refused: list[str] = [
-        name for name in ("kernel", "tokens", "feature_cov", "task_drift") if name in changed
+        name
+        for name in ("kernel", "tokens", "feature_cov", "task_drift")
+        if name in changed
     ]
     if settings["query"] not in ("independent", "correlated"):
         refused.append("query")
@@ -59,7 +65,9 @@ def _check_family(family: tasks.Family, dim: int, changed: set[str]) -> None:
             f"a sparse task cannot use {family.count} of {dim} coordinates: lower its count or raise --dim"
         )
     if isinstance(family, tasks.ReluNet):
-        require_memory(40 * family.hidden * dim, "one network", "lower its hidden units or --dim")
+        require_memory(
+            40 * family.hidden * dim, "one network", "lower its hidden units or --dim"
+        )
     if "task_drift" in changed and type(family).draw is not tasks.Family.draw:
         raise InputError(
             f"a task of the family {spelling.named(family)} is not one Gaussian vector, so it cannot drift: "
@@ -80,14 +88,18 @@ def _check_family(family: tasks.Family, dim: int, changed: set[str]) -> None:
             )
 
 
-def _check_tokens(distribution: tokens.Distribution, dim: int, length: int, changed: set[str]) -> None:
+def _check_tokens(
+    distribution: tokens.Distribution, dim: int, length: int, changed: set[str]
+) -> None:
     if isinstance(distribution, tokens.Table):
         if (columns := distribution.values.shape[1]) != dim:
             raise InputError(
                 f"the table has {columns} columns of measurements, not {dim}: set --dim {columns}"
             )
         if not len(tokens._starts(distribution, length + 1)):
-            gaps = np.flatnonzero(np.isnan(np.pad(distribution.values[:, 0], 1, constant_values=np.nan)))
+            gaps = np.flatnonzero(
+                np.isnan(np.pad(distribution.values[:, 0], 1, constant_values=np.nan))
+            )
             raise InputError(
                 f"the table is too short: a prompt needs {length + 1:,} complete rows in a row, and it has "
                 f"at most {np.diff(gaps).max() - 1:,}. Lower --context-length, or give a longer table"
@@ -110,7 +122,9 @@ def _ignores_normals(distribution: tokens.Distribution, dim: int) -> bool:
     return np.array_equal(first, second)
 
 
-_HASHED = itemgetter("dim", "context_length", "noise_var", "kernel", "task_cov", "noise_kernel")
+_HASHED = itemgetter(
+    "dim", "context_length", "noise_var", "kernel", "task_cov", "noise_kernel"
+)
 
 
 class PromptDistribution(PromptFields):
@@ -125,31 +139,46 @@ class PromptDistribution(PromptFields):
     """
 
     _given: dict[str, Any]  # with sizes in the form in which they were given
-    _content: dict[str, Any]  # with whole sizes, and arrays in place of users' kernels and spectra
+    _content: dict[
+        str, Any
+    ]  # with whole sizes, and arrays in place of users' kernels and spectra
 
-    @spelled_out((each.name, each.default if each.parser else None, each.help) for each in PROMPT_SETTINGS)
+    @spelled_out(
+        (each.name, each.default if each.parser else None, each.help)
+        for each in PROMPT_SETTINGS
+    )
     def __init__(self, **settings: Unpack[PromptKeywords]) -> None:
         asked: Mapping[str, Any] = settings
         checks.keywords("setting", asked, PROMPT_KEYS)
         sizes.check_one_form(asked)
         values = {
-            each.name: each.parse(asked[each.name]) if each.name in asked else each.default_value
+            each.name: each.parse(asked[each.name])
+            if each.name in asked
+            else each.default_value
             for each in PROMPT_SETTINGS
             if each.parser is not None
         }
         dim = values.pop("dim")
         if "query" not in asked and isinstance(values["task"], tasks.Process):
             values["query"] = "correlated"
-        length, length_as_given = sizes.resolve("context_length", asked, dim, SETTINGS["alpha"].default)
+        length, length_as_given = sizes.resolve(
+            "context_length", asked, dim, SETTINGS["alpha"].default
+        )
         whole = {"dim": dim, "context_length": length}
         content = whole | {
-            name: _usable(name, value, dim, length, values["query"]) for name, value in values.items()
+            name: _usable(name, value, dim, length, values["query"])
+            for name, value in values.items()
         }
         check_combination(content)
         given = {"dim": dim, **length_as_given, **values}
         if "query" not in asked:  # it goes on following the task
             del given["query"]
-        for name, value in {**whole, **values, "_given": given, "_content": content}.items():
+        for name, value in {
+            **whole,
+            **values,
+            "_given": given,
+            "_content": content,
+        }.items():
             object.__setattr__(self, name, value)
 
     @property
@@ -169,7 +198,11 @@ class PromptDistribution(PromptFields):
         return hash(_HASHED(self._content))
 
     def __repr__(self) -> str:
-        shown = [name for name, value in self._content.items() if not SETTINGS[name].is_default(value)]
+        shown = [
+            name
+            for name, value in self._content.items()
+            if not SETTINGS[name].is_default(value)
+        ]
         shown = list(dict.fromkeys(["dim", *shown]))
         return f"PromptDistribution({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
@@ -183,7 +216,9 @@ def _usable(name: str, value: Any, dim: int, length: int, query: str) -> Any:
         if isinstance(value, spelling.AnyCovariance):
             resolve_covariance(value, dim)
         elif isinstance(value, spelling.AnyKernel):
-            TokenCorrelation(value, length, name == "task_drift" or query == "correlated").check()
+            TokenCorrelation(
+                value, length, name == "task_drift" or query == "correlated"
+            ).check()
     return value
 
 
@@ -205,12 +240,18 @@ def check_distribution(prompts: Any, dim: int | None = None) -> PromptDistributi
             f"expected an iclab.PromptDistribution, such as experiment.test, not {type(prompts).__name__}"
         )
     if dim is not None and prompts.dim != dim:
-        raise InputError(f"these prompts have dimension {prompts.dim}, where {dim} is needed: set dim={dim}")
+        raise InputError(
+            f"these prompts have dimension {prompts.dim}, where {dim} is needed: set dim={dim}"
+        )
     return prompts
 
 
 def token_correlation(prompts: PromptDistribution) -> TokenCorrelation:
-    return TokenCorrelation(prompts._content["kernel"], prompts.context_length, prompts.query == "correlated")
+    return TokenCorrelation(
+        prompts._content["kernel"],
+        prompts.context_length,
+        prompts.query == "correlated",
+    )
 
 
 def noise_correlation(prompts: PromptDistribution) -> TokenCorrelation:
@@ -251,7 +292,9 @@ def check_weights(weights: ArrayLike) -> np.ndarray:
     return array
 
 
-def whitened_weights(weights: ArrayLike, prompts: PromptDistribution) -> tuple[np.ndarray, np.ndarray]:
+def whitened_weights(
+    weights: ArrayLike, prompts: PromptDistribution
+) -> tuple[np.ndarray, np.ndarray]:
     """Σ^½ G Σ^½ and Σ^½ γ: the weights that predict the same from white tokens."""
     array = check_weights(weights)
     features = feature_covariance(check_distribution(prompts, len(array)))

@@ -24,7 +24,9 @@ PAPERS = (
     "n_prompts",
     "n_tasks",
 )
-PRETRAINING_ONLY = tuple(key for key in EXPERIMENT_KEYS if key not in ("dim", *TEST_KEYS))
+PRETRAINING_ONLY = tuple(
+    key for key in EXPERIMENT_KEYS if key not in ("dim", *TEST_KEYS)
+)
 _PAPERS_VALUES: dict[str, Callable[[Any], bool]] = {
     "query": lambda query: query in ("independent", "correlated"),
     "n_prompts": math.isfinite,
@@ -60,7 +62,9 @@ class Scope:
     irrelevant: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        checks.keywords("setting", [*self.reads, *self.only, *self.irrelevant], SETTINGS)
+        checks.keywords(
+            "setting", [*self.reads, *self.only, *self.irrelevant], SETTINGS
+        )
 
     def _takes(self, key: str, value: Any) -> bool:
         name = key.removeprefix("test_")
@@ -70,11 +74,19 @@ class Scope:
 
     def refused(self, described: Experiment | PromptDistribution) -> dict[str, Any]:
         """The settings that it does not understand."""
-        settings = content(described) if isinstance(described, Experiment) else described._content
+        settings = (
+            content(described)
+            if isinstance(described, Experiment)
+            else described._content
+        )
         return {
             key: value
             for key, value in settings.items()
-            if not (SETTINGS[key].is_default(value) or key in self.irrelevant or self._takes(key, value))
+            if not (
+                SETTINGS[key].is_default(value)
+                or key in self.irrelevant
+                or self._takes(key, value)
+            )
         }
 
     def covers(self, described: Experiment | PromptDistribution) -> bool:

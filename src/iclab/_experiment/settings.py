@@ -11,7 +11,14 @@ from functools import cached_property, partial
 from typing import Any
 
 from iclab._experiment import sizes
-from iclab._experiment.spelling import COVARIANCES, KERNELS, NOISES, TASKS, TOKENS, Catalogue
+from iclab._experiment.spelling import (
+    COVARIANCES,
+    KERNELS,
+    NOISES,
+    TASKS,
+    TOKENS,
+    Catalogue,
+)
 from iclab._support import checks
 from iclab._support.errors import about
 
@@ -60,9 +67,17 @@ class Setting:
 _variance = partial(checks.number, low=0, high=1e12)
 
 PROMPT_SETTINGS = (
-    Setting("dim", 32, partial(checks.integer, high=sizes.MAX_DIM), "Token dimension d.", 5),
+    Setting(
+        "dim", 32, partial(checks.integer, high=sizes.MAX_DIM), "Token dimension d.", 5
+    ),
     Setting("context_length", None, None, "Context length ℓ.", 7),
-    Setting("alpha", 4.0, None, "ℓ/d, in place of the length. ℓ is rounded, and at least 1.", 2.5),
+    Setting(
+        "alpha",
+        4.0,
+        None,
+        "ℓ/d, in place of the length. ℓ is rounded, and at least 1.",
+        2.5,
+    ),
     Setting("noise_var", 0.01, _variance, "Variance ρ of the label noise.", 0.5),
     Setting("kernel", "independent", KERNELS, "Token correlation K.", "ar1:0.3"),
     Setting(
@@ -74,24 +89,57 @@ PROMPT_SETTINGS = (
         "repeated",
     ),
     Setting("task_cov", "isotropic", COVARIANCES, "Task covariance C.", "powerlaw:2@2"),
-    Setting("feature_cov", "isotropic", COVARIANCES, "Feature covariance Σ.", "linear@2"),
+    Setting(
+        "feature_cov", "isotropic", COVARIANCES, "Feature covariance Σ.", "linear@2"
+    ),
     Setting("task", "linear", TASKS, "The family of tasks f.", "relu"),
-    Setting("task_drift", "constant:1", KERNELS, "Correlation D of the tasks at two positions.", "ar1:0.8"),
+    Setting(
+        "task_drift",
+        "constant:1",
+        KERNELS,
+        "Correlation D of the tasks at two positions.",
+        "ar1:0.8",
+    ),
     Setting("tokens", "gaussian", TOKENS, "Distribution of the tokens.", "student:5"),
-    Setting("noise", "gaussian", NOISES, "Distribution of the label noise.", "outliers:0.2"),
-    Setting("noise_kernel", "independent", KERNELS, "Correlation of the label noise.", "ar1:0.7"),
+    Setting(
+        "noise", "gaussian", NOISES, "Distribution of the label noise.", "outliers:0.2"
+    ),
+    Setting(
+        "noise_kernel",
+        "independent",
+        KERNELS,
+        "Correlation of the label noise.",
+        "ar1:0.7",
+    ),
 )
 PRETRAINING_SETTINGS = (
-    Setting("n_prompts", None, None, "Number of training prompts n; inf for fresh ones at each step.", 90),
+    Setting(
+        "n_prompts",
+        None,
+        None,
+        "Number of training prompts n; inf for fresh ones at each step.",
+        90,
+    ),
     Setting("tau", 4.0, None, "n/d², in place of the number of prompts.", 7.5),
-    Setting("n_tasks", None, None, "Size k of the pool of tasks; inf for a fresh task in each prompt.", 9),
+    Setting(
+        "n_tasks",
+        None,
+        None,
+        "Size k of the pool of tasks; inf for a fresh task in each prompt.",
+        9,
+    ),
     Setting("kappa", 10.0, None, "k/d, in place of the size of the pool.", 2.5),
 )
 TEST_SETTINGS = tuple(
-    dataclasses.replace(each, name=f"test_{each.name}") for each in PROMPT_SETTINGS if each.name != "dim"
+    dataclasses.replace(each, name=f"test_{each.name}")
+    for each in PROMPT_SETTINGS
+    if each.name != "dim"
 )
 
-SETTINGS = {each.name: each for each in (*PROMPT_SETTINGS, *PRETRAINING_SETTINGS, *TEST_SETTINGS)}
+SETTINGS = {
+    each.name: each
+    for each in (*PROMPT_SETTINGS, *PRETRAINING_SETTINGS, *TEST_SETTINGS)
+}
 EXPERIMENT_KEYS = tuple(SETTINGS)
 PROMPT_KEYS = tuple(each.name for each in PROMPT_SETTINGS)
 TEST_KEYS = tuple(each.name for each in TEST_SETTINGS)

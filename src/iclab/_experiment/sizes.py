@@ -22,7 +22,9 @@ def is_infinite(value: Any) -> bool:
     return isinstance(value, float) and value == math.inf
 
 
-def resolve(name: str, given: Mapping[str, Any], unit: int, default: float) -> tuple[Any, dict[str, Any]]:
+def resolve(
+    name: str, given: Mapping[str, Any], unit: int, default: float
+) -> tuple[Any, dict[str, Any]]:
     """The whole size from `name` or its ratio to `unit`, and that setting in the form that was given."""
     ratio_name, is_count = OTHER_FORM[name], name != "context_length"
     size, ratio = given.get(name), given.get(ratio_name)
@@ -44,10 +46,17 @@ def check_one_form(settings: Mapping[str, Any]) -> None:
     for size, ratio in _PAIRS:
         if settings.get(size) is not None and settings.get(ratio) is not None:
             flags = f"{checks.flag(size)} or {checks.flag(ratio)}"
-            raise InputError(f"{size} and {ratio} set the same size: give {flags}, not both")
+            raise InputError(
+                f"{size} and {ratio} set the same size: give {flags}, not both"
+            )
 
 
-def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def overridden(
+    settings: Mapping[str, Any], changes: Mapping[str, Any]
+) -> dict[str, Any]:
     """`settings` with `changes` applied. A size displaces its ratio, and a ratio its size."""
     displaced = {OTHER_FORM.get(key) for key in changes}
-    return {**{key: value for key, value in settings.items() if key not in displaced}, **changes}
+    return {
+        **{key: value for key, value in settings.items() if key not in displaced},
+        **changes,
+    }

@@ -50,7 +50,9 @@ class Catalogue:
     what: str
     base: Any
     kinds: Mapping[str, type]
-    readers: Mapping[str, Callable[[Path], Any]] = dataclasses.field(default_factory=dict)
+    readers: Mapping[str, Callable[[Path], Any]] = dataclasses.field(
+        default_factory=dict
+    )
     from_array: Callable[[Any], Any] | None = None
     from_terms: Callable[[Sequence[Term]], Any] | None = None
     keeps_own: bool = False
@@ -58,7 +60,9 @@ class Catalogue:
     def form(self, name: str) -> str:
         """As help shows it: `exponential:LENGTH`."""
         parameters = (
-            ["file"] if name in self.readers else [f.name for f in parameter_fields(self.kinds[name])]
+            ["file"]
+            if name in self.readers
+            else [f.name for f in parameter_fields(self.kinds[name])]
         )
         return ":".join([name, *map(str.upper, parameters)])
 
@@ -68,12 +72,16 @@ class Catalogue:
 
     def read(self, value: Any) -> Any:
         """The object that `value` is, spells, or holds the numbers of."""
-        if isinstance(value, self.base) or (self.keeps_own and isinstance(value, Absent)):
+        if isinstance(value, self.base) or (
+            self.keeps_own and isinstance(value, Absent)
+        ):
             return value
         if isinstance(value, str):
             return self._parse(value)
         if isinstance(value, type) and issubclass(value, self.base):
-            raise InputError(f"the {self.what} is a class: pass an instance, {value.__name__}(...)")
+            raise InputError(
+                f"the {self.what} is a class: pass an instance, {value.__name__}(...)"
+            )
         if self.from_array and (isinstance(value, list | tuple) or np.ndim(value) > 0):
             return self.from_array(value)
         raise InputError(
@@ -91,17 +99,31 @@ class Catalogue:
         terms = self._terms(text, Path())
         if self.from_terms is None or (len(terms) == 1 and terms[0][1] is None):
             return self._parse_one(text)
-        weights = [checks.number("the weight after @", 1 if w is None else w, 0, 1e12) for _, w in terms]
-        return self.from_terms([(self._parse_one(t), w) for (t, _), w in zip(terms, weights, strict=True)])
+        weights = [
+            checks.number("the weight after @", 1 if w is None else w, 0, 1e12)
+            for _, w in terms
+        ]
+        return self.from_terms(
+            [(self._parse_one(t), w) for (t, _), w in zip(terms, weights, strict=True)]
+        )
 
     def _terms(self, text: str, folder: Path) -> list[tuple[str, str | None]]:
         """Each term and its weight. The name of a file that exists is never split."""
         name, _, path = (part.strip() for part in text.partition(":"))
-        if self.from_terms is None or (name.lower() in self.readers and os.path.isfile(folder / path)):
+        if self.from_terms is None or (
+            name.lower() in self.readers and os.path.isfile(folder / path)
+        ):
             return [(text, None)]
-        parts = re.split(rf"\+(?=\s*(?:{'|'.join(self.kinds)})\s*(?:[:@+]|$))", text, flags=re.IGNORECASE)
+        parts = re.split(
+            rf"\+(?=\s*(?:{'|'.join(self.kinds)})\s*(?:[:@+]|$))",
+            text,
+            flags=re.IGNORECASE,
+        )
         weighted = [re.fullmatch(r"(.*)@([^@/\\]*)", part, re.DOTALL) for part in parts]
-        return [(w[1], w[2]) if w else (part, None) for part, w in zip(parts, weighted, strict=True)]
+        return [
+            (w[1], w[2]) if w else (part, None)
+            for part, w in zip(parts, weighted, strict=True)
+        ]
 
     def _parse_one(self, text: str) -> Any:
         name, _, argument = (part.strip() for part in text.partition(":"))
@@ -118,16 +140,24 @@ class Catalogue:
             fields = parameter_fields(kind)
             if argument and fields:
                 return kind(argument)
-            if not argument and all(field.default is not dataclasses.MISSING for field in fields):
+            if not argument and all(
+                field.default is not dataclasses.MISSING for field in fields
+            ):
                 return kind()
-        raise InputError(f"write the {self.what} {checks.shown(text)} as {self.form(name)}")
+        raise InputError(
+            f"write the {self.what} {checks.shown(text)} as {self.form(name)}"
+        )
 
     def anchored(self, text: str, folder: Path) -> str:
         """The same text, with any file that it names looked for in `folder`."""
         terms = []
         for term, weight in self._terms(text, folder):
             name, _, path = (part.strip() for part in term.partition(":"))
-            term = f"{name}:{folder / path}" if path and name.lower() in self.readers else term
+            term = (
+                f"{name}:{folder / path}"
+                if path and name.lower() in self.readers
+                else term
+            )
             terms.append(term if weight is None else f"{term}@{weight}")
         return "+".join(terms)
 
@@ -145,30 +175,51 @@ def _kernel_of_array(values: Any) -> AnyKernel:
 
 
 def _kernel_of_terms(terms: Sequence[Term]) -> AnyKernel:
-    sizes = {len(kernel.values) for kernel, _ in terms if isinstance(kernel, kernels.Matrix)}
+    sizes = {
+        len(kernel.values) for kernel, _ in terms if isinstance(kernel, kernels.Matrix)
+    }
     if not sizes:
         mixture = kernels.Mixture(*terms)
         return terms[0][0] if len(terms) == 1 else mixture
-    kernels.Mixture(*((kernels.Independent(), weight) for _, weight in terms))  # checks the weights
+    kernels.Mixture(
+        *((kernels.Independent(), weight) for _, weight in terms)
+    )  # checks the weights
     if len(sizes) > 1:
-        raise InputError("the matrices of this mixture differ in size: give all of them ℓ + 1 rows")
+        raise InputError(
+            "the matrices of this mixture differ in size: give all of them ℓ + 1 rows"
+        )
     lags = np.arange(float(*sizes))
     return kernels.Matrix(
         sum(
             weight
-            * (k.values if isinstance(k, kernels.Matrix) else toeplitz.dense(k.evaluate(lags), len(lags)))
+            * (
+                k.values
+                if isinstance(k, kernels.Matrix)
+                else toeplitz.dense(k.evaluate(lags), len(lags))
+            )
             for k, weight in terms
         )
     )
 
 
 def covariance_of_terms(terms: Sequence[Term]) -> AnyCovariance:
-    sizes = {len(term.values) for term, _ in terms if isinstance(term, spectra.Explicit)}
+    sizes = {
+        len(term.values) for term, _ in terms if isinstance(term, spectra.Explicit)
+    }
     if not sizes:
-        return terms[0][0] if [weight for _, weight in terms] == [1] else spectra.Mixture(*terms)
+        return (
+            terms[0][0]
+            if [weight for _, weight in terms] == [1]
+            else spectra.Mixture(*terms)
+        )
     if len(sizes) > 1:
-        raise InputError("the covariances of this sum differ in size: give all of them one dimension")
-    arrays = [w * (c.values if isinstance(c, spectra.Explicit) else c.variances(*sizes)) for c, w in terms]
+        raise InputError(
+            "the covariances of this sum differ in size: give all of them one dimension"
+        )
+    arrays = [
+        w * (c.values if isinstance(c, spectra.Explicit) else c.variances(*sizes))
+        for c, w in terms
+    ]
     if any(array.ndim == 2 for array in arrays):
         arrays = [array if array.ndim == 2 else np.diag(array) for array in arrays]
     return spectra.Explicit(sum(arrays))
@@ -190,7 +241,10 @@ def _read_table(path: Path) -> tokens.Table:
     table = tokens.Table(rows)
     hint = " (table:FILE takes no flags for reading, so mend the file instead)"
     table._doubts = tuple(
-        CodedText(f"in the table of tokens, {text}{hint if '--' in text else ''}", str(code_of(text)))
+        CodedText(
+            f"in the table of tokens, {text}{hint if '--' in text else ''}",
+            str(code_of(text)),
+        )
         for text in warnings
     )
     return table
@@ -208,7 +262,10 @@ KERNELS = Catalogue(
         "lags": kernels.Lags,
         "matrix": kernels.Matrix,
     },
-    readers={"lags": _from_array_file(kernels.Lags), "matrix": _from_array_file(kernels.Matrix)},
+    readers={
+        "lags": _from_array_file(kernels.Lags),
+        "matrix": _from_array_file(kernels.Matrix),
+    },
     from_array=_kernel_of_array,
     from_terms=_kernel_of_terms,
 )
@@ -263,19 +320,29 @@ NOISES = Catalogue(
     keeps_own=True,
 )
 _CATALOGUES = (KERNELS, COVARIANCES, TASKS, TOKENS, NOISES)
-_NAMES = {kind: name for catalogue in _CATALOGUES for name, kind in catalogue.kinds.items()}
-_NOT_OWN = {int, float, str, *_NAMES}  # spares most values the slow test against abstract classes
+_NAMES = {
+    kind: name for catalogue in _CATALOGUES for name, kind in catalogue.kinds.items()
+}
+_NOT_OWN = {
+    int,
+    float,
+    str,
+    *_NAMES,
+}  # spares most values the slow test against abstract classes
 _OPEN_BASES = tuple(catalogue.base for catalogue in _CATALOGUES if catalogue.keeps_own)
 
 
 def is_built_in(value: Any) -> bool:
     """Whether a file can hold it as it is: as text, or as one array."""
     if type(value) in MIXTURES:
-        return all(is_built_in(term) and not isinstance(term, ArrayValue) for term, _ in value.terms)
+        return all(
+            is_built_in(term) and not isinstance(term, ArrayValue)
+            for term, _ in value.terms
+        )
     return type(value) in _NAMES
 
 
-def is_own(value: Any) -> bool:
+def is_user_defined(value: Any) -> bool:
     """Whether it is a user's own object, which no text or array can stand for."""
     return type(value) not in _NOT_OWN and isinstance(value, _OPEN_BASES)
 
@@ -287,7 +354,9 @@ def portable_kernel(kernel: AnyKernel, context_length: int) -> AnyKernel:
     name = f"the result of {type(kernel).__name__}.evaluate"
     values = checks.real_array(name, kernel.evaluate(np.arange(context_length + 1.0)))
     if values.shape != (context_length + 1,):
-        raise InputError(f"{name} has shape {values.shape}: return one correlation for each lag")
+        raise InputError(
+            f"{name} has shape {values.shape}: return one correlation for each lag"
+        )
     return kernels.Lags(values)
 
 
@@ -302,7 +371,9 @@ def portable(value: Any, dim: int, context_length: int) -> Any:
     """Any setting, with a user's own kernel or spectrum replaced by its values."""
     if isinstance(value, AnyKernel):
         return portable_kernel(value, context_length)
-    return portable_covariance(value, dim) if isinstance(value, AnyCovariance) else value
+    return (
+        portable_covariance(value, dim) if isinstance(value, AnyCovariance) else value
+    )
 
 
 def _number(value: Any) -> str:
@@ -312,10 +383,12 @@ def _number(value: Any) -> str:
 def _unlisted_label(value: Any) -> str:
     if isinstance(value, Absent):
         return value.label
-    if is_own(value):
+    if is_user_defined(value):
         return f"own:{label_of(value)}#{fingerprint(value) or 'unknown'}"
     if type(value) in MIXTURES:
-        return "+".join(f"{label(term)}@{_number(weight)}" for term, weight in value.terms)
+        return "+".join(
+            f"{label(term)}@{_number(weight)}" for term, weight in value.terms
+        )
     return label_of(value)
 
 
@@ -328,7 +401,12 @@ def label(value: Any) -> Any:
     if isinstance(value, ArrayValue):
         return f"{_NAMES[type(value)]}#{value._digest}"
     parameters = (getattr(value, field.name) for field in parameter_fields(value))
-    return ":".join([_NAMES[type(value)], *(_number(each) for each in parameters if each is not None)])
+    return ":".join(
+        [
+            _NAMES[type(value)],
+            *(_number(each) for each in parameters if each is not None),
+        ]
+    )
 
 
 def named(value: Any) -> str:
@@ -340,4 +418,8 @@ def spelled(value: Any) -> Any:
     """A setting as a file holds it: arrays as lists, and a table's gaps as empty rows."""
     if isinstance(value, tokens.Table) and is_built_in(value):
         return [[] if math.isnan(row[0]) else row for row in value.values.tolist()]
-    return value.values.tolist() if isinstance(value, ArrayValue) and not is_own(value) else label(value)
+    return (
+        value.values.tolist()
+        if isinstance(value, ArrayValue) and not is_user_defined(value)
+        else label(value)
+    )

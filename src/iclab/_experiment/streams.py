@@ -10,7 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from iclab._experiment.prompts import PromptDistribution, check_distribution
-from iclab._experiment.sampler import Prompts, Sampler, Sequences, Sources, check_pool, one_task, seeded_pool
+from iclab._experiment.sampler import (
+    Prompts,
+    Sampler,
+    Sequences,
+    Sources,
+    check_pool,
+    one_task,
+    seeded_pool,
+)
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.randomness import stream
@@ -19,12 +27,19 @@ from iclab._support.running import prepare_for_temporaries, require_memory
 _Block = TypeVar("_Block", Prompts, Sequences)
 
 
-def sample_tasks(prompts: PromptDistribution, n_tasks: int, *, seed: int = 0) -> np.ndarray:
+def sample_tasks(
+    prompts: PromptDistribution, n_tasks: int, *, seed: int = 0
+) -> np.ndarray:
     """A pool of tasks, one at each index of the first axis. Linear ones are rows from N(0, C).
 
     It is the pool that `simulate`, `train` and `evaluate` use for their first repeat with this seed.
     """
-    return seeded_pool(check_distribution(prompts), checks.integer("n_tasks", n_tasks), checks.seed(seed), 0)
+    return seeded_pool(
+        check_distribution(prompts),
+        checks.integer("n_tasks", n_tasks),
+        checks.seed(seed),
+        0,
+    )
 
 
 def sample_prompts(
@@ -48,7 +63,9 @@ def sample_prompts(
     >>> sample_prompts(PromptDistribution(dim=3, context_length=5), 2).x.shape
     (2, 5, 3)
     """
-    return next(_batches(prompts, checks.integer("n_prompts", n_prompts), seed, tasks, dtype))
+    return next(
+        _batches(prompts, checks.integer("n_prompts", n_prompts), seed, tasks, dtype)
+    )
 
 
 def prompt_batches(
@@ -68,7 +85,9 @@ def prompt_batches(
     >>> next(batches).y.shape
     (64, 5)
     """
-    return _batches(prompts, checks.integer("batch_size", batch_size), seed, tasks, dtype)
+    return _batches(
+        prompts, checks.integer("batch_size", batch_size), seed, tasks, dtype
+    )
 
 
 def _batches(
@@ -78,7 +97,10 @@ def _batches(
     checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
     _require_room(check_distribution(prompts), size, dtype)
     return regrouped(
-        prompt_blocks(prompts, math.inf, checks.seed(seed), "prompts", pool=pool, dtype=dtype), size
+        prompt_blocks(
+            prompts, math.inf, checks.seed(seed), "prompts", pool=pool, dtype=dtype
+        ),
+        size,
     )
 
 
@@ -95,7 +117,9 @@ def check_tasks(tasks: ArrayLike, dim: int) -> np.ndarray:
     """A pool of tasks that are vectors."""
     pool = checks.real_array("tasks", tasks)
     if pool.ndim != 2 or pool.shape[1] != dim:
-        raise InputError(f"tasks has shape {pool.shape}: give one row of {dim} numbers for each task")
+        raise InputError(
+            f"tasks has shape {pool.shape}: give one row of {dim} numbers for each task"
+        )
     return pool
 
 
@@ -126,7 +150,11 @@ def _blocks(
             if left <= 0:
                 return
             block = draw(sampler, partial(source, index))
-            yield block if left >= sampler.rows else type(block)(*(part[: int(left)] for part in block))
+            yield (
+                block
+                if left >= sampler.rows
+                else type(block)(*(part[: int(left)] for part in block))
+            )
             left -= sampler.rows
 
     return generate(count)
@@ -140,7 +168,9 @@ def _empty_like(parts: Iterable[np.ndarray], rows: int) -> list[np.ndarray]:
     return [np.empty((rows, *part.shape[1:]), part.dtype) for part in parts]
 
 
-def regrouped(blocks: Iterable[_Block], rows: int, period: float = math.inf) -> Iterator[_Block]:
+def regrouped(
+    blocks: Iterable[_Block], rows: int, period: float = math.inf
+) -> Iterator[_Block]:
     """The same prompts, `rows` at a time and then the rest. No batch spans a multiple of `period`.
 
     They are copies: in a block, the context's labels share their memory with the query's.
@@ -176,5 +206,10 @@ def draw_prompts(
     """`prompt_blocks`, gathered into one batch."""
     _require_room(prompts, count, dtype)
     return next(
-        regrouped(prompt_blocks(prompts, count, seed, purpose, repeat, pool=pool, dtype=dtype), count)
+        regrouped(
+            prompt_blocks(
+                prompts, count, seed, purpose, repeat, pool=pool, dtype=dtype
+            ),
+            count,
+        )
     )

@@ -54,7 +54,11 @@ class Point(NamedTuple):
             family, colon, argument = value.partition(":")
             return f"{family}{colon}{places.get(argument, argument)}"
 
-        return {name: typed(name, value) for name, value in self.choices.items() if value != FOLLOW}
+        return {
+            name: typed(name, value)
+            for name, value in self.choices.items()
+            if value != FOLLOW
+        }
 
     @property
     def ridge(self) -> float:
@@ -78,7 +82,9 @@ class Point(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _experiment(point: Point) -> iclab.Experiment:
-    return iclab.Experiment(**{name: value for name, value in point.settings.items() if name != "ridge"})
+    return iclab.Experiment(
+        **{name: value for name, value in point.settings.items() if name != "ridge"}
+    )
 
 
 def _with_parameter(value: str) -> str:
@@ -99,11 +105,23 @@ class Axis(NamedTuple):
     def of(cls, choices: Choices) -> "Axis":
         name = choices["axis"]
         if isinstance(control := CONTROLS[name], Slider):
-            return cls(name, AXES[name], name, tuple(value for value in control.values if value != "0"), True)
+            return cls(
+                name,
+                AXES[name],
+                name,
+                tuple(value for value in control.values if value != "0"),
+                True,
+            )
         kind = _with_parameter(choices[name]).partition(":")[0]
         family = FAMILIES[kind]
         label = f"{family.parameter} of the {'tokens' if name == 'kernel' else 'noise'}"
-        return cls(name, label, f"{name}.{family.field}", tuple(f"{kind}:{x}" for x in family.values), False)
+        return cls(
+            name,
+            label,
+            f"{name}.{family.field}",
+            tuple(f"{kind}:{x}" for x in family.values),
+            False,
+        )
 
     @property
     def numbers(self) -> list[float]:
@@ -115,7 +133,11 @@ class Axis(NamedTuple):
     def place_of(self, point: Point) -> float:
         """Where it is drawn. A ratio is that of the whole sizes used, or a curve would have steps."""
         is_ratio = self.name in ("alpha", "kappa", "tau")
-        return getattr(point.experiment, self.name) if is_ratio else number_in(point.choices[self.name])
+        return (
+            getattr(point.experiment, self.name)
+            if is_ratio
+            else number_in(point.choices[self.name])
+        )
 
     def suits(self, point: Point) -> bool:
         """The parameter of one family of kernels means nothing to another."""
@@ -183,16 +205,25 @@ class Reading(NamedTuple):
 
 def reason(code: str, neglected: float = 0.0) -> str:
     """In the page's words. The library's own texts name flags."""
-    text = REASONS.get(code, f"iclab warns here ({code}). Run the command below to read why.")
-    return text.format(f"up to about {neglected:.0%}" if neglected < 0.5 else "half or more")
+    text = REASONS.get(
+        code, f"iclab warns here ({code}). Run the command below to read why."
+    )
+    return text.format(
+        f"up to about {neglected:.0%}" if neglected < 0.5 else "half or more"
+    )
 
 
 @lru_cache(maxsize=256)
 def _curve(points: Points, finite_size: bool) -> "iclab.asymptotics.Curve | None":
     """None if the theory finds no solution at one of the points."""
-    experiments, ridges = [point.experiment for point in points], [point.ridge for point in points]
+    experiments, ridges = (
+        [point.experiment for point in points],
+        [point.ridge for point in points],
+    )
     try:
-        return iclab.asymptotics.curve(experiments, ridge=ridges, finite_size=finite_size)
+        return iclab.asymptotics.curve(
+            experiments, ridge=ridges, finite_size=finite_size
+        )
     except iclab.ComputationError:
         return None
 
@@ -200,7 +231,9 @@ def _curve(points: Points, finite_size: bool) -> "iclab.asymptotics.Curve | None
 def _attention(field: str, points: Points, finite_size: bool) -> list[Reading]:
     if field == "query_gain":
         independent = tuple(point.replace(query="independent") for point in points)
-        unaided, actual = (_attention("icl_error", each, finite_size) for each in (independent, points))
+        unaided, actual = (
+            _attention("icl_error", each, finite_size) for each in (independent, points)
+        )
         return [
             Reading(
                 without.value - own.value,
@@ -219,9 +252,15 @@ def _attention(field: str, points: Points, finite_size: bool) -> list[Reading]:
         codes = tuple(
             code
             for code, mask in curve.warning_masks.items()
-            if mask[index] and field != "effective_length" and (code != "diverges" or math.isinf(value))
+            if mask[index]
+            and field != "effective_length"
+            and (code != "diverges" or math.isinf(value))
         )
-        readings.append(Reading(value, codes, neglected=curve.neglected[index] if finite_size else 0.0))
+        readings.append(
+            Reading(
+                value, codes, neglected=curve.neglected[index] if finite_size else 0.0
+            )
+        )
     return readings
 
 
@@ -232,7 +271,11 @@ def _is_for_stated_d(line: Line, choices: Choices) -> bool:
 def _method(line: Line, choices: Choices) -> str:
     """As a sweep names it."""
     theory = "theory" if _is_for_stated_d(line, choices) else "asymptotic"
-    return theory if line.predictor == "attention" else f"{theory}:{line.predictor.format(**choices)}"
+    return (
+        theory
+        if line.predictor == "attention"
+        else f"{theory}:{line.predictor.format(**choices)}"
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -259,7 +302,10 @@ class Question(NamedTuple):
 
     def reading(self) -> Reading:
         choices, experiment = self.point.choices, self.point.experiment
-        is_correlated = choices["kernel"] != "independent" or choices["noise_kernel"] != "independent"
+        is_correlated = (
+            choices["kernel"] != "independent"
+            or choices["noise_kernel"] != "independent"
+        )
         is_long = experiment.context_length > LONGEST_CORRELATED_CONTEXT
         if is_correlated and is_long and "softmax" not in self.method:
             return Reading(math.nan, ("slow-regression",))
@@ -270,7 +316,10 @@ class Question(NamedTuple):
         except iclab.ComputationError:
             return Reading(math.nan, ("unsolved",))
         codes = (warning.code for warning in result.warnings)
-        own = (f"regression-{code}" if f"regression-{code}" in REASONS else code for code in codes)
+        own = (
+            f"regression-{code}" if f"regression-{code}" in REASONS else code
+            for code in codes
+        )
         return Reading(result.icl_error, tuple(own), result.icl_stderr)
 
 
@@ -282,7 +331,9 @@ class Worker:
         self._wanted: list[Question] = []
         self._news, self._is_working = threading.Condition(), False
 
-    def readings(self, questions: list[Question], patience: float | None) -> dict[Question, Reading]:
+    def readings(
+        self, questions: list[Question], patience: float | None
+    ) -> dict[Question, Reading]:
         """What is known within `patience` seconds. The rest is pending, and is worked on in this order."""
         with self._news:
             if len(self._known) > _MOST_KEPT:
@@ -291,8 +342,13 @@ class Worker:
             if not self._is_working:
                 self._is_working = True
                 threading.Thread(target=self._work, daemon=False).start()
-            self._news.wait_for(lambda: all(each in self._known for each in questions), patience)
-            return {each: self._known.get(each, Reading(math.nan, is_pending=True)) for each in questions}
+            self._news.wait_for(
+                lambda: all(each in self._known for each in questions), patience
+            )
+            return {
+                each: self._known.get(each, Reading(math.nan, is_pending=True))
+                for each in questions
+            }
 
     def _next(self) -> Question | None:
         with self._news:
@@ -327,10 +383,18 @@ def _lines(
         for index, point in enumerate(points)
         if LINES[key].predictor != "attention"
     }
-    questions = {(key, point): Question.of(LINES[key], view.choices, point) for key, point in places}
+    questions = {
+        (key, point): Question.of(LINES[key], view.choices, point)
+        for key, point in places
+    }
     # Quick lines come first, and every 16th point of a line before every 8th, so that its shape shows early.
     order = sorted(
-        places, key=lambda each: (LINES[each[0]].is_slow, -math.gcd(places[each], 16), places[each])
+        places,
+        key=lambda each: (
+            LINES[each[0]].is_slow,
+            -math.gcd(places[each], 16),
+            places[each],
+        ),
     )
     known = _WORKER.readings([questions[each] for each in order], patience)
 
@@ -351,12 +415,23 @@ def _sweep_file(view: View, point: Point, axis: Axis) -> str:
         axis.through(point),
         dict.fromkeys(_method(LINES[key], view.choices) for key in view.lines),
     )
-    covered = {name: [":" not in name or _is_covered(name, each) for each in points] for name in ticked}
+    covered = {
+        name: [":" not in name or _is_covered(name, each) for each in points]
+        for name in ticked
+    }
     methods = [name for name in ticked if any(covered[name])]
-    numbers = [x for index, x in enumerate(axis.numbers) if all(covered[name][index] for name in methods)]
-    settings = point.replace(**{axis.name: _with_parameter(point.choices[axis.name])}).settings
+    numbers = [
+        x
+        for index, x in enumerate(axis.numbers)
+        if all(covered[name][index] for name in methods)
+    ]
+    settings = point.replace(
+        **{axis.name: _with_parameter(point.choices[axis.name])}
+    ).settings
     chosen = {"method": methods} if methods else {}
-    return tomli_w.dumps({"format_version": 1, **settings, **chosen, "vary": {axis.key: numbers}})
+    return tomli_w.dumps(
+        {"format_version": 1, **settings, **chosen, "vary": {axis.key: numbers}}
+    )
 
 
 def _encoded(reading: Reading) -> dict[str, Any]:
@@ -386,45 +461,73 @@ def stretches(numbers: list[float], marked: list[bool]) -> str:
         return "everywhere"
     pairs = groupby(zip(numbers, marked, strict=True), key=lambda pair: pair[1])
     runs = ([number for number, _ in run] for is_marked, run in pairs if is_marked)
-    return " and ".join(f"from {run[0]:g} to {run[-1]:g}" if run[1:] else f"at {run[0]:g}" for run in runs)
+    return " and ".join(
+        f"from {run[0]:g} to {run[-1]:g}" if run[1:] else f"at {run[0]:g}"
+        for run in runs
+    )
 
 
 def _notes(axis: Axis, lines: dict[str, list[Reading]]) -> list[dict[str, str]]:
     """One for each reason. Its subject names the lines and stretches that it applies to."""
     notes = []
-    for code in dict.fromkeys(code for line in lines.values() for each in line for code in each.codes):
+    for code in dict.fromkeys(
+        code for line in lines.values() for each in line for code in each.codes
+    ):
         labels: dict[str, list[str]] = {}
         for key, readings in lines.items():
             if any(marked := [code in reading.codes for reading in readings]):
-                labels.setdefault(stretches(axis.numbers, marked), []).append(LINES[key].label)
-        subject = "; ".join(f"{' and '.join(names)} ({where})" for where, names in labels.items())
+                labels.setdefault(stretches(axis.numbers, marked), []).append(
+                    LINES[key].label
+                )
+        subject = "; ".join(
+            f"{' and '.join(names)} ({where})" for where, names in labels.items()
+        )
         worst = max(each.neglected for line in lines.values() for each in line)
         notes.append({"subject": subject, "reason": reason(code, worst)})
     return notes
 
 
-def _shown(point: Point, axis: Axis, lines: dict[str, list[Reading]]) -> dict[str, Any] | None:
+def _shown(
+    point: Point, axis: Axis, lines: dict[str, list[Reading]]
+) -> dict[str, Any] | None:
     if not axis.suits(point):
         return None
     return {
         "id": curve_id(point, axis),
         "x": [*map(axis.place_of, axis.through(point))],
-        "lines": {key: list(map(_encoded, readings)) for key, readings in lines.items()},
+        "lines": {
+            key: list(map(_encoded, readings)) for key, readings in lines.items()
+        },
         "notes": _notes(axis, lines),
     }
 
 
 def answer(view: View, patience: float | None = _PATIENCE_SECONDS) -> dict[str, Any]:
     """`pending` counts the points that were not ready within `patience` seconds. Ask again for them."""
-    point, axis, pins = Point.of(view.choices), Axis.of(view.choices), [*map(Point.of, view.pins)]
-    pinned_keys = [key for key in _PINNED_LINES if key in view.lines] or [_PINNED_LINES[0]]
+    point, axis, pins = (
+        Point.of(view.choices),
+        Axis.of(view.choices),
+        [*map(Point.of, view.pins)],
+    )
+    pinned_keys = [key for key in _PINNED_LINES if key in view.lines] or [
+        _PINNED_LINES[0]
+    ]
     asked: list[tuple[Points, Collection[str]]] = [
-        ((point,), [key for key, line in LINES.items() if key in view.lines or not line.is_slow]),
+        (
+            (point,),
+            [
+                key
+                for key, line in LINES.items()
+                if key in view.lines or not line.is_slow
+            ],
+        ),
         (axis.through(point), view.lines),
         *((axis.through(pin), pinned_keys if axis.suits(pin) else []) for pin in pins),
     ]
     here, current, *pinned = _lines(view, asked, patience)
-    is_limit = bool(view.lines) and not any(_is_for_stated_d(LINES[key], view.choices) for key in view.lines)
+    is_limit = bool(view.lines) and not any(
+        _is_for_stated_d(LINES[key], view.choices) for key in view.lines
+    )
     return {
         "axis": {
             "key": axis.key,
@@ -435,12 +538,19 @@ def answer(view: View, patience: float | None = _PATIENCE_SECONDS) -> dict[str, 
             "mark": axis.place_of(point),
         },
         "curve": _shown(point, axis, current),
-        "pins": [_shown(pin, axis, lines) for pin, lines in zip(pins, pinned, strict=True)],
+        "pins": [
+            _shown(pin, axis, lines) for pin, lines in zip(pins, pinned, strict=True)
+        ],
         "here": {
-            key: _encoded(each) | {"reasons": [reason(code, each.neglected) for code in each.codes]}
+            key: _encoded(each)
+            | {"reasons": [reason(code, each.neglected) for code in each.codes]}
             for key, (each,) in here.items()
         },
-        "pending": sum(each.is_pending for line in (*here.values(), *current.values()) for each in line),
+        "pending": sum(
+            each.is_pending
+            for line in (*here.values(), *current.values())
+            for each in line
+        ),
         "command": f"{point.command} --no-finite-size" if is_limit else point.command,
         "file": _sweep_file(view, point, axis),
     }

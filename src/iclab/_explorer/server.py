@@ -32,12 +32,21 @@ _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' 
 def _description() -> dict[str, Any]:
     """What the page builds itself from."""
     return {
-        "groups": [{"title": title, "controls": [*map(asdict, controls)]} for title, controls in GROUPS],
+        "groups": [
+            {"title": title, "controls": [*map(asdict, controls)]}
+            for title, controls in GROUPS
+        ],
         "defaults": DEFAULTS,
         "settings": SETTINGS,
-        "lines": {key: {"label": line.label, "help": line.help} for key, line in LINES.items()},
+        "lines": {
+            key: {"label": line.label, "help": line.help} for key, line in LINES.items()
+        },
         "presets": {
-            name: {"title": preset.title, "lesson": preset.lesson, "view": View.of_preset(name)}
+            name: {
+                "title": preset.title,
+                "lesson": preset.lesson,
+                "view": View.of_preset(name),
+            }
             for name, preset in PRESETS.items()
         },
         "version": VERSION,
@@ -62,10 +71,16 @@ def _as_lines(events: Generator[simulations.Event, None, None]) -> Iterator[str]
 
 def build_app() -> Flask:
     # The system's own types may be wrong, as in the registry of Windows, and a browser then runs no module.
-    for kind, ending in (("text/javascript", ".js"), ("text/css", ".css"), ("text/html", ".html")):
+    for kind, ending in (
+        ("text/javascript", ".js"),
+        ("text/css", ".css"),
+        ("text/html", ".html"),
+    ):
         mimetypes.add_type(kind, ending)
     app, queue = Flask(__name__), simulations.Simulations()
-    app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=100_000)
+    app.config.update(
+        TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=100_000
+    )
     app.json.sort_keys = False  # type: ignore[attr-defined]
 
     @app.get("/")

@@ -29,11 +29,15 @@ def _simulated(point: Point, axis: Axis) -> Event:
 
 
 def _work(point: Point, axis: Axis, sender: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's, which then ends this process
+    signal.signal(
+        signal.SIGINT, signal.SIG_IGN
+    )  # Ctrl-C is the server's, which then ends this process
     points = axis.through(point)
     try:
         for step in range(POINTS):
-            sender.send(_simulated(points[round(step * (len(points) - 1) / (POINTS - 1))], axis))
+            sender.send(
+                _simulated(points[round(step * (len(points) - 1) / (POINTS - 1))], axis)
+            )
     except BrokenPipeError:  # the server was killed
         pass
 

@@ -70,7 +70,11 @@ class KernelChoice(Control):
 
     @property
     def allowed(self) -> list[str]:
-        spelled = (f"{name}:{value}" for name, family in self.families.items() for value in family.values)
+        spelled = (
+            f"{name}:{value}"
+            for name, family in self.families.items()
+            for value in family.values
+        )
         return ["independent", *spelled]
 
 
@@ -81,7 +85,11 @@ class Group(NamedTuple):
 
 def _round_values(low: float, high: float) -> list[str]:
     mantissas = (1, 1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 9)
-    values = (float(f"{mantissa}e{exponent}") for exponent in range(-4, 3) for mantissa in mantissas)
+    values = (
+        float(f"{mantissa}e{exponent}")
+        for exponent in range(-4, 3)
+        for mantissa in mantissas
+    )
     return [f"{value:g}" for value in values if low <= value <= high]
 
 
@@ -90,10 +98,16 @@ def _steps(first: int, last: int, step: float) -> list[str]:
 
 
 FAMILIES = {
-    "exponential": KernelFamily("exponential", "correlation length ξ", "length", _steps(0, 20, 0.5), "4"),
-    "ar1": KernelFamily("AR(1)", "coefficient φ", "coefficient", _steps(-19, 19, 0.05), "0.8"),
+    "exponential": KernelFamily(
+        "exponential", "correlation length ξ", "length", _steps(0, 20, 0.5), "4"
+    ),
+    "ar1": KernelFamily(
+        "AR(1)", "coefficient φ", "coefficient", _steps(-19, 19, 0.05), "0.8"
+    ),
     "powerlaw": KernelFamily("power law", "power γ", "power", _steps(1, 20, 0.2), "1"),
-    "constant": KernelFamily("constant", "correlation", "correlation", _steps(0, 20, 0.025), "0.1"),
+    "constant": KernelFamily(
+        "constant", "correlation", "correlation", _steps(0, 20, 0.025), "0.1"
+    ),
 }
 _SPREAD = {
     "isotropic": "isotropic",
@@ -119,7 +133,13 @@ AXES = {
 }
 
 _CHART: list[Control] = [
-    Menu("axis", "horizontal axis", "The setting that changes along the curve.", "alpha", AXES),
+    Menu(
+        "axis",
+        "horizontal axis",
+        "The setting that changes along the curve.",
+        "alpha",
+        AXES,
+    ),
     Menu(
         "scale",
         "vertical scale",
@@ -134,14 +154,42 @@ _CHART: list[Control] = [
         "stated",
         {"stated": "at this d", "limit": "as d → ∞"},
     ),
-    Slider("depth", "steps of descent", "The depth of the line “descent”.", "4", _steps(1, 32, 1)),
+    Slider(
+        "depth",
+        "steps of descent",
+        "The depth of the line “descent”.",
+        "4",
+        _steps(1, 32, 1),
+    ),
 ]
 _SIZES: list[Control] = [
-    Slider("alpha", AXES["alpha"], "A prompt holds αd labelled examples.", "4", _round_values(0.25, 100)),
-    Slider("kappa", AXES["kappa"], "Training draws on a pool of κd tasks.", "10", _round_values(0.1, 50)),
-    Slider("tau", AXES["tau"], "The model is trained on τd² prompts.", "4", _round_values(0.2, 8)),
     Slider(
-        "ridge", AXES["ridge"], "A penalty on the weights in training.", "0", ["0", *_round_values(0.001, 10)]
+        "alpha",
+        AXES["alpha"],
+        "A prompt holds αd labelled examples.",
+        "4",
+        _round_values(0.25, 100),
+    ),
+    Slider(
+        "kappa",
+        AXES["kappa"],
+        "Training draws on a pool of κd tasks.",
+        "10",
+        _round_values(0.1, 50),
+    ),
+    Slider(
+        "tau",
+        AXES["tau"],
+        "The model is trained on τd² prompts.",
+        "4",
+        _round_values(0.2, 8),
+    ),
+    Slider(
+        "ridge",
+        AXES["ridge"],
+        "A penalty on the weights in training.",
+        "0",
+        ["0", *_round_values(0.001, 10)],
     ),
     Slider(
         "dim",
@@ -197,7 +245,11 @@ _LABELS: list[Control] = [
         FAMILIES,
     ),
     Menu(
-        "task_cov", "training tasks C", "The directions in which training tasks lie.", "isotropic", _SPECTRA
+        "task_cov",
+        "training tasks C",
+        "The directions in which training tasks lie.",
+        "isotropic",
+        _SPECTRA,
     ),
     Menu(
         "test_task_cov",
@@ -208,7 +260,12 @@ _LABELS: list[Control] = [
     ),
 ]
 
-GROUPS = [Group("Chart", _CHART), Group("Sizes", _SIZES), Group("Tokens", _TOKENS), Group("Labels", _LABELS)]
+GROUPS = [
+    Group("Chart", _CHART),
+    Group("Sizes", _SIZES),
+    Group("Tokens", _TOKENS),
+    Group("Labels", _LABELS),
+]
 CONTROLS = {control.name: control for group in GROUPS for control in group.controls}
 DEFAULTS: Choices = {name: control.default for name, control in CONTROLS.items()}
 SETTINGS = tuple(control.name for control in (*_SIZES, *_TOKENS, *_LABELS))
@@ -238,7 +295,11 @@ LINES = {
         "In-context learning: the model's error on tasks that it never saw. Simulations should land on it.",
         finite_size=True,
     ),
-    "icl": Line("ICL error as d → ∞", "The same in the limit, which the papers give.", finite_size=False),
+    "icl": Line(
+        "ICL error as d → ∞",
+        "The same in the limit, which the papers give.",
+        finite_size=False,
+    ),
     "idg_finite": Line(
         "IDG error",
         "In-distribution generalisation: the error on new prompts with tasks from the training pool. "
@@ -246,7 +307,9 @@ LINES = {
         "idg_error",
         finite_size=True,
     ),
-    "idg": Line("IDG error as d → ∞", "The same in the limit.", "idg_error", finite_size=False),
+    "idg": Line(
+        "IDG error as d → ∞", "The same in the limit.", "idg_error", finite_size=False
+    ),
     "bayes": Line(
         "Bayes floor",
         "The least ICL error that any predictor can reach.",
@@ -293,7 +356,9 @@ LINES = {
         finite_size=False,
     ),
     "query_gain": Line(
-        "query gain", "The ICL error that a correlated query saves over an independent one.", "query_gain"
+        "query gain",
+        "The ICL error that a correlated query saves over an independent one.",
+        "query_gain",
     ),
     "effective_length": Line(
         "effective length",
@@ -354,7 +419,13 @@ PRESETS = {
         "Softmax",
         "As the correlation grows, softmax first loses and then gains: it attends to the query's neighbours, "
         "which one step of descent cannot. It does better if the query does not attend to itself.",
-        {"axis": "kernel", "kernel": "exponential:4", "query": "correlated", "dim": "16", "depth": "1"},
+        {
+            "axis": "kernel",
+            "kernel": "exponential:4",
+            "query": "correlated",
+            "dim": "16",
+            "depth": "1",
+        },
         ("softmax", "softmax_noself", "descent"),
     ),
     "depth": Preset(
@@ -368,14 +439,25 @@ PRESETS = {
         "Misalignment",
         "The test tasks lie in the direction that training stressed least, so the alignment part stays "
         "large. Pin the curve, then set the test tasks to the first direction.",
-        {"axis": "kappa", "alpha": "2", "kappa": "4", "task_cov": "linear", "test_task_cov": "spike:last"},
+        {
+            "axis": "kappa",
+            "alpha": "2",
+            "kappa": "4",
+            "task_cov": "linear",
+            "test_task_cov": "spike:last",
+        },
         (*_ICL, "icl", "scalar", "alignment"),
     ),
     "correlated-noise": Preset(
         "Correlated noise",
         "Noise that persists can be forecast from the last examples, so the Bayes floor falls. Least "
         "squares and attention make no such forecast, and gain nothing.",
-        {"axis": "noise_kernel", "noise_kernel": "exponential:4", "noise_var": "1", "query": "correlated"},
+        {
+            "axis": "noise_kernel",
+            "noise_kernel": "exponential:4",
+            "noise_var": "1",
+            "query": "correlated",
+        },
         (*_ICL, *_REFERENCES),
     ),
     "nonlinear-labels": Preset(
@@ -445,8 +527,13 @@ def _listed(what: str, value: str, allowed: Collection[str]) -> str:
 def _choices(given: dict[str, str], names: Collection[str]) -> Choices:
     if given.keys() - names:
         raise AddressError("it has a setting that the page does not know")
-    spelled = DEFAULTS | {name: value.removesuffix(".0") for name, value in given.items()}
-    return {name: _listed(CONTROLS[name].label, spelled[name], CONTROLS[name].allowed) for name in names}
+    spelled = DEFAULTS | {
+        name: value.removesuffix(".0") for name, value in given.items()
+    }
+    return {
+        name: _listed(CONTROLS[name].label, spelled[name], CONTROLS[name].allowed)
+        for name in names
+    }
 
 
 def _ends(text: str) -> tuple[float, float]:
@@ -467,7 +554,12 @@ def upgrade(given: dict[str, str]) -> dict[str, str]:
     """In version 1 the other predictors and the query gain were limits, and one more line was the default."""
     if given.get("v") != "1":
         return given
-    return {"lines": "icl,icl_finite,bayes,least_squares", "size": "limit", **given, "v": VERSION}
+    return {
+        "lines": "icl,icl_finite,bayes,least_squares",
+        "size": "limit",
+        **given,
+        "v": VERSION,
+    }
 
 
 def read_address(query: str) -> View:
@@ -484,4 +576,6 @@ def read_address(query: str) -> View:
     zoom = {name: _ends(given.pop(name)) for name in _ZOOMS if name in given}
     choices = _choices(given, CONTROLS)
     pinned = tuple(_choices(_once_each(_pairs(pin)), SETTINGS) for pin in pins)
-    return View(choices, tuple(key for key in LINES if key in lines), pinned, zoom, preset)
+    return View(
+        choices, tuple(key for key in LINES if key in lines), pinned, zoom, preset
+    )

@@ -31,20 +31,29 @@ RECIPES = {
 
 def _by_position(row: Row) -> list[Row]:
     """A cell that holds curves becomes a row for each position."""
-    curves = {name: values for name, values in row.items() if name.startswith("position_")}
+    curves = {
+        name: values for name, values in row.items() if name.startswith("position_")
+    }
     points = enumerate(zip(*curves.values(), strict=True))
-    return [row | {"position": at} | dict(zip(curves, values, strict=True)) for at, values in points] or [row]
+    return [
+        row | {"position": at} | dict(zip(curves, values, strict=True))
+        for at, values in points
+    ] or [row]
 
 
 def write_figure(name: str, rows: list[Row], folder: Path, quick: bool) -> list[Path]:
     """Write NAME.png, NAME.pdf and the table behind them, NAME.csv."""
     png, pdf, csv = (folder / f"{name}.{ending}" for ending in ("png", "pdf", "csv"))
-    table = as_frame([each for row in rows for each in _by_position(row)], []).assign(quick=quick)
+    table = as_frame([each for row in rows for each in _by_position(row)], []).assign(
+        quick=quick
+    )
     export_table(table, csv)
     with styled_figure(*RECIPES[name].inches) as figure:
         RECIPES[name].draw(figure, table)
         if quick:
-            figure.suptitle("Quick version: smaller than the gallery's", color="0.4", style="italic")
+            figure.suptitle(
+                "Quick version: smaller than the gallery's", color="0.4", style="italic"
+            )
         save_figure(figure, png)
         save_figure(figure, pdf)
     return [png, pdf, csv]

@@ -76,7 +76,13 @@ _LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
     "gaussian-process": ("0.3", {"linestyle": "-.", "marker": ""}),
     "nearest": (COLOURS[3], {"linestyle": ":", "marker": ""}),
 }
-_PUBLISHED: dict[str, Any] = {"color": "black", "marker": "*", "markersize": 10, "linestyle": "", "zorder": 3}
+_PUBLISHED: dict[str, Any] = {
+    "color": "black",
+    "marker": "*",
+    "markersize": 10,
+    "linestyle": "",
+    "zorder": 3,
+}
 _QUICK = {"steps": 200, "seeds": 1, "test_prompts": 500}
 
 
@@ -84,12 +90,24 @@ def _family_cells(quick: bool) -> list[Cell]:
     cells = []
     for task, family in FAMILIES.items():
         dim, lengths = (4, (4, 12)) if quick else (20, family.lengths)
-        settings = FRESH | {"dim": dim, "context_length": lengths[-1], "noise_var": 0, "task": task}
+        settings = FRESH | {
+            "dim": dim,
+            "context_length": lengths[-1],
+            "noise_var": 0,
+            "task": task,
+        }
         options = (
-            family.training | {"seeds": 3, "select": "last", "test_prompts": 4000} | (_QUICK if quick else {})
+            family.training
+            | {"seeds": 3, "select": "last", "test_prompts": 4000}
+            | (_QUICK if quick else {})
         )
-        vary, methods = {"test_context_length": lengths}, [family.model, *family.baselines]
-        cells += grid(settings, vary, methods, {"task": task}, **options, in_distribution=False)
+        vary, methods = (
+            {"test_context_length": lengths},
+            [family.model, *family.baselines],
+        )
+        cells += grid(
+            settings, vary, methods, {"task": task}, **options, in_distribution=False
+        )
     return cells
 
 
@@ -98,11 +116,20 @@ def _draw_families(figure: "Figure", table: "pd.DataFrame") -> None:
     for axes, (task, family) in zip(panels, FAMILIES.items(), strict=True):
         for method, rows in table[table["task"] == task].groupby("method", sort=False):
             colour, look = _LOOKS[str(method).partition(":")[0]]
-            band(axes, rows["test_context_length"], rows["icl_error"], rows["icl_stderr"], colour, **look)
+            band(
+                axes,
+                rows["test_context_length"],
+                rows["icl_error"],
+                rows["icl_stderr"],
+                colour,
+                **look,
+            )
         if not table["quick"].any():
             axes.plot(*zip(*family.published.items(), strict=True), **_PUBLISHED)
         axes.set(
-            title=f"{family.title}, d = {table['dim'].max()}", xlabel="context tokens", ylim=(-0.03, 1.35)
+            title=f"{family.title}, d = {table['dim'].max()}",
+            xlabel="context tokens",
+            ylim=(-0.03, 1.35),
         )
     panels[0].set_ylabel("ICL error")
     key = {name: look | {"color": colour} for name, (colour, look) in _LOOKS.items()}
@@ -114,36 +141,73 @@ TASK_FAMILIES = Recipe(_family_cells, _draw_families, (10.4, 3.5), keeps_models=
 
 def _correlation_cells(quick: bool) -> list[Cell]:
     dim, length, lengths = (3, 12, (0, 4)) if quick else (8, 32, (0, 2, 4, 8))
-    options = {"layers": 3, "steps": 600, "seeds": 3, "select": "last"} | (_QUICK if quick else {})
+    options = {"layers": 3, "steps": 600, "seeds": 3, "select": "last"} | (
+        _QUICK if quick else {}
+    )
     methods, cells = ["table", "bayes-ridge"], []
     settings = FRESH | {"dim": dim, "context_length": length, "noise_var": 0.1}
     for xi in lengths:
-        correlated: Any = settings | {"kernel": f"exponential:{xi}" if xi else "independent"}
-        worth = round(iclab.theory(Experiment(**correlated | {"n_prompts": None})).effective_length or 0)
+        correlated: Any = settings | {
+            "kernel": f"exponential:{xi}" if xi else "independent"
+        }
+        worth = round(
+            iclab.theory(
+                Experiment(**correlated | {"n_prompts": None})
+            ).effective_length
+            or 0
+        )
         # A table serves every length, so the one of independent tokens is also each control.
         for context, described in (
             ("correlated", correlated),
             ("control", settings | {"test_context_length": worth}),
         ):
             cells += grid(
-                described, {}, methods, {"xi": xi, "context": context}, **options, in_distribution=False
+                described,
+                {},
+                methods,
+                {"xi": xi, "context": context},
+                **options,
+                in_distribution=False,
             )
     return cells
 
 
 def _draw_correlation(figure: "Figure", table: "pd.DataFrame") -> None:
-    colours, styles = {"table": COLOURS[0], "bayes-ridge": "0.3"}, {"correlated": "-", "control": "--"}
+    colours, styles = (
+        {"table": COLOURS[0], "bayes-ridge": "0.3"},
+        {"correlated": "-", "control": "--"},
+    )
     axes = figure.subplots()
     for (method, context), rows in table.groupby(["method", "context"], sort=False):
-        look = {"linestyle": styles[context], "marker": "o" if method == "table" else ""}
-        band(axes, rows["xi"], rows["icl_error"], rows["icl_stderr"], colours[method], **look)
+        look = {
+            "linestyle": styles[context],
+            "marker": "o" if method == "table" else "",
+        }
+        band(
+            axes,
+            rows["xi"],
+            rows["icl_error"],
+            rows["icl_stderr"],
+            colours[method],
+            **look,
+        )
     axes.set(xlabel="correlation length ξ", ylabel="ICL error", ylim=(0, None))
-    axes.set_title(f"d = {table['dim'].max()}, ℓ = {table['context_length'].max()}, ρ = 0.1")
-    key: dict[str, dict[str, Any]] = {name: {"color": colour} for name, colour in colours.items()}
-    legend(figure, key | {"independent tokens of the effective length": {"linestyle": "--"}}, 3)
+    axes.set_title(
+        f"d = {table['dim'].max()}, ℓ = {table['context_length'].max()}, ρ = 0.1"
+    )
+    key: dict[str, dict[str, Any]] = {
+        name: {"color": colour} for name, colour in colours.items()
+    }
+    legend(
+        figure,
+        key | {"independent tokens of the effective length": {"linestyle": "--"}},
+        3,
+    )
 
 
-TABLE_CORRELATION = Recipe(_correlation_cells, _draw_correlation, (6.4, 4.0), keeps_models=True)
+TABLE_CORRELATION = Recipe(
+    _correlation_cells, _draw_correlation, (6.4, 4.0), keeps_models=True
+)
 
 
 def plateau_losses(prompts: PromptDistribution) -> np.ndarray:
@@ -159,7 +223,9 @@ class Descent(Method):
 
     name: str  # of its keys and queries: "separate" ones of rank one, or "merged" into one matrix
 
-    def run(self, experiment: Experiment, *, steps: int = 10_000, seed: int = 0) -> dict[str, Any]:
+    def run(
+        self, experiment: Experiment, *, steps: int = 10_000, seed: int = 0
+    ) -> dict[str, Any]:
         import equinox as eqx
         import jax.numpy as jnp
 
@@ -169,19 +235,40 @@ class Descent(Method):
 
             def __init__(self, dim: int, key: Any, is_merged: bool) -> None:
                 self.values = jnp.zeros((1, dim))
-                self.factors = [jnp.zeros((dim, dim * dim))] if is_merged else [jnp.zeros((dim, dim))] * 2
+                self.factors = (
+                    [jnp.zeros((dim, dim * dim))]
+                    if is_merged
+                    else [jnp.zeros((dim, dim))] * 2
+                )
 
             def __call__(self, x: Any, y: Any, x_query: Any) -> Any:
                 summary, (first, *rest) = y @ x / len(y), self.factors
                 heads = (
-                    (first @ summary) * (rest[0] @ x_query) if rest else first @ jnp.kron(summary, x_query)
+                    (first @ summary) * (rest[0] @ x_query)
+                    if rest
+                    else first @ jnp.kron(summary, x_query)
                 )
                 return self.values @ heads
 
-        raw = {"optimizer": "sgd", "warm_up": 0, "weight_decay": 0, "averaging": 1, "init_scale": 0.04}
-        options: Any = raw | {"learning_rate": 0.3, "batch_size": 256, "checkpoints": "log:80", "seeds": 1}
+        raw = {
+            "optimizer": "sgd",
+            "warm_up": 0,
+            "weight_decay": 0,
+            "averaging": 1,
+            "init_scale": 0.04,
+        }
+        options: Any = raw | {
+            "learning_rate": 0.3,
+            "batch_size": 256,
+            "checkpoints": "log:80",
+            "seeds": 1,
+        }
         run = iclab.train(
-            experiment, partial(Heads, is_merged=self.name == "merged"), steps=steps, seed=seed, **options
+            experiment,
+            partial(Heads, is_merged=self.name == "merged"),
+            steps=steps,
+            seed=seed,
+            **options,
         )
         return {
             "position_step": run.curve_steps[1:],
@@ -190,22 +277,42 @@ class Descent(Method):
         }
 
 
-_PLATEAUS = PromptDistribution(dim=4, context_length=31, noise_var=0, feature_cov="linear")
+_PLATEAUS = PromptDistribution(
+    dim=4, context_length=31, noise_var=0, feature_cov="linear"
+)
 _KEYS = {"separate": COLOURS[0], "merged": COLOURS[1]}
 
 
 def _plateau_cells(quick: bool) -> list[Cell]:
     vary = {"seed": range(1 if quick else 3)}
-    return grid(FRESH | _PLATEAUS._given, vary, [*map(Descent, _KEYS)], steps=4000 if quick else 40_000)
+    return grid(
+        FRESH | _PLATEAUS._given,
+        vary,
+        [*map(Descent, _KEYS)],
+        steps=4000 if quick else 40_000,
+    )
 
 
 def _draw_plateaus(figure: "Figure", table: "pd.DataFrame") -> None:
     axes = figure.subplots()
     for level in (levels := plateau_losses(_PLATEAUS)):
         axes.axhline(level, color="0.5", linestyle="--", linewidth=0.8)
-    for (method, _), rows in table[table["position_step"] >= 15].groupby(["method", "seed"], sort=False):
-        axes.plot(rows["position_step"], rows["position_loss"], color=_KEYS[method], linewidth=1.2)
-    axes.set(xscale="log", xlabel="step", ylabel="training loss", ylim=(0, 1.25), title="d = 4, ℓ = 31")
+    for (method, _), rows in table[table["position_step"] >= 15].groupby(
+        ["method", "seed"], sort=False
+    ):
+        axes.plot(
+            rows["position_step"],
+            rows["position_loss"],
+            color=_KEYS[method],
+            linewidth=1.2,
+        )
+    axes.set(
+        xscale="log",
+        xlabel="step",
+        ylabel="training loss",
+        ylim=(0, 1.25),
+        title="d = 4, ℓ = 31",
+    )
     axes.set_yticks([0, *levels], ["0", *(f"{level:.3g}" for level in levels)])
     key: dict[str, dict[str, Any]] = {
         f"{name} keys and queries": {"color": colour} for name, colour in _KEYS.items()

@@ -26,22 +26,47 @@ def _cells(quick: bool) -> list[Cell]:
     lengths, count = ([0, 4], 40) if quick else ([0, 1, 2, 4, 8], 600)
     cells = both_queries(_SETTINGS, lengths, [_MODEL], test_prompts=count)
     for length in lengths:
-        correlated = iclab.Experiment(**_SETTINGS).replace(kernel=f"exponential:{length}")
+        correlated = iclab.Experiment(**_SETTINGS).replace(
+            kernel=f"exponential:{length}"
+        )
         worth = iclab.theory(correlated, finite_size=False).effective_length
         shorter = _SETTINGS | {"context_length": round(worth or 1)}
-        cells += grid(shorter, {}, [_MODEL], {"curve": "effective", LENGTH: length}, test_prompts=count)
-    return cells + both_queries(_SETTINGS, lengths, ["labels-only"], in_distribution=False)
+        cells += grid(
+            shorter,
+            {},
+            [_MODEL],
+            {"curve": "effective", LENGTH: length},
+            test_prompts=count,
+        )
+    return cells + both_queries(
+        _SETTINGS, lengths, ["labels-only"], in_distribution=False
+    )
 
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     model, blind = (table[table["method"] == name] for name in (_MODEL, "labels-only"))
-    colours, panels = dict(zip(_CURVES, COLOURS, strict=False)), figure.subplots(1, 2, sharey=True)
+    colours, panels = (
+        dict(zip(_CURVES, COLOURS, strict=False)),
+        figure.subplots(1, 2, sharey=True),
+    )
     for axes, other, title in zip(
-        panels, ("effective", "correlated"), ("Effective length", "Query gain"), strict=True
+        panels,
+        ("effective", "correlated"),
+        ("Effective length", "Query gain"),
+        strict=True,
     ):
-        for curve, shift in (("independent", -0.06), (other, 0.06)):  # so that their bars stand apart
+        for curve, shift in (
+            ("independent", -0.06),
+            (other, 0.06),
+        ):  # so that their bars stand apart
             rows = model[model["curve"] == curve]
-            points(axes, rows.assign(at=rows[LENGTH] + shift), "at", colours[curve], _CURVES[curve][1])
+            points(
+                axes,
+                rows.assign(at=rows[LENGTH] + shift),
+                "at",
+                colours[curve],
+                _CURVES[curve][1],
+            )
         axes.set(title=title, xlabel=LENGTH_LABEL)
     blind = blind[blind["curve"] == "correlated"]
     panels[1].plot(blind[LENGTH], blind["icl_error"], **_LABELS_ONLY)
@@ -51,7 +76,10 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
         for curve, (label, marker) in _CURVES.items()
     }
     bars = f"± 1 standard error, of {model['test_prompts'].iloc[0]:,} prompts"
-    others = {"labels-only, correlated query": _LABELS_ONLY, bars: {"marker": "|", "ms": 9, "linestyle": ""}}
+    others = {
+        "labels-only, correlated query": _LABELS_ONLY,
+        bars: {"marker": "|", "ms": 9, "linestyle": ""},
+    }
     legend(figure, entries | others, 3)
 
 

@@ -47,28 +47,45 @@ def grid(
 
 def causal_options(quick: bool, **full: Any) -> dict[str, Any]:
     """The options of a causal model. The last checkpoint counts, since the best one hides memorisation."""
-    sizes = {"steps": 300, "width": 32, "layers": 2, "test_prompts": 1000} if quick else full
-    return {"seeds": 1 if quick else 3, "select": "last", "test_prompts": 10_000} | sizes
+    sizes = (
+        {"steps": 300, "width": 32, "layers": 2, "test_prompts": 1000}
+        if quick
+        else full
+    )
+    return {
+        "seeds": 1 if quick else 3,
+        "select": "last",
+        "test_prompts": 10_000,
+    } | sizes
 
 
 def band(axes: Any, x: Any, mean: Any, spread: Any, colour: str, **style: Any) -> None:
     """Points with a shaded band of ± `spread`."""
     axes.plot(x, mean, color=colour, **{"marker": "o", "linestyle": "", **style})
     if spread.notna().any():
-        axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.2, linewidth=0)
+        axes.fill_between(
+            x, mean - spread, mean + spread, color=colour, alpha=0.2, linewidth=0
+        )
 
 
-def theory_lines(axes: Any, table: "pd.DataFrame", x: str, colour: str, y: str = "icl_error") -> None:
+def theory_lines(
+    axes: Any, table: "pd.DataFrame", x: str, colour: str, y: str = "icl_error"
+) -> None:
     for method, style in zip(THEORIES, THEORY_KEY.values(), strict=True):
         rows = table[table["method"] == method]
         axes.plot(rows[x], rows[y], color=colour, linewidth=1.2, **style)
 
 
-def legend(figure: "Figure", entries: Mapping[str, Mapping[str, Any]], columns: int) -> None:
+def legend(
+    figure: "Figure", entries: Mapping[str, Mapping[str, Any]], columns: int
+) -> None:
     """A legend below the panels, from each label's line style."""
     from matplotlib.lines import Line2D
 
-    handles = [Line2D([], [], label=label, **{"color": "0.25", **style}) for label, style in entries.items()]
+    handles = [
+        Line2D([], [], label=label, **{"color": "0.25", **style})
+        for label, style in entries.items()
+    ]
     figure.legend(handles=handles, loc="outside lower center", ncols=columns)
 
 

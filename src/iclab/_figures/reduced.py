@@ -12,7 +12,16 @@ import iclab
 from iclab import asymptotics
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import token_correlation
-from iclab._figures.recipe import THEORIES, THEORY_KEY, Recipe, band, grid, legend, swatch, theory_lines
+from iclab._figures.recipe import (
+    THEORIES,
+    THEORY_KEY,
+    Recipe,
+    band,
+    grid,
+    legend,
+    swatch,
+    theory_lines,
+)
 from iclab._support.plotting import COLOURS, log_axis
 from iclab._support.records import mean_and_stderr
 from iclab._sweeps.cells import Cell
@@ -24,12 +33,18 @@ if TYPE_CHECKING:
 
 _TEST_PROMPTS = 1000  # for each repeat
 _LIMIT = 0.25
-_FAMILIES = {"exponential": "correlation length ξ", "powerlaw": "power γ of (1 + lag)$^{−γ}$"}
+_FAMILIES = {
+    "exponential": "correlation length ξ",
+    "powerlaw": "power γ of (1 + lag)$^{−γ}$",
+}
 _RISKS: dict[str, tuple[str, dict[str, Any]]] = {
     "lemma1": ("Lemma 1", {"color": COLOURS[0], "linestyle": "-", "marker": ""}),
     "lemma2": ("Lemma 2", {"color": COLOURS[1], "linestyle": "-", "marker": ""}),
     "icl": ("exact risk", {"color": "black", "linestyle": ":", "marker": ""}),
-    "sampled": ("sampled test error", {"color": COLOURS[2], "linestyle": "", "marker": "o", "markersize": 3}),
+    "sampled": (
+        "sampled test error",
+        {"color": COLOURS[2], "linestyle": "", "marker": "o", "markersize": 3},
+    ),
 }
 
 
@@ -41,10 +56,18 @@ class _AllRisks(Method):
     def run(self, experiment: Experiment, /, repeats: int = 20) -> dict[str, Any]:
         simulation = iclab.simulate(experiment, repeats=repeats)
         scores = {
-            "lemma1": [asymptotics.lemma1(weights, experiment.test) for weights in simulation.weights],
-            "lemma2": [asymptotics.lemma2(weights, experiment.test) for weights in simulation.weights],
+            "lemma1": [
+                asymptotics.lemma1(weights, experiment.test)
+                for weights in simulation.weights
+            ],
+            "lemma2": [
+                asymptotics.lemma2(weights, experiment.test)
+                for weights in simulation.weights
+            ],
             "sampled": [
-                iclab.evaluate(experiment, model, seed=repeat, test_prompts=_TEST_PROMPTS).icl_error
+                iclab.evaluate(
+                    experiment, model, seed=repeat, test_prompts=_TEST_PROMPTS
+                ).icl_error
                 for repeat, model in enumerate(simulation.models)
             ],
         }
@@ -65,7 +88,9 @@ def _regimes_cells(quick: bool) -> list[Cell]:
     cells, count = [], 10 if quick else 20
     for family in _FAMILIES:
         for dim in (16, 32) if quick else (16, 32, 64, 128):
-            for value in np.geomspace(0.01, 50 * dim if family == "exponential" else 50, count):
+            for value in np.geomspace(
+                0.01, 50 * dim if family == "exponential" else 50, count
+            ):
                 parameter = float(f"{value:.6g}")
                 settings = {
                     "dim": dim,
@@ -85,7 +110,9 @@ def _regimes_cells(quick: bool) -> list[Cell]:
 def _draw_regimes(figure: "Figure", table: "pd.DataFrame") -> None:
     dims = table["dim"].unique()
     panels = figure.subplots(4, len(dims), sharey="row", height_ratios=[3, 1.1, 3, 1.1])
-    for (family, label), errors, ratios in zip(_FAMILIES.items(), panels[::2], panels[1::2], strict=True):
+    for (family, label), errors, ratios in zip(
+        _FAMILIES.items(), panels[::2], panels[1::2], strict=True
+    ):
         for dim, above, below in zip(dims, errors, ratios, strict=True):
             rows = table[(table["kernel"] == family) & (table["dim"] == dim)]
             theory_lines(above, rows, "parameter", COLOURS[3])
@@ -146,11 +173,18 @@ def _measures_cells(quick: bool) -> list[Cell]:
         tests = [f"powerlaw:{power / 10}" for power in range(4, 15)] + [
             f"lowrank:{dim * n // 5}" for n in range(1, 6)
         ]
-        vary = {"kappa": [0.2, 1, 10] if quick else [0.2, 0.5, 1, 2, 10], "test_task_cov": tests}
+        vary = {
+            "kappa": [0.2, 1, 10] if quick else [0.2, 0.5, 1, 2, 10],
+            "test_task_cov": tests,
+        }
         settings = {"dim": dim, "alpha": 2, "task_cov": f"powerlaw:{_TEST_POWER}"}
-        return grid(settings, vary, [_THEORY_AND_MEASURES, method], {"panel": name}, **options)
+        return grid(
+            settings, vary, [_THEORY_AND_MEASURES, method], {"panel": name}, **options
+        )
 
-    options = {"seeds": 2, "steps": 2000, "test_prompts": 5000} if quick else {"seeds": 8}
+    options = (
+        {"seeds": 2, "steps": 2000, "test_prompts": 5000} if quick else {"seeds": 8}
+    )
     return panel("A", 100, "theory") + panel(
         "B", 10 if quick else 20, "softmax-mlp", layers=2, select="fresh", **options
     )
@@ -159,7 +193,10 @@ def _measures_cells(quick: bool) -> list[Cell]:
 def _draw_measures(figure: "Figure", table: "pd.DataFrame") -> None:
     panels, kappas = figure.subplots(2, 3, sharey="row"), table["kappa"].unique()
     for row, (panel, rows) in zip(panels, table.groupby("panel"), strict=True):
-        by_method = {name: own.set_index(["kappa", "test_task_cov"]) for name, own in rows.groupby("method")}
+        by_method = {
+            name: own.set_index(["kappa", "test_task_cov"])
+            for name, own in rows.groupby("method")
+        }
         measures = by_method[_THEORY_AND_MEASURES.name]
         errors = measures if panel == "A" else by_method["softmax-mlp"]
         for axes, (measure, label) in zip(row, _MEASURES.items(), strict=True):
@@ -187,7 +224,10 @@ def _draw_measures(figure: "Figure", table: "pd.DataFrame") -> None:
             axes.set(xlabel=label, title=f"Spearman {np.mean(ranks):.2f}")
         source = "theory" if panel == "A" else "2-layer softmax + MLP"
         row[0].set_ylabel(f"{panel}: ICL error\n{source}, d = {rows['dim'].max():.0f}")
-    entries = {f"κ = {kappa:g}": swatch(colour) for kappa, colour in zip(kappas, COLOURS, strict=False)}
+    entries = {
+        f"κ = {kappa:g}": swatch(colour)
+        for kappa, colour in zip(kappas, COLOURS, strict=False)
+    }
     marks = {
         "A: asymptotic; B: ± 1 standard error": {"marker": "o", "linestyle": ""},
         "A: finite-size": {"marker": "+", "linestyle": ""},
@@ -197,8 +237,17 @@ def _draw_measures(figure: "Figure", table: "pd.DataFrame") -> None:
 
 def _power_cells(quick: bool) -> list[Cell]:
     step = 0.2 if quick else 0.1
-    settings = {"dim": 100, "alpha": 1, "task_cov": "powerlaw:1", "test_task_cov": f"powerlaw:{_TEST_POWER}"}
-    return grid(settings, {"kappa": f"0.1:2.2:{step}", "task_cov.power": f"0.5:2.9:{step}"}, THEORIES)
+    settings = {
+        "dim": 100,
+        "alpha": 1,
+        "task_cov": "powerlaw:1",
+        "test_task_cov": f"powerlaw:{_TEST_POWER}",
+    }
+    return grid(
+        settings,
+        {"kappa": f"0.1:2.2:{step}", "task_cov.power": f"0.5:2.9:{step}"},
+        THEORIES,
+    )
 
 
 def _draw_power(figure: "Figure", table: "pd.DataFrame") -> None:
@@ -208,32 +257,52 @@ def _draw_power(figure: "Figure", table: "pd.DataFrame") -> None:
             index="kappa", columns="task_cov.power", values="icl_error"
         )
         saved = 100 * (1 - errors.div(errors[_TEST_POWER], axis=0))
-        mesh = axes.pcolormesh(saved.columns, saved.index, saved, cmap="PuOr", vmin=-25, vmax=25)
+        mesh = axes.pcolormesh(
+            saved.columns, saved.index, saved, cmap="PuOr", vmin=-25, vmax=25
+        )
         axes.axvline(_TEST_POWER, color="0.25", linestyle="--", linewidth=1)
         axes.plot(saved.idxmax(axis=1), saved.index, "k.")
         extremes = f"{saved.min(axis=None):+.0f}% to {saved.max(axis=None):+.0f}%"
-        axes.set(title=f"{title.capitalize()}: {extremes}", xlabel="power q of the pretraining spectrum")
+        axes.set(
+            title=f"{title.capitalize()}: {extremes}",
+            xlabel="power q of the pretraining spectrum",
+        )
         axes.grid(visible=False)
     panels[0].set_ylabel("task diversity κ")
     figure.colorbar(mesh, ax=panels, label="ICL error saved against q = p (%)")
     matched = f"pretraining matches the test, q = p = {_TEST_POWER}"
     legend(
-        figure, {matched: {"linestyle": "--"}, "best q": {"marker": ".", "linestyle": "", "color": "k"}}, 2
+        figure,
+        {
+            matched: {"linestyle": "--"},
+            "best q": {"marker": ".", "linestyle": "", "color": "k"},
+        },
+        2,
     )
 
 
 def _diversity_cells(quick: bool) -> list[Cell]:
-    dim, directions = (40, (1, 26, 33, 36, 40)) if quick else (120, (1, 79, 99, 109, 120))
+    dim, directions = (
+        (40, (1, 26, 33, 36, 40)) if quick else (120, (1, 79, 99, 109, 120))
+    )
     settings = {"dim": dim, "alpha": 2, "task_cov": "linear"}
-    tests = {"test_task_cov": ["linear", *(f"spike:{direction}" for direction in directions)]}
+    tests = {
+        "test_task_cov": ["linear", *(f"spike:{direction}" for direction in directions)]
+    }
     simulated = tests | {"kappa": "0.1,0.2,0.3:2.1:0.2"}
-    cells = grid(settings, simulated, ["simulate"], ridge=1e-6, repeats=10 if quick else 30)
-    return cells + grid(settings, tests | {"kappa": "0.1:2.1:0.05"}, THEORIES, ridge=1e-6)
+    cells = grid(
+        settings, simulated, ["simulate"], ridge=1e-6, repeats=10 if quick else 30
+    )
+    return cells + grid(
+        settings, tests | {"kappa": "0.1:2.1:0.05"}, THEORIES, ridge=1e-6
+    )
 
 
 def _draw_diversity(figure: "Figure", table: "pd.DataFrame") -> None:
     axes, entries = figure.subplots(), {}
-    for (test, rows), colour in zip(table.groupby("test_task_cov", sort=False), COLOURS, strict=False):
+    for (test, rows), colour in zip(
+        table.groupby("test_task_cov", sort=False), COLOURS, strict=False
+    ):
         theory_lines(axes, rows, "kappa", colour)
         own = rows[rows["method"] == "simulate"]
         deviation = own["icl_stderr"] * np.sqrt(own["repeats"])
@@ -247,7 +316,9 @@ def _draw_diversity(figure: "Figure", table: "pd.DataFrame") -> None:
             linewidth=0,
         )
         entries[
-            "test on C itself" if test == "linear" else f"spike in direction {test.partition(':')[2]}"
+            "test on C itself"
+            if test == "linear"
+            else f"spike in direction {test.partition(':')[2]}"
         ] = swatch(colour)
     axes.set(
         xlabel="task diversity κ",
@@ -256,7 +327,9 @@ def _draw_diversity(figure: "Figure", table: "pd.DataFrame") -> None:
     )
     legend(
         figure,
-        entries | THEORY_KEY | {"simulation, ± 1 standard deviation": {"marker": "o", "linestyle": ""}},
+        entries
+        | THEORY_KEY
+        | {"simulation, ± 1 standard deviation": {"marker": "o", "linestyle": ""}},
         3,
     )
 
@@ -270,8 +343,13 @@ _ALPHA, _NOISE_VAR = 8, 2  # of `noise-correlation`
 
 
 def _descent_cells(quick: bool) -> list[Cell]:
-    settings, alphas = {"dim": 30 if quick else 100, "kappa": 0.5}, {"alpha": [1, 10, 100]}
-    simulated = alphas | {"tau": [0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.1, 1.25, 1.5, 1.75, 2]}
+    settings, alphas = (
+        {"dim": 30 if quick else 100, "kappa": 0.5},
+        {"alpha": [1, 10, 100]},
+    )
+    simulated = alphas | {
+        "tau": [0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1.1, 1.25, 1.5, 1.75, 2]
+    }
     return grid(settings, simulated, ["simulate"], repeats=5) + grid(
         settings, alphas | {"tau": "0.2:2:0.02"}, THEORIES
     )
@@ -284,14 +362,23 @@ def _draw_descent(figure: "Figure", table: "pd.DataFrame") -> None:
             theory_lines(axes, rows, "tau", colour, f"{kind}_error")
             own = rows[rows["method"] == "simulate"]
             axes.errorbar(
-                own["tau"], own[f"{kind}_error"], own[f"{kind}_stderr"], fmt="o", color=colour, capsize=2
+                own["tau"],
+                own[f"{kind}_error"],
+                own[f"{kind}_stderr"],
+                fmt="o",
+                color=colour,
+                capsize=2,
             )
             entries[f"α = {alpha:g}"] = swatch(colour)
         axes.set(xlabel="training prompts τ = n/d²", ylabel=f"{kind.upper()} error")
         log_axis(axes, "y")
         axes.set_title(f"d = {table['dim'].max():.0f}, κ = 0.5")
     legend(
-        figure, entries | THEORY_KEY | {"simulation, ± 1 standard error": {"marker": "o", "linestyle": ""}}, 6
+        figure,
+        entries
+        | THEORY_KEY
+        | {"simulation, ± 1 standard error": {"marker": "o", "linestyle": ""}},
+        6,
     )
 
 
@@ -306,36 +393,68 @@ def _noise_cells(quick: bool) -> list[Cell]:
         for tokens in (0, 0.3, 0.6, 0.8):
             for noise in (np.linspace(-90, 90, count) / 100).tolist():
                 kernels = {"kernel": f"ar1:{tokens}", "noise_kernel": f"ar1:{noise}"}
-                tags = {"curve": "correlated", "token_correlation": tokens, "noise_correlation": noise}
+                tags = {
+                    "curve": "correlated",
+                    "token_correlation": tokens,
+                    "noise_correlation": noise,
+                }
                 cells += grid(settings | kernels, {}, methods, tags, repeats=repeats)
     lengths = np.geomspace(1 / 8, 2, 13) * _ALPHA * dim
     vary = {"context_length": [round(length) for length in lengths]}
-    return cells + grid(settings, vary, ["simulate"], {"curve": "white"}, repeats=repeats)
+    return cells + grid(
+        settings, vary, ["simulate"], {"curve": "white"}, repeats=repeats
+    )
 
 
 def equivalent_length(errors: "pd.Series", white: "pd.DataFrame") -> np.ndarray:
     """The length of the uncorrelated prompts that have each error; NaN beyond those in `white`."""
     white = white.sort_values("icl_error")
-    return np.exp(np.interp(errors, white["icl_error"], np.log(white["context_length"]), np.nan, np.nan))
+    return np.exp(
+        np.interp(
+            errors, white["icl_error"], np.log(white["context_length"]), np.nan, np.nan
+        )
+    )
 
 
 def _draw_noise(figure: "Figure", table: "pd.DataFrame") -> None:
     lengths, errors = figure.subplots(1, 2)
     dim, entries = table["dim"].max(), {}
     length, white = _ALPHA * dim, table[table["curve"] == "white"]
-    for (tokens, rows), colour in zip(table.groupby("token_correlation"), COLOURS, strict=False):
-        theory, own = (rows[rows["method"] == method] for method in ("asymptotic", "simulate"))
-        lengths.plot(theory["noise_correlation"], theory["effective_length"] / length, "--", color=colour)
+    for (tokens, rows), colour in zip(
+        table.groupby("token_correlation"), COLOURS, strict=False
+    ):
+        theory, own = (
+            rows[rows["method"] == method] for method in ("asymptotic", "simulate")
+        )
+        lengths.plot(
+            theory["noise_correlation"],
+            theory["effective_length"] / length,
+            "--",
+            color=colour,
+        )
         stderr = np.hypot(own["icl_stderr"], white["icl_stderr"].mean())
         short, middle, long = (
-            equivalent_length(own["icl_error"] + side * stderr, white) / length for side in (1, 0, -1)
+            equivalent_length(own["icl_error"] + side * stderr, white) / length
+            for side in (1, 0, -1)
         )
         lengths.errorbar(
-            own["noise_correlation"], middle, [middle - short, long - middle], fmt="o", color=colour
+            own["noise_correlation"],
+            middle,
+            [middle - short, long - middle],
+            fmt="o",
+            color=colour,
         )
         theory_lines(errors, rows, "noise_correlation", colour)
-        errors.errorbar(own["noise_correlation"], own["icl_error"], own["icl_stderr"], fmt="o", color=colour)
-        entries[f"tokens ar1:{tokens:g}" if tokens else "independent tokens"] = swatch(colour)
+        errors.errorbar(
+            own["noise_correlation"],
+            own["icl_error"],
+            own["icl_stderr"],
+            fmt="o",
+            color=colour,
+        )
+        entries[f"tokens ar1:{tokens:g}" if tokens else "independent tokens"] = swatch(
+            colour
+        )
     lengths.set(ylabel="effective length / ℓ", title="What the context is worth")
     log_axis(lengths, "y")
     lengths.set_yticks([0.2, 0.3, 0.5, 0.7, 1, 1.4])

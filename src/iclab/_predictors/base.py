@@ -31,20 +31,32 @@ class Rule:
     dim: int | None = None
 
     def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
-        batch = (x, y, x_query) if self.dim is None else check_batch(x, y, x_query, self.dim)
+        batch = (
+            (x, y, x_query)
+            if self.dim is None
+            else check_batch(x, y, x_query, self.dim)
+        )
         return self.predict(*(np.asarray(part, float) for part in batch))
 
-    def at_every_position(self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
+    def at_every_position(
+        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> np.ndarray:
         if self.by_position is None:
             return on_each_prefix(self.predict, x, y, x_queries)
         return self.by_position(x, y, x_queries)
 
 
-def on_each_prefix(predict: Predictor, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
+def on_each_prefix(
+    predict: Predictor, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+) -> np.ndarray:
     """`by_position` for any predictor. With no context at all, the prediction is 0."""
     predictions = np.zeros(x_queries.shape[:2])
-    for seen in range(1, x_queries.shape[1]):  # copies, since a view would lead to the later labels
-        predictions[:, seen] = predict(x[:, :seen].copy(), y[:, :seen].copy(), x_queries[:, seen].copy())
+    for seen in range(
+        1, x_queries.shape[1]
+    ):  # copies, since a view would lead to the later labels
+        predictions[:, seen] = predict(
+            x[:, :seen].copy(), y[:, :seen].copy(), x_queries[:, seen].copy()
+        )
     return predictions
 
 
@@ -66,11 +78,15 @@ class Baseline(abc.ABC):  # noqa: B024  (either of its two methods may be the on
     def predictor(self, experiment: Experiment, *, seed: int = 0) -> Predictor:
         """The function `(x, y, x_query) -> y_query` for this experiment. `seed` fixes the task pool."""
         rule = self._for(check_experiment(experiment), checks.seed(seed))
-        return replace(rule if isinstance(rule, Rule) else Rule(rule), dim=experiment.dim)
+        return replace(
+            rule if isinstance(rule, Rule) else Rule(rule), dim=experiment.dim
+        )
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         """What the built-in baselines implement, to have their arguments checked."""
-        raise InputError(f"{type(self).__name__} needs the method predictor(self, experiment, *, seed=0)")
+        raise InputError(
+            f"{type(self).__name__} needs the method predictor(self, experiment, *, seed=0)"
+        )
 
 
 @dataclass(frozen=True)
@@ -91,7 +107,9 @@ class FittedModel(abc.ABC):
     _provenance: Provenance | None = None
 
     @abc.abstractmethod
-    def __call__(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray: ...
+    def __call__(
+        self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray
+    ) -> np.ndarray: ...
 
 
 def check_batch(
@@ -99,13 +117,20 @@ def check_batch(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The three as arrays, if they are prompts for a predictor of dimension `dim`."""
     x, y, x_query = np.asarray(x), np.asarray(y), np.asarray(x_query)
-    if x.ndim != 3 or y.shape != x.shape[:2] or x_query.shape != x.shape[::2] or not x.shape[1]:
+    if (
+        x.ndim != 3
+        or y.shape != x.shape[:2]
+        or x_query.shape != x.shape[::2]
+        or not x.shape[1]
+    ):
         raise InputError(
             f"x, y and x_query have shapes {x.shape}, {y.shape} and {x_query.shape}: "
             "give (batch, ℓ, d), (batch, ℓ) and (batch, d), with ℓ at least 1"
         )
     if any(part.dtype.kind not in "biuf" for part in (x, y, x_query)):
-        raise InputError(f"x, y and x_query hold {x.dtype}, {y.dtype} and {x_query.dtype}: give real numbers")
+        raise InputError(
+            f"x, y and x_query hold {x.dtype}, {y.dtype} and {x_query.dtype}: give real numbers"
+        )
     if x.shape[2] != dim:
         raise InputError(
             f"the predictor was made for dimension {dim}, and these prompts have {x.shape[2]}: "

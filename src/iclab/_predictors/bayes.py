@@ -20,7 +20,12 @@ from iclab._experiment.prompts import (
     task_covariance,
     token_correlation,
 )
-from iclab._experiment.sampler import draw_pool, labels_by_each, require_lone_labels, task_pool
+from iclab._experiment.sampler import (
+    draw_pool,
+    labels_by_each,
+    require_lone_labels,
+    task_pool,
+)
 from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
 from iclab._predictors.base import Baseline, Predictor, Rule
 from iclab._predictors.simple import gaussian_forecasts, ridge_prediction, running_ridge
@@ -35,7 +40,11 @@ from iclab._support.running import require_memory
 
 def joint_matrix(correlation: TokenCorrelation, length: int) -> np.ndarray:
     """The correlations of `length` positions and the next one."""
-    require_memory(64 * length**2, "the covariance of a prompt's labels", "shorten --context-length")
+    require_memory(
+        64 * length**2,
+        "the covariance of a prompt's labels",
+        "shorten --context-length",
+    )
     kernel = correlation.kernel
     if not isinstance(kernel, kernels.Matrix):
         return toeplitz.dense(kernel.evaluate(np.arange(length + 1.0)), length + 1)
@@ -61,7 +70,9 @@ class Innovations(NamedTuple):
         context = joint[:-1, :-1]
         try:
             root = np.linalg.cholesky(context + 1e-13 * scale * np.eye(length))
-        except np.linalg.LinAlgError:  # semi-definite only within the tolerance that kernels are given
+        except (
+            np.linalg.LinAlgError
+        ):  # semi-definite only within the tolerance that kernels are given
             slack = 2 * abs(np.linalg.eigvalsh(context)[0]) + 1e-13 * scale * length
             root = np.linalg.cholesky(context + slack * np.eye(length))
         inverse = solve_triangular(root, np.eye(length), lower=True)
@@ -102,8 +113,12 @@ def exact_similarity(prompts: PromptDistribution) -> Similarity | None:
     family, dim, covariance = prompts.task, prompts.dim, task_covariance(prompts)
     linear = linear_similarity(prompts)
 
-    def by_angle(first: np.ndarray, second: np.ndarray, drift: np.ndarray | float) -> np.ndarray:
-        left, right = (np.linalg.norm(covariance.colour(x), axis=2) for x in (first, second))
+    def by_angle(
+        first: np.ndarray, second: np.ndarray, drift: np.ndarray | float
+    ) -> np.ndarray:
+        left, right = (
+            np.linalg.norm(covariance.colour(x), axis=2) for x in (first, second)
+        )
         norms = left[:, :, None] * right[:, None]
         cosine = linear(first, second, drift) / np.maximum(norms, np.finfo(float).tiny)
         return _BY_ANGLE[type(family)](cosine.clip(-1, 1), norms)
@@ -115,11 +130,23 @@ def exact_similarity(prompts: PromptDistribution) -> Similarity | None:
     if type(family) is tasks.Quadratic:
         return lambda first, second, drift: dim / 3 * linear(first**2, second**2, drift)
     if type(family) is tasks.Sparse:
-        both = (family.count - 1) / max(1, dim - 1)  # the chance of another coordinate, given one
-        variances = covariance.values if covariance.values.ndim == 1 else covariance.values.diagonal()
-        return lambda a, b, drift: both * linear(a, b, drift) + (1 - both) * (a * variances) @ b.mT
-    if type(family) is tasks.Tree:  # two tokens share a leaf if their signs agree at each split on the way
-        return lambda a, b, drift: ((_sides(a) @ _sides(b).mT / dim + 1) / 2) ** family.depth
+        both = (family.count - 1) / max(
+            1, dim - 1
+        )  # the chance of another coordinate, given one
+        variances = (
+            covariance.values
+            if covariance.values.ndim == 1
+            else covariance.values.diagonal()
+        )
+        return lambda a, b, drift: (
+            both * linear(a, b, drift) + (1 - both) * (a * variances) @ b.mT
+        )
+    if (
+        type(family) is tasks.Tree
+    ):  # two tokens share a leaf if their signs agree at each split on the way
+        return lambda a, b, drift: (
+            ((_sides(a) @ _sides(b).mT / dim + 1) / 2) ** family.depth
+        )
     return None
 
 
@@ -131,7 +158,11 @@ def sampled_similarity(prompts: PromptDistribution, seed: int) -> Similarity:
     pool = draw_pool(prompts, stream(seed, "similarity"), SAMPLED_TASKS)
 
     def of_one(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return labels_by_each(prompts, pool, first).T @ labels_by_each(prompts, pool, second) / len(pool)
+        return (
+            labels_by_each(prompts, pool, first).T
+            @ labels_by_each(prompts, pool, second)
+            / len(pool)
+        )
 
     return lambda first, second, drift: np.array([*map(of_one, first, second)])
 
@@ -152,10 +183,18 @@ SAMPLED_KERNEL = Caveat(
 
 _GIVEN_THE_TOKENS = (*PAPERS, "tokens", "task_drift", "noise_kernel")
 POSTERIOR = Scope(
-    "a posterior mean", "least-squares or ridge", (*_GIVEN_THE_TOKENS, "task", "noise"), {"query": anything}
+    "a posterior mean",
+    "least-squares or ridge",
+    (*_GIVEN_THE_TOKENS, "task", "noise"),
+    {"query": anything},
 )
 _FLOOR = replace(
-    POSTERIOR, only={"query": anything, "task": of_kind(tasks.Linear), "noise": of_kind(noise.Gaussian)}
+    POSTERIOR,
+    only={
+        "query": anything,
+        "task": of_kind(tasks.Linear),
+        "noise": of_kind(noise.Gaussian),
+    },
 )
 _HELD_VALUES = 1 << 18
 
@@ -170,12 +209,18 @@ class BayesRidge(Baseline):
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         POSTERIOR.check(experiment.test)
-        others = [f"{checks.flag(k)} {spelling.named(v)}" for k, v in _FLOOR.refused(experiment.test).items()]
+        others = [
+            f"{checks.flag(k)} {spelling.named(v)}"
+            for k, v in _FLOOR.refused(experiment.test).items()
+        ]
         text = (
             f"bayes-ridge assumes linear tasks and Gaussian noise, so with {' and '.join(others)} it is "
             "not the floor: others can beat it. gaussian-process is the best that is linear in the labels"
         )
-        return replace(_linear_posterior(experiment.test), warnings=(NOT_THE_FLOOR(text),) * bool(others))
+        return replace(
+            _linear_posterior(experiment.test),
+            warnings=(NOT_THE_FLOOR(text),) * bool(others),
+        )
 
 
 @dataclass(frozen=True)
@@ -216,7 +261,9 @@ class _Posterior:
     outliers: float = 0.0
 
     def rule(self) -> Rule:
-        joint_matrix(noise_correlation(self.prompts), self.prompts.context_length)  # refuses one too large
+        joint_matrix(
+            noise_correlation(self.prompts), self.prompts.context_length
+        )  # refuses one too large
         return Rule(
             lambda x, y, x_query: self._in_parts(self._last, x, y, x_query[:, None]),
             partial(self._in_parts, lambda *moments: gaussian_forecasts(*moments)[0]),
@@ -225,25 +272,36 @@ class _Posterior:
     @staticmethod
     def _last(covariance: np.ndarray, cross: np.ndarray, y: np.ndarray) -> np.ndarray:
         diagonal = np.einsum("nii->ni", covariance)
-        diagonal += 1e-11 * diagonal.mean(axis=1, keepdims=True) + 1e-150  # without noise it may be singular
-        return np.vecdot(cross[:, :, 0], np.linalg.solve(covariance, y[:, :, None])[:, :, 0])
+        diagonal += (
+            1e-11 * diagonal.mean(axis=1, keepdims=True) + 1e-150
+        )  # without noise it may be singular
+        return np.vecdot(
+            cross[:, :, 0], np.linalg.solve(covariance, y[:, :, None])[:, :, 0]
+        )
 
     def _in_parts(
         self, forecast: Predictor, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
     ) -> np.ndarray:
         """The queries stand at the last positions: all ℓ + 1, or the last one."""
         length, asked = x.shape[1], slice(-x_queries.shape[1], None)
-        correlation, drift = noise_correlation(self.prompts), drift_correlation(self.prompts)
+        correlation, drift = (
+            noise_correlation(self.prompts),
+            drift_correlation(self.prompts),
+        )
         errors = self.prompts.noise_var * joint_matrix(correlation, length)[:-1]
         drifts = joint_matrix(drift, length)[:-1] if drift else np.ones_like(errors)
         kept, rows, parts = 1 - self.outliers, max(1, _HELD_VALUES // length**2), []
         for at in range(0, len(x), rows):
             part = slice(at, at + rows)
-            covariance = self.similarity(x[part], x[part], drifts[:, :-1]) + errors[:, :-1]
+            covariance = (
+                self.similarity(x[part], x[part], drifts[:, :-1]) + errors[:, :-1]
+            )
             cross = self.similarity(x[part], x_queries[part], drifts[:, asked])
             cross = kept * (cross + correlation.correlated_query * errors[:, asked])
             if self.outliers:
-                variances = kept * covariance.diagonal(axis1=1, axis2=2) + 25 * self.outliers
+                variances = (
+                    kept * covariance.diagonal(axis1=1, axis2=2) + 25 * self.outliers
+                )
                 covariance *= kept**2
                 np.einsum("nii->ni", covariance)[:] = variances
             parts.append(forecast(covariance, cross, y[part]))
@@ -257,20 +315,35 @@ def _linear_posterior(prompts: PromptDistribution) -> Rule:
         prompts.noise_var,
         noise_correlation(prompts),
     )
-    if not drift_correlation(prompts) and (correlation.arrays().is_white or not noise_var):
+    if not drift_correlation(prompts) and (
+        correlation.arrays().is_white or not noise_var
+    ):
         return Rule(
-            lambda x, y, x_query: ridge_prediction(noise_var, colour(x), y, colour(x_query)),
-            lambda x, y, x_queries: running_ridge(noise_var, colour(x), y, colour(x_queries)),
+            lambda x, y, x_query: ridge_prediction(
+                noise_var, colour(x), y, colour(x_query)
+            ),
+            lambda x, y, x_queries: running_ridge(
+                noise_var, colour(x), y, colour(x_queries)
+            ),
         )
-    innovations = cache(lambda length: Innovations.of(joint_matrix(correlation, length)))
-    if drift_correlation(prompts) or innovations(prompts.context_length).spreads.min() < 1e-3:
+    innovations = cache(
+        lambda length: Innovations.of(joint_matrix(correlation, length))
+    )
+    if (
+        drift_correlation(prompts)
+        or innovations(prompts.context_length).spreads.min() < 1e-3
+    ):
         return _Posterior(prompts, linear_similarity(prompts)).rule()
 
-    def predict(ridge: Predictor, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
+    def predict(
+        ridge: Predictor, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> np.ndarray:
         chain, x = innovations(y.shape[1]), colour(x)
         # What the earlier noise says of the query's is known up to the task, which the tokens carry.
         ahead = correlation.correlated_query * chain.forecasts[-x_queries.shape[1] :]
-        return y @ ahead.T + ridge(chain.whitened(x.mT).mT, chain.whitened(y), colour(x_queries) - ahead @ x)
+        return y @ ahead.T + ridge(
+            chain.whitened(x.mT).mT, chain.whitened(y), colour(x_queries) - ahead @ x
+        )
 
     def last(x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
         return ridge_prediction(noise_var, x, y, x_queries[:, 0])[:, None]
@@ -304,7 +377,9 @@ class LabelsOnly(Baseline):
 
         @cache
         def every_forecast() -> np.ndarray:
-            return (test.query == "correlated") * Innovations.of(_label_covariance(test)).forecasts
+            return (test.query == "correlated") * Innovations.of(
+                _label_covariance(test)
+            ).forecasts
 
         def fitting(y: np.ndarray) -> np.ndarray:
             if y.shape[1] != len(weights):
@@ -315,7 +390,8 @@ class LabelsOnly(Baseline):
             return y
 
         return Rule(
-            lambda x, y, _: np.vecdot(fitting(y), weights), lambda x, y, _: fitting(y) @ every_forecast().T
+            lambda x, y, _: np.vecdot(fitting(y), weights),
+            lambda x, y, _: fitting(y) @ every_forecast().T,
         )
 
 
@@ -327,31 +403,57 @@ def _correlations(prompts: PromptDistribution) -> list[TokenCorrelation]:
 
 
 def _combined(
-    prompts: PromptDistribution, tokens: np.ndarray, drift: np.ndarray, errors: np.ndarray
+    prompts: PromptDistribution,
+    tokens: np.ndarray,
+    drift: np.ndarray,
+    errors: np.ndarray,
 ) -> np.ndarray:
-    return effective_task_covariance(prompts).mean_variance * tokens * drift + prompts.noise_var * errors
+    return (
+        effective_task_covariance(prompts).mean_variance * tokens * drift
+        + prompts.noise_var * errors
+    )
 
 
 def _label_covariance(prompts: PromptDistribution) -> np.ndarray:
     return _combined(
-        prompts, *(joint_matrix(each, prompts.context_length) for each in _correlations(prompts))
+        prompts,
+        *(
+            joint_matrix(each, prompts.context_length)
+            for each in _correlations(prompts)
+        ),
     )
 
 
 def _last_forecast(prompts: PromptDistribution) -> np.ndarray:
-    length, arrays = prompts.context_length, [each.arrays() for each in _correlations(prompts)]
+    length, arrays = (
+        prompts.context_length,
+        [each.arrays() for each in _correlations(prompts)],
+    )
     coupling = _combined(prompts, *(each.coupling for each in arrays))
     if not coupling.any():
         return np.zeros(length)
-    stationary = [toeplitz.padded(each.lags, length) for each in arrays if isinstance(each, StationaryArrays)]
+    stationary = [
+        toeplitz.padded(each.lags, length)
+        for each in arrays
+        if isinstance(each, StationaryArrays)
+    ]
     if length <= _DENSE_LENGTH or len(stationary) < len(arrays):
-        return np.linalg.pinv(_label_covariance(prompts)[:-1, :-1], rtol=1e-12, hermitian=True) @ coupling
+        return (
+            np.linalg.pinv(
+                _label_covariance(prompts)[:-1, :-1], rtol=1e-12, hermitian=True
+            )
+            @ coupling
+        )
 
     from scipy.sparse.linalg import LinearOperator, cg
 
     lags = np.trim_zeros(_combined(prompts, *stationary), "b")
-    operator = LinearOperator((length, length), lambda v: toeplitz.multiply(lags, v), dtype=float)
-    weights, failed = cg(operator, coupling, rtol=1e-9, maxiter=10 * math.isqrt(length) + 10_000)
+    operator = LinearOperator(
+        (length, length), lambda v: toeplitz.multiply(lags, v), dtype=float
+    )
+    weights, failed = cg(
+        operator, coupling, rtol=1e-9, maxiter=10 * math.isqrt(length) + 10_000
+    )
     if failed:
         raise ComputationError(
             "labels-only cannot solve for its forecast, as the kernel is nearly singular: "
@@ -361,7 +463,10 @@ def _last_forecast(prompts: PromptDistribution) -> np.ndarray:
 
 
 POOL_POSTERIOR = Scope(
-    "pool-posterior", "gaussian-process", (*PAPERS, "task", "tokens", "noise_kernel"), {"query": anything}
+    "pool-posterior",
+    "gaussian-process",
+    (*PAPERS, "task", "tokens", "noise_kernel"),
+    {"query": anything},
 )
 _POOL_VALUES = 1 << 18  # residuals held at once
 
@@ -387,41 +492,74 @@ class PoolPosterior(Baseline):
             )
         correlation = noise_correlation(train)
         is_white = correlation.arrays().is_white or not train.noise_var
-        innovations = cache(lambda length: Innovations.of(joint_matrix(correlation, length)))
+        innovations = cache(
+            lambda length: Innovations.of(joint_matrix(correlation, length))
+        )
 
-        def by_labels(x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
+        def by_labels(
+            x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+        ) -> np.ndarray:
             """The queries stand at the last positions: all ℓ + 1, or the last one."""
             asked = slice(-x_queries.shape[1], None)
-            residuals, answers = y - labels_by_each(train, pool, x), labels_by_each(train, pool, x_queries)
+            residuals, answers = (
+                y - labels_by_each(train, pool, x),
+                labels_by_each(train, pool, x_queries),
+            )
             if not is_white:
                 chain = innovations(y.shape[1])
-                answers += correlation.correlated_query * residuals @ chain.forecasts[asked].T
+                answers += (
+                    correlation.correlated_query * residuals @ chain.forecasts[asked].T
+                )
                 residuals = chain.whitened(residuals)
-            misfit = np.pad(np.square(residuals).cumsum(axis=2), [(0, 0), (0, 0), (1, 0)])[:, :, asked]
+            misfit = np.pad(
+                np.square(residuals).cumsum(axis=2), [(0, 0), (0, 0), (1, 0)]
+            )[:, :, asked]
             return (_posterior(misfit, train.noise_var) * answers).sum(axis=0)
 
         def by_gram(x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
-            misfit = np.vecdot(pool @ (x.mT @ x) - 2 * y[:, None] @ x, pool)  # less ‖y‖²
-            return np.vecdot(x_queries, (_posterior(misfit.T, train.noise_var).T @ pool)[:, None])
+            misfit = np.vecdot(
+                pool @ (x.mT @ x) - 2 * y[:, None] @ x, pool
+            )  # less ‖y‖²
+            return np.vecdot(
+                x_queries, (_posterior(misfit.T, train.noise_var).T @ pool)[:, None]
+            )
 
         def in_parts(rule: Predictor, width: int, *batch: np.ndarray) -> np.ndarray:
             rows = max(1, _POOL_VALUES // (len(pool) * width))
             return np.concatenate(
-                [rule(*(part[at : at + rows] for part in batch)) for at in range(0, len(batch[0]), rows)]
+                [
+                    rule(*(part[at : at + rows] for part in batch))
+                    for at in range(0, len(batch[0]), rows)
+                ]
             )
 
         def predict(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
             _, length, dim = x.shape
-            has_gram = is_white and length > dim and type(train.task) in (tasks.Linear, tasks.Sparse)
-            rule = partial(in_parts, by_gram, dim) if has_gram else partial(in_parts, by_labels, length)
+            has_gram = (
+                is_white
+                and length > dim
+                and type(train.task) in (tasks.Linear, tasks.Sparse)
+            )
+            rule = (
+                partial(in_parts, by_gram, dim)
+                if has_gram
+                else partial(in_parts, by_labels, length)
+            )
             return rule(x, y, x_query[:, None])[:, 0]
 
-        return Rule(predict, lambda x, y, x_queries: in_parts(by_labels, x.shape[1], x, y, x_queries))
+        return Rule(
+            predict,
+            lambda x, y, x_queries: in_parts(by_labels, x.shape[1], x, y, x_queries),
+        )
 
 
 def _posterior(misfit: np.ndarray, noise_var: float) -> np.ndarray:
     """The probability of each task, along the first axis."""
     excess = misfit - misfit.min(axis=0)
     with np.errstate(over="ignore"):
-        odds = np.exp(-excess / (2 * noise_var)) if noise_var else (excess == 0).astype(float)
+        odds = (
+            np.exp(-excess / (2 * noise_var))
+            if noise_var
+            else (excess == 0).astype(float)
+        )
     return odds / odds.sum(axis=0)

@@ -40,7 +40,9 @@ MEASURED: dict[str, Any] = {
 _TUNED = Scope("the tuning of best-descent and gdpp", "gradient-descent", **MEASURED)
 MAX_STEPS, MAX_BEST_STEPS, MAX_LAYERS = 10**5, 128, 8
 _TUNING_VALUES = 1 << 24  # of tokens
-_RARE_GROWTH = 30  # how far a step size may amplify the top direction of one prompt in a million
+_RARE_GROWTH = (
+    30  # how far a step size may amplify the top direction of one prompt in a million
+)
 
 
 class Steps(NamedTuple):
@@ -60,14 +62,20 @@ class Steps(NamedTuple):
 
     def named(self) -> dict[str, Any]:
         """Those that it uses, for a result."""
-        numbers = {"rates": list(self.rates), "gammas": list(self.gammas), "decay": self.decay}
+        numbers = {
+            "rates": list(self.rates),
+            "gammas": list(self.gammas),
+            "decay": self.decay,
+        }
         return {name: value for name, value in numbers.items() if value}
 
     def response(self, values: np.ndarray) -> np.ndarray:
         """p at each of these eigenvalues."""
         if self.repeats > 1:
             gained = 1 - (1 - self.rates[0] * values) ** self.repeats
-            return np.divide(gained, values, out=np.zeros_like(values), where=values > 0)
+            return np.divide(
+                gained, values, out=np.zeros_like(values), where=values > 0
+            )
         p, scale, pulled = np.zeros_like(values), np.float64(1), values + self.decay
         for step, rate in enumerate(self.rates):
             p += rate * scale * (1 - pulled * p)
@@ -78,10 +86,14 @@ class Steps(NamedTuple):
     def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         matrix, residual, reader = _smaller_side(x, y, x_query)
         prediction = np.zeros(len(x))
-        with np.errstate(over="ignore", invalid="ignore"):  # `evaluate` reports divergence
+        with np.errstate(
+            over="ignore", invalid="ignore"
+        ):  # `evaluate` reports divergence
             for step, rate in enumerate(self.rates * self.repeats):
                 prediction += rate * np.vecdot(reader, residual)
-                residual = (1 - rate * self.decay) * residual - rate * _times(matrix, residual)
+                residual = (1 - rate * self.decay) * residual - rate * _times(
+                    matrix, residual
+                )
                 if step < len(self.gammas):
                     shrink = np.eye(matrix.shape[1]) - self.gammas[step] * matrix
                     residual, reader = _times(shrink, residual), _times(shrink, reader)
@@ -145,12 +157,18 @@ class OneStep(Baseline):
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         _ONE_STEP.check(experiment.train)
         gain = _best_gain(experiment.train) * experiment.dim
-        return lambda x, y, x_query: gain * np.vecdot(_times(x, x_query), y) / y.shape[1]
+        return lambda x, y, x_query: (
+            gain * np.vecdot(_times(x, x_query), y) / y.shape[1]
+        )
 
 
 def _best_gain(prompts: PromptDistribution) -> float:
     """E[y ŷ]/E[ŷ²] at g = 1. On whitened tokens that predictor is the reduced model with G = Σ."""
-    features, length, noise_var = feature_covariance(prompts), prompts.context_length, prompts.noise_var
+    features, length, noise_var = (
+        feature_covariance(prompts),
+        prompts.context_length,
+        prompts.noise_var,
+    )
     k0, k1, k2 = token_correlation(prompts).arrays().low_moments()
     spectrum = features.eigenvalues
     signal = spectrum * task_covariance(prompts).diagonal_in(features)
@@ -159,8 +177,16 @@ def _best_gain(prompts: PromptDistribution) -> float:
     cross = first + k0 * (first + trace * c) / length
     power = (
         second
-        + (k2 * second + (k2 * c + noise_var) * square + 2 * k0 * (trace * first + second)) / length
-        + ((k1 * c + noise_var * k0) * (trace**2 + square) + 2 * k1 * (trace * first + 2 * second))
+        + (
+            k2 * second
+            + (k2 * c + noise_var) * square
+            + 2 * k0 * (trace * first + second)
+        )
+        / length
+        + (
+            (k1 * c + noise_var * k0) * (trace**2 + square)
+            + 2 * k1 * (trace * first + 2 * second)
+        )
         / length**2
     )
     return cross / power if power else 0.0
@@ -176,7 +202,9 @@ class GradientDescent(Descent):
     steps: int = 10
 
     def __post_init__(self) -> None:
-        steps = checks.integer("the steps of gradient descent", self.steps, high=MAX_STEPS)
+        steps = checks.integer(
+            "the steps of gradient descent", self.steps, high=MAX_STEPS
+        )
         object.__setattr__(self, "steps", steps)
 
     def _check(self, prompts: PromptDistribution) -> None:
@@ -193,12 +221,16 @@ class GradientDescent(Descent):
         bins = _binned(measure, 1024)
 
         def error(rate: float) -> float:
-            return bins.losses(Steps((rate,), repeats=self.steps).response(bins.values)).sum()
+            return bins.losses(
+                Steps((rate,), repeats=self.steps).response(bins.values)
+            ).sum()
 
         # No rate can gain by amplifying the top eigenvalue more than its mass allows.
         growth = min((bins.masses.sum() / bins.masses[-1]) ** (0.5 / self.steps), 1e3)
         rates = np.geomspace(
-            0.1 / (self.steps * (bins.values[-1] + bins.penalty)), (1 + growth) / bins.values[-1], 16
+            0.1 / (self.steps * (bins.values[-1] + bins.penalty)),
+            (1 + growth) / bins.values[-1],
+            16,
         )
         return Steps((_least(error, rates),), repeats=self.steps)
 
@@ -209,15 +241,24 @@ def _least(error: Callable[[float], float], rates: np.ndarray) -> float:
 
     best = int(np.argmin([error(rate) for rate in rates]))
     bounds = rates[max(0, best - 1)], rates[min(best + 1, len(rates) - 1)]
-    return float(minimize_scalar(error, bounds=bounds, options={"xatol": 1e-5 * rates[best]}).x)
+    return float(
+        minimize_scalar(error, bounds=bounds, options={"xatol": 1e-5 * rates[best]}).x
+    )
 
 
 def _binned(measure: Measure, count: int) -> Measure:
     """Its positive values, joined into about `count` masses: finely among the small ones and the large."""
-    values, masses = measure.values[measure.values > 0], measure.masses[measure.values > 0]
+    values, masses = (
+        measure.values[measure.values > 0],
+        measure.masses[measure.values > 0],
+    )
     if len(values) > count:
-        places = np.log(values.clip(1e-8 * values.max())) / 8 + np.sqrt(values / values.max())
-        bins = ((places - places.min()) * ((count - 1) / (np.ptp(places) or 1))).astype(int)
+        places = np.log(values.clip(1e-8 * values.max())) / 8 + np.sqrt(
+            values / values.max()
+        )
+        bins = ((places - places.min()) * ((count - 1) / (np.ptp(places) or 1))).astype(
+            int
+        )
         masses, moments = np.bincount(bins, masses), np.bincount(bins, masses * values)
         values, masses = moments[masses > 0] / masses[masses > 0], masses[masses > 0]
     order = np.argsort(values)
@@ -230,23 +271,37 @@ def _rate_on_prompts(prompts: PromptDistribution, steps: int) -> float:
     def modes(block: Prompts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         matrix, target, reader = _smaller_side(block.x, block.y, block.x_query)
         curvatures, axes = np.linalg.eigh(matrix)
-        return curvatures, _times(axes.mT, target) * _times(axes.mT, reader), block.y_query
+        return (
+            curvatures,
+            _times(axes.mT, target) * _times(axes.mT, reader),
+            block.y_query,
+        )
 
-    count = min(max(_TUNING_VALUES // (prompts.dim * prompts.context_length), 256), 16_384)
+    count = min(
+        max(_TUNING_VALUES // (prompts.dim * prompts.context_length), 256), 16_384
+    )
     curvatures, pulls, labels = map(
-        np.concatenate, zip(*map(modes, prompt_blocks(prompts, count, 0, "tuning")), strict=True)
+        np.concatenate,
+        zip(*map(modes, prompt_blocks(prompts, count, 0, "tuning")), strict=True),
     )
     # The sample's best lies near its own edge of stability, which a rarer prompt would cross.
     # So the largest curvature is extrapolated to one prompt in a million, along an exponential tail.
     tenth, hundredth = np.quantile(curvatures[:, -1], [0.9, 0.99])
     if (rare := max(hundredth + 4 * (hundredth - tenth), curvatures.max())) <= 0:
         return 0.0
-    limits = np.divide(pulls, curvatures, out=np.zeros_like(pulls), where=curvatures > 1e-12 * rare)
+    limits = np.divide(
+        pulls, curvatures, out=np.zeros_like(pulls), where=curvatures > 1e-12 * rare
+    )
 
     def error(rate: float) -> float:
-        return np.square(np.vecdot(limits, 1 - (1 - rate * curvatures) ** steps) - labels).mean()
+        return np.square(
+            np.vecdot(limits, 1 - (1 - rate * curvatures) ** steps) - labels
+        ).mean()
 
-    return _least(error, (1 + _RARE_GROWTH ** (1 / steps)) / rare * np.geomspace(1e-3 / steps, 1, 30))
+    return _least(
+        error,
+        (1 + _RARE_GROWTH ** (1 / steps)) / rare * np.geomspace(1e-3 / steps, 1, 30),
+    )
 
 
 @dataclass(frozen=True)
@@ -260,7 +315,9 @@ class BestDescent(Descent):
     steps: int = 10
 
     def __post_init__(self) -> None:
-        steps = checks.integer("the steps of best-descent", self.steps, high=MAX_BEST_STEPS)
+        steps = checks.integer(
+            "the steps of best-descent", self.steps, high=MAX_BEST_STEPS
+        )
         object.__setattr__(self, "steps", steps)
 
     def _fit(self, measure: Measure) -> Steps:
@@ -268,8 +325,13 @@ class BestDescent(Descent):
 
         That is least when q is the orthogonal polynomial of λ dM, whose roots are its Gauss nodes.
         """
-        roots = _gauss_nodes(measure.values, measure.masses * measure.values, self.steps)
-        return Steps(tuple((1 / (_spread_out(roots) + measure.penalty)).tolist()), measure.penalty)
+        roots = _gauss_nodes(
+            measure.values, measure.masses * measure.values, self.steps
+        )
+        return Steps(
+            tuple((1 / (_spread_out(roots) + measure.penalty)).tolist()),
+            measure.penalty,
+        )
 
 
 def _gauss_nodes(values: np.ndarray, masses: np.ndarray, count: int) -> np.ndarray:
@@ -278,7 +340,10 @@ def _gauss_nodes(values: np.ndarray, masses: np.ndarray, count: int) -> np.ndarr
     basis[0] = np.sqrt(masses / masses.sum())
     for size in range(1, count):
         fresh = values * basis[size - 1]
-        for first in (max(0, size - 2), 0):  # the recurrence, and then what rounding left of the rest
+        for first in (
+            max(0, size - 2),
+            0,
+        ):  # the recurrence, and then what rounding left of the rest
             fresh -= (basis[first:size] @ fresh) @ basis[first:size]
         if (norm := np.linalg.norm(fresh)) < 1e-10 * top:
             basis = basis[:size]
@@ -308,12 +373,18 @@ class GDPP(Descent):
     layers: int = 3
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "layers", checks.integer("the layers of gdpp", self.layers, high=MAX_LAYERS))
+        object.__setattr__(
+            self,
+            "layers",
+            checks.integer("the layers of gdpp", self.layers, high=MAX_LAYERS),
+        )
 
     def _fit(self, measure: Measure) -> Steps:
         search = _LayerSearch(_binned(measure, 160))
         numbers = (search.best(self.layers) / search.top).tolist()
-        return Steps(tuple(numbers[: self.layers]), gammas=tuple(numbers[self.layers :]))
+        return Steps(
+            tuple(numbers[: self.layers]), gammas=tuple(numbers[self.layers :])
+        )
 
 
 class _LayerSearch:
@@ -327,10 +398,15 @@ class _LayerSearch:
         values, masses, penalty = measure.values, measure.masses, measure.penalty
         self.top = values[-1]
         self._values, self._penalty = values / self.top, penalty / self.top
-        self._goal, self._scale = penalty / (values + penalty), np.sqrt(masses * (1 + penalty / values))
+        self._goal, self._scale = (
+            penalty / (values + penalty),
+            np.sqrt(masses * (1 + penalty / values)),
+        )
         self._floor = float(masses @ self._goal)
         # As further misfits, the floor ends a search once its gains are small against the whole error.
-        self._padding = np.full(2 * MAX_LAYERS, math.sqrt(self._floor / (2 * MAX_LAYERS)))
+        self._padding = np.full(
+            2 * MAX_LAYERS, math.sqrt(self._floor / (2 * MAX_LAYERS))
+        )
 
     def best(self, layers: int) -> np.ndarray:
         """A layer lowers the top eigenvalue to 4/(27γ), so the numbers of a start grow geometrically.
@@ -342,10 +418,18 @@ class _LayerSearch:
         found, least = np.zeros(2 * layers - 1), math.inf
         for reach, pace in ((0.95, 1), (1.2, 1), (1.2, 2), (0.95, 2)):
             growth = (6.75 * reach) ** np.arange(layers)
-            start = np.append(pace * growth / (1 + self._penalty * growth * layers), reach * growth[:-1])
+            start = np.append(
+                pace * growth / (1 + self._penalty * growth * layers),
+                reach * growth[:-1],
+            )
             limits = {"ftol": 1e-4, "maxfev": 20 * len(start), "factor": 0.3}
             start = leastsq(
-                self._misfit, start, Dfun=self._slopes, col_deriv=True, full_output=True, **limits
+                self._misfit,
+                start,
+                Dfun=self._slopes,
+                col_deriv=True,
+                full_output=True,
+                **limits,
             )[0]
             if (error := np.square(self._misfit(start)).sum()) < least:
                 found, least = start, error
@@ -363,7 +447,9 @@ class _LayerSearch:
         return spectra, 1 - numbers[:layers, None] * spectra
 
     def _misfit(self, numbers: np.ndarray) -> np.ndarray:
-        return np.append(self._scale * (self._layers(numbers)[1].prod(0) - self._goal), self._padding)
+        return np.append(
+            self._scale * (self._layers(numbers)[1].prod(0) - self._goal), self._padding
+        )
 
     def _slopes(self, numbers: np.ndarray) -> np.ndarray:
         spectra, factors = self._layers(numbers)
@@ -373,5 +459,7 @@ class _LayerSearch:
         by_mu, passed = -numbers[:layers, None] * others, shrinks * (3 * shrinks - 2)
         for index in range(layers - 2, 0, -1):
             by_mu[index] += by_mu[index + 1] * passed[index]
-        slopes = np.concatenate([-others * spectra, -2 * by_mu[1:] * spectra[:-1] ** 2 * shrinks])
+        slopes = np.concatenate(
+            [-others * spectra, -2 * by_mu[1:] * spectra[:-1] ** 2 * shrinks]
+        )
         return np.hstack([slopes, np.zeros((len(slopes), len(self._padding)))])

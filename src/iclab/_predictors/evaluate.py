@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 import numpy as np
 
 from iclab import tasks
-from iclab._experiment.experiment import Experiment, ExperimentResult, check_experiment, with_test
+from iclab._experiment.experiment import (
+    Experiment,
+    ExperimentResult,
+    check_experiment,
+    with_test,
+)
 from iclab._experiment.sampler import one_task, task_pool
 from iclab._experiment.streams import prompt_blocks, regrouped, sequence_blocks
-from iclab._keywords import EvaluationKeywords
-from iclab._options import EvaluationOptions
+from iclab._generated_keywords import EvaluationKeywords
+from iclab._method_options import EvaluationOptions
 from iclab._predictors.base import Rule
 from iclab._predictors.pretrained import NO_NUMBER
 from iclab._predictors.resolve import NamedPredictor, resolve
@@ -20,7 +25,7 @@ from iclab._predictors.scoring import Scores, Tally
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.files import PathLike, export_table
-from iclab._support.options import takes
+from iclab._support.option_schema import takes
 from iclab._support.plotting import Look, drawing, literal
 from iclab._support.records import Caveat, table_text
 from iclab._support.running import Advance, progress_bar, require_memory
@@ -30,7 +35,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_CURVES = ("position_errors", "position_stderrs", "versus_position_errors", "versus_position_stderrs")
+_CURVES = (
+    "position_errors",
+    "position_stderrs",
+    "versus_position_errors",
+    "versus_position_stderrs",
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -86,58 +96,103 @@ class Evaluation(ExperimentResult):
     versus_unanswered: int | None = None
     test_prompts: int
     _predictions: dict[str, np.ndarray] | None = field(default=None, repr=False)
-    _labels: tuple[str, ...] = field(default=(), repr=False)  # of the predictor and `versus`
+    _labels: tuple[str, ...] = field(
+        default=(), repr=False
+    )  # of the predictor and `versus`
     _unasked: frozenset[str] = field(default=frozenset(), repr=False)
 
     def _shown(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._shown().items() if name not in self._unasked}
+        return {
+            name: value
+            for name, value in super()._shown().items()
+            if name not in self._unasked
+        }
 
     def _curves(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, name) for name in _CURVES if getattr(self, name) is not None}
+        return {
+            name: getattr(self, name)
+            for name in _CURVES
+            if getattr(self, name) is not None
+        }
 
     def _frames(self) -> dict[str, Any]:
-        summary = {name: value for name, value in self._shown().items() if name not in _CURVES}
-        frames: dict[str, Any] = {"summary": [summary | {"warnings": list(self.warnings)}]}
+        summary = {
+            name: value for name, value in self._shown().items() if name not in _CURVES
+        }
+        frames: dict[str, Any] = {
+            "summary": [summary | {"warnings": list(self.warnings)}]
+        }
         frames |= {"predictions": self._predictions} if self._predictions else {}
         if self.position_errors is None:
             return frames
-        return {"positions": {"position": np.arange(len(self.position_errors)), **self._curves()}, **frames}
+        return {
+            "positions": {
+                "position": np.arange(len(self.position_errors)),
+                **self._curves(),
+            },
+            **frames,
+        }
 
     def _table(self) -> str:
-        text = table_text((name, value) for name, value in self._shown().items() if name not in _CURVES)
+        text = table_text(
+            (name, value)
+            for name, value in self._shown().items()
+            if name not in _CURVES
+        )
         if not (curves := self._curves()):
             return text
-        rows = ((position, *row) for position, row in enumerate(zip(*curves.values(), strict=True)))
+        rows = (
+            (position, *row)
+            for position, row in enumerate(zip(*curves.values(), strict=True))
+        )
         return f"{text}\n\n{table_text([('position', *curves), *rows])}"
 
     def save_predictions(self, path: PathLike) -> None:
         """Write a row for each test prompt, or for each of its positions, to a `.csv` or `.parquet` file."""
         if self._predictions is None:
-            raise InputError("the predictions were not kept: evaluate with keep_predictions=True")
+            raise InputError(
+                "the predictions were not kept: evaluate with keep_predictions=True"
+            )
         export_table(self.to_frame("predictions"), path)
 
     def plot(
-        self, path: PathLike | None = None, *, ax: "Axes | None" = None, **look: Unpack[Look]
+        self,
+        path: PathLike | None = None,
+        *,
+        ax: "Axes | None" = None,
+        **look: Unpack[Look],
     ) -> "Figure":
         """Draw the error by position, with bands of two standard errors, and save it if `path` is given.
 
         `ax` is a Matplotlib panel to draw in. `title`, `xlabel`, `yscale`, `ylim` and the like set its look.
         """
         if self.position_errors is None:
-            raise InputError("there is no curve to draw: evaluate with --by-position (by_position=True)")
+            raise InputError(
+                "there is no curve to draw: evaluate with --by-position (by_position=True)"
+            )
         own = (self.position_errors, self.position_stderrs)
         rival = (self.versus_position_errors, self.versus_position_stderrs)
         positions = np.arange(len(self.position_errors))
         with drawing(path, ax, look, (6.4, 4.2)) as (figure, (panel,)):
-            for label, (errors, stderrs) in zip(self._labels, (own, rival), strict=False):
-                (line,) = panel.plot(positions, np.asarray(errors), label=literal(label))
+            for label, (errors, stderrs) in zip(
+                self._labels, (own, rival), strict=False
+            ):
+                (line,) = panel.plot(
+                    positions, np.asarray(errors), label=literal(label)
+                )
                 if errors is not None and stderrs is not None:
                     band = np.maximum(errors - 2 * stderrs, 0), errors + 2 * stderrs
-                    panel.fill_between(positions, *band, color=line.get_color(), alpha=0.2, linewidth=0)
+                    panel.fill_between(
+                        positions, *band, color=line.get_color(), alpha=0.2, linewidth=0
+                    )
             panel.set(xlabel="context tokens seen", ylabel="ICL error")
             panel.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-            if "yscale" not in look:  # least squares' peak at d tokens must not flatten the rest
-                typical = max(max(c[0], np.median(c)) for c in (own[0], rival[0]) if c is not None)
+            if (
+                "yscale" not in look
+            ):  # least squares' peak at d tokens must not flatten the rest
+                typical = max(
+                    max(c[0], np.median(c)) for c in (own[0], rival[0]) if c is not None
+                )
                 top = min(panel.get_ylim()[1], 2.5 * typical) if typical else None
                 panel.set_ylim(0, top if ax is None else None)
             panel.legend()
@@ -189,22 +244,44 @@ def evaluate(
     True
     """
     experiment = check_experiment(experiment)
-    named = [resolve(each) for each in ([predictor] if versus is None else [predictor, versus])]
-    chosen = EvaluationOptions.of(fewer_prompts(named, options.get("by_position")) | options)
+    named = [
+        resolve(each)
+        for each in ([predictor] if versus is None else [predictor, versus])
+    ]
+    chosen = EvaluationOptions.of(
+        fewer_prompts(named, options.get("by_position")) | options
+    )
     count, seed = chosen.test_prompts, chosen.seed
     queries = experiment.test.context_length if chosen.by_position else 1
-    if chunk_size is None and any(each.is_pretrained for each in named):  # so that progress shows
+    if chunk_size is None and any(
+        each.is_pretrained for each in named
+    ):  # so that progress shows
         chunk_size = max(4, _PRETRAINED_CHUNK // queries)
     if checks.switch("keep_predictions", keep_predictions):
-        require_memory(200 * count * queries, "keeping the predictions", "lower --test-prompts")
-    rows, pools = _chunk_rows(experiment, chosen, chunk_size), _pools(experiment, named, count, seed)
+        require_memory(
+            200 * count * queries, "keeping the predictions", "lower --test-prompts"
+        )
+    rows, pools = (
+        _chunk_rows(experiment, chosen, chunk_size),
+        _pools(experiment, named, count, seed),
+    )
     on_test = _Comparison(named, experiment, seed, pools)
     if chosen.in_distribution:
-        at_home = _Comparison(named, with_test(experiment, experiment.train), seed, pools)
+        at_home = _Comparison(
+            named, with_test(experiment, experiment.train), seed, pools
+        )
 
-    with progress_bar("evaluating", count * (1 + chosen.in_distribution), progress) as advance:
-        icl = on_test.on_fresh_tasks(count, rows, chosen.by_position, keep_predictions, advance)
-        idg = at_home.on_pool(count, rows, advance) if chosen.in_distribution else Scores()
+    with progress_bar(
+        "evaluating", count * (1 + chosen.in_distribution), progress
+    ) as advance:
+        icl = on_test.on_fresh_tasks(
+            count, rows, chosen.by_position, keep_predictions, advance
+        )
+        idg = (
+            at_home.on_pool(count, rows, advance)
+            if chosen.in_distribution
+            else Scores()
+        )
 
     # The fields that hold each tally's mean and standard error, and what a warning calls it.
     tallies: list[tuple[Tally | None, tuple[str, ...], str]] = [
@@ -232,7 +309,11 @@ def evaluate(
         found[_UNANSWERED[index]] = missed = missed + idg.unanswered.get(index, 0)
         if missed:
             share = f"{missed:,} of the {asked:,} answers of {named[index].label}"
-            warnings.append(NO_NUMBER(f"{share} were no number, and count as 0: try another format or model"))
+            warnings.append(
+                NO_NUMBER(
+                    f"{share} were no number, and count as 0: try another format or model"
+                )
+            )
     unasked = [name for tally, names, _ in tallies for name in names if not tally]
     return Evaluation(
         experiment=experiment,
@@ -241,7 +322,9 @@ def evaluate(
         warnings=tuple(dict.fromkeys(warnings)),
         _labels=tuple(each.label for each in named),
         _predictions=_prediction_columns(icl),
-        _unasked=frozenset([*unasked, *(name for name in _UNANSWERED if name not in found)]),
+        _unasked=frozenset(
+            [*unasked, *(name for name in _UNANSWERED if name not in found)]
+        ),
     )
 
 
@@ -255,21 +338,34 @@ def _prediction_columns(scores: Scores) -> dict[str, np.ndarray] | None:
     if scores.kept is None:
         return None
     truth, *answers = np.concatenate(scores.kept, axis=1)
-    columns = dict(zip(("prompt", "position"), np.indices(truth.shape), strict=False)) | {"truth": truth}
-    for index, (prefix, answer) in enumerate(zip(("", "versus_"), answers, strict=False)):
+    columns = dict(
+        zip(("prompt", "position"), np.indices(truth.shape), strict=False)
+    ) | {"truth": truth}
+    for index, (prefix, answer) in enumerate(
+        zip(("", "versus_"), answers, strict=False)
+    ):
         columns[f"{prefix}prediction"] = np.nan_to_num(answer)
         if index in scores.unanswered:
             columns[f"{prefix}answered"] = ~np.isnan(answer)
     return {name: column.ravel() for name, column in columns.items()}
 
 
-def _chunk_rows(experiment: Experiment, chosen: EvaluationOptions, chunk_size: int | None) -> int:
-    length = max(experiment.test.context_length, chosen.in_distribution * experiment.context_length)
+def _chunk_rows(
+    experiment: Experiment, chosen: EvaluationOptions, chunk_size: int | None
+) -> int:
+    length = max(
+        experiment.test.context_length,
+        chosen.in_distribution * experiment.context_length,
+    )
     values = (length + 1) * (experiment.dim + 1) * (1 + chosen.by_position)
     if chunk_size is None:
         chunk_size = max(1, min(1024, _CHUNK_VALUES // values))
     rows = min(chosen.test_prompts, checks.integer("chunk_size", chunk_size))
-    require_memory(32 * rows * values, "a chunk of prompts", "lower chunk_size, --dim or --context-length")
+    require_memory(
+        32 * rows * values,
+        "a chunk of prompts",
+        "lower chunk_size, --dim or --context-length",
+    )
     return rows
 
 
@@ -281,26 +377,42 @@ class _Pools(NamedTuple):
     share: int
 
 
-def _pools(experiment: Experiment, named: Sequence[NamedPredictor], count: int, seed: int) -> _Pools:
+def _pools(
+    experiment: Experiment, named: Sequence[NamedPredictor], count: int, seed: int
+) -> _Pools:
     """A fitted model's own pool; the seed's for a user's predictor, which may have learnt it; or many."""
     for each in named:
         if each.provenance:
             return _Pools(each.provenance.seed, each.provenance.repeat, count)
     if not all(each.is_built_in for each in named) or experiment.n_tasks >= 10 * count:
-        return _Pools(seed, 0, count)  # the draw of so large a pool adds under 5% to a standard error
+        return _Pools(
+            seed, 0, count
+        )  # the draw of so large a pool adds under 5% to a standard error
     affordable = min(
-        count // 100, _POOL_VALUES // (int(experiment.n_tasks) * one_task(experiment.train).size)
+        count // 100,
+        _POOL_VALUES // (int(experiment.n_tasks) * one_task(experiment.train).size),
     )
-    return _Pools(seed, 0, math.ceil(count / min(max(affordable, _FEWEST_POOLS), _MOST_POOLS)))
+    return _Pools(
+        seed, 0, math.ceil(count / min(max(affordable, _FEWEST_POOLS), _MOST_POOLS))
+    )
 
 
 class _Comparison:
     """Predictors made for one experiment. Making them refuses what they do not cover."""
 
     def __init__(
-        self, named: Sequence[NamedPredictor], experiment: Experiment, seed: int, pools: _Pools
+        self,
+        named: Sequence[NamedPredictor],
+        experiment: Experiment,
+        seed: int,
+        pools: _Pools,
     ) -> None:
-        self._named, self._experiment, self._seed, self._pools = named, experiment, seed, pools
+        self._named, self._experiment, self._seed, self._pools = (
+            named,
+            experiment,
+            seed,
+            pools,
+        )
         self.uses_pool = any(each.uses_pool for each in named)
         self.rules = [each.rule(experiment, seed, gaps=True) for each in named]
         self._gaps = [index for index, each in enumerate(named) if each.may_not_answer]
@@ -317,15 +429,26 @@ class _Comparison:
     def on_fresh_tasks(
         self, count: int, rows: int, by_position: bool, keep: bool, advance: Advance
     ) -> Scores:
-        test, share = self._experiment.test, self._pools.share if self.uses_pool else count
-        blocks: Any = (sequence_blocks if by_position else prompt_blocks)(test, count, self._seed, "test")
+        test, share = (
+            self._experiment.test,
+            self._pools.share if self.uses_pool else count,
+        )
+        blocks: Any = (sequence_blocks if by_position else prompt_blocks)(
+            test, count, self._seed, "test"
+        )
         signs, together = type(test.task) is tasks.Sign, share if share < count else 1
         scores = Scores(signs=signs, together=together, gaps=self._gaps, keep=keep)
         done, rules = 0, self.rules
         for batch in regrouped(blocks, rows, share):
             if self.uses_pool and done % share == 0:
                 rules = self._rules_for(self._pool(done // share))
-            scores.add([rule.at_every_position if by_position else rule.predict for rule in rules], batch)
+            scores.add(
+                [
+                    rule.at_every_position if by_position else rule.predict
+                    for rule in rules
+                ],
+                batch,
+            )
             done += len(batch.y)
             advance(len(batch.y))
         return scores
@@ -336,9 +459,14 @@ class _Comparison:
         share = count if is_fresh else self._pools.share
         scores = Scores(together=share if share < count else 1, gaps=self._gaps)
         for index, done in enumerate(range(0, count, share)):
-            pool, size = None if is_fresh else self._pool(index), min(share, count - done)
+            pool, size = (
+                None if is_fresh else self._pool(index),
+                min(share, count - done),
+            )
             predictors = [rule.predict for rule in self._rules_for(pool)]
-            blocks = prompt_blocks(self._experiment.train, size, self._seed, "idg", index, pool=pool)
+            blocks = prompt_blocks(
+                self._experiment.train, size, self._seed, "idg", index, pool=pool
+            )
             for batch in regrouped(blocks, min(rows, size)):
                 scores.add(predictors, batch)
                 advance(len(batch.y))
@@ -348,7 +476,10 @@ class _Comparison:
 def _other_pools(experiment: Experiment, named: Sequence[NamedPredictor]) -> list[str]:
     """Warn where a fitted model's own pool is not the one in use."""
     fitted = [each.provenance for each in named if each.provenance]
-    if any((each.seed, each.repeat) != (fitted[0].seed, fitted[0].repeat) for each in fitted):
+    if any(
+        (each.seed, each.repeat) != (fitted[0].seed, fitted[0].repeat)
+        for each in fitted
+    ):
         text = "the two models have different pools, and the one in use is the first's: give them one --seed"
     elif any(
         (each.experiment.task, each.experiment.task_cov, each.experiment.n_tasks)

@@ -11,10 +11,28 @@ import numpy as np
 
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.spelling import Catalogue
-from iclab._predictors.base import Baseline, FittedModel, Predictor, Provenance, Rule, on_each_prefix
-from iclab._predictors.bayes import BayesRidge, GaussianProcess, LabelsOnly, PoolPosterior
+from iclab._predictors.base import (
+    Baseline,
+    FittedModel,
+    Predictor,
+    Provenance,
+    Rule,
+    on_each_prefix,
+)
+from iclab._predictors.bayes import (
+    BayesRidge,
+    GaussianProcess,
+    LabelsOnly,
+    PoolPosterior,
+)
 from iclab._predictors.descent import GDPP, BestDescent, GradientDescent, OneStep
-from iclab._predictors.pretrained import PRETRAINED, Language, Pretrained, names_pretrained, read_pretrained
+from iclab._predictors.pretrained import (
+    PRETRAINED,
+    Language,
+    Pretrained,
+    names_pretrained,
+    read_pretrained,
+)
 from iclab._predictors.simple import (
     Boosting,
     EstimatorBaseline,
@@ -67,7 +85,10 @@ CHOICES = (
 
 def names_baseline(text: Any) -> bool:
     """Whether text begins with a baseline's name, as `nearest:5` and `chronos:MODEL` do."""
-    return isinstance(text, str) and text.partition(":")[0].strip().lower() in PREDICTOR_NAMES
+    return (
+        isinstance(text, str)
+        and text.partition(":")[0].strip().lower() in PREDICTOR_NAMES
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +117,11 @@ class NamedPredictor:
     @property
     def weights(self) -> str | None:
         """The digest of a pretrained model's files, as they are now."""
-        return self.source._checkpoint.digest if isinstance(self.source, Pretrained) else None
+        return (
+            self.source._checkpoint.digest
+            if isinstance(self.source, Pretrained)
+            else None
+        )
 
     @property
     def may_not_answer(self) -> bool:
@@ -109,10 +134,19 @@ class NamedPredictor:
 
     def estimator(self, seed: int) -> Any:
         """The object with `fit` and `predict` that it fits on each context, or None if it is no regressor."""
-        return self.source._estimator(seed) if isinstance(self.source, EstimatorBaseline) else None
+        return (
+            self.source._estimator(seed)
+            if isinstance(self.source, EstimatorBaseline)
+            else None
+        )
 
     def rule(
-        self, experiment: Experiment, seed: int, pool: np.ndarray | None = None, *, gaps: bool = False
+        self,
+        experiment: Experiment,
+        seed: int,
+        pool: np.ndarray | None = None,
+        *,
+        gaps: bool = False,
     ) -> Rule:
         """Its rule for an experiment. The answers are checked, and it can always go by position.
 
@@ -126,7 +160,9 @@ class NamedPredictor:
             predict = predict.predictor(experiment, seed=seed)
             if not callable(predict):
                 name = type(self.source).__name__
-                raise InputError(f"{name}.predictor must return a function (x, y, x_query) -> y_query")
+                raise InputError(
+                    f"{name}.predictor must return a function (x, y, x_query) -> y_query"
+                )
         warnings = self.provenance.warnings if self.provenance else ()
         checked = _checked(predict, gaps and self.may_not_answer)
         by_position = getattr(predict, "by_position", None)
@@ -137,7 +173,9 @@ class NamedPredictor:
         )
 
 
-def resolve(given: Any, *, label: str | None = None, others: Iterable[str] = ()) -> NamedPredictor:
+def resolve(
+    given: Any, *, label: str | None = None, others: Iterable[str] = ()
+) -> NamedPredictor:
     """From a baseline or its spelling, a fitted model, a regressor or a function.
 
     `label` replaces the one that it would get. `others` are the caller's own names, for the message.
@@ -148,17 +186,27 @@ def resolve(given: Any, *, label: str | None = None, others: Iterable[str] = ())
         given = _baseline(str(given), others)
     if type(given) in _NAMES:
         parameters = (repr(each).removesuffix(".0") for each in vars(given).values())
-        return NamedPredictor(label or ":".join([_NAMES[type(given)], *parameters]), given)
+        return NamedPredictor(
+            label or ":".join([_NAMES[type(given)], *parameters]), given
+        )
     if type(given) in PRETRAINED.values():
         return NamedPredictor(label or given._label, given)
     if isinstance(given, FittedModel) and given._provenance:
-        return NamedPredictor(label or given._provenance.label, given, given._provenance)
+        return NamedPredictor(
+            label or given._provenance.label, given, given._provenance
+        )
     if isinstance(given, type):
-        raise InputError(f"the predictor is a class: pass an instance, {given.__name__}()")
+        raise InputError(
+            f"the predictor is a class: pass an instance, {given.__name__}()"
+        )
     if is_regressor(given) and not isinstance(given, Baseline | Rule):
         return NamedPredictor(label or label_of(given), Regressor(given))
     if not (callable(given) or isinstance(given, Baseline)):
-        hint = "; for a result of train or simulate, one of its .models" if hasattr(given, "models") else ""
+        hint = (
+            "; for a result of train or simulate, one of its .models"
+            if hasattr(given, "models")
+            else ""
+        )
         raise InputError(
             f"cannot score a {type(given).__name__}: give a function (x, y, x_query) -> y_query, "
             f"a regressor with fit and predict, or a baseline{hint}"
@@ -171,14 +219,22 @@ def _baseline(text: str, others: Iterable[str]) -> Baseline:
         return read_pretrained(text) if names_pretrained(text) else BASELINES.read(text)
     if os.path.isdir(text):
         raise InputError(f"{text} is a folder: pass iclab.TrainedModel.load({text!r})")
-    unknown = checks.unknown("predictor", text, dict.fromkeys([*others, *PREDICTOR_NAMES]))
+    unknown = checks.unknown(
+        "predictor", text, dict.fromkeys([*others, *PREDICTOR_NAMES])
+    )
     if is_reference(text):
-        raise InputError(f"{unknown}. Only a flag may name package.module:name; in Python, pass the object")
+        raise InputError(
+            f"{unknown}. Only a flag may name package.module:name; in Python, pass the object"
+        )
     raise unknown
 
 
 def resolve_flag(
-    text: Any, load: Callable[[Path, int], Any], *, file: Path | None = None, others: Iterable[str] = ()
+    text: Any,
+    load: Callable[[Path, int], Any],
+    *,
+    file: Path | None = None,
+    others: Iterable[str] = (),
 ) -> NamedPredictor:
     """`resolve` for the command line, where text may also name a saved model or the user's code.
 
@@ -200,7 +256,9 @@ def resolve_flag(
         return resolve(load(path.parent, checks.integer("the seed", path.stem[5:], 0)))
     if is_reference(text):
         if file is not None:
-            raise InputError(f"{file} names the code {text}, and a file never runs code: use --predictor")
+            raise InputError(
+                f"{file} names the code {text}, and a file never runs code: use --predictor"
+            )
         return resolve(referenced(text, PREDICTOR_NAMES), label=text.strip())
     raise InputError(
         f"{checks.unknown('predictor', text, dict.fromkeys([*others, *PREDICTOR_NAMES]))}, "

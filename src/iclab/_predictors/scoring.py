@@ -35,25 +35,39 @@ class Tally:
         self._together, self._open_run = together, np.empty(0)
         self._runs = Tally() if together > 1 else None
         self._waiting = np.empty(0)
-        self._summary: tuple[int, Any, Any] = (0, 0.0, 0.0)  # count, mean, sum of squared deviations
+        self._summary: tuple[int, Any, Any] = (
+            0,
+            0.0,
+            0.0,
+        )  # count, mean, sum of squared deviations
         self._largest: Any = 0.0
 
     def add(self, values: np.ndarray) -> None:
-        self._largest = np.maximum(self._largest, np.abs(values).max(axis=0), dtype=float)
+        self._largest = np.maximum(
+            self._largest, np.abs(values).max(axis=0), dtype=float
+        )
         if not np.all(self._largest < 1e140):
             raise ComputationError(
                 "the predictions are too large for their error to be computed: rescale them"
             )
-        self._waiting = np.concatenate([self._waiting.reshape(-1, *values.shape[1:]), values])
+        self._waiting = np.concatenate(
+            [self._waiting.reshape(-1, *values.shape[1:]), values]
+        )
         group = max(64, _GROUP_VALUES // values[0].size)
         while len(self._waiting) >= group:
             self._summary = self._merged(self._waiting[:group])
             self._waiting = self._waiting[group:]
         if self._runs:
-            run = np.concatenate([self._open_run.reshape(-1, *values.shape[1:]), values])
-            closed, self._open_run = np.split(run, [len(run) - len(run) % self._together])
+            run = np.concatenate(
+                [self._open_run.reshape(-1, *values.shape[1:]), values]
+            )
+            closed, self._open_run = np.split(
+                run, [len(run) - len(run) % self._together]
+            )
             if len(closed):
-                self._runs.add(closed.reshape(-1, self._together, *values.shape[1:]).mean(axis=1))
+                self._runs.add(
+                    closed.reshape(-1, self._together, *values.shape[1:]).mean(axis=1)
+                )
 
     def _merged(self, group: np.ndarray) -> tuple[int, Any, Any]:
         if not len(group):
@@ -76,22 +90,40 @@ class Tally:
     def stderr(self) -> Any:
         """Like `mean`; None for a single prompt."""
         if self._runs:
-            return self._runs.stderr * math.sqrt(self._runs.count * self._together / self.count)
+            return self._runs.stderr * math.sqrt(
+                self._runs.count * self._together / self.count
+            )
         count, _, spread = self._merged(self._waiting)
-        return _plain(np.sqrt(spread / (count - 1)) / math.sqrt(count)) if count > 1 else None
+        return (
+            _plain(np.sqrt(spread / (count - 1)) / math.sqrt(count))
+            if count > 1
+            else None
+        )
 
     def warnings(self, subject: str) -> list[str]:
         """Says so if one loss dominates. A squared Gaussian error stays below 50 times its mean."""
         count, mean = self.count, self.mean
         # Rounding has no tails to speak of.
-        places = np.flatnonzero((mean > 1e-14) & (self._largest > max(50, 0.05 * count) * mean))
+        places = np.flatnonzero(
+            (mean > 1e-14) & (self._largest > max(50, 0.05 * count) * mean)
+        )
         if not len(places):
             return []
         if np.ndim(mean):
-            where = ", ".join(map(str, places[:8])) + (", ..." if len(places) > 8 else "")
-            return [HEAVY_TAILS(f"one prompt makes up over 5% of {subject} at {where} tokens: {_UNRELIABLE}")]
+            where = ", ".join(map(str, places[:8])) + (
+                ", ..." if len(places) > 8 else ""
+            )
+            return [
+                HEAVY_TAILS(
+                    f"one prompt makes up over 5% of {subject} at {where} tokens: {_UNRELIABLE}"
+                )
+            ]
         share = self._largest / (count * mean)
-        return [HEAVY_TAILS(f"one prompt of {count:,} makes up {share:.0%} of {subject}: {_UNRELIABLE}")]
+        return [
+            HEAVY_TAILS(
+                f"one prompt of {count:,} makes up {share:.0%} of {subject}: {_UNRELIABLE}"
+            )
+        ]
 
 
 class Scores:
@@ -108,7 +140,12 @@ class Scores:
     """
 
     def __init__(
-        self, *, signs: bool = False, together: int = 1, gaps: Sequence[int] = (), keep: bool = False
+        self,
+        *,
+        signs: bool = False,
+        together: int = 1,
+        gaps: Sequence[int] = (),
+        keep: bool = False,
     ) -> None:
         def tallies() -> dict[int, Tally]:
             return defaultdict(lambda: Tally(together))
@@ -122,7 +159,9 @@ class Scores:
     def add(self, predictors: Sequence[Predictor], batch: Prompts | Sequences) -> None:
         """Score one batch. For `Sequences`, the predictors are the functions that go by position."""
         *inputs, labels = batch[:4]
-        answers = [predict(*(part.copy() for part in inputs)) for predict in predictors[:-1]]  # it may write
+        answers = [
+            predict(*(part.copy() for part in inputs)) for predict in predictors[:-1]
+        ]  # it may write
         answers.append(predictors[-1](*inputs))
         if self.kept is not None:
             self.kept.append(np.stack([labels, *answers]))

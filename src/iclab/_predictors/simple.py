@@ -39,22 +39,35 @@ def gaussian_forecasts(
     for first in range(0, size, _PANEL):
         panel = slice(first, min(size, first + _PANEL))
         if first:
-            rows[:, panel, first:] -= rows[:, :first, panel].mT @ rows[:, :first, first:]
+            rows[:, panel, first:] -= (
+                rows[:, :first, panel].mT @ rows[:, :first, first:]
+            )
         for i in range(panel.start, panel.stop):
             row = rows[:, i, i:]
             if i > first:
                 row -= (rows[:, None, first:i, i] @ rows[:, first:i, i:])[:, 0]
             pivots[:, i] = row[:, 0]
-            row *= np.where(row[:, 0] > _NOTHING_NEW * variances[:, i], row[:, 0], np.inf)[:, None] ** -0.5
-    forecasts = (rows[:, None, :, size] @ (rows[:, :, size + 1 :] * np.tri(size + 1, size, -1).T))[:, 0]
+            row *= (
+                np.where(row[:, 0] > _NOTHING_NEW * variances[:, i], row[:, 0], np.inf)[
+                    :, None
+                ]
+                ** -0.5
+            )
+    forecasts = (
+        rows[:, None, :, size] @ (rows[:, :, size + 1 :] * np.tri(size + 1, size, -1).T)
+    )[:, 0]
     return forecasts, (pivots / np.maximum(variances, np.finfo(float).tiny)).min(axis=1)
 
 
-def ridge_prediction(penalty: float, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
+def ridge_prediction(
+    penalty: float, x: np.ndarray, y: np.ndarray, x_query: np.ndarray
+) -> np.ndarray:
     return np.vecdot(x_query, ridge_weights(x, y, penalty))
 
 
-def running_ridge(penalty: float, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
+def running_ridge(
+    penalty: float, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+) -> np.ndarray:
     """`ridge_prediction` at every position, in O(ℓd²).
 
     The first d tokens are one Gaussian forecast. So is each later block, from the posterior before it.
@@ -69,7 +82,10 @@ def running_ridge(penalty: float, x: np.ndarray, y: np.ndarray, x_queries: np.nd
         predict = partial(ridge_prediction, penalty)
         exact = on_each_prefix(predict, x[doubtful], y[doubtful], x_queries[doubtful])
     if length > dim:
-        gram, moment = x[:, :dim].mT @ x[:, :dim] + penalty * np.eye(dim), y[:, None, :dim] @ x[:, :dim]
+        gram, moment = (
+            x[:, :dim].mT @ x[:, :dim] + penalty * np.eye(dim),
+            y[:, None, :dim] @ x[:, :dim],
+        )
         gram[doubtful] += np.eye(dim)
     for start in range(dim, length, step := max(dim, _PANEL)):
         tokens, labels = x[:, start : start + step], y[:, start : start + step]
@@ -77,7 +93,9 @@ def running_ridge(penalty: float, x: np.ndarray, y: np.ndarray, x_queries: np.nd
         solved = np.linalg.solve(gram, np.concatenate([moment, tokens], axis=1).mT)
         seen, ahead = tokens @ solved, x_queries[:, asked] @ solved
         surprise = labels - seen[:, :, 0]
-        update, _ = gaussian_forecasts(seen[:, :, 1:] + np.eye(labels.shape[1]), ahead[:, :, 1:].mT, surprise)
+        update, _ = gaussian_forecasts(
+            seen[:, :, 1:] + np.eye(labels.shape[1]), ahead[:, :, 1:].mT, surprise
+        )
         predictions[:, asked] = ahead[:, :, 0] + update
         if start + step < length:
             gram += tokens.mT @ tokens
@@ -93,7 +111,8 @@ class Zero(Baseline):
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         return Rule(
-            lambda x, y, x_query: np.zeros(len(x)), lambda x, y, x_queries: np.zeros(x_queries.shape[:2])
+            lambda x, y, x_query: np.zeros(len(x)),
+            lambda x, y, x_queries: np.zeros(x_queries.shape[:2]),
         )
 
 
@@ -112,10 +131,14 @@ class Ridge(Baseline):
     penalty: float = 0.1
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "penalty", checks.number("the ridge's penalty", self.penalty, 0, 1e12))
+        object.__setattr__(
+            self, "penalty", checks.number("the ridge's penalty", self.penalty, 0, 1e12)
+        )
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
-        return lambda x, y, x_query: ridge_prediction(self.penalty * x.shape[1] / x.shape[2], x, y, x_query)
+        return lambda x, y, x_query: ridge_prediction(
+            self.penalty * x.shape[1] / x.shape[2], x, y, x_query
+        )
 
 
 @dataclass(frozen=True)
@@ -125,12 +148,16 @@ class Nearest(Baseline):
     neighbours: int = 3
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "neighbours", checks.integer("neighbours", self.neighbours))
+        object.__setattr__(
+            self, "neighbours", checks.integer("neighbours", self.neighbours)
+        )
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         def predict(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
             count, offsets = min(self.neighbours, y.shape[1]), x - x_query[:, None]
-            nearest = np.argpartition(np.vecdot(offsets, offsets), count - 1, axis=1)[:, :count]
+            nearest = np.argpartition(np.vecdot(offsets, offsets), count - 1, axis=1)[
+                :, :count
+            ]
             return np.take_along_axis(y, nearest, axis=1).mean(axis=1)
 
         return predict
@@ -140,7 +167,11 @@ class Nearest(Baseline):
 
 
 def is_regressor(value: Any) -> bool:
-    return hasattr(value, "fit") and hasattr(value, "predict") and not isinstance(value, type)
+    return (
+        hasattr(value, "fit")
+        and hasattr(value, "predict")
+        and not isinstance(value, type)
+    )
 
 
 class EstimatorBaseline(Baseline):
@@ -183,8 +214,14 @@ class Regressor(EstimatorBaseline):
             )
 
     def _estimator(self, seed: int) -> Any:
-        base = sys.modules.get("sklearn.base")  # loaded if the estimator is one of its own
-        clones = self.clone and base is not None and isinstance(self.estimator, base.BaseEstimator)
+        base = sys.modules.get(
+            "sklearn.base"
+        )  # loaded if the estimator is one of its own
+        clones = (
+            self.clone
+            and base is not None
+            and isinstance(self.estimator, base.BaseEstimator)
+        )
         return base.clone(self.estimator) if base and clones else self.estimator
 
 
@@ -195,7 +232,11 @@ class GreedyTree(EstimatorBaseline):
     depth: int = 2
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "depth", checks.integer("the greedy tree's depth", self.depth, high=10**6))
+        object.__setattr__(
+            self,
+            "depth",
+            checks.integer("the greedy tree's depth", self.depth, high=10**6),
+        )
 
     def _estimator(self, seed: int) -> Any:
         require_extra("trees", "sklearn")
@@ -230,7 +271,9 @@ class Lasso(Baseline):
     penalty: float = 0.026
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "penalty", checks.positive("the lasso's penalty", self.penalty, 1e12))
+        object.__setattr__(
+            self, "penalty", checks.positive("the lasso's penalty", self.penalty, 1e12)
+        )
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         require_memory(32 * experiment.dim**2, "the lasso", "lower --dim")
@@ -239,7 +282,8 @@ class Lasso(Baseline):
             count, length, dim = x.shape
             rows, penalty = max(1, _HELD_VALUES // dim**2), self.penalty * length / dim
             parts = [
-                lasso_weights(x[at : at + rows], y[at : at + rows], penalty) for at in range(0, count, rows)
+                lasso_weights(x[at : at + rows], y[at : at + rows], penalty)
+                for at in range(0, count, rows)
             ]
             return np.vecdot(x_query, np.concatenate(parts))
 
@@ -255,29 +299,44 @@ def lasso_weights(x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
     """
     count, _, dim = x.shape
     tableau, offset = -(x.mT @ x), (y[:, None] @ x)[:, 0]
-    spanned = 1e-10 * tableau.diagonal(axis1=1, axis2=2)  # above this, a column adds no direction
-    signs, weights, unfinished = np.zeros((count, dim)), np.zeros((count, dim)), np.arange(count)
+    spanned = 1e-10 * tableau.diagonal(
+        axis1=1, axis2=2
+    )  # above this, a column adds no direction
+    signs, weights, unfinished = (
+        np.zeros((count, dim)),
+        np.zeros((count, dim)),
+        np.arange(count),
+    )
     for _ in range(100 + 20 * dim):
         slope, is_active = (tableau @ signs[:, :, None])[:, :, 0], signs != 0
         distance = np.where(is_active, -signs * offset, np.abs(offset))
         speed = np.where(is_active, signs * slope, 1 - np.sign(offset) * slope)
-        can_move = (speed > 1e-12 * ~is_active) & (is_active | (tableau.diagonal(axis1=1, axis2=2) < spanned))
+        can_move = (speed > 1e-12 * ~is_active) & (
+            is_active | (tableau.diagonal(axis1=1, axis2=2) < spanned)
+        )
         events = np.divide(distance, speed, out=np.zeros_like(speed), where=can_move)
         chosen, is_done = events.argmax(axis=1), events.max(axis=1) <= penalty
         if is_done.any():
-            weights[unfinished[is_done]] = (is_active * (offset + penalty * slope))[is_done]
+            weights[unfinished[is_done]] = (is_active * (offset + penalty * slope))[
+                is_done
+            ]
             if is_done.all():
                 return weights
             tableau, offset, signs, spanned, unfinished, chosen = (
-                part[~is_done] for part in (tableau, offset, signs, spanned, unfinished, chosen)
+                part[~is_done]
+                for part in (tableau, offset, signs, spanned, unfinished, chosen)
             )
         place = np.arange(len(chosen)), chosen
         signs[place] = np.where(signs[place], 0, np.sign(offset[place]))
         _exchange(tableau, offset, place)
-    raise ComputationError("the lasso's path did not end, as tokens are almost collinear: raise its penalty")
+    raise ComputationError(
+        "the lasso's path did not end, as tokens are almost collinear: raise its penalty"
+    )
 
 
-def _exchange(tableau: np.ndarray, offset: np.ndarray, place: tuple[np.ndarray, np.ndarray]) -> None:
+def _exchange(
+    tableau: np.ndarray, offset: np.ndarray, place: tuple[np.ndarray, np.ndarray]
+) -> None:
     """Swap the roles of one coordinate's weight and correlation in each prompt: a Gauss-Jordan pivot."""
     prompt, chosen = place
     row, column = tableau[place], tableau[prompt, :, chosen]

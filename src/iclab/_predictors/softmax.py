@@ -42,7 +42,9 @@ REDUCED: dict[str, Any] = {
     "reads": (*PAPERS, "noise_kernel"),
     "only": {"noise": of_kind(noise.Gaussian, noise.Student), "n_prompts": anything},
 }
-_TUNED = Scope("the tuning of a softmax layer", "iclab train --model softmax", **REDUCED)
+_TUNED = Scope(
+    "the tuning of a softmax layer", "iclab train --model softmax", **REDUCED
+)
 _MAX_HEADS, _MAX_LENGTH = 8, 100_000
 _MAX_OWN_SCORE = 300.0  # v must make up for exp(−β), and its square must be a float
 _DENSE_LENGTH = 512
@@ -58,11 +60,15 @@ class Heads(NamedTuple):
 
     def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         own = np.vecdot(x_query, x_query) if self.sees_itself else None
-        attention = _attention(np.array(self.betas), (x @ x_query[:, :, None])[:, :, 0], own)
+        attention = _attention(
+            np.array(self.betas), (x @ x_query[:, :, None])[:, :, 0], own
+        )
         return np.array(self.values) @ np.vecdot(attention, y)
 
 
-def _attention(betas: np.ndarray, scores: np.ndarray, own: np.ndarray | None) -> np.ndarray:
+def _attention(
+    betas: np.ndarray, scores: np.ndarray, own: np.ndarray | None
+) -> np.ndarray:
     """p[head, prompt, token], from the scores at β = 1."""
     odds = betas[:, None, None] * scores
     top = betas[:, None] * np.where(betas[:, None] > 0, scores.max(1), scores.min(1))
@@ -103,7 +109,10 @@ def check_length(prompts: PromptDistribution) -> None:
 
 def check_isotropic(prompts: PromptDistribution) -> None:
     """Otherwise the best layer is no longer two numbers a head."""
-    if not (is_isotropic(task_covariance(prompts)) and is_isotropic(feature_covariance(prompts))):
+    if not (
+        is_isotropic(task_covariance(prompts))
+        and is_isotropic(feature_covariance(prompts))
+    ):
         raise InputError(
             "the tuning of a softmax layer needs training tasks and tokens that favour no direction: set "
             "--task-cov and --feature-cov isotropic and shift --test-task-cov, or use iclab train"
@@ -120,9 +129,13 @@ def _product_with(correlation: TokenCorrelation) -> Callable[[np.ndarray], np.nd
         return lambda rows: (rows.reshape(-1, length) @ matrix).reshape(rows.shape)
     from scipy import fft
 
-    period = 2 * fft.next_fast_len((length + min(length, len(arrays.lags))) // 2 + 1, real=True)
+    period = 2 * fft.next_fast_len(
+        (length + min(length, len(arrays.lags))) // 2 + 1, real=True
+    )
     spectrum = toeplitz.circulant_eigenvalues(arrays.lags[:length], period // 2 + 1)
-    return lambda rows: fft.irfft(fft.rfft(rows, period) * spectrum, period)[..., :length]
+    return lambda rows: fft.irfft(fft.rfft(rows, period) * spectrum, period)[
+        ..., :length
+    ]
 
 
 class Reduction:
@@ -132,26 +145,43 @@ class Reduction:
         self._process, self._sees_itself = process, sees_itself
         self._coupling = process.tokens.arrays().coupling
         self._noise_coupling = process.noise_var * process.noise.arrays().coupling
-        self._times_tokens, self._times_noise = _product_with(process.tokens), _product_with(process.noise)
+        self._times_tokens, self._times_noise = (
+            _product_with(process.tokens),
+            _product_with(process.noise),
+        )
 
-    def draw(self, pairs: int, purpose: str, index: int = 0) -> list[tuple[np.ndarray, np.ndarray]]:
+    def draw(
+        self, pairs: int, purpose: str, index: int = 0
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Chunks of r and u. The r are stratified, and each has two u with opposite deviations."""
         from scipy.special import gammaincinv
 
         dim, rng = self._process.dim, stream(0, f"softmax/{purpose}", index)
         source, chunks = token_process(self._process.tokens), []
-        radii = np.sqrt(gammaincinv(dim / 2, (np.arange(pairs) + rng.random(pairs)) / pairs) * (2 / dim))
+        radii = np.sqrt(
+            gammaincinv(dim / 2, (np.arange(pairs) + rng.random(pairs)) / pairs)
+            * (2 / dim)
+        )
         for r in np.array_split(
-            radii, min(pairs, math.ceil(2 * pairs * len(self._coupling) / _CHUNK_VALUES))
+            radii,
+            min(pairs, math.ceil(2 * pairs * len(self._coupling) / _CHUNK_VALUES)),
         ):
             joint = source.colour(normals(rng, (len(r), source.noise_size)))
-            deviations = (joint[:, :-1] - joint[:, -1:] * self._coupling) / math.sqrt(dim)
+            deviations = (joint[:, :-1] - joint[:, -1:] * self._coupling) / math.sqrt(
+                dim
+            )
             mean = r[:, None] * self._coupling
-            chunks.append((np.tile(r, 2), np.concatenate([mean + deviations, mean - deviations])))
+            chunks.append(
+                (np.tile(r, 2), np.concatenate([mean + deviations, mean - deviations]))
+            )
         return chunks
 
     def _attend(self, betas: np.ndarray, r: np.ndarray, u: np.ndarray) -> np.ndarray:
-        return _attention(betas * self._process.scale, r[:, None] * u, r * r if self._sees_itself else None)
+        return _attention(
+            betas * self._process.scale,
+            r[:, None] * u,
+            r * r if self._sees_itself else None,
+        )
 
     def _times_labels(self, weights: np.ndarray, u: np.ndarray) -> np.ndarray:
         """Times the covariance of the context's labels, given r and u."""
@@ -160,7 +190,12 @@ class Reduction:
         product += noise_var * self._times_noise(weights)
         product += signal * np.vecdot(weights, u)[..., None] * u
         if self._process.tokens.correlated_query:
-            product -= signal * (1 - 1 / dim) * (weights @ self._coupling)[..., None] * self._coupling
+            product -= (
+                signal
+                * (1 - 1 / dim)
+                * (weights @ self._coupling)[..., None]
+                * self._coupling
+            )
         return product
 
     def _towards_query(self, r: np.ndarray, u: np.ndarray) -> np.ndarray:
@@ -170,13 +205,20 @@ class Reduction:
     def error(self, heads: Heads, chunks: list[tuple[np.ndarray, np.ndarray]]) -> float:
         total, count = 0.0, 0
         for r, u in chunks:
-            weights = np.tensordot(heads.values, self._attend(np.array(heads.betas), r, u), 1)
-            total += np.vdot(weights, self._times_labels(weights, u) - 2 * self._towards_query(r, u))
+            weights = np.tensordot(
+                heads.values, self._attend(np.array(heads.betas), r, u), 1
+            )
+            total += np.vdot(
+                weights, self._times_labels(weights, u) - 2 * self._towards_query(r, u)
+            )
             total, count = total + self._process.signal * r @ r, count + len(r)
         return float(total / count + self._process.noise_var)
 
     def moments(
-        self, betas: np.ndarray, chunks: list[tuple[np.ndarray, np.ndarray]], slopes: bool = False
+        self,
+        betas: np.ndarray,
+        chunks: list[tuple[np.ndarray, np.ndarray]],
+        slopes: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A and B, for which error = c + ρ − 2 v·A + vᵀBv.
 
@@ -190,7 +232,9 @@ class Reduction:
                 mean = np.vecdot(attention, scores)
                 if self._sees_itself:
                     mean += (1 - attention.sum(2)) * self._process.scale * r * r
-                rows = np.concatenate([attention, attention * (scores - mean[:, :, None])])
+                rows = np.concatenate(
+                    [attention, attention * (scores - mean[:, :, None])]
+                )
             rows = rows.reshape(len(rows), -1)
             first += rows @ self._towards_query(r, u).ravel()
             second += rows @ self._times_labels(attention, u).reshape(len(betas), -1).T
@@ -201,7 +245,9 @@ class Reduction:
 def _best_values(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """B⁻¹A, for one pair or a stack. Heads may be nearly alike, and of very different sizes."""
     sizes = np.sqrt(np.diagonal(second, axis1=-2, axis2=-1).clip(1e-300))
-    unit = second / sizes[..., None] / sizes[..., None, :] + 1e-11 * np.eye(first.shape[-1])
+    unit = second / sizes[..., None] / sizes[..., None, :] + 1e-11 * np.eye(
+        first.shape[-1]
+    )
     return np.linalg.solve(unit, (first / sizes)[..., None])[..., 0] / sizes
 
 
@@ -217,11 +263,17 @@ def best_heads(process: Process, count: int, sees_itself: bool) -> Heads:
     chunks = reduction.draw(pairs, "fit")
     # Scores spread by β/√d. A correlated query's neighbours stand out by β, at any d.
     unit = (1.0 if process.tokens.correlated_query else root / 4) / process.scale
-    highest = min(40 * root, _MAX_OWN_SCORE if sees_itself else math.inf) / process.scale
+    highest = (
+        min(40 * root, _MAX_OWN_SCORE if sees_itself else math.inf) / process.scale
+    )
     grid = np.geomspace(min(unit, highest / 20) / 4, highest / 4, 9)
-    is_signed = not sees_itself and (count > 1 or process.tokens.arrays().coupling.min() < 0)
+    is_signed = not sees_itself and (
+        count > 1 or process.tokens.arrays().coupling.min() < 0
+    )
     grid = np.concatenate([grid, -grid]) if is_signed else grid
-    first, second = reduction.moments(grid, chunks[:: 1 + (len(chunks) > 8 and count == 1)])
+    first, second = reduction.moments(
+        grid, chunks[:: 1 + (len(chunks) > 8 and count == 1)]
+    )
     chosen: tuple[int, ...] = ()
     while len(chosen) < count:  # the first three together, and then one at a time
         free = [index for index in range(len(grid)) if index not in chosen]
@@ -236,14 +288,27 @@ def best_heads(process: Process, count: int, sees_itself: bool) -> Heads:
     def loss(places: np.ndarray) -> tuple[float, np.ndarray]:
         first, second = reduction.moments(start * np.exp(places), chunks, slopes=True)
         values = _best_values(first[:count], second[:count])
-        slopes = 2 * values * (second[count:] @ values - first[count:]) * start * np.exp(places)
+        slopes = (
+            2
+            * values
+            * (second[count:] @ values - first[count:])
+            * start
+            * np.exp(places)
+        )
         return -values @ first[:count] / size, slopes / size
 
-    bounds = [(math.log(unit / 100 / abs(beta)), math.log(highest / abs(beta))) for beta in start]
+    bounds = [
+        (math.log(unit / 100 / abs(beta)), math.log(highest / abs(beta)))
+        for beta in start
+    ]
     options = {"ftol": 2e-5, "gtol": 1e-3, "maxfun": 30}
-    betas = start * np.exp(minimize(loss, np.zeros(count), jac=True, bounds=bounds, options=options).x)
+    betas = start * np.exp(
+        minimize(loss, np.zeros(count), jac=True, bounds=bounds, options=options).x
+    )
     betas = np.sort(betas)[::-1]
-    values = _best_values(*reduction.moments(betas, chunks + reduction.draw(pairs, "fit", 1)))
+    values = _best_values(
+        *reduction.moments(betas, chunks + reduction.draw(pairs, "fit", 1))
+    )
     return Heads(tuple(betas.tolist()), tuple(values.tolist()), sees_itself)
 
 

@@ -44,13 +44,23 @@ class Measure(NamedTuple):
     alpha: float
 
     @classmethod
-    def of(cls, prompts: PromptDistribution, values: np.ndarray, masses: np.ndarray) -> "Measure":
-        return cls(values, masses, task_covariance(prompts).mean_variance, prompts.noise_var, prompts.alpha)
+    def of(
+        cls, prompts: PromptDistribution, values: np.ndarray, masses: np.ndarray
+    ) -> "Measure":
+        return cls(
+            values,
+            masses,
+            task_covariance(prompts).mean_variance,
+            prompts.noise_var,
+            prompts.alpha,
+        )
 
     @property
     def penalty(self) -> float:
         """ε = ρ/(αc), the ridge of the posterior mean."""
-        return self.noise_var / (self.alpha * self.task_var) if self.task_var else math.inf
+        return (
+            self.noise_var / (self.alpha * self.task_var) if self.task_var else math.inf
+        )
 
     def losses(self, response: np.ndarray) -> np.ndarray:
         """What each mass adds to the error, given p at its value."""
@@ -81,7 +91,9 @@ class Sample(NamedTuple):
 
     def measure(self, prompts: PromptDistribution, rarity: float) -> Measure:
         kept = self.weights * (self.rarities() >= rarity) / len(self.weights)
-        return Measure.of(prompts, self.values * (kept > 0)[:, None], self.masses * kept[:, None])
+        return Measure.of(
+            prompts, self.values * (kept > 0)[:, None], self.masses * kept[:, None]
+        )
 
 
 def is_isotropic(covariance: Covariance) -> bool:
@@ -116,7 +128,10 @@ def check_can_be_sampled(prompts: PromptDistribution) -> None:
 def sample(prompts: PromptDistribution, purpose: str, batches: int = 1) -> Sample:
     """The same prompts at every call. Those of another `purpose` are independent of them."""
     if is_rotation_invariant(prompts):
-        parts = [_tilted(prompts.dim, token_correlation(prompts), purpose, at) for at in range(batches)]
+        parts = [
+            _tilted(prompts.dim, token_correlation(prompts), purpose, at)
+            for at in range(batches)
+        ]
         scale = feature_covariance(prompts).mean_variance
     else:
         parts, scale = [_plain(prompts, purpose, at) for at in range(batches)], 1.0
@@ -132,17 +147,23 @@ def training_measure(prompts: PromptDistribution) -> Measure:
     values, masses = measure.values[is_used], measure.masses[is_used]
     if not len(values):
         return measure._replace(values=values, masses=masses)
-    if not is_rotation_invariant(prompts):  # no prompt was stretched, so the tail is taken as exponential
+    if not is_rotation_invariant(
+        prompts
+    ):  # no prompt was stretched, so the tail is taken as exponential
         tenth, hundredth = np.quantile(drawn.values[:, -1], [0.9, 0.99])
         chances = np.geomspace(1 / len(drawn.weights), _FITTED_RARITY, 64)
-        values = np.append(values, values.max() + (hundredth - tenth) * np.log10(chances[0] / chances))
+        values = np.append(
+            values, values.max() + (hundredth - tenth) * np.log10(chances[0] / chances)
+        )
         masses = np.append(masses, -np.gradient(chances) * drawn.masses[:, -1].mean())
     order = np.argsort(-values)
     values, masses = values[order], masses[order]
     low, high = values[-1] * (1 - 1e-6), values[0] * (1 + 1e-6)
     crowded_at_ends = low + (high - low) * np.sin(np.linspace(0, np.pi / 2, 1536)) ** 2
     edges = np.unique([*crowded_at_ends, *np.geomspace(low, high, 512)])[::-1]
-    above = np.interp(-edges, -values, masses.cumsum() - masses / 2, left=0, right=masses.sum())
+    above = np.interp(
+        -edges, -values, masses.cumsum() - masses / 2, left=0, right=masses.sum()
+    )
     middles, spread = (edges[1:] + edges[:-1]) / 2, np.diff(above)
     return measure._replace(values=middles[spread > 0], masses=spread[spread > 0])
 
@@ -160,7 +181,9 @@ def _plain(prompts: PromptDistribution, purpose: str, batch: int) -> Sample:
     count, parts = _batch_size(prompts.dim, prompts.context_length), []
     for block in prompt_blocks(prompts, count, 0, f"measure/{purpose}", batch):
         values, vectors = np.linalg.eigh(block.x.mT @ block.x / prompts.alpha)
-        parts.append((_without_rounding(values), (block.x_query[:, None] @ vectors)[:, 0] ** 2))
+        parts.append(
+            (_without_rounding(values), (block.x_query[:, None] @ vectors)[:, 0] ** 2)
+        )
     values, masses = map(np.concatenate, zip(*parts, strict=True))
     return Sample(values, masses, np.ones(count), np.zeros((count, 0)))
 
@@ -175,13 +198,20 @@ def kernel_modes(correlation: TokenCorrelation) -> tuple[np.ndarray, np.ndarray]
         variances, vectors = np.linalg.eigh(arrays.context())
         couplings = (arrays.coupling @ vectors) ** 2
     else:
-        variances, couplings = np.linalg.eigvalsh(arrays.context()), np.zeros(correlation.length)
+        variances, couplings = (
+            np.linalg.eigvalsh(arrays.context()),
+            np.zeros(correlation.length),
+        )
     kept = variances > 1e-12 * variances[-1]
     return variances[kept], couplings[kept]
 
 
 def _spectra(
-    dim: int, shares: np.ndarray, explained: np.ndarray, tilts: np.ndarray, rng: np.random.Generator
+    dim: int,
+    shares: np.ndarray,
+    explained: np.ndarray,
+    tilts: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each tilt θ, the eigenvalues of one S = Σ_j m_j z_j z_jᵀ with m = `shares`, and their masses.
 
@@ -195,7 +225,9 @@ def _spectra(
     if explained.any():
         values, vectors = np.linalg.eigh(gram)
         pulls = explained / shares
-        overlaps = values * (pulls @ vectors**2) if is_wide else pulls @ (rows @ vectors) ** 2
+        overlaps = (
+            values * (pulls @ vectors**2) if is_wide else pulls @ (rows @ vectors) ** 2
+        )
     else:
         values = np.linalg.eigvalsh(gram)
         overlaps = np.zeros_like(values)
@@ -218,19 +250,36 @@ def log_sphere_mean(exponents: np.ndarray) -> np.ndarray:
         vertex += total * (total / 2 - 1) / np.vecdot(inverse, inverse)
     vertex += 1.5
     inverse = 1 / (vertex[:, None] + gaps)
-    nodes = 6 if gaps.shape[1] > 4 else 12  # with few factors, the integrand is less smooth
+    nodes = (
+        6 if gaps.shape[1] > 4 else 12
+    )  # with few factors, the integrand is less smooth
     step = np.minimum(3, 4.2 / (vertex * np.sqrt(np.vecdot(inverse, inverse)))) / nodes
     paths = 1 + 1j * step[:, None] * (np.arange(nodes) + 0.5)
     moves = vertex[:, None] * (paths**2 - 1)
     single = inverse.astype(np.float32)[:, None]
-    real, imaginary = (part.astype(np.float32)[:, :, None] * single for part in (moves.real, moves.imag))
+    real, imaginary = (
+        part.astype(np.float32)[:, :, None] * single
+        for part in (moves.real, moves.imag)
+    )
     real += 1
-    logs = np.log(real * real + imaginary * imaginary).sum(2) / 2 + 1j * np.arctan2(imaginary, real).sum(2)
-    integral = 2 / np.pi * vertex * step * (paths * np.exp(moves - logs / 2)).real.sum(1)
-    return math.lgamma(gaps.shape[1] / 2) + top + vertex + np.log(inverse).sum(1) / 2 + np.log(integral)
+    logs = np.log(real * real + imaginary * imaginary).sum(2) / 2 + 1j * np.arctan2(
+        imaginary, real
+    ).sum(2)
+    integral = (
+        2 / np.pi * vertex * step * (paths * np.exp(moves - logs / 2)).real.sum(1)
+    )
+    return (
+        math.lgamma(gaps.shape[1] / 2)
+        + top
+        + vertex
+        + np.log(inverse).sum(1) / 2
+        + np.log(integral)
+    )
 
 
-def _log_likelihood_ratio(values: np.ndarray, shares: np.ndarray, tilt: float) -> np.ndarray:
+def _log_likelihood_ratio(
+    values: np.ndarray, shares: np.ndarray, tilt: float
+) -> np.ndarray:
     """Of a spectrum under a tilt. Turning S changes nothing here, so the tilted feature may lie anywhere."""
     return log_sphere_mean(tilt * values) + np.log1p(-2 * tilt * shares).sum() / 2
 
@@ -249,39 +298,74 @@ def _tilts(dim: int, correlation: TokenCorrelation) -> tuple[list[float], list[f
             variances = shares / (1 - 2 * tilts[-1] * shares)
             mean = variances.sum()
             goal = mean * (1 + math.sqrt(4.5 * variances @ variances) / mean) ** power
-            bounds = -len(shares) / goal, (1 - shares[-1] / (2 * goal + 2 * shares[-1])) / (2 * shares[-1])
-            tilts.append(brentq(lambda t, goal=goal: (shares / (1 - 2 * t * shares)).sum() - goal, *bounds))
+            bounds = (
+                -len(shares) / goal,
+                (1 - shares[-1] / (2 * goal + 2 * shares[-1])) / (2 * shares[-1]),
+            )
+            tilts.append(
+                brentq(
+                    lambda t, goal=goal: (shares / (1 - 2 * t * shares)).sum() - goal,
+                    *bounds,
+                )
+            )
             values, _ = _spectra(dim, shares, 0 * shares, np.full(3, tilts[-1]), rng)
-            if np.median(_log_likelihood_ratio(values, shares, tilts[-1])) > -math.log(rarity):
+            if np.median(_log_likelihood_ratio(values, shares, tilts[-1])) > -math.log(
+                rarity
+            ):
                 break
         return tilts[1:]
 
-    return ladder(1, _FITTED_RARITY / 10, 64), ladder(-2, 1e-6, 8 if len(shares) >= dim else 0)
+    return ladder(1, _FITTED_RARITY / 10, 64), ladder(
+        -2, 1e-6, 8 if len(shares) >= dim else 0
+    )
 
 
 @lru_cache(maxsize=64)
-def _tilted(dim: int, correlation: TokenCorrelation, purpose: str, batch: int) -> Sample:
+def _tilted(
+    dim: int, correlation: TokenCorrelation, purpose: str, batch: int
+) -> Sample:
     """Gaussian tokens with Σ = I. A weight is a prompt's density over that of the whole mixture of tilts."""
     variances, couplings = kernel_modes(correlation)
     length, count = correlation.length, _batch_size(dim, correlation.length)
     shares = variances / length
     up, down = _tilts(dim, correlation._replace(correlated_query=False))
     counts = [
-        max(1, int(share * count / len(side))) for side, share in ((up, 0.6), (down, 0.15)) for _ in side
+        max(1, int(share * count / len(side)))
+        for side, share in ((up, 0.6), (down, 0.15))
+        for _ in side
     ]
     tilts = np.repeat([0.0, *up, *down], [count - sum(counts), *counts])
 
-    rng, step = stream(0, f"measure/{purpose}", batch), max(1, _CHUNK_VALUES // (dim * length))
+    rng, step = (
+        stream(0, f"measure/{purpose}", batch),
+        max(1, _CHUNK_VALUES // (dim * length)),
+    )
     chunks = (tilts[start : start + step] for start in range(0, count, step))
-    parts = [_spectra(dim, shares, couplings / variances, chunk, rng) for chunk in chunks]
+    parts = [
+        _spectra(dim, shares, couplings / variances, chunk, rng) for chunk in chunks
+    ]
     values, masses = map(np.concatenate, zip(*parts, strict=True))
     density = np.full(count, count - sum(counts), float)
     for tilt, drawn in zip([*up, *down], counts, strict=True):
-        density += drawn * np.exp(_log_likelihood_ratio(values, shares, tilt).clip(max=600))
+        density += drawn * np.exp(
+            _log_likelihood_ratio(values, shares, tilt).clip(max=600)
+        )
     weights = count / density
 
     k0, _, k2 = correlation.arrays().low_moments()
-    known = [(np.ones(count), 1.0), (values.mean(1), 1.0), ((values**2).mean(1), 1 + (dim + 1) * k2 / length)]
+    known = [
+        (np.ones(count), 1.0),
+        (values.mean(1), 1.0),
+        ((values**2).mean(1), 1 + (dim + 1) * k2 / length),
+    ]
     if k0:
-        known += [(masses.sum(1), 1.0), (np.vecdot(masses, values), 1 + (dim + 1) * k0 / length)]
-    return Sample(values, masses, weights, np.column_stack([weights * each - mean for each, mean in known]))
+        known += [
+            (masses.sum(1), 1.0),
+            (np.vecdot(masses, values), 1 + (dim + 1) * k0 / length),
+        ]
+    return Sample(
+        values,
+        masses,
+        weights,
+        np.column_stack([weights * each - mean for each, mean in known]),
+    )

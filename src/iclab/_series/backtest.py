@@ -126,7 +126,9 @@ def backtest(
     is_range = isinstance(horizon, range) or ":" in str(horizon)
     delays = {each: _label_delay(label_delay, each) for each in reversed(horizons)}
     if context_length is not None:
-        context_length = checks.integer("context_length", context_length, 2, MAX_CONTEXT_LENGTH)
+        context_length = checks.integer(
+            "context_length", context_length, 2, MAX_CONTEXT_LENGTH
+        )
     sources = named_sources(predictor)
     contexts = _contexts(context, sources)
     if target is None:
@@ -144,16 +146,37 @@ def backtest(
         max_rows=max_rows,
         encoding=encoding,
     )
-    others, ahead = _without(options.exclude, str(target)), ReadOptions.checked(columns=known).columns or ()
-    table = read_series(data, dataclasses.replace(options, exclude=others), target=target, known=ahead)
-    choices = {"asked": options.columns is not None, "uses_present": others == options.exclude}
+    others, ahead = (
+        _without(options.exclude, str(target)),
+        ReadOptions.checked(columns=known).columns or (),
+    )
+    table = read_series(
+        data, dataclasses.replace(options, exclude=others), target=target, known=ahead
+    )
+    choices = {
+        "asked": options.columns is not None,
+        "uses_present": others == options.exclude,
+    }
     future, skipped = _known_columns(table, ahead), dict[str, str]()
 
-    def test_series(one: Measurements, apply: Mapper = map) -> Backtest | Backtests | None:
+    def test_series(
+        one: Measurements, apply: Mapper = map
+    ) -> Backtest | Backtests | None:
         leads = []
-        for lead, delay in delays.items():  # the longest first, as it is the first to be refused
+        for (
+            lead,
+            delay,
+        ) in delays.items():  # the longest first, as it is the first to be refused
             try:
-                problem = pose(one, lead, delay, context_length, known=future, only_last=is_range, **choices)
+                problem = pose(
+                    one,
+                    lead,
+                    delay,
+                    context_length,
+                    known=future,
+                    only_last=is_range,
+                    **choices,
+                )
             except InputError as error:
                 if one.name is None:
                     raise
@@ -170,7 +193,9 @@ def backtest(
         results = [*filter(None, (test_series(one, threads.map) for one in table))]
     if not results:
         name, reason = next(iter(skipped.items()))
-        raise InputError(f"none of the {len(table):,} series can be tested. In {name}, {reason}")
+        raise InputError(
+            f"none of the {len(table):,} series can be tested. In {name}, {reason}"
+        )
     return results[0] if table[0].name is None else _of_series(results, skipped)
 
 
@@ -184,14 +209,22 @@ def _test(
 ) -> Backtest:
     """One series at one horizon."""
     timeline = problem.timeline
-    own = [place for place, name in enumerate(problem.features) if name == problem.target]
+    own = [
+        place for place, name in enumerate(problem.features) if name == problem.target
+    ]
     backtester = Backtester(timeline, problem.axis, problem.length, seed, own)
     forecasts = backtester.run(backtester.candidates(sources, contexts), apply, advance)
     comparison = Comparison(problem, forecasts, backtester.start)
     results, naive = comparison.rows(), comparison.row(comparison.best_naive)
-    predictions, doubts = _predictions(problem, backtester, comparison.chosen.forecast, apply)
+    predictions, doubts = _predictions(
+        problem, backtester, comparison.chosen.forecast, apply
+    )
     scored = len(timeline.y) - timeline.split
-    warnings = (*problem.warnings, *_filled(problem, contexts or []), *backtester.warnings)
+    warnings = (
+        *problem.warnings,
+        *_filled(problem, contexts or []),
+        *backtester.warnings,
+    )
     return Backtest(
         name=problem.name,
         verdict=comparison.verdict(),
@@ -202,8 +235,12 @@ def _test(
         best_naive=naive,
         beats_naive=comparison.beats(comparison.best_naive),
         coverage=results[0]["coverage"],
-        fitted=summarise(backtester.fit) if any(map(needs_fit, sources.values())) else None,
-        forecast=_forecast_rows(predictions, timeline.targets[len(timeline.y) :] - timeline.last_step),
+        fitted=summarise(backtester.fit)
+        if any(map(needs_fit, sources.values()))
+        else None,
+        forecast=_forecast_rows(
+            predictions, timeline.targets[len(timeline.y) :] - timeline.last_step
+        ),
         seasons=backtester.seasons.shown,
         target=problem.target,
         horizon=timeline.horizon,
@@ -224,12 +261,21 @@ def _predictions(
     problem: Problem, backtester: Backtester, forecast: Forecast, apply: Mapper
 ) -> tuple[pd.DataFrame, list[str]]:
     """Of the scored rows and the rows to forecast, in the target's units, and any warning about them."""
-    timeline, means, widths = problem.timeline, forecast.means.copy(), half_widths(problem.timeline, forecast)
+    timeline, means, widths = (
+        problem.timeline,
+        forecast.means.copy(),
+        half_widths(problem.timeline, forecast),
+    )
     future = slice(len(timeline.y), None)
-    means[future], widths[future], warnings = _at_their_leads(backtester, forecast, widths[future], apply)
+    means[future], widths[future], warnings = _at_their_leads(
+        backtester, forecast, widths[future], apply
+    )
     widths = np.hypot(widths, _NORMAL_QUANTILE * np.sqrt(problem.guess_variances))
     means, widths = timeline.centre + timeline.scale * means, timeline.scale * widths
-    floors, rows = np.where(np.isfinite(timeline.floors()), 0, -np.inf), slice(timeline.split, None)
+    floors, rows = (
+        np.where(np.isfinite(timeline.floors()), 0, -np.inf),
+        slice(timeline.split, None),
+    )
     columns = {
         "time": problem.axis.stamps(timeline.times[rows]),
         "truth": problem.truth[rows],
@@ -250,17 +296,23 @@ def _at_their_leads(
     is late enough, and a width between those of the runs on either side.
     """
     timeline, future = backtester.timeline, slice(len(backtester.timeline.y), None)
-    leads, means = timeline.targets[future] - timeline.last_step, forecast.means[future].copy()
+    leads, means = (
+        timeline.targets[future] - timeline.last_step,
+        forecast.means[future].copy(),
+    )
     furthest, tested = int(leads.max(initial=0)), timeline.delay
     limit = min(furthest, (len(timeline.y) - backtester.length) // 5)
     while tested < limit:
         beyond, shorter, tested = leads > tested, tested, min(2 * tested, limit)
         later = backtester.changed(delay=tested)
         [again] = later.run([forecast.candidate], apply)
-        share = (np.log(leads.clip(shorter, tested) / shorter) / math.log(tested / shorter))[beyond]
+        share = (
+            np.log(leads.clip(shorter, tested) / shorter) / math.log(tested / shorter)
+        )[beyond]
         means[beyond] = again.means[future][beyond]
         widths[beyond] = (
-            widths[beyond] ** (1 - share) * half_widths(later.timeline, again)[future][beyond] ** share
+            widths[beyond] ** (1 - share)
+            * half_widths(later.timeline, again)[future][beyond] ** share
         )
     if furthest <= tested:
         return means, widths, []
@@ -271,13 +323,19 @@ def _at_their_leads(
     return means, widths * np.sqrt(np.maximum(1, leads / tested)), [warning]
 
 
-def _forecast_rows(predictions: pd.DataFrame, leads: np.ndarray) -> tuple[dict[str, Any], ...]:
+def _forecast_rows(
+    predictions: pd.DataFrame, leads: np.ndarray
+) -> tuple[dict[str, Any], ...]:
     times = predictions["target_time"]
     rows = predictions.tail(len(leads)).assign(lead=leads)
     if times.dtype.kind == "M":  # a date alone if all fall on midnight
         is_daily = times.dt.tz is None and (times == times.dt.normalize()).all()
-        rows["target_time"] = [str(time.date() if is_daily else time) for time in rows["target_time"]]
-    return tuple(rows[["target_time", "lead", "prediction", "lower", "upper"]].to_dict("records"))
+        rows["target_time"] = [
+            str(time.date() if is_daily else time) for time in rows["target_time"]
+        ]
+    return tuple(
+        rows[["target_time", "lead", "prediction", "lower", "upper"]].to_dict("records")
+    )
 
 
 def _of_leads(leads: Sequence[Backtest]) -> Backtests:
@@ -287,35 +345,58 @@ def _of_leads(leads: Sequence[Backtest]) -> Backtests:
         leads=tuple(leads),
         coverage=_coverage(leads),
         forecast=tuple(row for each in leads for row in each.forecast),
-        warnings=each_kind_once({f"lead {each.horizon}": each.warnings for each in leads}),
+        warnings=each_kind_once(
+            {f"lead {each.horizon}": each.warnings for each in leads}
+        ),
     )
 
 
-def _of_series(results: Sequence[Backtest | Backtests], skipped: dict[str, str]) -> Backtests:
-    parts = [part for each in results for part in ([each] if isinstance(each, Backtest) else each.leads)]
+def _of_series(
+    results: Sequence[Backtest | Backtests], skipped: dict[str, str]
+) -> Backtests:
+    parts = [
+        part
+        for each in results
+        for part in ([each] if isinstance(each, Backtest) else each.leads)
+    ]
     among = f"{len(results):,} series"
     among = among if len(parts) == len(results) else f"{len(parts):,} leads of {among}"
-    warnings = each_kind_once({f"series {each.name}": each.warnings for each in results})
+    warnings = each_kind_once(
+        {f"series {each.name}": each.warnings for each in results}
+    )
     if skipped:
         name, reason = next(iter(skipped.items()))
-        warnings += (SKIPPED_SERIES(f"skipped the series {listed(skipped)}. In {name}, {reason}"),)
+        warnings += (
+            SKIPPED_SERIES(
+                f"skipped the series {listed(skipped)}. In {name}, {reason}"
+            ),
+        )
     return Backtests(
         verdict=_summary(parts, f"In {{}} of {among}"),
         series=tuple(results),
         skipped=skipped,
         coverage=_coverage(parts),
-        forecast=tuple({"series": each.name} | row for each in results for row in each.forecast),
+        forecast=tuple(
+            {"series": each.name} | row for each in results for row in each.forecast
+        ),
         warnings=warnings,
     )
 
 
 def _coverage(parts: Sequence[Backtest]) -> float:
-    return float(np.average([part.coverage for part in parts], weights=[part.scored_rows for part in parts]))
+    return float(
+        np.average(
+            [part.coverage for part in parts],
+            weights=[part.scored_rows for part in parts],
+        )
+    )
 
 
 def _summary(parts: Sequence[Backtest], opening: str) -> str:
     """`opening` has a place for the number of parts that beat their best naive rule."""
-    errors = np.array([(part.recommended["error"], part.best_naive["error"]) for part in parts])
+    errors = np.array(
+        [(part.recommended["error"], part.best_naive["error"]) for part in parts]
+    )
     ratios = np.divide(*errors[errors.all(axis=1)].T)
     typical = math.exp(np.log(ratios).mean()) if len(ratios) else 1.0
     return (
@@ -327,7 +408,10 @@ def _summary(parts: Sequence[Backtest], opening: str) -> str:
 
 def _horizons(given: Any) -> range:
     if isinstance(given, str) and ":" in given:
-        first, last = (checks.integer("a lead of the horizon", end.strip()) for end in given.split(":", 1))
+        first, last = (
+            checks.integer("a lead of the horizon", end.strip())
+            for end in given.split(":", 1)
+        )
         given = range(first, last + 1)
     elif not isinstance(given, range):
         return range(horizon := checks.integer("horizon", given, 0), horizon + 1)
@@ -343,10 +427,14 @@ def _known_columns(table: Sequence[Measurements], typed: tuple[str, ...]) -> lis
     names = []
     for text in typed:
         if not (its_own := [name for one in table for name in one.named((text,))]):
-            raise InputError(f"--known {text} names no feature: it is left out, or it tells the time")
+            raise InputError(
+                f"--known {text} names no feature: it is left out, or it tells the time"
+            )
         names += its_own
     if table[0].target in names:
-        raise InputError(f"the future of the target {table[0].target} is not known: leave it out of --known")
+        raise InputError(
+            f"the future of the target {table[0].target} is not known: leave it out of --known"
+        )
     return list(dict.fromkeys(names))
 
 
@@ -375,9 +463,13 @@ def _contexts(given: Any, sources: dict[str, Source]) -> list[Context] | None:
         return None
     spellings = [given] if isinstance(given, str) or not np.iterable(given) else given
     if not (contexts := list(dict.fromkeys(map(as_context, spellings)))):
-        raise InputError("the list of contexts is empty: name one, or leave it out for the default set")
+        raise InputError(
+            "the list of contexts is empty: name one, or leave it out for the default set"
+        )
     others = [name for name, source in sources.items() if not is_regressor(source)]
-    if LAGS in contexts and (len(others) == len(sources) or (others and len(contexts) == 1)):
+    if LAGS in contexts and (
+        len(others) == len(sources) or (others and len(contexts) == 1)
+    ):
         raise InputError(
             f"the context lags is for regressors, and {listed(others) or 'a naive rule'} is none: give "
             "boosting or an object with fit and predict, and another context for the rest"
@@ -394,6 +486,10 @@ def _filled(problem: Problem, contexts: list[Context]) -> list[str]:
             "where the past is too short, the most recent rows fill the context"
         )
         for context in contexts
-        if (reach := max(rule.step for rule in context.rules) * (problem.length - 1) // len(context.rules))
+        if (
+            reach := max(rule.step for rule in context.rules)
+            * (problem.length - 1)
+            // len(context.rules)
+        )
         > past
     ]

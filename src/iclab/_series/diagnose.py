@@ -25,7 +25,12 @@ from iclab._series.moments import PreparedSeries, prepare, require_rows
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat
-from iclab._support.running import Advance, prepare_for_temporaries, progress_bar, single_blas_thread
+from iclab._support.running import (
+    Advance,
+    prepare_for_temporaries,
+    progress_bar,
+    single_blas_thread,
+)
 from iclab._support.wording import each_kind_once, listed
 from iclab._tables.layout import ReadOptions
 from iclab._tables.measurements import read_series
@@ -132,15 +137,23 @@ def diagnose(
     named = None if predictor is None else resolve(predictor)
     prepare_for_temporaries()
     with progress_bar("diagnosing", 1, progress) as advance:
-        tables = read_series(data, options, require_rows=partial(require_rows, length, difference))
+        tables = read_series(
+            data, options, require_rows=partial(require_rows, length, difference)
+        )
         advance(reading := 0.5 / len(tables))
         results, refused = [], {}
         for table in tables:
             try:
                 prepared = prepare(table, length, difference)
-                with single_blas_thread.held() if prepared.record.dim < 128 else nullcontext():
+                with (
+                    single_blas_thread.held()
+                    if prepared.record.dim < 128
+                    else nullcontext()
+                ):
                     analysis = _Analysis(prepared, length, noise_var, seed)
-                    result = analysis.diagnosis(lambda share: advance(share * (1 - reading) / len(tables)))
+                    result = analysis.diagnosis(
+                        lambda share: advance(share * (1 - reading) / len(tables))
+                    )
             except InputError as error:
                 if table.name is None:
                     raise
@@ -155,9 +168,17 @@ def _of_long_table(results: list[Diagnosis], refused: dict[str, str]) -> Diagnos
     """The series in the middle, with all the others. Each kind of warning comes once."""
     cause = next((f"in series {name}, {error}" for name, error in refused.items()), "")
     if not results:
-        raise InputError(f"none of the {len(refused):,} series can be diagnosed: {cause}")
-    warnings: list[str] = [SHORT_SERIES(f"left out the series {listed(refused)}: {cause}")] if refused else []
-    warnings += each_kind_once({f"series {each.name}": each.warnings for each in results})
+        raise InputError(
+            f"none of the {len(refused):,} series can be diagnosed: {cause}"
+        )
+    warnings: list[str] = (
+        [SHORT_SERIES(f"left out the series {listed(refused)}: {cause}")]
+        if refused
+        else []
+    )
+    warnings += each_kind_once(
+        {f"series {each.name}": each.warnings for each in results}
+    )
     middle = sorted(results, key=lambda each: each.law_length)[(len(results) - 1) // 2]
     return dataclasses.replace(middle, series=tuple(results), warnings=tuple(warnings))
 
@@ -165,12 +186,22 @@ def _of_long_table(results: list[Diagnosis], refused: dict[str, str]) -> Diagnos
 class _Analysis:
     """The moments and the windows of one series, which serve every context length and stride."""
 
-    def __init__(self, series: PreparedSeries, length: int, noise_var: float, seed: int) -> None:
-        self._series, self._length, self._noise_var, self._seed = series, length, noise_var, seed
+    def __init__(
+        self, series: PreparedSeries, length: int, noise_var: float, seed: int
+    ) -> None:
+        self._series, self._length, self._noise_var, self._seed = (
+            series,
+            length,
+            noise_var,
+            seed,
+        )
         record = series.record
         self._regression = WindowRegression(record, length, noise_var, seed)
         self._longest_stride = findings.longest_stride(record.complete, length)
-        reach = min(max((self._longest_stride + 1) * length, self._regression.longest), len(record.z) - 1)
+        reach = min(
+            max((self._longest_stride + 1) * length, self._regression.longest),
+            len(record.z) - 1,
+        )
         self._law = Law.measure(record, reach)
         if 1 in self._law.unmeasured:
             raise InputError(
@@ -181,31 +212,55 @@ class _Analysis:
 
     def diagnosis(self, advance: Advance) -> Diagnosis:
         """`advance` is called with a total of 1."""
-        series, length, noise_var, law = self._series, self._length, self._noise_var, self._law
+        series, length, noise_var, law = (
+            self._series,
+            self._length,
+            self._noise_var,
+            self._law,
+        )
         record, k2 = series.record, law.k2(length)
-        by_stride = [self._worth(length, stride) for stride in range(1, self._longest_stride + 1)]
+        by_stride = [
+            self._worth(length, stride) for stride in range(1, self._longest_stride + 1)
+        ]
         main, curves = by_stride[0], self._stride_curves()
         seasonal = findings.seasonal_strides(*curves)
-        low, high = one_step_interval(record, self._one_step, k2, length, noise_var, advance)
+        low, high = one_step_interval(
+            record, self._one_step, k2, length, noise_var, advance
+        )
         kernel = valid_kernel(law.correlations, length, k2)
-        k0, k1, kernel_k2 = StationaryArrays(kernel, length, correlated_query=True).low_moments()
+        k0, k1, kernel_k2 = StationaryArrays(
+            kernel, length, correlated_query=True
+        ).low_moments()
         unusual = Unusual.tested(record, length, self._seed)
         verdict = findings.find_verdict(
-            record, law, self._one_step, (low, high), unusual, length, noise_var, self._seed
+            record,
+            law,
+            self._one_step,
+            (low, high),
+            unusual,
+            length,
+            noise_var,
+            self._seed,
         )
         recommended, recommendation = findings.recommend_stride(
             *curves, seasonal, len(by_stride), verdict.law_fails
         )
 
-        doubts = findings.doubts(series, law, self._regression.windows, unusual, noise_var, self._seed)
+        doubts = findings.doubts(
+            series, law, self._regression.windows, unusual, noise_var, self._seed
+        )
         warnings = [*series.warnings, *verdict.warnings, *doubts]
         if seasonal:
             warnings.append(
-                SEASON(f"a season recurs at stride {listed(seasonal, 12)}: avoid spacing the rows so")
+                SEASON(
+                    f"a season recurs at stride {listed(seasonal, 12)}: avoid spacing the rows so"
+                )
             )
         if abs(kernel_k2 / k2 - 1) > 0.02:
             warnings.append(
-                KERNEL_MISFIT(f"the nearest valid kernel has k2 = {kernel_k2:.3g}, and the series {k2:.3g}")
+                KERNEL_MISFIT(
+                    f"the nearest valid kernel has k2 = {kernel_k2:.3g}, and the series {k2:.3g}"
+                )
             )
         interval = (min(low, float(length)), min(high, float(length)))
         axis, steps = series.axis, series.steps[unusual.middles]
@@ -220,7 +275,11 @@ class _Analysis:
             seasonal=seasonal,
             recommended_stride=recommended,
             unusual=unusual,
-            places=np.asarray(axis.stamps(steps).tz_localize(None) if axis.is_dated else axis.labels[steps]),
+            places=np.asarray(
+                axis.stamps(steps).tz_localize(None)
+                if axis.is_dated
+                else axis.labels[steps]
+            ),
             unit="time" if axis.is_dated else axis.unit,
         )
         return Diagnosis(
@@ -235,7 +294,10 @@ class _Analysis:
             verdict=verdict.sentence,
             errors=self._estimator_errors(),
             strides=tuple(
-                dict(zip(Worth._fields[1:], row[1:], strict=True), meets_season=row.stride in seasonal)
+                dict(
+                    zip(Worth._fields[1:], row[1:], strict=True),
+                    meets_season=row.stride in seasonal,
+                )
                 for row in by_stride
             ),
             recommended_stride=recommended,
@@ -253,7 +315,9 @@ class _Analysis:
 
     def with_predictor(self, result: Diagnosis, predictor: NamedPredictor) -> Diagnosis:
         windows = self._regression.windows
-        worth = measure_predictor(predictor, self._series.record, windows, self._noise_var, self._seed)
+        worth = measure_predictor(
+            predictor, self._series.record, windows, self._noise_var, self._seed
+        )
         errors = self._errors(worth.far_error, worth.next_error, worth.random_error)
         return dataclasses.replace(
             result,
@@ -264,7 +328,9 @@ class _Analysis:
 
     def _law_and_one_step(self, length: int, stride: int) -> tuple[float, float]:
         one_step = self._one_step.length(length, self._noise_var, stride)
-        return self._law.length(length, self._noise_var, stride), min(float(length), one_step)
+        return self._law.length(length, self._noise_var, stride), min(
+            float(length), one_step
+        )
 
     def _worth(self, length: int, stride: int) -> Worth:
         if (length, stride) == (self._length, 1):
@@ -277,7 +343,8 @@ class _Analysis:
         """One stride past the longest, so that the longest has two neighbours."""
         last = self._longest_stride + (self._longest_stride > 1)
         law, one_step = zip(
-            *(self._law_and_one_step(self._length, s) for s in range(1, last + 1)), strict=True
+            *(self._law_and_one_step(self._length, s) for s in range(1, last + 1)),
+            strict=True,
         )
         return findings.stride_curves(self._series.record, self._length, law, one_step)
 
@@ -287,12 +354,21 @@ class _Analysis:
 
     def _estimator_errors(self) -> dict[str, dict[str, float]]:
         one_step, regression, length = self._one_step, self._regression, self._length
-        far, random = (one_step.excess_error(length, self._noise_var, k2) for k2 in (one_step.k2(length), 1))
+        far, random = (
+            one_step.excess_error(length, self._noise_var, k2)
+            for k2 in (one_step.k2(length), 1)
+        )
         return {
             "one_step": self._errors(far, regression.one_step_next_error(), random),
-            "ridge": self._errors(*self._ridge_errors, regression.ridge_error_with(length)),
+            "ridge": self._errors(
+                *self._ridge_errors, regression.ridge_error_with(length)
+            ),
         }
 
     def _by_length(self) -> list[Worth]:
         doublings = sorted({self._length * 2**power // 128 for power in range(10)})
-        return [self._worth(rows, 1) for rows in doublings if 2 <= rows <= self._regression.longest]
+        return [
+            self._worth(rows, 1)
+            for rows in doublings
+            if 2 <= rows <= self._regression.longest
+        ]

@@ -21,7 +21,14 @@ if TYPE_CHECKING:
 
 _ROUND_STRIDES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _WIDTH, _MOST_SERIES_SHOWN = 100, 40
-_OF_A_SERIES = ("name", "complete_rows", "k2", "law_length", "one_step_length", "ridge_length")
+_OF_A_SERIES = (
+    "name",
+    "complete_rows",
+    "k2",
+    "law_length",
+    "one_step_length",
+    "ridge_length",
+)
 _CURVES = (
     ("law_length", "law"),
     ("one_step_length", "one-step, measured"),
@@ -117,12 +124,24 @@ class Diagnosis(Record):
         """
         evidence = self._evidence._replace(predictor_length=self.predictor_length)
         with drawing(path, ax, {}, (10, 7), panels=4, columns=2) as (figure, panels):
-            for panel, painter in zip(panels, (_kernels, _by_length, _by_stride, _in_time), strict=True):
+            for panel, painter in zip(
+                panels, (_kernels, _by_length, _by_stride, _in_time), strict=True
+            ):
                 painter(panel, evidence)
             if ax is None:
-                names = listed((literal(name[:24])[:32].rstrip("\\") for name in self.columns_used), 5)
-                where = "" if self.name is None else f" in series {literal(self.name[:24])}"
-                figure.suptitle(f"What {self.context_length:,} rows of {names} are worth{where}")
+                names = listed(
+                    (
+                        literal(name[:24])[:32].rstrip("\\")
+                        for name in self.columns_used
+                    ),
+                    5,
+                )
+                where = (
+                    "" if self.name is None else f" in series {literal(self.name[:24])}"
+                )
+                figure.suptitle(
+                    f"What {self.context_length:,} rows of {names} are worth{where}"
+                )
         return figure
 
     def save_kernel(self, path: files.PathLike) -> None:
@@ -131,7 +150,9 @@ class Diagnosis(Record):
 
     def _shown(self) -> dict[str, Any]:
         return {
-            key: value for key, value in super()._shown().items() if key not in ("name", "series") or value
+            key: value
+            for key, value in super()._shown().items()
+            if key not in ("name", "series") or value
         }
 
     def _frames(self) -> dict[str, Tidy]:
@@ -143,14 +164,25 @@ class Diagnosis(Record):
             "fourth_moment": evidence.fourth_moments,
         }
         frames = super()._frames()
-        frames["lengths"], frames["lags"] = [row._asdict() for row in evidence.by_length], lags
+        frames["lengths"], frames["lags"] = (
+            [row._asdict() for row in evidence.by_length],
+            lags,
+        )
         if self.series:
-            frames["series"] = [{key: getattr(each, key) for key in _OF_A_SERIES} for each in self.series]
+            frames["series"] = [
+                {key: getattr(each, key) for key in _OF_A_SERIES}
+                for each in self.series
+            ]
             frames["summary"] = Record._frames(replace(self, series=()))["summary"]
         return frames
 
     def _table(self) -> str:
-        parts = (self._lengths_text(), self._errors_text(), self._strides_text(), self._data_text())
+        parts = (
+            self._lengths_text(),
+            self._errors_text(),
+            self._strides_text(),
+            self._data_text(),
+        )
         return "\n\n".join([self._series_text(), *parts] if self.series else parts)
 
     def _series_text(self) -> str:
@@ -162,9 +194,13 @@ class Diagnosis(Record):
             )
             for each in self.series[:_MOST_SERIES_SHOWN]
         ]
-        lines = [table_text([("Series", "rows", "k2", "law", "one-step", "ridge"), *rows])]
+        lines = [
+            table_text([("Series", "rows", "k2", "law", "one-step", "ridge"), *rows])
+        ]
         if len(self.series) > len(rows):
-            lines.append(f"  and {len(self.series) - len(rows):,} more, which --json lists")
+            lines.append(
+                f"  and {len(self.series) - len(rows):,} more, which --json lists"
+            )
         lengths = [each.law_length for each in self.series]
         summary = (
             f"By the law, a window is worth {rounded(min(lengths))} to {rounded(max(lengths))} rows in these "
@@ -181,18 +217,25 @@ class Diagnosis(Record):
                 rounded(self.law_length),
                 f"k2 {rounded(self.k2)}, k0 {rounded(self.k0)}, k1 {rounded(self.k1)}",
             ),
-            ("  one-step, measured", rounded(self.one_step_length), f"95% interval {low} to {high}"),
+            (
+                "  one-step, measured",
+                rounded(self.one_step_length),
+                f"95% interval {low} to {high}",
+            ),
             ("  ridge, measured", rounded(self.ridge_length), ""),
         ]
         if "predictor" in self.errors:
             rows.append(("  predictor, measured", rounded(self.predictor_length), ""))
-        title = (
-            f"Independent rows that a window of {self.context_length:,} is worth, on synthetic linear tasks"
-        )
+        title = f"Independent rows that a window of {self.context_length:,} is worth, on synthetic linear tasks"
         return "\n".join([title, table_text(rows), textwrap.fill(self.verdict, _WIDTH)])
 
     def _errors_text(self) -> str:
-        header = (f"Error (noise {self.noise_var:g})", "far query", "next row", "random rows")
+        header = (
+            f"Error (noise {self.noise_var:g})",
+            "far query",
+            "next row",
+            "random rows",
+        )
         rows = [
             (f"  {name.replace('_', '-')}", *map(rounded, errors.values()))
             for name, errors in self.errors.items()
@@ -204,8 +247,17 @@ class Diagnosis(Record):
         for row in self.strides:
             is_chosen = row["stride"] == self.recommended_stride
             if is_chosen or row["stride"] in (*_ROUND_STRIDES, len(self.strides)):
-                lengths = (rounded(row[f"{name}_length"]) for name in ("law", "one_step", "ridge"))
-                remark = "recommended" if is_chosen else "meets a season" if row["meets_season"] else ""
+                lengths = (
+                    rounded(row[f"{name}_length"])
+                    for name in ("law", "one_step", "ridge")
+                )
+                remark = (
+                    "recommended"
+                    if is_chosen
+                    else "meets a season"
+                    if row["meets_season"]
+                    else ""
+                )
                 rows.append((f"  {row['stride']}", *lengths, remark))
         return "\n".join([table_text(rows), textwrap.fill(self.recommendation, _WIDTH)])
 
@@ -216,29 +268,62 @@ class Diagnosis(Record):
         lines = [
             f"Rows      {self.rows:,}, of which {self.complete_rows:,} are complete",
             f"Columns   {len(self.columns_used)}: {listed(self.columns_used, 40)}",
-            *(f"Left out  {listed(names, 40)}: {reason}" for reason, names in by_reason.items()),
+            *(
+                f"Left out  {listed(names, 40)}: {reason}"
+                for reason, names in by_reason.items()
+            ),
         ]
         return "\n".join(
-            textwrap.fill(line, _WIDTH, subsequent_indent=" " * 10, break_on_hyphens=False) for line in lines
+            textwrap.fill(
+                line, _WIDTH, subsequent_indent=" " * 10, break_on_hyphens=False
+            )
+            for line in lines
         )
 
 
 def _kernels(panel: "Axes", evidence: Evidence) -> None:
     lags = np.arange(len(evidence.correlations))
     panel.plot(lags, evidence.correlations, color=COLOURS[5], label="correlation c(t)")
-    panel.plot(lags, evidence.saved_kernel, ":", color="black", linewidth=1, label="saved kernel")
-    panel.plot(lags, evidence.correlations**2, color=COLOURS[0], label="c(t)², which the law sums")
-    panel.plot(lags, evidence.fourth_moments, color=COLOURS[1], label="fourth moment, which one-step sums")
-    panel.set(title="Correlation kernels", xlabel="lag t, in rows", ylabel="correlation")
+    panel.plot(
+        lags,
+        evidence.saved_kernel,
+        ":",
+        color="black",
+        linewidth=1,
+        label="saved kernel",
+    )
+    panel.plot(
+        lags,
+        evidence.correlations**2,
+        color=COLOURS[0],
+        label="c(t)², which the law sums",
+    )
+    panel.plot(
+        lags,
+        evidence.fourth_moments,
+        color=COLOURS[1],
+        label="fourth moment, which one-step sums",
+    )
+    panel.set(
+        title="Correlation kernels", xlabel="lag t, in rows", ylabel="correlation"
+    )
     panel.legend(frameon=True, edgecolor="none")
 
 
 def _by_length(panel: "Axes", evidence: Evidence) -> None:
     rows = evidence.by_length
     lengths = [row.context_length for row in rows]
-    panel.plot(lengths, lengths, "--", color="grey", linewidth=1, label="independent rows")
+    panel.plot(
+        lengths, lengths, "--", color="grey", linewidth=1, label="independent rows"
+    )
     for (key, label), colour in zip(_CURVES, COLOURS, strict=False):
-        panel.plot(lengths, [getattr(row, key) for row in rows], "o-", color=colour, label=label)
+        panel.plot(
+            lengths,
+            [getattr(row, key) for row in rows],
+            "o-",
+            color=colour,
+            label=label,
+        )
     panel.vlines(
         evidence.context_length,
         *evidence.interval,
@@ -249,9 +334,17 @@ def _by_length(panel: "Axes", evidence: Evidence) -> None:
     )
     if evidence.predictor_length is not None:
         panel.plot(
-            evidence.context_length, evidence.predictor_length, "D", color=COLOURS[3], label="predictor"
+            evidence.context_length,
+            evidence.predictor_length,
+            "D",
+            color=COLOURS[3],
+            label="predictor",
         )
-    panel.set(title="Worth against context length", xlabel="context length ℓ", ylabel="equivalent rows")
+    panel.set(
+        title="Worth against context length",
+        xlabel="context length ℓ",
+        ylabel="equivalent rows",
+    )
     log_axis(panel, "x")
     log_axis(panel, "y")
     panel.legend()
@@ -260,17 +353,37 @@ def _by_length(panel: "Axes", evidence: Evidence) -> None:
 def _by_stride(panel: "Axes", evidence: Evidence) -> None:
     strides = [row.stride for row in evidence.by_stride]
     for (key, _), colour in zip(_CURVES, COLOURS, strict=False):
-        panel.plot(strides, [getattr(row, key) for row in evidence.by_stride], ".-", color=colour)
+        panel.plot(
+            strides,
+            [getattr(row, key) for row in evidence.by_stride],
+            ".-",
+            color=colour,
+        )
     for index, stride in enumerate(evidence.seasonal):
         label = None if index else "meets a season"
-        panel.axvspan(stride - 0.5, stride + 0.5, color="grey", alpha=0.18, linewidth=0, label=label)
+        panel.axvspan(
+            stride - 0.5,
+            stride + 0.5,
+            color="grey",
+            alpha=0.18,
+            linewidth=0,
+            label=label,
+        )
     panel.axvline(
-        evidence.recommended_stride, color="black", linestyle="--", linewidth=1, label="recommended"
+        evidence.recommended_stride,
+        color="black",
+        linestyle="--",
+        linewidth=1,
+        label="recommended",
     )
-    panel.set(title="Worth against stride", xlabel="stride, in rows", ylabel="equivalent rows")
+    panel.set(
+        title="Worth against stride", xlabel="stride, in rows", ylabel="equivalent rows"
+    )
     panel.set_ylim(0, 1.18 * evidence.context_length)
     panel.locator_params(axis="x", integer=True, min_n_ticks=1)
-    panel.legend(loc="upper left", ncols=2, framealpha=1, frameon=True, edgecolor="none")
+    panel.legend(
+        loc="upper left", ncols=2, framealpha=1, frameon=True, edgecolor="none"
+    )
 
 
 def _in_time(panel: "Axes", evidence: Evidence) -> None:

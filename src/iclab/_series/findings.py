@@ -39,7 +39,9 @@ SHORT_RECORD = Caveat(
     "Use more rows, fewer columns or `--difference`.",
 )
 SPIKES = Caveat(
-    "spikes", "Ten rows hold over 30% of a series' fourth moment.", "Check those rows, or give `--missing`."
+    "spikes",
+    "Ten rows hold over 30% of a series' fourth moment.",
+    "Check those rows, or give `--missing`.",
 )
 BURSTS = Caveat(
     "bursts",
@@ -72,7 +74,10 @@ _FIRM = 2  # the most that the interval may span for a firm agreement
 _MAX_STRIDE = 64
 _LAW_DIP, _ONE_STEP_DIP = 0.8, 0.65  # the measured length is the noisier
 _GOOD_ENOUGH = 0.8
-_GAIN_ERRORS, _DIP_ERRORS = 3, 5  # standard errors. A dip is sought at every stride, so it needs more
+_GAIN_ERRORS, _DIP_ERRORS = (
+    3,
+    5,
+)  # standard errors. A dip is sought at every stride, so it needs more
 
 
 def is_beyond_chance(observed: float, by_chance: Iterable[float]) -> bool:
@@ -82,7 +87,9 @@ def is_beyond_chance(observed: float, by_chance: Iterable[float]) -> bool:
         if not figure < observed:
             return False
         seen.append(figure)
-        if len(seen) >= _FEWEST_TWINS and observed > np.mean(seen) + (4 + 40 / len(seen)) * np.std(seen):
+        if len(seen) >= _FEWEST_TWINS and observed > np.mean(seen) + (
+            4 + 40 / len(seen)
+        ) * np.std(seen):
             return True
     return len(seen) == _TWINS
 
@@ -104,8 +111,13 @@ def phase_twins(record: Whitened, length: int, seed: int) -> Iterator[Whitened]:
     spectrum, rng = fft.rfft(rows, axis=0), stream(seed, "phases")
 
     def draw() -> Whitened:
-        turns = np.exp(2j * np.pi * rng.random((len(spectrum), 1))).astype(spectrum.dtype)
-        return whiten(fft.irfft(spectrum * turns, len(rows), axis=0), np.ones(len(rows), dtype=bool))
+        turns = np.exp(2j * np.pi * rng.random((len(spectrum), 1))).astype(
+            spectrum.dtype
+        )
+        return whiten(
+            fft.irfft(spectrum * turns, len(rows), axis=0),
+            np.ones(len(rows), dtype=bool),
+        )
 
     return _varying(draw)
 
@@ -118,12 +130,16 @@ def lawful_twins(
     present = record.present[places[0] : places[-1] + 1]
     lags = valid_kernel(correlations[: _REACH * length], length, k2).values
     half = fft.next_fast_len((len(present) + len(lags)) // 2 + 1, real=True)
-    root = np.sqrt(toeplitz.circulant_eigenvalues(lags, half + 1).clip(min=0)).astype(np.float32)
+    root = np.sqrt(toeplitz.circulant_eigenvalues(lags, half + 1).clip(min=0)).astype(
+        np.float32
+    )
     rng = stream(seed, "twins")
 
     def draw() -> Whitened:
         white = normals(rng, (record.dim, half + 1, 2)).view(np.complex64)[..., 0]
-        return whiten(fft.irfft(white * root * math.sqrt(half))[:, : len(present)].T, present)
+        return whiten(
+            fft.irfft(white * root * math.sqrt(half))[:, : len(present)].T, present
+        )
 
     return _varying(draw)
 
@@ -145,17 +161,29 @@ class Unusual(NamedTuple):
         parts = []
         for x in batches(record, windows):
             moment = (x.mT @ x if dim <= length else x @ x.mT) * (dim / length)
-            parts.append(np.einsum("bij,bij->b", moment, moment) - 2 * np.einsum("bii->b", moment) + dim)
+            parts.append(
+                np.einsum("bij,bij->b", moment, moment)
+                - 2 * np.einsum("bii->b", moment)
+                + dim
+            )
         scores = np.concatenate(parts).clip(min=1e-9)
         top = np.argsort(scores)[len(scores) - max(1, round(len(scores) / 100)) :]
         share = float(scores[top].sum() / scores.sum()) if len(scores) >= 50 else 0.0
-        return cls(scores / scores.mean(), windows[:, length // 2], share, np.unique(windows[top]))
+        return cls(
+            scores / scores.mean(),
+            windows[:, length // 2],
+            share,
+            np.unique(windows[top]),
+        )
 
     @classmethod
     def tested(cls, record: Whitened, length: int, seed: int) -> "Unusual":
         if (found := cls.measure(record, length)).share <= _CONCENTRATED:
             return found
-        shares = (cls.measure(twin, length).share for twin in phase_twins(record, length, seed))
+        shares = (
+            cls.measure(twin, length).share
+            for twin in phase_twins(record, length, seed)
+        )
         return found._replace(is_concentrated=is_beyond_chance(found.share, shares))
 
 
@@ -165,7 +193,12 @@ def _fourth_powers(record: Whitened) -> np.ndarray:
 
 
 def doubts(
-    series: PreparedSeries, law: Law, windows: np.ndarray, unusual: Unusual, noise_var: float, seed: int
+    series: PreparedSeries,
+    law: Law,
+    windows: np.ndarray,
+    unusual: Unusual,
+    noise_var: float,
+    seed: int,
 ) -> list[str]:
     """What makes the lengths measured on these windows doubtful."""
     length = windows.shape[1] - 1
@@ -183,7 +216,11 @@ def _shortness(record: Whitened, k2: float, length: int) -> list[str]:
     if record.complete < FEWEST_WINDOWS * length:
         rows = f"{record.complete:,} complete rows are under {FEWEST_WINDOWS} windows of {length:,}"
         remedy = "Give more rows, or a shorter --context-length"
-        found.append(SHORT_RECORD(f"the record is short: {rows}, so every length is rough. {remedy}"))
+        found.append(
+            SHORT_RECORD(
+                f"the record is short: {rows}, so every length is rough. {remedy}"
+            )
+        )
     if (worth := rows_a_column(record, k2)) < FEWEST_ROWS_A_COLUMN:
         text = (
             f"the record is short for its correlation and width: rows/(columns × k2) is {worth:.3g}, under "
@@ -197,7 +234,9 @@ def _shortness(record: Whitened, k2: float, length: int) -> list[str]:
 def _gaps(law: Law, windows: np.ndarray, length: int) -> list[str]:
     found = []
     if len(lags := law.unmeasured[law.unmeasured < length]):
-        found.append(f"too few pairs of complete rows lie {listed(lags)} apart: these lags are interpolated")
+        found.append(
+            f"too few pairs of complete rows lie {listed(lags)} apart: these lags are interpolated"
+        )
     if (span := float(np.mean(windows[:, -1] - windows[:, 0]))) > 1.02 * length:
         found.append(
             "few windows are free of gaps, so those for ridge and the next row step over missing rows and "
@@ -211,7 +250,9 @@ def _bursts(series: PreparedSeries, unusual: Unusual) -> list[str]:
         return []
     places = np.flatnonzero(series.record.present)
     ends = zip(*runs(np.searchsorted(places, unusual.rows)), strict=True)
-    stretches = listed((series.name_rows(np.arange(places[a], places[b] + 1)) for a, b in ends), 4)
+    stretches = listed(
+        (series.name_rows(np.arange(places[a], places[b] + 1)) for a, b in ends), 4
+    )
     text = (
         f"1% of the windows hold {unusual.share:.0%} of the fourth moment, within {stretches}: "
         "the one-step length mostly describes these rows. If they are faults, blank them"
@@ -233,12 +274,18 @@ def _spikes(series: PreparedSeries) -> list[str]:
     return [SPIKES(text)]
 
 
-def _halves(series: PreparedSeries, length: int, noise_var: float, seed: int) -> list[str]:
+def _halves(
+    series: PreparedSeries, length: int, noise_var: float, seed: int
+) -> list[str]:
     def lengths(record: Whitened) -> list[float]:
         middle = record.block_edges(2)[1]
         parts = (slice(middle), slice(middle, None))
         return [
-            min(one_step_length_of(record.z[p], record.present[p], length, noise_var), length) for p in parts
+            min(
+                one_step_length_of(record.z[p], record.present[p], length, noise_var),
+                length,
+            )
+            for p in parts
         ]
 
     def contrast(first: float, second: float) -> float:
@@ -248,9 +295,13 @@ def _halves(series: PreparedSeries, length: int, noise_var: float, seed: int) ->
         return []
     observed = contrast(*(found := lengths(record)))
     by_chance = (contrast(*lengths(twin)) for twin in phase_twins(record, length, seed))
-    if not math.isnan(observed) and not (observed > math.log(2) and is_beyond_chance(observed, by_chance)):
+    if not math.isnan(observed) and not (
+        observed > math.log(2) and is_beyond_chance(observed, by_chance)
+    ):
         return []
-    first, second = ("undefined" if math.isnan(each) else rounded(each) for each in found)
+    first, second = (
+        "undefined" if math.isnan(each) else rounded(each) for each in found
+    )
     text = (
         f"the two halves of the record differ: the one-step length is {first} before "
         f"{series.name_rows(np.array(record.block_edges(2)[1:2]))} and {second} after. "
@@ -274,7 +325,10 @@ class _Lengths(NamedTuple):
     @classmethod
     def measure(cls, record: Whitened, length: int, noise_var: float) -> "_Lengths":
         return cls(
-            *(each.measure(record, length - 1).length(length, noise_var) for each in (Law, FourthMoments))
+            *(
+                each.measure(record, length - 1).length(length, noise_var)
+                for each in (Law, FourthMoments)
+            )
         )
 
     @property
@@ -294,28 +348,50 @@ def find_verdict(
     seed: int,
 ) -> Verdict:
     """`interval` is that of the one-step length, before it is cut at ℓ."""
-    found, k2 = _Lengths(law.length(length, noise_var), moments.length(length, noise_var)), law.k2(length)
+    found, k2 = (
+        _Lengths(law.length(length, noise_var), moments.length(length, noise_var)),
+        law.k2(length),
+    )
     gap = math.log(found.law / (one_step := min(found.one_step, length)))
     sign, warnings = math.copysign(1, found.law - found.one_step), list[str]()
-    agrees, is_even = abs(gap) <= math.log(_AGREEMENT), interval[0] > length < found.one_step / _AGREEMENT
+    agrees, is_even = (
+        abs(gap) <= math.log(_AGREEMENT),
+        interval[0] > length < found.one_step / _AGREEMENT,
+    )
     is_real = not moments.spread
     if moments.spread and (is_even or not agrees):
         twins = lawful_twins(record, law.correlations, k2, length, seed)
-        ratios = (_Lengths.measure(twin, length, noise_var).skewless_ratio for twin in twins)
-        is_real = is_beyond_chance(sign * found.skewless_ratio, (sign * each for each in ratios))
+        ratios = (
+            _Lengths.measure(twin, length, noise_var).skewless_ratio for twin in twins
+        )
+        is_real = is_beyond_chance(
+            sign * found.skewless_ratio, (sign * each for each in ratios)
+        )
     if not moments.spread:
         warnings = [
-            EVEN_WINDOWS("the series takes two values equally often, so any window is as good as random rows")
+            EVEN_WINDOWS(
+                "the series takes two values equally often, so any window is as good as random rows"
+            )
         ]
     elif is_even and is_real:
         shown = f"the one-step length of {rounded(found.one_step)} is shown as {length}"
-        warnings = [EVEN_WINDOWS(f"windows are more even than random rows, as in a periodic signal: {shown}")]
+        warnings = [
+            EVEN_WINDOWS(
+                f"windows are more even than random rows, as in a periodic signal: {shown}"
+            )
+        ]
 
     if agrees:
-        is_rough = is_short(record, length, k2) or min(interval[1], length) > _FIRM * interval[0]
-        scope = "as far as so short a record can tell" if is_rough else "for this series"
+        is_rough = (
+            is_short(record, length, k2)
+            or min(interval[1], length) > _FIRM * interval[0]
+        )
+        scope = (
+            "as far as so short a record can tell" if is_rough else "for this series"
+        )
         return Verdict(
-            f"The law holds {scope}: it is within {_AGREEMENT - 1:.0%} of the one-step length.", warnings
+            f"The law holds {scope}: it is within {_AGREEMENT - 1:.0%} of the one-step length.",
+            warnings,
         )
     if not is_real:
         sentence = (
@@ -348,14 +424,21 @@ def _why_below(record: Whitened, is_as_even_as_random: bool) -> str:
 
 
 def _why_above(
-    record: Whitened, gap: float, unusual: Unusual, length: int, noise_var: float, seed: int
+    record: Whitened,
+    gap: float,
+    unusual: Unusual,
+    length: int,
+    noise_var: float,
+    seed: int,
 ) -> str:
     if record.dim > 1 and (twin := next(phase_twins(record, length, seed), None)):
         gaussian = _Lengths.measure(twin, length, noise_var)
         if math.log(gaussian.law / min(gaussian.one_step, length)) > gap / 2:
             return "the columns do not share one kernel: some remember longer than others, or lead them"
     if unusual.is_concentrated:
-        return "large values come in bursts (volatility clustering, or a faulty stretch)"
+        return (
+            "large values come in bursts (volatility clustering, or a faulty stretch)"
+        )
     return "the size of the fluctuations persists (volatility clustering, or changes of regime)"
 
 
@@ -380,14 +463,27 @@ class StrideCurve(NamedTuple):
         """Whether each stride from 2 to the last but one is worth much less than its neighbours."""
         k2 = self.length / self.lengths
         around = np.sqrt(k2[:-2] * k2[2:])
-        return (depth * k2[1:-1] > around) & (k2[1:-1] - around > _DIP_ERRORS * self.errors[1:-1])
+        return (depth * k2[1:-1] > around) & (
+            k2[1:-1] - around > _DIP_ERRORS * self.errors[1:-1]
+        )
 
     def choice(self, strides: list[int]) -> int:
         """The shortest of these with most of their best length, or 1 if its gain may be chance."""
         best = max(self.lengths[stride - 1] for stride in strides)
-        at = next(stride for stride in strides if self.lengths[stride - 1] >= _GOOD_ENOUGH * best) - 1
+        at = (
+            next(
+                stride
+                for stride in strides
+                if self.lengths[stride - 1] >= _GOOD_ENOUGH * best
+            )
+            - 1
+        )
         gain = self.length / self.lengths[0] - self.length / self.lengths[at]
-        return at + 1 if gain > _GAIN_ERRORS * math.hypot(self.errors[0], self.errors[at]) else 1
+        return (
+            at + 1
+            if gain > _GAIN_ERRORS * math.hypot(self.errors[0], self.errors[at])
+            else 1
+        )
 
 
 def longest_stride(rows: int, length: int) -> int:
@@ -410,31 +506,47 @@ def stride_curves(
         return 2 * np.sqrt(length / 3 * np.maximum(1, k2 / strides))
 
     k2 = length / law[0]
-    steady = length / max(law[0], one_step[0])  # a season of steady amplitude does not err
+    steady = length / max(
+        law[0], one_step[0]
+    )  # a season of steady amplitude does not err
     return (
-        StrideCurve(length, np.array(law), summed(k2) * math.sqrt(2) * k2 / (dim * pairs)),
         StrideCurve(
-            length, np.array(one_step), summed(steady) * np.sqrt(2 * steady / (dim * (dim + 1) * pairs))
+            length, np.array(law), summed(k2) * math.sqrt(2) * k2 / (dim * pairs)
+        ),
+        StrideCurve(
+            length,
+            np.array(one_step),
+            summed(steady) * np.sqrt(2 * steady / (dim * (dim + 1) * pairs)),
         ),
     )
 
 
 def seasonal_strides(law: StrideCurve, one_step: StrideCurve) -> list[int]:
-    return (np.flatnonzero(law.dips(_LAW_DIP) | one_step.dips(_ONE_STEP_DIP)) + 2).tolist()
+    return (
+        np.flatnonzero(law.dips(_LAW_DIP) | one_step.dips(_ONE_STEP_DIP)) + 2
+    ).tolist()
 
 
 def recommend_stride(
-    law: StrideCurve, one_step: StrideCurve, seasonal: Sequence[int], longest: int, law_fails: bool
+    law: StrideCurve,
+    one_step: StrideCurve,
+    seasonal: Sequence[int],
+    longest: int,
+    law_fails: bool,
 ) -> tuple[int, str]:
     """By the one-step length or, where that is too noisy to choose by and the law stands, by the law."""
-    scope = (
-        " This holds for synthetic tasks only: for a real target, choose the context with `iclab backtest`."
-    )
+    scope = " This holds for synthetic tasks only: for a real target, choose the context with `iclab backtest`."
     if longest == 1:
-        return 1, "The record is too short to try spacing the rows. For a real target, try `iclab backtest`."
+        return (
+            1,
+            "The record is too short to try spacing the rows. For a real target, try `iclab backtest`.",
+        )
     clear = [stride for stride in range(1, longest + 1) if stride not in seasonal]
     stride, curve, name = one_step.choice(clear), one_step, "one-step length"
-    is_noisy = _GAIN_ERRORS * one_step.errors[stride - 1] > one_step.length / one_step.lengths[stride - 1]
+    is_noisy = (
+        _GAIN_ERRORS * one_step.errors[stride - 1]
+        > one_step.length / one_step.lengths[stride - 1]
+    )
     if not law_fails and (stride == 1 or is_noisy):
         stride, curve, name = law.choice(clear), law, "length by the law"
     if stride == 1:

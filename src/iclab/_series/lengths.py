@@ -23,10 +23,14 @@ from iclab._support.running import Advance
 
 _BLOCKS = 10
 FEWEST_WINDOWS, FEWEST_ROWS_A_COLUMN = 4, 30
-_FEWEST_FOR_A_LOWER_END = 10  # rows a column. Below this not even the bias can be measured
+_FEWEST_FOR_A_LOWER_END = (
+    10  # rows a column. Below this not even the bias can be measured
+)
 _BIAS_MARGIN = 1.5  # the jackknife finds only the first order of the bias
 _STUDENT_QUANTILE = 2.2622  # 97.5%, with _BLOCKS − 1 degrees of freedom
-_SMALLEST_K2 = 0.01  # keeps the logarithm finite where windows are more even than random rows
+_SMALLEST_K2 = (
+    0.01  # keeps the logarithm finite where windows are more even than random rows
+)
 _SUPPORT = 16  # context lengths: room for a persistent kernel to fade beyond the window
 
 PREDICTOR_LENGTH = Caveat(
@@ -51,7 +55,10 @@ def rows_a_column(record: Whitened, k2: float) -> float:
 
 
 def is_short(record: Whitened, length: int, k2: float) -> bool:
-    return record.complete < FEWEST_WINDOWS * length or rows_a_column(record, k2) < FEWEST_ROWS_A_COLUMN
+    return (
+        record.complete < FEWEST_WINDOWS * length
+        or rows_a_column(record, k2) < FEWEST_ROWS_A_COLUMN
+    )
 
 
 def _ratio_by_lag(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -62,7 +69,9 @@ def _ratio_by_lag(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def _window_sum(by_lag: np.ndarray, length: int, stride: int) -> float:
     """Σ_(|t|<ℓ) (1 − |t|/ℓ) f(stride · t), with f(0) = 1."""
-    return 1 + 2 * float((1 - np.arange(1, length) / length) @ by_lag[stride : length * stride : stride])
+    return 1 + 2 * float(
+        (1 - np.arange(1, length) / length) @ by_lag[stride : length * stride : stride]
+    )
 
 
 class Law(NamedTuple):
@@ -75,10 +84,17 @@ class Law(NamedTuple):
     @classmethod
     def measure(cls, record: Whitened, reach: int) -> "Law":
         blocks = list(pairwise(record.block_edges(_BLOCKS)))
-        sums = np.array([moments.products(record.z, reach, *block) for block in blocks]) / record.dim
-        counts = np.array([moments.pair_counts(record.present, reach, *block) for block in blocks])
+        sums = (
+            np.array([moments.products(record.z, reach, *block) for block in blocks])
+            / record.dim
+        )
+        counts = np.array(
+            [moments.pair_counts(record.present, reach, *block) for block in blocks]
+        )
         # Products of different blocks, whose errors are nearly independent.
-        crossed_sums, crossed_counts = (each.sum(0) ** 2 - (each**2).sum(0) for each in (sums, counts))
+        crossed_sums, crossed_counts = (
+            each.sum(0) ** 2 - (each**2).sum(0) for each in (sums, counts)
+        )
         return cls(
             _ratio_by_lag(sums.sum(0), counts.sum(0)).clip(-1, 1),
             _ratio_by_lag(crossed_sums, crossed_counts).clip(max=1),
@@ -118,7 +134,11 @@ class FourthMoments(NamedTuple):
         """As many random rows give the same variance of the estimate. This can exceed ℓ."""
         if not self.spread:
             return float(length)
-        return length * (self.spread + noise_var) / (self.k2(length, stride) * self.spread + noise_var)
+        return (
+            length
+            * (self.spread + noise_var)
+            / (self.k2(length, stride) * self.spread + noise_var)
+        )
 
     def excess_error(self, length: int, noise_var: float, k2: float) -> float:
         """The error beyond the noise, with a far query and the best step size."""
@@ -126,14 +146,25 @@ class FourthMoments(NamedTuple):
         return variance / (1 + variance)
 
 
-def one_step_length_of(values: np.ndarray, present: np.ndarray, length: int, noise_var: float) -> float:
+def one_step_length_of(
+    values: np.ndarray, present: np.ndarray, length: int, noise_var: float
+) -> float:
     """The one-step length of the present rows alone, whitened anew. NaN if they do not vary."""
     part = whiten(values, present)
-    return FourthMoments.measure(part, length - 1).length(length, noise_var) if part.dim else math.nan
+    return (
+        FourthMoments.measure(part, length - 1).length(length, noise_var)
+        if part.dim
+        else math.nan
+    )
 
 
 def one_step_interval(
-    record: Whitened, whole: FourthMoments, k2: float, length: int, noise_var: float, advance: Advance
+    record: Whitened,
+    whole: FourthMoments,
+    k2: float,
+    length: int,
+    noise_var: float,
+    advance: Advance,
 ) -> tuple[float, float]:
     """The 95% interval, by a jackknife of the logarithm. It is cut at one row, but not at ℓ.
 
@@ -145,13 +176,18 @@ def one_step_interval(
         present[start:stop] = False
         logs.append(math.log(one_step_length_of(record.z, present, length, noise_var)))
         advance(1 / _BLOCKS)
-    estimate, stderr = whole.length(length, noise_var), math.sqrt((_BLOCKS - 1) * np.var(logs))
+    estimate, stderr = (
+        whole.length(length, noise_var),
+        math.sqrt((_BLOCKS - 1) * np.var(logs)),
+    )
     if math.isnan(stderr):
         return 1.0, math.inf
     bias = max(0.0, (_BLOCKS - 1) * (float(np.mean(logs)) - math.log(estimate)))
     low = estimate * math.exp(-_STUDENT_QUANTILE * stderr - _BIAS_MARGIN * bias)
     is_known = rows_a_column(record, k2) >= _FEWEST_FOR_A_LOWER_END
-    return max(1.0, low) if is_known else 1.0, estimate * math.exp(_STUDENT_QUANTILE * stderr)
+    return max(1.0, low) if is_known else 1.0, estimate * math.exp(
+        _STUDENT_QUANTILE * stderr
+    )
 
 
 def valid_kernel(correlations: np.ndarray, length: int, k2: float) -> kernels.Lags:
@@ -188,39 +224,58 @@ def valid_kernel(correlations: np.ndarray, length: int, k2: float) -> kernels.La
     return kernels.Lags(values)
 
 
-def real_windows(present: np.ndarray, length: int, stride: int, count: int) -> np.ndarray:
+def real_windows(
+    present: np.ndarray, length: int, stride: int, count: int
+) -> np.ndarray:
     """About `count` windows from all over the record, each of `length` rows and the next one.
 
     A window steps over missing rows. The half with the shortest spans is kept, so all are free of
     gaps wherever most are.
     """
-    places = np.concatenate([np.flatnonzero(present[at::stride]) * stride + at for at in range(stride)])
+    places = np.concatenate(
+        [np.flatnonzero(present[at::stride]) * stride + at for at in range(stride)]
+    )
     choices = len(places) - length
     if choices <= count:
         starts = np.arange(choices)
     else:  # steps of the golden ratio spread evenly and meet no season
-        starts = np.sort((np.arange(0.5, count) * (math.sqrt(5) - 1) / 2 % 1 * choices).astype(int))
+        starts = np.sort(
+            (np.arange(0.5, count) * (math.sqrt(5) - 1) / 2 % 1 * choices).astype(int)
+        )
     spans = places[starts + length] - places[starts]
     starts, spans = starts[spans % stride == 0], spans[spans % stride == 0]
     return places[starts[spans <= np.median(spans), None] + np.arange(length + 1)]
 
 
-def random_rows(present: np.ndarray, length: int, count: int, rng: np.random.Generator) -> np.ndarray:
+def random_rows(
+    present: np.ndarray, length: int, count: int, rng: np.random.Generator
+) -> np.ndarray:
     """`count` sets of `length` different complete rows, dealt from shuffles so that all rows count alike."""
     places = np.flatnonzero(present)
     hands = len(places) // length
-    deals = [rng.permutation(places)[: hands * length] for _ in range(math.ceil(count / hands))]
+    deals = [
+        rng.permutation(places)[: hands * length]
+        for _ in range(math.ceil(count / hands))
+    ]
     return np.concatenate(deals).reshape(-1, length)[:count]
 
 
-def batches(record: Whitened, windows: np.ndarray, cells: int = _BATCH_CELLS) -> Iterator[np.ndarray]:
+def batches(
+    record: Whitened, windows: np.ndarray, cells: int = _BATCH_CELLS
+) -> Iterator[np.ndarray]:
     """The windows' tokens z/√d in float64, a few windows at a time."""
     step = max(1, cells // (windows.shape[1] * record.dim))
     for first in range(0, len(windows), step):
-        yield np.multiply(record.z.take(windows[first : first + step], axis=0), record.dim**-0.5, dtype=float)
+        yield np.multiply(
+            record.z.take(windows[first : first + step], axis=0),
+            record.dim**-0.5,
+            dtype=float,
+        )
 
 
-def equivalent_length(error: float, error_with: Callable[[int], float], length: int) -> float:
+def equivalent_length(
+    error: float, error_with: Callable[[int], float], length: int
+) -> float:
     """The number of random rows, at most `length`, with that error. NaN if even one row does better.
 
     `error_with(n)` is the error with n random rows. Searches share most of their n, so cache it.
@@ -247,19 +302,29 @@ def _posterior_variances(x: np.ndarray, query: np.ndarray, ridge: float) -> np.n
     far = (max(0, dim - length) + ridge * np.einsum("bii->b", inverse)) / dim
     seen = query if dim <= length else (x @ query[:, :, None])[:, :, 0]
     form = np.vecdot(seen, (inverse @ seen[:, :, None])[:, :, 0])
-    return np.stack([far, ridge * form if dim <= length else np.vecdot(query, query) - form])
+    return np.stack(
+        [far, ridge * form if dim <= length else np.vecdot(query, query) - form]
+    )
 
 
 class WindowRegression:
     """Ridge with the Bayes penalty ρ, and the one-step estimator, on windows of one record."""
 
-    def __init__(self, record: Whitened, length: int, noise_var: float, seed: int) -> None:
+    def __init__(
+        self, record: Whitened, length: int, noise_var: float, seed: int
+    ) -> None:
         self._record, self._length, self._noise_var = record, length, noise_var
-        self.windows = real_windows(record.present, length, 1, self._count(_MAIN_CELLS, length, 128))
+        self.windows = real_windows(
+            record.present, length, 1, self._count(_MAIN_CELLS, length, 128)
+        )
         self.longest = max(length, min(_LONGEST * length, record.complete // 2))
         count = min(2048, self._count(_RANDOM_CELLS, length, 64))
-        drawn = random_rows(record.present, self.longest + 1, count, stream(seed, "random rows"))
-        self.ridge_error_with = cache(lambda rows: self.ridge_errors(drawn[:, : rows + 1])[0])
+        drawn = random_rows(
+            record.present, self.longest + 1, count, stream(seed, "random rows")
+        )
+        self.ridge_error_with = cache(
+            lambda rows: self.ridge_errors(drawn[:, : rows + 1])[0]
+        )
 
     def _count(self, cells: int, length: int, least: int) -> int:
         return max(least, cells // (length * max(4, self._record.dim)))
@@ -267,14 +332,19 @@ class WindowRegression:
     def ridge_errors(self, windows: np.ndarray) -> tuple[float, float]:
         """With a far query, and with each window's last row as its query."""
         ridge = max(self._noise_var, _SMALLEST_RIDGE)
-        errors = [_posterior_variances(x[:, :-1], x[:, -1], ridge) for x in batches(self._record, windows)]
+        errors = [
+            _posterior_variances(x[:, :-1], x[:, -1], ridge)
+            for x in batches(self._record, windows)
+        ]
         far, following = np.concatenate(errors, axis=1).mean(axis=1)
         return float(far), float(following)
 
     def ridge_length(self, error: float, length: int) -> float:
         rows = equivalent_length(error, self.ridge_error_with, length)
         # Below one row, the error runs up to the 1 of an empty context.
-        return (1 - error) / (1 - self.ridge_error_with(1)) if math.isnan(rows) else rows
+        return (
+            (1 - error) / (1 - self.ridge_error_with(1)) if math.isnan(rows) else rows
+        )
 
     def rough_ridge_length(self, length: int, stride: int) -> float:
         """From fewer windows, for a point of a curve."""
@@ -306,7 +376,11 @@ class PredictorWorth(NamedTuple):
 
 
 def measure_predictor(
-    predictor: NamedPredictor, record: Whitened, windows: np.ndarray, noise_var: float, seed: int
+    predictor: NamedPredictor,
+    record: Whitened,
+    windows: np.ndarray,
+    noise_var: float,
+    seed: int,
 ) -> PredictorWorth:
     """Every kind of context meets the same tasks and far queries, so that errors compare with less noise."""
     length, dim = windows.shape[1] - 1, record.dim
@@ -320,12 +394,18 @@ def measure_predictor(
     def squared_errors(prompts: np.ndarray) -> np.ndarray:
         """Against the noiseless label. The last row of each prompt is its query."""
         rows = prompts.shape[1] - 1
-        predict = predictor.rule(Experiment(dim=dim, context_length=rows, noise_var=noise_var), seed)
+        predict = predictor.rule(
+            Experiment(dim=dim, context_length=rows, noise_var=noise_var), seed
+        )
         noise, errors, done = stream(seed, "label noise"), [], 0
         for tokens in batches(record, prompts, _PREDICTOR_CELLS):
             labels = np.vecdot(tokens, tasks[done : done + len(tokens), None])
-            y = labels[:, :-1] + math.sqrt(noise_var) * noise.standard_normal((len(tokens), rows))
-            errors.append((predict(tokens[:, :-1], y, tokens[:, -1]) - labels[:, -1]) ** 2)
+            y = labels[:, :-1] + math.sqrt(noise_var) * noise.standard_normal(
+                (len(tokens), rows)
+            )
+            errors.append(
+                (predict(tokens[:, :-1], y, tokens[:, -1]) - labels[:, -1]) ** 2
+            )
             done += len(tokens)
         return np.concatenate(errors)
 
@@ -335,9 +415,16 @@ def measure_predictor(
 
     far = squared_errors(np.hstack([windows[:, :-1], queries]))
     error, margin = float(far.mean()), 2 * float(far.std()) / math.sqrt(count)
-    rows, low, high = (equivalent_length(error + shift, error_with, length) for shift in (0, margin, -margin))
-    warnings: list[str] = list(predictor.provenance.warnings) if predictor.provenance else []
-    if math.isnan(rows) or error_with(length) >= 0.99 * max(error_with(1), error_with(length // 2)):
+    rows, low, high = (
+        equivalent_length(error + shift, error_with, length)
+        for shift in (0, margin, -margin)
+    )
+    warnings: list[str] = (
+        list(predictor.provenance.warnings) if predictor.provenance else []
+    )
+    if math.isnan(rows) or error_with(length) >= 0.99 * max(
+        error_with(1), error_with(length // 2)
+    ):
         rows = math.nan
         warnings.append(
             PREDICTOR_LENGTH(
@@ -353,4 +440,10 @@ def measure_predictor(
             )
         )
     next_error = float(squared_errors(windows).mean())
-    return PredictorWorth(None if math.isnan(rows) else rows, error, next_error, error_with(length), warnings)
+    return PredictorWorth(
+        None if math.isnan(rows) else rows,
+        error,
+        next_error,
+        error_with(length),
+        warnings,
+    )

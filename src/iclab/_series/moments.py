@@ -10,7 +10,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat
 from iclab._support.wording import listed
-from iclab._tables.measurements import Columns, Measurements, left_out, require_columns, worst_columns
+from iclab._tables.measurements import (
+    Columns,
+    Measurements,
+    left_out,
+    require_columns,
+    worst_columns,
+)
 from iclab._tables.sheets import transposition_hint
 from iclab._tables.timeaxis import TimeAxis
 
@@ -27,7 +33,10 @@ COLLINEAR = Caveat(
 
 _MAX_FEATURES = 1024
 _FEWEST_ROWS = 20
-_DEPENDENT, _NEARLY_DEPENDENT = 1e-9, 1e-3  # shares of a column's variance that the others leave
+_DEPENDENT, _NEARLY_DEPENDENT = (
+    1e-9,
+    1e-3,
+)  # shares of a column's variance that the others leave
 _CHUNK_CELLS = 2**18
 _RANK_TOLERANCE = 1e-11
 
@@ -53,7 +62,11 @@ class Whitened(NamedTuple):
     def block_edges(self, blocks: int) -> list[int]:
         """Where to cut the record into blocks with equally many complete rows."""
         places = np.flatnonzero(self.present)
-        return [0, *places[len(places) * np.arange(1, blocks) // blocks].tolist(), len(self.z)]
+        return [
+            0,
+            *places[len(places) * np.arange(1, blocks) // blocks].tolist(),
+            len(self.z),
+        ]
 
 
 class PreparedSeries(NamedTuple):
@@ -79,8 +92,12 @@ def prepare(table: Measurements, length: int, difference: bool) -> PreparedSerie
     require_columns(len(columns), table.dropped)
     if len(columns) > _MAX_FEATURES:
         remedy = f"choose those that the regressor sees with --columns{hint}"
-        raise InputError(f"{len(columns):,} columns are over the limit of {_MAX_FEATURES:,}: {remedy}")
-    complete = np.logical_and.reduce([np.isfinite(values) for values in columns.values()])
+        raise InputError(
+            f"{len(columns):,} columns are over the limit of {_MAX_FEATURES:,}: {remedy}"
+        )
+    complete = np.logical_and.reduce(
+        [np.isfinite(values) for values in columns.values()]
+    )
     present = complete[1:] & complete[:-1] if difference else complete
     gaps = f". {worst_columns(columns)}" if not complete.all() else ""
     require_rows(length, False, count := int(np.count_nonzero(present)), gaps)
@@ -91,42 +108,91 @@ def prepare(table: Measurements, length: int, difference: bool) -> PreparedSerie
     require_columns(len(names), table.dropped | dropped)
     if count < 2 * len(names):
         need = f"{len(names):,} columns need at least {2 * len(names):,} complete rows"
-        raise InputError(f"{need}, and there are {count:,}: choose fewer with --columns{hint or gaps}")
+        raise InputError(
+            f"{need}, and there are {count:,}: choose fewer with --columns{hint or gaps}"
+        )
     unexplained = _independent(matrix, present)
-    dropped |= {n: "collinear with earlier columns" for i, n in enumerate(names) if i not in unexplained}
-    warnings = [*table.warnings, *left_out(dropped), *([] if difference else _trends(columns))]
-    if close := [names[index] for index, share in unexplained.items() if share < _NEARLY_DEPENDENT]:
+    dropped |= {
+        n: "collinear with earlier columns"
+        for i, n in enumerate(names)
+        if i not in unexplained
+    }
+    warnings = [
+        *table.warnings,
+        *left_out(dropped),
+        *([] if difference else _trends(columns)),
+    ]
+    if close := [
+        names[index]
+        for index, share in unexplained.items()
+        if share < _NEARLY_DEPENDENT
+    ]:
         remedy = "Whitening magnifies the little that tells them apart; leave one out with --exclude"
-        warnings.append(COLLINEAR(f"nearly collinear columns: {listed(close)}. {remedy}"))
-    record = whiten(matrix if len(unexplained) == len(names) else matrix[:, list(unexplained)], present)
+        warnings.append(
+            COLLINEAR(f"nearly collinear columns: {listed(close)}. {remedy}")
+        )
+    record = whiten(
+        matrix if len(unexplained) == len(names) else matrix[:, list(unexplained)],
+        present,
+    )
     used = [names[index] for index in unexplained]
     return PreparedSeries(
-        record, used, table.dropped | dropped, warnings, table.axis, steps[int(difference) :]
+        record,
+        used,
+        table.dropped | dropped,
+        warnings,
+        table.axis,
+        steps[int(difference) :],
     )
 
 
 def require_rows(length: int, difference: bool, count: int, remark: str) -> None:
-    if (count := count - difference) < (needed := max(_FEWEST_ROWS, math.ceil(1.5 * length))):
-        shorter = f", or --context-length {int(count / 1.5)} or less" if count >= _FEWEST_ROWS else ""
+    if (count := count - difference) < (
+        needed := max(_FEWEST_ROWS, math.ceil(1.5 * length))
+    ):
+        shorter = (
+            f", or --context-length {int(count / 1.5)} or less"
+            if count >= _FEWEST_ROWS
+            else ""
+        )
         need = f"a context length of {length:,} needs at least {needed:,} complete rows"
-        raise InputError(f"{need}, and the series has {max(0, count):,}: give a longer one{shorter}{remark}")
+        raise InputError(
+            f"{need}, and the series has {max(0, count):,}: give a longer one{shorter}{remark}"
+        )
 
 
 def _trends(columns: Columns) -> list[str]:
-    changes = ((name, np.diff(values[~np.isnan(values)] / 2)) for name, values in columns.items())
-    names = [name for name, each in changes if np.count_nonzero(each) == abs(np.sign(each).sum()) > 10]
+    changes = (
+        (name, np.diff(values[~np.isnan(values)] / 2))
+        for name, values in columns.items()
+    )
+    names = [
+        name
+        for name, each in changes
+        if np.count_nonzero(each) == abs(np.sign(each).sum()) > 10
+    ]
     remedy = "leave out a clock with --exclude, or analyse the changes of a running total with --difference"
-    return [ONE_WAY(f"the values of {listed(names)} only ever move one way: {remedy}")] if names else []
+    return (
+        [ONE_WAY(f"the values of {listed(names)} only ever move one way: {remedy}")]
+        if names
+        else []
+    )
 
 
-def _standardised(columns: Columns, present: np.ndarray, difference: bool) -> tuple[np.ndarray, list[str]]:
+def _standardised(
+    columns: Columns, present: np.ndarray, difference: bool
+) -> tuple[np.ndarray, list[str]]:
     """Those that vary, with mean 0 and variance 1 on the present rows and 0 elsewhere, and their names."""
     matrix, names = np.zeros((len(columns), len(present))), list[str]()
     for name, values in columns.items():
         scaled = np.where(np.isfinite(values), values, 0)
-        scaled = np.ldexp(scaled, -np.frexp(np.abs(scaled).max())[1])  # exact, and safe to square
+        scaled = np.ldexp(
+            scaled, -np.frexp(np.abs(scaled).max())[1]
+        )  # exact, and safe to square
         rows = (np.diff(scaled) if difference else scaled)[present]
-        if np.ptp(rows) > 4 * np.finfo(float).eps * (1 if difference else np.abs(rows).max()):
+        if np.ptp(rows) > 4 * np.finfo(float).eps * (
+            1 if difference else np.abs(rows).max()
+        ):
             rows -= rows.mean()
             matrix[len(names), present] = rows / rows.std()
             names.append(name)
@@ -142,7 +208,13 @@ def _independent(matrix: np.ndarray, present: np.ndarray) -> dict[int, float]:
         if residual[index] > _DEPENDENT:
             factor[index] = residual / math.sqrt(residual[index])
             kept.append(index)
-    return dict(zip(kept, 1 / np.linalg.inv(correlation[np.ix_(kept, kept)]).diagonal(), strict=True))
+    return dict(
+        zip(
+            kept,
+            1 / np.linalg.inv(correlation[np.ix_(kept, kept)]).diagonal(),
+            strict=True,
+        )
+    )
 
 
 def _chunks(values: np.ndarray) -> list[slice]:
@@ -150,7 +222,9 @@ def _chunks(values: np.ndarray) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(values), step)]
 
 
-def _mean_and_covariance(values: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _mean_and_covariance(
+    values: np.ndarray, present: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Of the present rows, in float64. The values should be centred roughly already."""
     total, gram = np.zeros(values.shape[1]), np.zeros((values.shape[1],) * 2)
     for chunk in _chunks(values):
@@ -179,15 +253,23 @@ def whiten(values: np.ndarray, present: np.ndarray) -> Whitened:
     return Whitened(z, present)
 
 
-def products(z: np.ndarray, reach: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+def products(
+    z: np.ndarray, reach: int, start: int = 0, stop: int | None = None
+) -> np.ndarray:
     """Σ_a z_a · z_(a+t), over start ≤ a < stop."""
     return _by_fourier(_coordinates, z, reach, start, len(z) if stop is None else stop)
 
 
-def pair_counts(present: np.ndarray, reach: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+def pair_counts(
+    present: np.ndarray, reach: int, start: int = 0, stop: int | None = None
+) -> np.ndarray:
     """How many pairs of present rows lie at each distance."""
     if present.all():
-        return np.clip(len(present) - start - np.arange(reach + 1.0), 0, (stop or len(present)) - start)
+        return np.clip(
+            len(present) - start - np.arange(reach + 1.0),
+            0,
+            (stop or len(present)) - start,
+        )
     return np.rint(products(present[:, None], reach, start, stop))
 
 
@@ -203,7 +285,9 @@ def autocorrelation(values: np.ndarray, longest: int) -> tuple[np.ndarray, np.nd
 def squared_products(z: np.ndarray, reach: int) -> np.ndarray:
     """Σ_a (z_a · z_(a+t))², by whichever way costs less: O(d² log reach) or O(d reach) a row."""
     dim = z.shape[1]
-    if 2 * dim * (dim + 1) < (reach + 32) * (0.3 + dim / 30):  # nanoseconds a row, as measured
+    if 2 * dim * (dim + 1) < (reach + 32) * (
+        0.3 + dim / 30
+    ):  # nanoseconds a row, as measured
         return _by_fourier(_coordinate_pairs, z, reach, 0, len(z))
     return _by_tiles(z, reach)
 
@@ -226,7 +310,9 @@ def _coordinate_pairs(columns: np.ndarray) -> Iterator[np.ndarray]:
 def _within(channels: Channels, rows: np.ndarray, reach: int) -> np.ndarray:
     if not len(rows):
         return np.zeros(reach + 1)
-    size = min(odd << ((len(rows) + reach - 1) // odd).bit_length() for odd in (1, 3, 5, 9, 15))
+    size = min(
+        odd << ((len(rows) + reach - 1) // odd).bit_length() for odd in (1, 3, 5, 9, 15)
+    )
     columns = np.zeros((rows.shape[1], size), dtype=rows.dtype)
     columns[:, : len(rows)] = rows.T
     power = np.zeros(2 * (size // 2 + 1))
@@ -237,7 +323,9 @@ def _within(channels: Channels, rows: np.ndarray, reach: int) -> np.ndarray:
     return size * np.fft.irfft(power[::2] + power[1::2], size)[: reach + 1]
 
 
-def _by_fourier(channels: Channels, z: np.ndarray, reach: int, start: int, stop: int) -> np.ndarray:
+def _by_fourier(
+    channels: Channels, z: np.ndarray, reach: int, start: int, stop: int
+) -> np.ndarray:
     """The pairs that begin in a segment are those within it and its overhang, less the overhang's own."""
     total, step = np.zeros(reach + 1), max(14 * reach, 2**15 - 2 * reach)
     for first in range(start, stop, step):
@@ -260,6 +348,10 @@ def _by_tiles(z: np.ndarray, reach: int) -> np.ndarray:
         following = sliding_window_view(
             np.ascontiguousarray(rows.T) if step > reach else rows.T, width, axis=1
         )
-        gram = rows[:step].reshape(-1, tile, z.shape[1]) @ following[:, ::tile].swapaxes(0, 1)
+        gram = rows[:step].reshape(-1, tile, z.shape[1]) @ following[
+            :, ::tile
+        ].swapaxes(0, 1)
         squares += np.einsum("bij,bij->ij", gram, gram)
-    return np.sum([row[index : index + reach + 1] for index, row in enumerate(squares)], axis=0)
+    return np.sum(
+        [row[index : index + reach + 1] for index, row in enumerate(squares)], axis=0
+    )

@@ -23,18 +23,28 @@ _CORNER = 1e300
 
 _WINDOW, _MOST_WINDOWS = 128, 32
 _START = np.log([0.3, 0.1, 50, 0.1, 8, 0.05])
-_BOUNDS = np.log([(1e-9, 1e4), (1e-9, 1e4), (1, 1e5), (1e-9, 1e4), (0.5, 1e5), (1e-8, 1e2)])
-_PRIOR_PRECISION = 1 / 5**2  # of each logarithm: it settles only what the record leaves open
+_BOUNDS = np.log(
+    [(1e-9, 1e4), (1e-9, 1e4), (1, 1e5), (1e-9, 1e4), (0.5, 1e5), (1e-8, 1e2)]
+)
+_PRIOR_PRECISION = (
+    1 / 5**2
+)  # of each logarithm: it settles only what the record leaves open
 
 _Z = 1.96
-_VAGUE_SHARE, _VAGUE_RATIO, _NEGLIGIBLE = 0.7, 30, 0.02  # an interval's width, and the ratio of its ends
+_VAGUE_SHARE, _VAGUE_RATIO, _NEGLIGIBLE = (
+    0.7,
+    30,
+    0.02,
+)  # an interval's width, and the ratio of its ends
 _SHARES = {
     "lasting_share": ("lasting_var", "drifting_var"),
     "slow_noise_share": ("slow_noise_var", "white_noise_var"),
 }
 
 _LENGTHS = np.geomspace(0.25, 4096, 57)
-_SHRINKAGE = 1e-3  # towards the identity, since collinear features have no valid covariance
+_SHRINKAGE = (
+    1e-3  # towards the identity, since collinear features have no valid covariance
+)
 
 
 class Relation(NamedTuple):
@@ -63,7 +73,9 @@ class Posterior:
         self._task, self._labels = task / timeline.dim, np.zeros(len(timeline.x))
         self._labels[: len(timeline.y)] = timeline.y
 
-    def __call__(self, rows: np.ndarray, queries: np.ndarray, period: int | None) -> np.ndarray:
+    def __call__(
+        self, rows: np.ndarray, queries: np.ndarray, period: int | None
+    ) -> np.ndarray:
         """Means and deviations, in shape (2, queries). Queries a `period` apart share most of their rows."""
         if period is None:
             return self._one_by_one(rows, queries)
@@ -76,13 +88,21 @@ class Posterior:
         return answers
 
     def _one_by_one(self, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
-        prompts, size = np.column_stack([rows, queries]), max(1, _MATRIX_CELLS // rows.shape[1] ** 2)
-        parts = (prompts[start : start + size] for start in range(0, len(prompts), size))
+        prompts, size = (
+            np.column_stack([rows, queries]),
+            max(1, _MATRIX_CELLS // rows.shape[1] ** 2),
+        )
+        parts = (
+            prompts[start : start + size] for start in range(0, len(prompts), size)
+        )
         return np.hstack([_read_off(self._bordered(part, 1)) for part in parts])
 
     def _bordered(self, rows: np.ndarray, asked: int) -> np.ndarray:
         """The covariance of the rows, with their labels as one more row. The last `asked` get the label 0."""
-        padded, size = np.concatenate([rows, rows[..., -1:]], axis=-1), rows.shape[-1]  # room for the border
+        padded, size = (
+            np.concatenate([rows, rows[..., -1:]], axis=-1),
+            rows.shape[-1],
+        )  # room for the border
         x, times = self._timeline.x[padded], self._timeline.times[padded]
         lags = times[..., :, None] - times[..., None, :]
         np.abs(lags, out=lags)
@@ -102,12 +122,22 @@ class Posterior:
         shared, others = union[counts == len(rows)], union[counts < len(rows)]
         if len(others) > 2 * len(shared):
             return self._one_by_one(rows, queries)
-        matrix, cut = self._bordered(np.concatenate([shared, others, queries]), len(queries)), len(shared)
+        matrix, cut = (
+            self._bordered(np.concatenate([shared, others, queries]), len(queries)),
+            len(shared),
+        )
         factor = cholesky(matrix[:cut, :cut], lower=True, check_finite=False)
-        explained = solve_triangular(factor, matrix[:cut, cut:], lower=True, check_finite=False)
+        explained = solve_triangular(
+            factor, matrix[:cut, cut:], lower=True, check_finite=False
+        )
         left = matrix[cut:, cut:] - explained.T @ explained
-        own = rows[counts[np.searchsorted(union, rows)] < len(rows)].reshape(len(rows), -1)
-        query, border = len(others) + np.arange(len(rows)), np.full(len(rows), len(left) - 1)
+        own = rows[counts[np.searchsorted(union, rows)] < len(rows)].reshape(
+            len(rows), -1
+        )
+        query, border = (
+            len(others) + np.arange(len(rows)),
+            np.full(len(rows), len(left) - 1),
+        )
         places = np.column_stack([np.searchsorted(others, own), query, border])
         return _read_off(left.take(places[:, :, None] * len(left) + places[:, None, :]))
 
@@ -131,20 +161,29 @@ class Windows:
     def __init__(self, timeline: Timeline) -> None:
         count = -(-timeline.fit_end // _WINDOW)
         length = timeline.fit_end // count
-        starts = np.linspace(0, timeline.fit_end - length, min(count, _MOST_WINDOWS)).astype(int)
+        starts = np.linspace(
+            0, timeline.fit_end - length, min(count, _MOST_WINDOWS)
+        ).astype(int)
         rows = starts[:, None] + np.arange(length)
         x, times = timeline.x[rows], timeline.times[rows]
         self.grams, self.labels = x @ x.mT / timeline.dim, timeline.y[rows]
         lags = np.abs(times[:, :, None] - times[:, None, :])
         self.distinct_lags = np.flatnonzero(np.bincount(lags.ravel()))
-        self.places = np.searchsorted(self.distinct_lags, lags)  # of each pair's lag among them
+        self.places = np.searchsorted(
+            self.distinct_lags, lags
+        )  # of each pair's lag among them
 
     def losses(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each window's negative log likelihood, less a constant, and its gradient in the logarithms."""
         relation = Relation(*np.exp(logs))
-        by_lag, slopes = relation.by_lag(self.distinct_lags), _slopes(relation, self.distinct_lags)
+        by_lag, slopes = (
+            relation.by_lag(self.distinct_lags),
+            _slopes(relation, self.distinct_lags),
+        )
         losses, gradients = [], []
-        for gram, places, labels in zip(self.grams, self.places, self.labels, strict=True):
+        for gram, places, labels in zip(
+            self.grams, self.places, self.labels, strict=True
+        ):
             inverse, half_log_determinant = _inverted(gram, places, *by_lag)
             weights = inverse @ labels
             losses.append(half_log_determinant + weights @ labels / 2)
@@ -158,7 +197,10 @@ class Windows:
 
     def information(self, relation: Relation) -> np.ndarray:
         """Fisher's, for the logarithms: the sum over the windows of tr(K⁻¹ ∂K K⁻¹ ∂K)/2."""
-        by_lag, slopes = relation.by_lag(self.distinct_lags), _slopes(relation, self.distinct_lags)
+        by_lag, slopes = (
+            relation.by_lag(self.distinct_lags),
+            _slopes(relation, self.distinct_lags),
+        )
         total = np.zeros((len(relation), len(relation)))
         for gram, places in zip(self.grams, self.places, strict=True):
             changes = _inverted(gram, places, *by_lag)[0] @ (
@@ -175,16 +217,30 @@ def fit_relation(timeline: Timeline) -> FittedRelation:
     def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
         losses, gradients = windows.losses(logs)
         pull = _PRIOR_PRECISION * (logs - _START)
-        loss, gradient = losses.sum() + pull @ (logs - _START) / 2, gradients.sum(axis=0) + pull
+        loss, gradient = (
+            losses.sum() + pull @ (logs - _START) / 2,
+            gradients.sum(axis=0) + pull,
+        )
         return loss / windows.labels.size, gradient / windows.labels.size
 
     tolerances = {"ftol": 1e-8, "gtol": 1e-5, "maxfun": 150}
-    logs = minimize(objective, _START, jac=True, method="L-BFGS-B", bounds=_BOUNDS, options=tolerances).x
+    logs = minimize(
+        objective,
+        _START,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=_BOUNDS,
+        options=tolerances,
+    ).x
     relation = Relation(*np.exp(logs).tolist())
-    covariance = np.linalg.inv(windows.information(relation) + _PRIOR_PRECISION * np.eye(len(logs)))
+    covariance = np.linalg.inv(
+        windows.information(relation) + _PRIOR_PRECISION * np.eye(len(logs))
+    )
     # Where the windows disagree more than the description allows, the sandwich estimate is the wider.
     shifts = windows.losses(logs)[1] @ covariance
-    widening = np.sqrt(np.maximum(1, np.square(shifts).sum(axis=0) / covariance.diagonal()))
+    widening = np.sqrt(
+        np.maximum(1, np.square(shifts).sum(axis=0) / covariance.diagonal())
+    )
     covariance *= widening[:, None] * widening
     covariance[0, 0] += 2 / timeline.dim  # all windows show the same d lasting weights
     return FittedRelation(relation, covariance)
@@ -215,13 +271,21 @@ def _slopes(relation: Relation, lags: np.ndarray) -> np.ndarray:
 
 def summarise(fit: FittedRelation) -> dict[str, Any]:
     """The six numbers and two shares, their 95% `intervals`, and a `summary`."""
-    logs, unit = np.log(fit.relation), dict(zip(Relation._fields, np.eye(len(fit.relation)), strict=True))
+    logs, unit = (
+        np.log(fit.relation),
+        dict(zip(Relation._fields, np.eye(len(fit.relation)), strict=True)),
+    )
 
     def ends(direction: np.ndarray) -> np.ndarray:
-        return direction @ logs + _Z * np.sqrt(direction @ fit.covariance @ direction) * np.array([0, -1, 1])
+        return direction @ logs + _Z * np.sqrt(
+            direction @ fit.covariance @ direction
+        ) * np.array([0, -1, 1])
 
     found = {name: np.exp(ends(direction)).tolist() for name, direction in unit.items()}
-    found |= {name: expit(ends(unit[part] - unit[rest])).tolist() for name, (part, rest) in _SHARES.items()}
+    found |= {
+        name: expit(ends(unit[part] - unit[rest])).tolist()
+        for name, (part, rest) in _SHARES.items()
+    }
     return {
         "summary": f"{_relation_words(found)} {_noise_words(found)}",
         **{name: value for name, (value, _, _) in found.items()},
@@ -241,7 +305,9 @@ def _rows(value: float, low: float, high: float) -> str:
 
 def _relation_words(found: dict[str, list[float]]) -> str:
     relation = found["lasting_var"][0] + found["drifting_var"][0]
-    if relation < _NEGLIGIBLE * (found["slow_noise_var"][0] + found["white_noise_var"][0]):
+    if relation < _NEGLIGIBLE * (
+        found["slow_noise_var"][0] + found["white_noise_var"][0]
+    ):
         return "The fit finds next to no linear relation between the features and the target."
     share, low, high = found["lasting_share"]
     if share > 1 - _NEGLIGIBLE / 2 and high - low > _VAGUE_SHARE:
@@ -268,7 +334,9 @@ def twin_of(relation: Relation, timeline: Timeline, length: int) -> Experiment:
     task_var = relation.lasting_var + relation.drifting_var
     noise_var = relation.slow_noise_var + relation.white_noise_var
     fitted = timeline.x[: timeline.fit_end]
-    covariance = (1 - _SHRINKAGE) * fitted.T @ fitted / len(fitted) + _SHRINKAGE * np.eye(timeline.dim)
+    covariance = (1 - _SHRINKAGE) * fitted.T @ fitted / len(
+        fitted
+    ) + _SHRINKAGE * np.eye(timeline.dim)
     return Experiment(
         dim=timeline.dim,
         context_length=length,
@@ -276,9 +344,13 @@ def twin_of(relation: Relation, timeline: Timeline, length: int) -> Experiment:
         kernel=_token_kernel(timeline, length),
         feature_cov=covariance.round(6),
         task_cov=f"isotropic@{task_var:.4g}",
-        task_drift=_mixture(relation.drifting_var / task_var, relation.drift_length, "constant:1"),
+        task_drift=_mixture(
+            relation.drifting_var / task_var, relation.drift_length, "constant:1"
+        ),
         noise_var=float(f"{noise_var:.4g}"),
-        noise_kernel=_mixture(relation.slow_noise_var / noise_var, relation.noise_length, "independent"),
+        noise_kernel=_mixture(
+            relation.slow_noise_var / noise_var, relation.noise_length, "independent"
+        ),
         n_prompts=math.inf,
         n_tasks=math.inf,
     )
@@ -287,7 +359,13 @@ def twin_of(relation: Relation, timeline: Timeline, length: int) -> Experiment:
 def _mixture(share: float, length: float, rest: str) -> str:
     """An exponential kernel with this share of the weight, to four decimals."""
     share, fading = round(share, 4), f"exponential:{length:.4g}"
-    return rest if share == 0 else fading if share == 1 else f"{fading}@{share:g}+{rest}@{1 - share:.4f}"
+    return (
+        rest
+        if share == 0
+        else fading
+        if share == 1
+        else f"{fading}@{share:g}+{rest}@{1 - share:.4f}"
+    )
 
 
 def _token_kernel(timeline: Timeline, length: int) -> str:

@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from iclab._series.candidates import LAST_LABEL, RUNNING_MEAN, SEASONAL_NAIVE, STACKED, Forecast
+from iclab._series.candidates import (
+    LAST_LABEL,
+    RUNNING_MEAN,
+    SEASONAL_NAIVE,
+    STACKED,
+    Forecast,
+)
 from iclab._series.timeline import Problem, Timeline
 from iclab._series.univariate import at, running_mean
 from iclab._support.records import Caveat
@@ -20,7 +26,9 @@ FEW_BLOCKS = Caveat(
     "Use more rows, or a shorter `--horizon`.",
 )
 WILD_ERRORS = Caveat(
-    "wild-errors", "A few rows hold most of the squared error.", "Check those rows for outliers."
+    "wild-errors",
+    "A few rows hold most of the squared error.",
+    "Check those rows for outliers.",
 )
 CHANGED_ERROR = Caveat(
     "changed-error",
@@ -63,7 +71,9 @@ class Estimate(NamedTuple):
 
 def _block_means(values: np.ndarray, delay: int) -> np.ndarray:
     """Of consecutive blocks, several delays long where the record allows it."""
-    count = min(_MOST_BLOCKS, max(_FEWEST_BLOCKS, len(values) // (_DELAYS_IN_BLOCK * delay)))
+    count = min(
+        _MOST_BLOCKS, max(_FEWEST_BLOCKS, len(values) // (_DELAYS_IN_BLOCK * delay))
+    )
     return np.array([block.mean() for block in np.array_split(values, count)])
 
 
@@ -74,7 +84,11 @@ def _stderr(means: np.ndarray) -> float:
         return 0.0
     centred /= size
     correlation = np.clip(centred[1:] @ centred[:-1] / (centred @ centred), 0, 0.8)
-    return float(size * centred.std(ddof=1) * math.sqrt((1 + correlation) / (1 - correlation) / len(means)))
+    return float(
+        size
+        * centred.std(ddof=1)
+        * math.sqrt((1 + correlation) / (1 - correlation) / len(means))
+    )
 
 
 def estimate(values: np.ndarray, delay: int) -> Estimate:
@@ -90,7 +104,10 @@ def choose(losses: Sequence[np.ndarray], delay: int, favourite: int | None) -> i
     weights = np.linspace(0, 2, len(losses[0]))
     scores = [float((weights * loss).mean()) for loss in losses]
     if favourite is not None:
-        margins = (estimate(weights * (loss - losses[favourite]), delay).stderr for loss in losses)
+        margins = (
+            estimate(weights * (loss - losses[favourite]), delay).stderr
+            for loss in losses
+        )
         scores = [score + margin for score, margin in zip(scores, margins, strict=True)]
     return int(np.argmin(scores))
 
@@ -107,15 +124,25 @@ def half_widths(timeline: Timeline, forecast: Forecast) -> np.ndarray:
     sizes = at(running_mean(relative, _SIZE_SPAN * math.sqrt(timeline.delay)), newest)
     units = forecast.deviations * (sizes + 1e-12)
     latest = pd.Series(misses / units[:count]).rolling(_CALIBRATION_ROWS, min_periods=1)
-    widths = units * at(latest.quantile(COVERAGE, interpolation="higher").to_numpy(), newest)
+    widths = units * at(
+        latest.quantile(COVERAGE, interpolation="higher").to_numpy(), newest
+    )
     # Where nine labels in ten are hit exactly, as in sparse counts, an interval still has a width.
     finest = np.diff(np.unique(timeline.y[: timeline.fit_end])).min()
-    widths = np.maximum(widths, np.minimum(finest, np.sqrt(at(running_mean(misses**2, math.inf), newest))))
+    widths = np.maximum(
+        widths,
+        np.minimum(finest, np.sqrt(at(running_mean(misses**2, math.inf), newest))),
+    )
 
-    rate, debts = _WIDENING / math.sqrt(timeline.delay), [0.0] * (count + 1)  # by the number of known rows
+    rate, debts = (
+        _WIDENING / math.sqrt(timeline.delay),
+        [0.0] * (count + 1),
+    )  # by the number of known rows
     with np.errstate(divide="ignore", invalid="ignore"):
         needed = np.log(misses / widths[:count])
-    for row, (need, known) in enumerate(zip(needed.tolist(), timeline.known.tolist(), strict=False)):
+    for row, (need, known) in enumerate(
+        zip(needed.tolist(), timeline.known.tolist(), strict=False)
+    ):
         debt = debts[row] + rate * ((need > debts[known] + 1e-9) - (1 - COVERAGE))
         debts[row + 1] = 0.0 if debt < 0 else _WIDEST if debt > _WIDEST else debt
     return widths * np.exp(debts)[timeline.known]
@@ -127,7 +154,11 @@ def figure(value: float) -> str:
 
 
 def title(predictor: str, context: str) -> str:
-    return predictor if predictor in (LAST_LABEL, RUNNING_MEAN) else f"{predictor} on {context}"
+    return (
+        predictor
+        if predictor in (LAST_LABEL, RUNNING_MEAN)
+        else f"{predictor} on {context}"
+    )
 
 
 class Score(NamedTuple):
@@ -157,13 +188,22 @@ class Score(NamedTuple):
 class Comparison:
     """Chooses on the first half from the row `start`, and scores on the second. The last label is first."""
 
-    def __init__(self, problem: Problem, forecasts: Sequence[Forecast], start: int) -> None:
+    def __init__(
+        self, problem: Problem, forecasts: Sequence[Forecast], start: int
+    ) -> None:
         self._problem, self._delay = problem, problem.timeline.delay
         self.scores = [self._score(each, start) for each in forecasts]
         favourite = next(
-            (place for place, each in enumerate(forecasts) if each.candidate.source == STACKED), None
+            (
+                place
+                for place, each in enumerate(forecasts)
+                if each.candidate.source == STACKED
+            ),
+            None,
         )
-        self.chosen = self.scores[choose([each.first_half for each in self.scores], self._delay, favourite)]
+        self.chosen = self.scores[
+            choose([each.first_half for each in self.scores], self._delay, favourite)
+        ]
         self.last_label = self.scores[0]
         naive = [score for score in self.scores if score.forecast.candidate.is_naive]
         self.best_naive = min(naive, key=lambda score: score.error)
@@ -173,13 +213,18 @@ class Comparison:
         misses = np.abs(forecast.means[: len(timeline.y)] - timeline.y)
         covered = misses <= half_widths(timeline, forecast)[: len(misses)] * (1 + 1e-9)
         losses, scored = np.square(misses * timeline.scale), slice(timeline.split, None)
-        return Score(forecast, losses[start : timeline.fit_end], losses[scored], covered[scored])
+        return Score(
+            forecast, losses[start : timeline.fit_end], losses[scored], covered[scored]
+        )
 
     def _difference(self, score: Score, other: Score) -> Estimate:
         return estimate(score.second_half - other.second_half, self._delay)
 
     def row(self, score: Score) -> dict[str, Any]:
-        error, difference = estimate(score.second_half, self._delay), self._difference(score, self.chosen)
+        error, difference = (
+            estimate(score.second_half, self._delay),
+            self._difference(score, self.chosen),
+        )
         return {
             "predictor": score.forecast.candidate.name,
             "context": str(score.forecast.candidate.context),
@@ -193,7 +238,10 @@ class Comparison:
 
     def rows(self) -> tuple[dict[str, Any], ...]:
         """The chosen one, and then the others by their error in the first half."""
-        ranked = sorted(self.scores, key=lambda score: (score is not self.chosen, score.first_half.mean()))
+        ranked = sorted(
+            self.scores,
+            key=lambda score: (score is not self.chosen, score.first_half.mean()),
+        )
         return tuple(map(self.row, ranked))
 
     def beats(self, other: Score) -> bool:
@@ -205,9 +253,14 @@ class Comparison:
         if self.beats(naive):
             return f"Use {chosen.title}: its error is {figure(chosen.error)}, {_below(chosen, naive)}."
         error = figure(naive.error)
-        if naive is not self.last_label and self._difference(naive, self.last_label).is_negative():
+        if (
+            naive is not self.last_label
+            and self._difference(naive, self.last_label).is_negative()
+        ):
             error += f", {_below(naive, self.last_label)}"
-        others = [score for score in self.scores if not score.forecast.candidate.is_naive]
+        others = [
+            score for score in self.scores if not score.forecast.candidate.is_naive
+        ]
         choice = (
             ""
             if chosen is naive
@@ -216,13 +269,17 @@ class Comparison:
         if not others:
             return f"Only naive rules ran. The best is {naive.rule}: its error is {error}.{choice}"
         tail = 0.025 / len(others)  # any of them might win by chance
-        if winners := [each for each in others if self._difference(each, naive).is_negative(tail)]:
+        if winners := [
+            each for each in others if self._difference(each, naive).is_negative(tail)
+        ]:
             best = min(winners, key=lambda score: score.error)
             return (
                 f"Nothing chosen in advance beats {naive.rule} beyond chance: its error is {error}. "
                 f"The first half chose {chosen.title}; in hindsight, {best.title} has {figure(best.error)}."
             )
-        return f"Nothing beats {naive.rule} beyond chance: its error is {error}.{choice}"
+        return (
+            f"Nothing beats {naive.rule} beyond chance: its error is {error}.{choice}"
+        )
 
     def warnings(self) -> list[str]:
         found: list[str] = []
@@ -245,9 +302,14 @@ class Comparison:
                     f"see {self._problem.axis.name_steps(timeline.times[timeline.split + worst])}"
                 )
             )
-        before, after = (estimate(half, self._delay) for half in (chosen.first_half, losses))
+        before, after = (
+            estimate(half, self._delay) for half in (chosen.first_half, losses)
+        )
         low, high = sorted([before, after])
-        if high.mean > 2 * low.mean and high.positive_interval()[0] > low.positive_interval()[1]:
+        if (
+            high.mean > 2 * low.mean
+            and high.positive_interval()[0] > low.positive_interval()[1]
+        ):
             found.append(
                 CHANGED_ERROR(
                     f"the error of {chosen.title} was {figure(before.mean)} in the first half and "
@@ -266,5 +328,9 @@ class Comparison:
 
 
 def _below(score: Score, naive: Score) -> str:
-    share = f"{100 * (1 - score.error / naive.error):.2g}%" if score.error > naive.error / 100 else "over 99%"
+    share = (
+        f"{100 * (1 - score.error / naive.error):.2g}%"
+        if score.error > naive.error / 100
+        else "over 99%"
+    )
     return f"{share} below {naive.rule}'s {figure(naive.error)}"

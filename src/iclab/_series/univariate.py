@@ -17,7 +17,9 @@ from iclab._tables.timeaxis import TimeAxis
 _LONGEST, _FEWEST_CYCLES = 2016, 3  # a week of five-minute rows
 _CYCLES, _MOST_MULTIPLES = 6, 28
 _WEAKEST, _STANDARD_ERRORS = 0.05, 4.5
-_LONGEST_TABLED_YEAR = 60  # steps: harmonics tell a longer year better than an entry for each step does
+_LONGEST_TABLED_YEAR = (
+    60  # steps: harmonics tell a longer year better than an entry for each step does
+)
 _MOVABLE_FEASTS = (-48, -47, -3, -2, -1, 0, 1, 39, 49, 50, 60)  # days from Easter
 
 _LEVEL_GAINS = (0.02, 0.1, 0.25, 0.5, 0.75, 1.0)
@@ -48,23 +50,40 @@ def find_seasons(timeline: Timeline, axis: TimeAxis) -> Seasons:
     """The calendar's day, week and year are candidates. Other periods must stand out by themselves."""
     values = timeline.first_values
     usual: dict[int, float] = {}
-    for period in sorted(period for period in axis.seasons.values() if 1.2 * period <= len(values)):
+    for period in sorted(
+        period for period in axis.seasons.values() if 1.2 * period <= len(values)
+    ):
         shorter = max(usual, default=1)
-        usual.setdefault(shorter * round(period / shorter), period)  # a year of whole weeks
+        usual.setdefault(
+            shorter * round(period / shorter), period
+        )  # a year of whole weeks
     peaks = _peaks(np.diff(values)) or _peaks(_unexplained_changes(timeline))
     peaks = tuple(
-        next((each for each in usual if abs(peak / each - 1) < 0.1 and each > 20), peak) for peak in peaks
+        next((each for each in usual if abs(peak / each - 1) < 0.1 and each > 20), peak)
+        for peak in peaks
     )
-    shown = {*peaks, *(period for period in usual if _repeats(values, period, [*usual]))}
+    shown = {
+        *peaks,
+        *(period for period in usual if _repeats(values, period, [*usual])),
+    }
     others = [peak for peak in peaks if not any(period % peak == 0 for period in usual)]
     year = axis.seasons.get("year", math.inf)
     tabled = [
         *others,
-        *(period for period in usual.values() if period != year or year <= _LONGEST_TABLED_YEAR),
+        *(
+            period
+            for period in usual.values()
+            if period != year or year <= _LONGEST_TABLED_YEAR
+        ),
     ]
     tried = tuple(sorted({*usual, *others}))
     has_year = year < len(timeline.values)
-    return Seasons(tuple(sorted(shown)), tried, tuple(sorted(tabled[:2])), year if has_year else None)
+    return Seasons(
+        tuple(sorted(shown)),
+        tried,
+        tuple(sorted(tabled[:2])),
+        year if has_year else None,
+    )
 
 
 def _repeats(values: np.ndarray, period: int, periods: list[int]) -> bool:
@@ -76,8 +95,13 @@ def _repeats(values: np.ndarray, period: int, periods: list[int]) -> bool:
         pairs = pairs[np.isfinite(pairs).all(axis=1)].round(9)
         if len(pairs) > 3 * span and np.ptp(pairs, axis=0).all():
             correlation = min(np.corrcoef(pairs.T)[0, 1], 1 - 1e-9)
-            independent = len(pairs) / max(1, 2 * span / 3)  # as for the changes of a random walk
-            if correlation > _WEAKEST and math.atanh(correlation) * math.sqrt(independent) > 3.5:
+            independent = len(pairs) / max(
+                1, 2 * span / 3
+            )  # as for the changes of a random walk
+            if (
+                correlation > _WEAKEST
+                and math.atanh(correlation) * math.sqrt(independent) > 3.5
+            ):
                 return True
     return False
 
@@ -86,9 +110,14 @@ def _unexplained_changes(timeline: Timeline) -> np.ndarray:
     """After a regression on the features' changes, which may drown a season. NaN across gaps."""
     times = timeline.times[: timeline.fit_end] - timeline.times[0]
     rows = np.flatnonzero(np.diff(times) == 1)
-    x, y = timeline.x[rows + 1] - timeline.x[rows], timeline.y[rows + 1] - timeline.y[rows]
+    x, y = (
+        timeline.x[rows + 1] - timeline.x[rows],
+        timeline.y[rows + 1] - timeline.y[rows],
+    )
     changes = np.full(times[-1], np.nan)
-    changes[times[rows]] = y - x @ np.linalg.lstsq(x.T @ x + np.eye(timeline.dim), y @ x)[0]
+    changes[times[rows]] = (
+        y - x @ np.linalg.lstsq(x.T @ x + np.eye(timeline.dim), y @ x)[0]
+    )
     return changes
 
 
@@ -102,7 +131,9 @@ def _peaks(changes: np.ndarray) -> tuple[int, ...]:
     first = _period(*autocorrelation(changes, longest))
     if first is None:
         return ()
-    profile = pd.Series(changes).groupby(np.arange(len(changes)) % first).transform("mean")
+    profile = (
+        pd.Series(changes).groupby(np.arange(len(changes)) % first).transform("mean")
+    )
     left = (changes - profile.to_numpy()).round(9)  # rounding errors repeat too
     correlations, pairs = autocorrelation(left, min(longest, _MOST_MULTIPLES * first))
     multiple = _period(correlations[::first], pairs[::first])
@@ -116,13 +147,17 @@ def _period(correlations: np.ndarray, pairs: np.ndarray) -> int | None:
         lags = np.arange(period, len(correlations), period)[:_CYCLES]
         level = ((sums[lags] - sums[lags - period]) / period).clip(0, 0.99)
         excess = (correlations[lags] - level) / (1 - level)
-        height = min(np.median(excess), excess[::2].mean())  # half a season shows at even multiples alone
+        height = min(
+            np.median(excess), excess[::2].mean()
+        )  # half a season shows at even multiples alone
         if height > max(_WEAKEST, _STANDARD_ERRORS / np.sqrt(pairs[lags].sum())):
             heights[period] = height
     if not heights.any():
         return None
     period = int(np.argmax(heights >= 0.5 * heights.max()))
-    return period + int(heights[period : period + 1 + period // 4].argmax())  # the top of a broad peak
+    return period + int(
+        heights[period : period + 1 + period // 4].argmax()
+    )  # the top of a broad peak
 
 
 def holiday_effects(timeline: Timeline, axis: TimeAxis) -> np.ndarray:
@@ -142,13 +177,25 @@ def holiday_effects(timeline: Timeline, axis: TimeAxis) -> np.ndarray:
         pd.Series(timeline.values).reindex(range(count)),
         pd.DataFrame(axis.calendar(np.arange(count))),
     )
-    around = pd.concat([values.shift(round(weeks * week)) for weeks in range(-2, 3)], axis=1)
+    around = pd.concat(
+        [values.shift(round(weeks * week)) for weeks in range(-2, 3)], axis=1
+    )
     anomalies = values - around.median(axis=1)
-    usual = anomalies[: max(1, len(timeline.first_values) - round(2 * week))].abs().quantile(0.75)
-    date, weekday, days = day["day_of_month"], day["day_of_week"], day["month"].map(_days_in_month)
+    usual = (
+        anomalies[: max(1, len(timeline.first_values) - round(2 * week))]
+        .abs()
+        .quantile(0.75)
+    )
+    date, weekday, days = (
+        day["day_of_month"],
+        day["day_of_week"],
+        day["month"].map(_days_in_month),
+    )
     effects = np.zeros(count)
     stamps, month = axis.stamps(np.arange(count)).tz_localize(None), day["month"]
-    from_easter = pd.Series((stamps.to_numpy("M8[D]") - _easter(stamps.year)).astype(int))
+    from_easter = pd.Series(
+        (stamps.to_numpy("M8[D]") - _easter(stamps.year)).astype(int)
+    )
     for keys in (
         [date, weekday > 4, month],
         [(date - 1) // 7, weekday, month],
@@ -157,8 +204,15 @@ def holiday_effects(timeline: Timeline, axis: TimeAxis) -> np.ndarray:
     ):
         alike = anomalies.groupby([*keys, *([day["hour"]] if "hour" in day else [])])
         earlier = pd.concat([alike.shift(years) for years in range(1, 6)], axis=1)
-        effect = earlier.assign(none=0).median(axis=1).where(earlier.count(axis=1) > 1, 0).to_numpy()
-        effects = np.where(np.abs(effect) > np.maximum(np.abs(effects), 2 * usual), effect, effects)
+        effect = (
+            earlier.assign(none=0)
+            .median(axis=1)
+            .where(earlier.count(axis=1) > 1, 0)
+            .to_numpy()
+        )
+        effects = np.where(
+            np.abs(effect) > np.maximum(np.abs(effects), 2 * usual), effect, effects
+        )
     return effects
 
 
@@ -174,30 +228,50 @@ def trading_day_effects(timeline: Timeline, axis: TimeAxis) -> np.ndarray:
     zero, sizes = -timeline.centre / timeline.scale, np.ones(count)
     values = pd.Series(timeline.values - zero).reindex(range(count)).to_numpy()
     if np.nanmin(timeline.first_values) > zero:  # effects are proportions
-        sizes = np.nan_to_num(at(running_mean(values, year), np.arange(count) - timeline.delay))
+        sizes = np.nan_to_num(
+            at(running_mean(values, year), np.arange(count) - timeline.delay)
+        )
         values = np.log(np.where(values > 0, values, np.nan))
     days = _day_counts(axis.stamps(np.arange(count)).tz_localize(None).to_period("M"))
     changes = pd.DataFrame(np.column_stack([days, values])).diff().diff(year).to_numpy()
     is_known = np.isfinite(changes[:, -1])
     moving_average = np.convolve([1, -0.5], [1, *[0] * (year - 1), -0.6])
-    white = lfilter([1], moving_average, np.where(is_known[:, None], changes, 0), axis=0) * is_known[:, None]
+    white = (
+        lfilter([1], moving_average, np.where(is_known[:, None], changes, 0), axis=0)
+        * is_known[:, None]
+    )
     sums, size = np.cumsum(white[:, :, None] * white[:, None, :], axis=0), days.shape[1]
-    grams, moments, spare = sums[:, :-1, :-1] + np.eye(size), sums[:, :-1, -1], is_known.cumsum() - size
+    grams, moments, spare = (
+        sums[:, :-1, :-1] + np.eye(size),
+        sums[:, :-1, -1],
+        is_known.cumsum() - size,
+    )
     weights = np.linalg.solve(grams, moments[:, :, None])[:, :, 0]
     noise = (sums[:, -1, -1] - np.vecdot(weights, moments)) / spare.clip(1)
     for group in (slice(0, 1), slice(1, 6), slice(6, 7), slice(7, 8)):
         part = weights[:, group]
         explained = np.einsum("ti,tij,tj->t", part, grams[:, group, group], part)
-        part *= (1 - (part.shape[1] + 1) * noise / (explained + 1e-30)).clip(0, 1)[:, None]
+        part *= (1 - (part.shape[1] + 1) * noise / (explained + 1e-30)).clip(0, 1)[
+            :, None
+        ]
     weights[spare < year] = 0
-    return sizes * np.vecdot(days, np.pad(weights, [(timeline.delay, 0), (0, 0)])[:count])
+    return sizes * np.vecdot(
+        days, np.pad(weights, [(timeline.delay, 0), (0, 0)])[:count]
+    )
 
 
 def _day_counts(periods: pd.PeriodIndex) -> np.ndarray:
     """Working days against weekends, five more contrasts of weekdays, the leap day, and Easter's week."""
-    first, end = (each.to_timestamp().to_numpy("M8[D]") for each in (periods, periods + 1))
-    counts = np.column_stack([np.busday_count(first, end, mask) for mask in np.eye(7, dtype=int)])
-    contrasts = [counts[:, :5].sum(axis=1) - 2.5 * counts[:, 5:].sum(axis=1), counts[:, 5] - counts[:, 6]]
+    first, end = (
+        each.to_timestamp().to_numpy("M8[D]") for each in (periods, periods + 1)
+    )
+    counts = np.column_stack(
+        [np.busday_count(first, end, mask) for mask in np.eye(7, dtype=int)]
+    )
+    contrasts = [
+        counts[:, :5].sum(axis=1) - 2.5 * counts[:, 5:].sum(axis=1),
+        counts[:, 5] - counts[:, 6],
+    ]
     contrasts += list(helmert(5) @ counts[:, :5].T)
     week = _easter(periods.year)[:, None] + np.arange(-5, 2)
     holy = ((first[:, None] <= week) & (week < end[:, None])).mean(axis=1)
@@ -206,7 +280,9 @@ def _day_counts(periods: pd.PeriodIndex) -> np.ndarray:
 
 def _easter(years: pd.Index) -> np.ndarray:
     codes, distinct = pd.factorize(years)
-    return np.array([pd.Timestamp(year, 1, 1) + pd.offsets.Easter() for year in distinct], "M8[D]")[codes]
+    return np.array(
+        [pd.Timestamp(year, 1, 1) + pd.offsets.Easter() for year in distinct], "M8[D]"
+    )[codes]
 
 
 def _days_in_month(month: float) -> int:
@@ -222,16 +298,23 @@ def running_mean(values: np.ndarray, span: float) -> np.ndarray:
     present = np.isfinite(columns)
     order = np.argsort(~present, axis=0, kind="stable")  # closes the gaps up
     sums = lfilter(
-        [1], [1, 1 / span - 1], np.take_along_axis(np.where(present, columns, 0), order, 0), axis=0
+        [1],
+        [1, 1 / span - 1],
+        np.take_along_axis(np.where(present, columns, 0), order, 0),
+        axis=0,
     )
     means = sums / lfilter([1], [1, 1 / span - 1], np.ones(len(values)))[:, None]
     counts = present.cumsum(axis=0)
-    return np.where(counts > 0, np.take_along_axis(means, counts - 1, 0), np.nan).reshape(values.shape)
+    return np.where(
+        counts > 0, np.take_along_axis(means, counts - 1, 0), np.nan
+    ).reshape(values.shape)
 
 
 def seasonal_mean(values: np.ndarray, period: int, span: float) -> np.ndarray:
     """At each step, the running mean of the values a whole number of periods before it, its own included."""
-    cycles = np.append(values, np.full(-len(values) % period, np.nan)).reshape(-1, period)
+    cycles = np.append(values, np.full(-len(values) % period, np.nan)).reshape(
+        -1, period
+    )
     return running_mean(cycles, span).ravel()[: len(values)]
 
 
@@ -254,7 +337,9 @@ def mean_label(timeline: Timeline) -> np.ndarray:
     return at(running_mean(timeline.values, math.inf), timeline.cutoffs)
 
 
-def seasonal_naive(timeline: Timeline, period: int, shorter: Sequence[int] = ()) -> np.ndarray:
+def seasonal_naive(
+    timeline: Timeline, period: int, shorter: Sequence[int] = ()
+) -> np.ndarray:
     """The newest value whole periods before the label. Until there is one, a shorter period stands in."""
     found = last_label(timeline)
     for each in [*shorter, period]:
@@ -263,7 +348,9 @@ def seasonal_naive(timeline: Timeline, period: int, shorter: Sequence[int] = ())
     return found
 
 
-def weighted_average(forecasts: np.ndarray, timeline: Timeline, start: int = 0) -> np.ndarray:
+def weighted_average(
+    forecasts: np.ndarray, timeline: Timeline, start: int = 0
+) -> np.ndarray:
     """Of the columns of `forecasts`, weighted by how they did on the labels that each row knows.
 
     A weight is a tempered likelihood, L^(−n/8) for the sum L of squared errors over n independent rows.
@@ -275,7 +362,9 @@ def weighted_average(forecasts: np.ndarray, timeline: Timeline, start: int = 0) 
         if (known := int(timeline.known[block.start])) > learnt:
             new = np.square(forecasts[learnt:known] - timeline.y[learnt:known, None])
             typical = np.median(new, axis=1)
-            scales = lfilter([0.02], [1, -0.98], typical, zi=[0.98 * (usual or typical.mean())])[0]
+            scales = lfilter(
+                [0.02], [1, -0.98], typical, zi=[0.98 * (usual or typical.mean())]
+            )[0]
             kept, usual = math.exp((learnt - known) / _MEMORY), scales[-1]
             losses = kept * losses + (new / (scales[:, None] + 1e-30)).sum(axis=0)
             rows, learnt = kept * rows + known - learnt, known
@@ -291,19 +380,36 @@ class Smoothing:
     Each step's error e moves the level by αe, the slope by βe, and the step's entry of each season by γe.
     """
 
-    def __init__(self, timeline: Timeline, values: np.ndarray, periods: Sequence[float]) -> None:
+    def __init__(
+        self, timeline: Timeline, values: np.ndarray, periods: Sequence[float]
+    ) -> None:
         self._timeline, self._periods = timeline, periods
         steps = np.arange(max(len(values), timeline.targets[-1] + 1))
-        self._phases = [((steps + 0.5) % period / period * round(period)).astype(int) for period in periods]
+        self._phases = [
+            ((steps + 0.5) % period / period * round(period)).astype(int)
+            for period in periods
+        ]
         self._zero = -timeline.centre / timeline.scale
         first = timeline.first_values - self._zero
         self._floor = np.nanmin(first) / 2
         self._series = [values]
-        if 0 < self._floor < np.nanmax(first) / 2.4:  # over a narrow range a logarithm changes nothing
+        if (
+            0 < self._floor < np.nanmax(first) / 2.4
+        ):  # over a narrow range a logarithm changes nothing
             self._series.append(np.log(np.maximum(values - self._zero, self._floor)))
-        seasons = [(0, 0.0), *itertools.product(range(1, len(periods) + 1), _SEASON_GAINS)]
-        models = itertools.product(range(len(self._series)), _LEVEL_GAINS, _TRENDS, seasons)
-        columns = np.array([(series, alpha, *trend, *season) for series, alpha, trend, season in models]).T
+        seasons = [
+            (0, 0.0),
+            *itertools.product(range(1, len(periods) + 1), _SEASON_GAINS),
+        ]
+        models = itertools.product(
+            range(len(self._series)), _LEVEL_GAINS, _TRENDS, seasons
+        )
+        columns = np.array(
+            [
+                (series, alpha, *trend, *season)
+                for series, alpha, trend, season in models
+            ]
+        ).T
         self.series, self.alpha, share, self.damping, self.seasons, gain = columns
         self.beta = share * self.alpha
         self.gammas = [
@@ -316,52 +422,93 @@ class Smoothing:
         cutoffs = np.minimum(self._timeline.cutoffs, len(self._series[0]) - 1)
         first = int(np.isfinite(self._series[0]).argmax())
         cycles = 2 ** np.arange(int(math.log2(_LAST_RESTART)) + 1)
-        spans = {1, *(math.ceil(period * each) + 1 for period in self._periods or [8] for each in cycles)}
+        spans = {
+            1,
+            *(
+                math.ceil(period * each) + 1
+                for period in self._periods or [8]
+                for each in cycles
+            ),
+        }
         ends = first + np.array(sorted(spans))
         edges = [*np.searchsorted(cutoffs, ends - 1), len(cutoffs)]
         found = np.zeros((len(cutoffs), len(self.alpha)), np.float32)
         for end, (low, high) in zip(ends, itertools.pairwise(edges), strict=True):
             if low < high:
-                self._run(first, end, cutoffs[low:high], self._timeline.targets[low:high], found[low:high])
+                self._run(
+                    first,
+                    end,
+                    cutoffs[low:high],
+                    self._timeline.targets[low:high],
+                    found[low:high],
+                )
         logs = found[:, np.count_nonzero(self.series == 0) :]
         if logs.size:
             np.exp(logs.clip(max=80), out=logs)
             logs += self._zero
             # A logarithm cannot follow values that fall through its floor.
-            has_fallen = at(running_mean(self._series[0], 4), cutoffs) - self._zero < self._floor
+            has_fallen = (
+                at(running_mean(self._series[0], 4), cutoffs) - self._zero < self._floor
+            )
             logs[has_fallen] = found[has_fallen, : logs.shape[1]]
         return found
 
-    def start(self, first: int, end: int) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    def start(
+        self, first: int, end: int
+    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """The levels, slopes and seasons before the step `first`, by decomposing the steps up to `end`."""
         level, slope = np.zeros((2, len(self.alpha)))
-        tables = [np.zeros((round(period), len(self.alpha))) for period in self._periods]
+        tables = [
+            np.zeros((round(period), len(self.alpha))) for period in self._periods
+        ]
         for place, series in enumerate(self._series):
             left, width = series[first:end], 1
             for count in range(len(self._periods) + 1):
                 models = (self.series == place) & (self.seasons >= count)
                 if count and len(left) > self._periods[count - 1]:
-                    width, phases = len(tables[count - 1]), self._phases[count - 1][first:end]
+                    width, phases = (
+                        len(tables[count - 1]),
+                        self._phases[count - 1][first:end],
+                    )
                     entries = _season_entries(left, phases, width)
-                    tables[count - 1][:, models], left = entries[:, None], left - entries[phases]
+                    tables[count - 1][:, models], left = (
+                        entries[:, None],
+                        left - entries[phases],
+                    )
                 slope[models] = rise = (
-                    _mean(left[width:] - left[:-width]) / width * len(left) / (len(left) + 8)
+                    _mean(left[width:] - left[:-width])
+                    / width
+                    * len(left)
+                    / (len(left) + 8)
                 )
                 head = left[: max(width, 8)]
                 level[models] = _mean(head - rise * np.arange(1, len(head) + 1))
         return level, slope * (self.damping > 0), tables
 
-    def _run(self, first: int, end: int, cutoffs: np.ndarray, targets: np.ndarray, found: np.ndarray) -> None:
+    def _run(
+        self,
+        first: int,
+        end: int,
+        cutoffs: np.ndarray,
+        targets: np.ndarray,
+        found: np.ndarray,
+    ) -> None:
         level, slope, tables = self.start(first, end)
         seasons = [
             (list(table), phases[: targets[-1] + 1].tolist(), gamma)
-            for table, phases, gamma in zip(tables, self._phases, self.gammas, strict=True)
+            for table, phases, gamma in zip(
+                tables, self._phases, self.gammas, strict=True
+            )
         ]
         values, series = np.column_stack(self._series), self.series.astype(int)
         leads, lead_of = np.unique(targets - cutoffs, return_inverse=True)
-        reach = np.cumsum(self.damping ** np.arange(1, leads[-1] + 1)[:, None], axis=0)[leads - 1]
+        reach = np.cumsum(self.damping ** np.arange(1, leads[-1] + 1)[:, None], axis=0)[
+            leads - 1
+        ]
         present, step = np.isfinite(values[:, 0]).tolist(), first
-        for row, (cutoff, target) in enumerate(zip(cutoffs.tolist(), targets.tolist(), strict=True)):
+        for row, (cutoff, target) in enumerate(
+            zip(cutoffs.tolist(), targets.tolist(), strict=True)
+        ):
             while step <= cutoff:
                 slope *= self.damping
                 level += slope
@@ -388,9 +535,14 @@ def _mean(values: np.ndarray) -> float:
 
 def _season_entries(values: np.ndarray, phases: np.ndarray, width: int) -> np.ndarray:
     """Each phase's mean distance from a moving average over one period."""
-    values = values - _mean(values[width:] - values[:-width]) / width * np.arange(len(values))
+    values = values - _mean(values[width:] - values[:-width]) / width * np.arange(
+        len(values)
+    )
     trend = pd.Series(values).rolling(width, min_periods=1).mean().to_numpy()
-    left = values - trend[(np.arange(len(values)) + width // 2).clip(width - 1, len(values) - 1)]
+    left = (
+        values
+        - trend[(np.arange(len(values)) + width // 2).clip(width - 1, len(values) - 1)]
+    )
     present = np.isfinite(left)
     return np.bincount(phases[present], left[present], width) / np.bincount(
         phases[present], None, width

@@ -23,7 +23,9 @@ class Backend:
     """NumPy, with `mapper` to spread blocks over threads. The algorithms are written once, against this."""
 
     xp: Any = np
-    cache_values = 1 << 17  # the most values that a chain of elementwise steps should touch
+    cache_values = (
+        1 << 17
+    )  # the most values that a chain of elementwise steps should touch
 
     def __init__(self, mapper: Mapper = map) -> None:
         self.map = mapper
@@ -33,7 +35,9 @@ class Backend:
         """Prompts in a block. It sets the random streams, so it must not depend on the machine."""
         return max(1024, (1 << 16) // dim)
 
-    def normals(self, rng: np.random.Generator, shape: tuple[int, ...], dtype: type) -> Array:
+    def normals(
+        self, rng: np.random.Generator, shape: tuple[int, ...], dtype: type
+    ) -> Array:
         return normals(rng, shape).astype(dtype, copy=False)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,7 +60,9 @@ class JaxBackend(Backend):
     def block_rows(dim: int) -> int:
         return 16384
 
-    def normals(self, rng: np.random.Generator, shape: tuple[int, ...], dtype: type) -> Array:
+    def normals(
+        self, rng: np.random.Generator, shape: tuple[int, ...], dtype: type
+    ) -> Array:
         key = self._jax.random.key(int(rng.integers(2**63)))
         return self._jax.random.normal(key, shape, np.float32).astype(dtype)
 
@@ -78,7 +84,11 @@ def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 OnProgress = Callable[[float], None]  # takes the share of a job that is done
-PATH_COSTS = {"exact": 0.01, "statistics": 1.0, "tokens": 20.0}  # roughly, with a solve as 1
+PATH_COSTS = {
+    "exact": 0.01,
+    "statistics": 1.0,
+    "tokens": 20.0,
+}  # roughly, with a solve as 1
 
 
 def unwatched(share: float) -> None:
@@ -89,7 +99,9 @@ class Stages:
     """One repeat's progress. `costs` weighs its stages by name, and together they advance the bar by 1."""
 
     def __init__(self, costs: Mapping[str, float], advance: Advance) -> None:
-        self._shares = {name: cost / sum(costs.values()) for name, cost in costs.items()}
+        self._shares = {
+            name: cost / sum(costs.values()) for name, cost in costs.items()
+        }
         self._done = dict.fromkeys(costs, 0.0)
         self._advance = advance
 
@@ -120,7 +132,9 @@ class FeatureBlock(NamedTuple):
 def check_label_size(labels: np.ndarray) -> None:
     """The fit takes their fourth power. Only a user's own code can make them so large."""
     if labels.dtype == np.float64 and (largest := np.abs(labels).max()) > 1e70:
-        raise InputError(f"a label has size {largest:.0e}, too large to fit: rescale the task or the noise")
+        raise InputError(
+            f"a label has size {largest:.0e}, too large to fit: rescale the task or the noise"
+        )
 
 
 def summarise(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -135,8 +149,15 @@ class FeatureBasis:
     def __init__(self, prompts: PromptDistribution) -> None:
         features = feature_covariance(prompts)
         self._dim, self._kept = prompts.dim, np.flatnonzero(features.eigenvalues)
-        self._vectors = None if features.eigenvectors is None else features.eigenvectors[:, self._kept]
-        self.roots, self.rank = np.sqrt(features.eigenvalues[self._kept]), len(self._kept)
+        self._vectors = (
+            None
+            if features.eigenvectors is None
+            else features.eigenvectors[:, self._kept]
+        )
+        self.roots, self.rank = (
+            np.sqrt(features.eigenvalues[self._kept]),
+            len(self._kept),
+        )
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         return rows[..., self._kept] if self._vectors is None else rows @ self._vectors
@@ -152,7 +173,9 @@ class FeatureBasis:
 
     def restore(self, weights: np.ndarray) -> np.ndarray:
         """Γ in the experiment's own coordinates."""
-        vectors = np.eye(self._dim)[:, self._kept] if self._vectors is None else self._vectors
+        vectors = (
+            np.eye(self._dim)[:, self._kept] if self._vectors is None else self._vectors
+        )
         return vectors @ np.column_stack([weights[:, :-1] @ vectors.T, weights[:, -1]])
 
 
@@ -164,7 +187,9 @@ class StreamKey(NamedTuple):
     repeat: int
 
 
-BlockDrawer = Callable[[int, int], FeatureBlock]  # from a block's index and its number of prompts
+BlockDrawer = Callable[
+    [int, int], FeatureBlock
+]  # from a block's index and its number of prompts
 
 
 class BlockSampler(abc.ABC):
@@ -200,9 +225,14 @@ class BlockSampler(abc.ABC):
         on_progress: OnProgress,
     ) -> list[_Result]:
         """`function` of each block, which is then let go."""
-        draw, rows = self._drawer(backend, key, pool, dtype), backend.block_rows(self._prompts.dim)
+        draw, rows = (
+            self._drawer(backend, key, pool, dtype),
+            backend.block_rows(self._prompts.dim),
+        )
         indices, results = range(math.ceil(self.count / rows)), []
-        for result in backend.map(lambda at: function(draw(at, min(rows, self.count - at * rows))), indices):
+        for result in backend.map(
+            lambda at: function(draw(at, min(rows, self.count - at * rows))), indices
+        ):
             results.append(result)
             on_progress(len(results) / len(indices))
         return results
@@ -211,7 +241,9 @@ class BlockSampler(abc.ABC):
 def _reduced(chunk: Prompts) -> FeatureBlock:
     """The copies let go of the chunk, of which its queries are views."""
     check_label_size(chunk.y)
-    return FeatureBlock(chunk.x_query.copy(), summarise(chunk.x, chunk.y), chunk.y_query.copy())
+    return FeatureBlock(
+        chunk.x_query.copy(), summarise(chunk.x, chunk.y), chunk.y_query.copy()
+    )
 
 
 class TokenSampler(BlockSampler):
@@ -223,15 +255,29 @@ class TokenSampler(BlockSampler):
         super().__init__(prompts, count)
         Sampler(prompts)  # refuses what cannot be drawn, before any thread starts
 
-    def _drawer(self, backend: Backend, key: StreamKey, pool: np.ndarray | None, dtype: type) -> BlockDrawer:
+    def _drawer(
+        self, backend: Backend, key: StreamKey, pool: np.ndarray | None, dtype: type
+    ) -> BlockDrawer:
         def draw(index: int, count: int) -> FeatureBlock:
             purpose = f"{key.purpose} tokens {index}"
             chunks = prompt_blocks(
-                self._prompts, count, key.seed, purpose, key.repeat, pool=pool, dtype=dtype
+                self._prompts,
+                count,
+                key.seed,
+                purpose,
+                key.repeat,
+                pool=pool,
+                dtype=dtype,
             )
-            queries, summaries, labels = map(np.concatenate, zip(*map(_reduced, chunks), strict=True))
-            summaries = np.column_stack([self.basis.project(summaries[:, :-1]), summaries[:, -1]])
+            queries, summaries, labels = map(
+                np.concatenate, zip(*map(_reduced, chunks), strict=True)
+            )
+            summaries = np.column_stack(
+                [self.basis.project(summaries[:, :-1]), summaries[:, -1]]
+            )
             block = (self.basis.project(queries), summaries, labels)
-            return FeatureBlock(*(backend.xp.asarray(part, dtype=dtype) for part in block))
+            return FeatureBlock(
+                *(backend.xp.asarray(part, dtype=dtype) for part in block)
+            )
 
         return draw

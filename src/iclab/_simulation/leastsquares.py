@@ -27,7 +27,9 @@ def _normal_product(xp: Any, block: FeatureBlock, weights: Array) -> Array:
 
 
 def _second_moments(xp: Any, block: FeatureBlock) -> Array:
-    return block.summaries.T @ block.summaries, xp.einsum("ni,ni->i", block.queries, block.queries)
+    return block.summaries.T @ block.summaries, xp.einsum(
+        "ni,ni->i", block.queries, block.queries
+    )
 
 
 def _row_norms(xp: Any, block: FeatureBlock, left: Array, right: Array) -> Array:
@@ -80,14 +82,20 @@ class FeatureMap:
 
     def _each(self, function: Callable[..., Array], *arguments: Array) -> Any:
         compiled = self._backend.compiled(function)
-        return self._backend.map(lambda block: compiled(block, *arguments), self._blocks)
+        return self._backend.map(
+            lambda block: compiled(block, *arguments), self._blocks
+        )
 
     def _cast(self, values: np.ndarray, exact: bool) -> Array:
-        return self._backend.xp.asarray(values, dtype=np.float64 if exact else self.dtype)
+        return self._backend.xp.asarray(
+            values, dtype=np.float64 if exact else self.dtype
+        )
 
     def predict(self, weights: np.ndarray, exact: bool = False) -> np.ndarray:
         """HΓ."""
-        return np.concatenate(list(self._each(_predict, self._cast(weights, exact))), dtype=float)
+        return np.concatenate(
+            list(self._each(_predict, self._cast(weights, exact))), dtype=float
+        )
 
     def correlate(self, residuals: np.ndarray, exact: bool = False) -> np.ndarray:
         """Hᵀr."""
@@ -97,21 +105,31 @@ class FeatureMap:
             self._starts,
         )
         parts = self._backend.map(
-            lambda i: compiled(self._blocks[i], cast[starts[i] : starts[i + 1]]), range(len(self._blocks))
+            lambda i: compiled(self._blocks[i], cast[starts[i] : starts[i + 1]]),
+            range(len(self._blocks)),
         )
         return np.asarray(sum(parts), dtype=float)
 
     def normal_product(self, weights: np.ndarray, exact: bool = False) -> np.ndarray:
         """HᵀHΓ, in one pass over the prompts."""
-        return np.asarray(sum(self._each(_normal_product, self._cast(weights, exact))), dtype=float)
+        return np.asarray(
+            sum(self._each(_normal_product, self._cast(weights, exact))), dtype=float
+        )
 
     def informative_prompts(self) -> int:
         """How many have a label that is not 0. Noiseless ReLU labels can all be."""
-        return sum(int(np.count_nonzero(block.summaries[:, -1])) for block in self._blocks)
+        return sum(
+            int(np.count_nonzero(block.summaries[:, -1])) for block in self._blocks
+        )
 
-    def row_norms(self, left: np.ndarray | float = 1.0, right: np.ndarray | float = 1.0) -> np.ndarray:
+    def row_norms(
+        self, left: np.ndarray | float = 1.0, right: np.ndarray | float = 1.0
+    ) -> np.ndarray:
         """The diagonal of HHᵀ, with the coordinates of x_q and of u scaled."""
-        squares = (np.square(left) * np.ones(self.dim), np.square(right) * np.ones(self.dim + 1))
+        squares = (
+            np.square(left) * np.ones(self.dim),
+            np.square(right) * np.ones(self.dim + 1),
+        )
         weights = (self._cast(values, False) for values in squares)
         return np.concatenate(list(self._each(_row_norms, *weights)), dtype=float)
 
@@ -129,7 +147,9 @@ class FeatureMap:
     def factors(self) -> tuple[np.ndarray, np.ndarray]:
         """All the x_q and all the u, as rows, for a direct solve."""
         queries = np.concatenate([block.queries for block in self._blocks], dtype=float)
-        return queries, np.concatenate([block.summaries for block in self._blocks], dtype=float)
+        return queries, np.concatenate(
+            [block.summaries for block in self._blocks], dtype=float
+        )
 
     def whiteners(self) -> Whiteners:
         gram, squares = np.zeros((self.dim + 1, self.dim + 1)), np.zeros(self.dim)
@@ -176,7 +196,9 @@ class _Messenger:
         """Hᵀr, after updating r for the weights Γ = `transposed`ᵀ."""
         queries, summaries, labels = self._block
         scratch = summaries @ transposed
-        self._residuals += self._share * (labels - np.vecdot(scratch, queries) - self._residuals)
+        self._residuals += self._share * (
+            labels - np.vecdot(scratch, queries) - self._residuals
+        )
         return np.multiply(queries, self._residuals[:, None], out=scratch).T @ summaries
 
 
@@ -185,7 +207,9 @@ def group_count(features: FeatureMap, whiteners: Whiteners) -> int:
     n_unknowns = features.dim * whiteners.right.shape[1]
     count = min(_MAX_GROUPS, int(features.size * n_unknowns / _GROUP_PRODUCTS))
     pays = (
-        features.on_host and count >= _MIN_GROUPS and _MIN_RATIO <= n_unknowns / features.size <= _MAX_RATIO
+        features.on_host
+        and count >= _MIN_GROUPS
+        and _MIN_RATIO <= n_unknowns / features.size <= _MAX_RATIO
     )
     return count if pays else 0
 
@@ -208,41 +232,64 @@ def pass_messages(
     on_pass: Callable[[float], None],
 ) -> Passed:
     """Solve (HᵀH + `penalty`) Γ = `target` = Hᵀy, until the relative residual seems under `tolerance`."""
-    left, right = whiteners.left[:, None].astype(features.dtype), whiteners.right.astype(features.dtype)
+    left, right = (
+        whiteners.left[:, None].astype(features.dtype),
+        whiteners.right.astype(features.dtype),
+    )
     penalties = (penalty * whiteners.norms()).astype(features.dtype)
     ratio = penalties.size / features.size
     groups = features.groups(group_count(features, whiteners))
     norms = features.row_norms(whiteners.left, whiteners.scales).astype(features.dtype)
     norms *= penalties.size / norms.sum()
     curvature, variance = _curvature(norms, penalties)
-    messengers = [[_Messenger(block, variance * norms[rows]) for block, rows in group] for group in groups]
+    messengers = [
+        [_Messenger(block, variance * norms[rows]) for block, rows in group]
+        for group in groups
+    ]
 
     gain, inertia = 1 / (curvature + penalties), curvature / len(groups)
     white_target = left * (target.astype(features.dtype) @ right)
-    white = white_target / ((1 + ratio) / (1 - ratio) + penalties)  # shrunk, as it fits the noise too
-    scale = float(np.vdot(white_target, white_target / (1 + ratio + penalties)))  # about |HΓ|² at the end
+    white = white_target / (
+        (1 + ratio) / (1 - ratio) + penalties
+    )  # shrunk, as it fits the noise too
+    scale = float(
+        np.vdot(white_target, white_target / (1 + ratio + penalties))
+    )  # about |HΓ|² at the end
     messages = [white / (gain * len(groups))] * len(groups)
     changes: list[float] = []
     slowest_rate = (1 + math.sqrt(ratio)) / 2
     while True:
         index = len(changes) % len(groups)
         transposed = right @ (left * white).T
-        correlation = sum(features.map(lambda one, at=transposed: one.correlate(at), messengers[index]))
+        correlation = sum(
+            features.map(
+                lambda one, at=transposed: one.correlate(at), messengers[index]
+            )
+        )
         message = inertia * white + left * (correlation @ right)
         change, messages[index] = message - messages[index], message
         step = gain * change
         white += step
         changes.append(float(np.vdot(change, step)) / (scale or 1))
         passes = math.ceil(len(changes) / len(groups))
-        if not changes[-1] < 4:  # a step twice the size of the solution: it diverges, and would overflow
+        if (
+            not changes[-1] < 4
+        ):  # a step twice the size of the solution: it diverges, and would overflow
             return Passed(None, passes)
-        if len(changes) < 3 * len(groups):  # the first pass, from residuals of 0, says nothing of the rate
+        if len(changes) < 3 * len(
+            groups
+        ):  # the first pass, from residuals of 0, says nothing of the rate
             continue
-        latest, earlier = sum(changes[-len(groups) :]), sum(changes[-2 * len(groups) : -len(groups)])
+        latest, earlier = (
+            sum(changes[-len(groups) :]),
+            sum(changes[-2 * len(groups) : -len(groups)]),
+        )
         if not latest < earlier * slowest_rate**2:
             return Passed(None, passes)
         rate = math.sqrt(latest / earlier)
-        residual = math.sqrt(latest) * rate / math.sqrt(1 - rate)  # a fit to true residuals, within a half
+        residual = (
+            math.sqrt(latest) * rate / math.sqrt(1 - rate)
+        )  # a fit to true residuals, within a half
         if residual < tolerance:
             return Passed(((left * white) @ right.T).astype(float), passes)
         on_pass(residual)

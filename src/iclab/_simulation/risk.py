@@ -49,19 +49,30 @@ class NoiseMoments(NamedTuple):
 def _noise_moments(
     token_kernel: TokenCorrelation, noise_kernel: TokenCorrelation, rho: float
 ) -> NoiseMoments:
-    tokens, noise, length = token_kernel.arrays(), noise_kernel.arrays(), token_kernel.length
+    tokens, noise, length = (
+        token_kernel.arrays(),
+        noise_kernel.arrays(),
+        token_kernel.length,
+    )
     if noise.is_white:
         return NoiseMoments(rho, rho**2, rho * token_kernel.moments().k0, 0.0)
     if isinstance(tokens, StationaryArrays) and isinstance(noise, StationaryArrays):
         reach = min(len(tokens.lags), len(noise.lags), length)
-        overlap = 1 + 2 * (1 - np.arange(1, reach) / length) @ (tokens.lags[1:reach] * noise.lags[1:reach])
+        overlap = 1 + 2 * (1 - np.arange(1, reach) / length) @ (
+            tokens.lags[1:reach] * noise.lags[1:reach]
+        )
         near = np.trim_zeros(tokens.coupling)
         along_query = near @ toeplitz.multiply(noise.lags, near) if len(near) else 0.0
     else:
         overlap = np.vdot(tokens.context(), noise.context()) / length
         along_query = tokens.coupling @ noise.context() @ tokens.coupling
     with_query = tokens.coupling @ noise.coupling
-    return NoiseMoments(rho * overlap, rho**2 * noise.low_moments()[2], rho * along_query, rho * with_query)
+    return NoiseMoments(
+        rho * overlap,
+        rho**2 * noise.low_moments()[2],
+        rho * along_query,
+        rho * with_query,
+    )
 
 
 class TaskMoments(NamedTuple):
@@ -91,30 +102,53 @@ class ExactRisk:
     Tasks are the rows of `pool`, or fresh from N(0, C).
     """
 
-    def __init__(self, prompts: PromptDistribution, pool: np.ndarray | None = None) -> None:
+    def __init__(
+        self, prompts: PromptDistribution, pool: np.ndarray | None = None
+    ) -> None:
         EXACT_RISK.check(prompts)
-        self.basis, self._dim, self._rho = FeatureBasis(prompts), prompts.dim, prompts.noise_var
+        self.basis, self._dim, self._rho = (
+            FeatureBasis(prompts),
+            prompts.dim,
+            prompts.noise_var,
+        )
         self._kernel = token_correlation(prompts).moments()
-        self._noise = _noise_moments(token_correlation(prompts), noise_correlation(prompts), self._rho)
+        self._noise = _noise_moments(
+            token_correlation(prompts), noise_correlation(prompts), self._rho
+        )
         if pool is None:
-            factor = self.basis.whiten(task_covariance(prompts).colour(np.eye(self._dim)))
+            factor = self.basis.whiten(
+                task_covariance(prompts).colour(np.eye(self._dim))
+            )
             self._tasks = TaskMoments.of_gaussian(factor.T @ factor, self._dim)
         else:
             self._tasks = TaskMoments.of_pool(self.basis.whiten(pool), self._dim)
-        self._v, self._identity = float(np.trace(self._tasks.outer)), np.eye(self.basis.rank)
+        self._v, self._identity = (
+            float(np.trace(self._tasks.outer)),
+            np.eye(self.basis.rank),
+        )
         # Γ times this predicts from white tokens what Γ predicts from these.
         self._colour = np.outer(self.basis.roots, np.append(self.basis.roots, 1))
 
     def __call__(self, weights: np.ndarray) -> float:
         """The risk of Γ, given in the experiment's own coordinates."""
         reduced = self.basis.reduce(weights)
-        return self._v + self._rho + float(np.vdot(reduced, self.curvature(reduced) - 2 * self.target))
+        return (
+            self._v
+            + self._rho
+            + float(np.vdot(reduced, self.curvature(reduced) - 2 * self.target))
+        )
 
     @cached_property
     def target(self) -> np.ndarray:
         """E[y_q x_q uᵀ]."""
-        (length, k0, *_), tasks, with_query = self._kernel, self._tasks, self._noise.with_query
-        square = (1 + k0 / length) * tasks.outer + (k0 * self._v + with_query) / length * self._identity
+        (length, k0, *_), tasks, with_query = (
+            self._kernel,
+            self._tasks,
+            self._noise.with_query,
+        )
+        square = (1 + k0 / length) * tasks.outer + (
+            k0 * self._v + with_query
+        ) / length * self._identity
         last = (1 + 2 * k0 / length) * tasks.weighted_mean + (
             self._rho + 2 * with_query / length
         ) * tasks.mean
@@ -135,13 +169,29 @@ class ExactRisk:
 
     @cached_property
     def _white_summary_moments(self) -> np.ndarray:
-        length, k2, tasks, noise = self._kernel.length, self._kernel.k2, self._tasks, self._noise
-        dim, v, rho, v_squared = self._dim, self._v, self._rho, np.trace(tasks.weighted_outer)
-        sums = dim * ((1 + k2 / length) * tasks.outer + (k2 * v + noise.overlap) / length * self._identity)
-        mixed = dim * (
-            (1 + 2 * k2 / length) * tasks.weighted_mean + (rho + 2 * noise.overlap / length) * tasks.mean
+        length, k2, tasks, noise = (
+            self._kernel.length,
+            self._kernel.k2,
+            self._tasks,
+            self._noise,
         )
-        fluctuation = 2 * (k2 * v_squared + 2 * v * noise.overlap + noise.square) / length
+        dim, v, rho, v_squared = (
+            self._dim,
+            self._v,
+            self._rho,
+            np.trace(tasks.weighted_outer),
+        )
+        sums = dim * (
+            (1 + k2 / length) * tasks.outer
+            + (k2 * v + noise.overlap) / length * self._identity
+        )
+        mixed = dim * (
+            (1 + 2 * k2 / length) * tasks.weighted_mean
+            + (rho + 2 * noise.overlap / length) * tasks.mean
+        )
+        fluctuation = (
+            2 * (k2 * v_squared + 2 * v * noise.overlap + noise.square) / length
+        )
         power = v_squared + 2 * v * rho + rho**2 + fluctuation
         return np.block([[sums, mixed[:, None]], [mixed, power]])
 
@@ -150,22 +200,41 @@ class ExactRisk:
         (length, k0, k1, *_), tasks, dim = self._kernel, self._tasks, self._dim
         once, twice = k0 / length, k1 / length**2
         of_noise = once * self._rho + 2 * self._noise.along_query / length**2
-        total, before, after = np.trace(square), tasks.outer @ square, square @ tasks.outer
-        identity, shared = self._identity, twice * self._v + self._noise.along_query / length**2
+        total, before, after = (
+            np.trace(square),
+            tasks.outer @ square,
+            square @ tasks.outer,
+        )
+        identity, shared = (
+            self._identity,
+            twice * self._v + self._noise.along_query / length**2,
+        )
 
         on_square = (
-            (once + twice) * (np.trace(after) * identity + total * tasks.outer + before.T + after.T)
+            (once + twice)
+            * (np.trace(after) * identity + total * tasks.outer + before.T + after.T)
             + shared * (total * identity + square.T)
             + 2 * twice * before
         )
-        on_last = 4 * ((once + 2 * twice) * tasks.weighted_outer + of_noise * tasks.outer) @ last / dim
+        on_last = (
+            4
+            * ((once + 2 * twice) * tasks.weighted_outer + of_noise * tasks.outer)
+            @ last
+            / dim
+        )
         if (pool := tasks.pool) is not None:
             odd = (once + 2 * twice) * tasks.weighted_mean + of_noise * tasks.mean
             cubic = 2 * (once + 2 * twice) / (len(pool) * dim**2)
             on_square += (
-                (last @ odd) * identity + np.outer(odd, last) + cubic * (pool.T * (pool @ last)) @ pool
+                (last @ odd) * identity
+                + np.outer(odd, last)
+                + cubic * (pool.T * (pool @ last)) @ pool
             )
-            on_last += total * odd + odd @ square + cubic * np.vecdot(pool @ square, pool) @ pool
+            on_last += (
+                total * odd
+                + odd @ square
+                + cubic * np.vecdot(pool @ square, pool) @ pool
+            )
         return np.column_stack([on_square, on_last])
 
 
@@ -190,17 +259,23 @@ class ReducedModel(FittedModel):
 
     def __call__(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         if (dim := x.shape[2]) != len(self.weights):
-            raise InputError(f"the model has dimension {len(self.weights)}, not {dim}: set --dim to match")
+            raise InputError(
+                f"the model has dimension {len(self.weights)}, not {dim}: set --dim to match"
+            )
         return np.vecdot(x_query @ self.weights, summarise(x, y))
 
-    def risk(self, prompts: PromptDistribution, *, tasks: ArrayLike | None = None) -> float:
+    def risk(
+        self, prompts: PromptDistribution, *, tasks: ArrayLike | None = None
+    ) -> float:
         """The exact mean squared error on `prompts`, with fresh tasks or over the rows of `tasks`.
 
         It needs linear tasks and Gaussian tokens and noise, with any kernels and covariances. Other
         prompts are refused: `iclab.evaluate` samples the error on them.
         """
         EXACT_RISK.check(check_distribution(prompts, len(self.weights)))
-        return ExactRisk(prompts, None if tasks is None else check_tasks(tasks, prompts.dim))(self.weights)
+        return ExactRisk(
+            prompts, None if tasks is None else check_tasks(tasks, prompts.dim)
+        )(self.weights)
 
     def __repr__(self) -> str:
         return f"ReducedModel(dim={len(self.weights)})"

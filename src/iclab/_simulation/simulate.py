@@ -10,15 +10,21 @@ import numpy as np
 from iclab._experiment.experiment import Experiment, ExperimentResult, with_test
 from iclab._experiment.prompts import PromptDistribution
 from iclab._experiment.sampler import task_pool
-from iclab._keywords import SimulationKeywords
-from iclab._options import SimulationOptions
+from iclab._generated_keywords import SimulationKeywords
+from iclab._method_options import SimulationOptions
 from iclab._predictors.base import Provenance
 from iclab._predictors.scoring import HEAVY_TAILS
 from iclab._simulation.blocks import PATH_COSTS, Backend, JaxBackend, Stages
-from iclab._simulation.repeat import Fitter, Scorer, Scores, SimulationPlan, plan_simulation
+from iclab._simulation.repeat import (
+    Fitter,
+    Scorer,
+    Scores,
+    SimulationPlan,
+    plan_simulation,
+)
 from iclab._simulation.risk import ReducedModel
 from iclab._simulation.solver import Fit
-from iclab._support.options import takes
+from iclab._support.option_schema import takes
 from iclab._support.records import Caveat, mean_and_stderr
 from iclab._support.running import core_count, progress_bar, threaded
 
@@ -51,7 +57,9 @@ class RepeatErrors(NamedTuple):
                         "to be trusted: compare it with the errors at a few large values of --tau"
                     )
                 )
-        share = max(each.largest_loss for each in scores) / (sum(each.total_loss for each in scores) or 1)
+        share = max(each.largest_loss for each in scores) / (
+            sum(each.total_loss for each in scores) or 1
+        )
         if share > 0.05:
             warnings.append(
                 HEAVY_TAILS(
@@ -113,19 +121,29 @@ class Simulation(ExperimentResult):
     icl_errors: np.ndarray = field(repr=False)
     idg_errors: np.ndarray = field(repr=False)
     weights: np.ndarray = field(repr=False)
-    _half_weights: np.ndarray | None = field(default=None, repr=False)  # (repeats, 2, d, d + 1)
-    _test_warnings: tuple[str, ...] = field(default=(), repr=False)  # the last of `warnings`
+    _half_weights: np.ndarray | None = field(
+        default=None, repr=False
+    )  # (repeats, 2, d, d + 1)
+    _test_warnings: tuple[str, ...] = field(
+        default=(), repr=False
+    )  # the last of `warnings`
 
     @property
     def models(self) -> tuple[ReducedModel, ...]:
         """Each repeat's fit, as a predictor."""
         models = tuple(map(ReducedModel, self.weights))
         for repeat, model in enumerate(models):
-            model._provenance = Provenance(repr(model), self.experiment, self.seed, repeat)
+            model._provenance = Provenance(
+                repr(model), self.experiment, self.seed, repeat
+            )
         return models
 
     def _frames(self) -> dict[str, Any]:
-        repeats = {"repeat": range(self.repeats), "icl_error": self.icl_errors, "idg_error": self.idg_errors}
+        repeats = {
+            "repeat": range(self.repeats),
+            "icl_error": self.icl_errors,
+            "idg_error": self.idg_errors,
+        }
         return super()._frames() | {"repeats": repeats}
 
     def score(self, test: PromptDistribution) -> "Simulation":
@@ -136,7 +154,8 @@ class Simulation(ExperimentResult):
         scorer = Scorer(test)
         with threaded(1 if scorer.path == "exact" else core_count()) as threads:
             scores = [
-                scorer.score(stack, Backend(threads.map), self.seed, at) for at, stack in enumerate(stacks)
+                scorer.score(stack, Backend(threads.map), self.seed, at)
+                for at, stack in enumerate(stacks)
             ]
         icl = RepeatErrors.of("ICL error", scores)
         mean, stderr = mean_and_stderr(icl.values)
@@ -147,7 +166,8 @@ class Simulation(ExperimentResult):
             icl_error=mean,
             icl_stderr=stderr,
             icl_path=scorer.path,
-            warnings=self.warnings[: len(self.warnings) - len(self._test_warnings)] + icl.warnings,
+            warnings=self.warnings[: len(self.warnings) - len(self._test_warnings)]
+            + icl.warnings,
             _test_warnings=icl.warnings,
         )
 
@@ -172,7 +192,10 @@ class _Repeat(NamedTuple):
 
 @takes(SimulationOptions)
 def simulate(
-    experiment: Experiment, *, progress: bool = False, **options: Unpack[SimulationKeywords]
+    experiment: Experiment,
+    *,
+    progress: bool = False,
+    **options: Unpack[SimulationKeywords],
 ) -> Simulation:
     """Fit reduced linear attention to sampled training sets, and compute each fit's error.
 
@@ -199,21 +222,36 @@ def simulate(
             backend = JaxBackend()
             stack.enter_context(backend.activated())
         fitter, on_train = Fitter(experiment, plan, backend), Scorer(experiment.train)
-        on_test = on_train if experiment.test == experiment.train else Scorer(experiment.test)
+        on_test = (
+            on_train if experiment.test == experiment.train else Scorer(experiment.test)
+        )
         costs = dict.fromkeys(fitter.purposes, PATH_COSTS[fitter.path])
-        costs |= {"solve": 1.0, "icl": PATH_COSTS[on_test.path], "idg": PATH_COSTS[on_train.path]}
+        costs |= {
+            "solve": 1.0,
+            "icl": PATH_COSTS[on_test.path],
+            "idg": PATH_COSTS[on_train.path],
+        }
 
         def run(repeat: int) -> _Repeat:
-            stages, pool = Stages(costs, threads.stoppable(advance)), task_pool(experiment, seed, repeat)
+            stages, pool = (
+                Stages(costs, threads.stoppable(advance)),
+                task_pool(experiment, seed, repeat),
+            )
             fits = fitter.fits(repeat, pool, stages)
             weights = np.array([fit.weights for fit in fits])
-            icl = idg = on_test.score(weights, host, seed, repeat, None, stages.watch("icl"))
+            icl = idg = on_test.score(
+                weights, host, seed, repeat, None, stages.watch("icl")
+            )
             if pool is not None or on_test is not on_train:
-                idg = on_train.score(weights, host, seed, repeat, pool, stages.watch("idg"))
+                idg = on_train.score(
+                    weights, host, seed, repeat, pool, stages.watch("idg")
+                )
             stages.finish()
             return _Repeat(fits, icl, idg)
 
-        outcomes = list((threads.map if plan.side_by_side else map)(run, range(repeats)))
+        outcomes = list(
+            (threads.map if plan.side_by_side else map)(run, range(repeats))
+        )
 
     fits = [fit for outcome in outcomes for fit in outcome.fits]
     weights = np.array([[fit.weights for fit in outcome.fits] for outcome in outcomes])
@@ -258,7 +296,9 @@ def _fit_warnings(
     experiment: Experiment, plan: SimulationPlan, rank: int, outcomes: Sequence[_Repeat]
 ) -> list[str]:
     warnings: list[str] = []
-    if failed := sum(not all(fit.converged for fit in outcome.fits) for outcome in outcomes):
+    if failed := sum(
+        not all(fit.converged for fit in outcome.fits) for outcome in outcomes
+    ):
         warnings.append(
             NOT_CONVERGED(
                 f"the solver did not converge in {failed} of {len(outcomes)} repeats, so the errors cannot "
@@ -266,7 +306,9 @@ def _fit_warnings(
             )
         )
     peak = rank * (rank + 1)
-    if plan.options.ridge < 1e-6 and abs(experiment.n_prompts - peak) <= max(3, 0.02 * peak):
+    if plan.options.ridge < 1e-6 and abs(experiment.n_prompts - peak) <= max(
+        3, 0.02 * peak
+    ):
         warnings.append(
             AT_THE_PEAK(
                 f"n is at the interpolation peak, {peak}, where errors have so heavy a tail that their "

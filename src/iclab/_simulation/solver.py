@@ -10,7 +10,14 @@ from scipy import linalg
 from scipy.linalg import eigvalsh_tridiagonal
 
 from iclab._simulation.blocks import OnProgress, unwatched
-from iclab._simulation.leastsquares import CUTOFF, FeatureMap, Passed, Whiteners, group_count, pass_messages
+from iclab._simulation.leastsquares import (
+    CUTOFF,
+    FeatureMap,
+    Passed,
+    Whiteners,
+    group_count,
+    pass_messages,
+)
 
 # Direct solves, which win near the interpolation peak and for small problems.
 
@@ -25,14 +32,20 @@ def _cholesky_solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray | None:
     scale = gram.diagonal() ** -0.5
     gram *= scale[:, None]
     gram *= scale
-    factor, failed = linalg.lapack.dpotrf(gram, lower=True, clean=False, overwrite_a=True)
+    factor, failed = linalg.lapack.dpotrf(
+        gram, lower=True, clean=False, overwrite_a=True
+    )
     if failed or linalg.lapack.dpocon(factor, 1.0, uplo="L")[0] < CUTOFF / 100:
         return None
     return scale * linalg.cho_solve((factor, True), scale * right, check_finite=False)
 
 
-def _least_norm_solve(gram: np.ndarray, right: np.ndarray, penalty: float) -> np.ndarray:
-    values, vectors = linalg.eigh(gram, lower=True, overwrite_a=True, check_finite=False, driver="evd")
+def _least_norm_solve(
+    gram: np.ndarray, right: np.ndarray, penalty: float
+) -> np.ndarray:
+    values, vectors = linalg.eigh(
+        gram, lower=True, overwrite_a=True, check_finite=False, driver="evd"
+    )
     kept = values > CUTOFF * values[-1]
     return vectors @ (kept * (right @ vectors) / np.where(kept, values + penalty, 1))
 
@@ -43,7 +56,9 @@ def _feature_gram(queries: np.ndarray, summaries: np.ndarray) -> np.ndarray:
     for start in range(0, len(queries), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
         features = (queries[rows, :, None] * summaries[rows, None, :]).reshape(-1, size)
-        gram = linalg.blas.dsyrk(1.0, features.T, beta=1.0, c=gram, lower=True, overwrite_c=True)
+        gram = linalg.blas.dsyrk(
+            1.0, features.T, beta=1.0, c=gram, lower=True, overwrite_c=True
+        )
     return gram
 
 
@@ -51,7 +66,9 @@ def _prompt_gram(queries: np.ndarray, summaries: np.ndarray) -> np.ndarray:
     gram = np.zeros((len(queries), len(queries)))
     for start in range(0, len(queries), _CHUNK_ROWS):
         rows = slice(start, start + _CHUNK_ROWS)
-        gram[rows, start:] = (queries[rows] @ queries[start:].T) * (summaries[rows] @ summaries[start:].T)
+        gram[rows, start:] = (queries[rows] @ queries[start:].T) * (
+            summaries[rows] @ summaries[start:].T
+        )
     return gram.T
 
 
@@ -69,18 +86,24 @@ def solve_directly(
         gram[np.diag_indices_from(gram)] += penalty
         if (coefficients := _cholesky_solve(gram, labels)) is None:
             del gram
-            coefficients = _least_norm_solve(_prompt_gram(queries, summaries), labels, penalty)
+            coefficients = _least_norm_solve(
+                _prompt_gram(queries, summaries), labels, penalty
+            )
         return (queries.T * coefficients) @ summaries
 
     left, right = whiteners.left, whiteners.right
     correlation = (queries.T * labels) @ summaries
     gram = _feature_gram(queries * left, summaries @ right)
     gram[np.diag_indices_from(gram)] += penalty * whiteners.norms().ravel()
-    if (white := _cholesky_solve(gram, (left[:, None] * correlation @ right).ravel())) is not None:
+    if (
+        white := _cholesky_solve(gram, (left[:, None] * correlation @ right).ravel())
+    ) is not None:
         return left[:, None] * white.reshape(len(left), -1) @ right.T
     # Whitening would change which of many solutions has the least norm.
     del gram
-    solution = _least_norm_solve(_feature_gram(queries, summaries), correlation.ravel(), penalty)
+    solution = _least_norm_solve(
+        _feature_gram(queries, summaries), correlation.ravel(), penalty
+    )
     return solution.reshape(correlation.shape)
 
 
@@ -115,7 +138,9 @@ def _smallest_eigenvalue(steps: list[tuple[float, float]]) -> float:
     diagonal = 1 / sizes
     diagonal[1:] += (ratios / sizes)[:-1]
     beside = (np.sqrt(np.abs(ratios)) / sizes)[:-1]
-    return float(eigvalsh_tridiagonal(diagonal, beside, select="i", select_range=(0, 0))[0])
+    return float(
+        eigvalsh_tridiagonal(diagonal, beside, select="i", select_range=(0, 0))[0]
+    )
 
 
 def conjugate_gradients(
@@ -153,9 +178,13 @@ def conjugate_gradients(
             steps.append((previous / curvature, energy / previous))
             iterations += 1
             on_step(np.sqrt(abs(energy) / initial))
-            if energy <= target:  # the squared error is at most the energy over the smallest eigenvalue
+            if (
+                energy <= target
+            ):  # the squared error is at most the energy over the smallest eigenvalue
                 eigenvalues.append(_smallest_eigenvalue(steps))
-                target = min(target, _MAX_ERROR**2 * min(eigenvalues) * np.vdot(solution, right))
+                target = min(
+                    target, _MAX_ERROR**2 * min(eigenvalues) * np.vdot(solution, right)
+                )
         if iterations <= _TRUSTED_STEPS:
             break
         residual = right - apply(solution, True)
@@ -218,14 +247,20 @@ class Workload(NamedTuple):
 
     @property
     def ridgeless_iterations(self) -> float:
-        return math.log(self.tolerance / 2) / math.log(self._rate) if self._rate < 1 else math.inf
+        return (
+            math.log(self.tolerance / 2) / math.log(self._rate)
+            if self._rate < 1
+            else math.inf
+        )
 
     @property
     def direct_cost(self) -> float:
         """A direct solve, in steps of conjugate gradients."""
         n, p = self
         gram = 4 * n * n * math.sqrt(p) if n < p else n * p * p
-        return (2 * (gram + min(self) ** 3 / 3) + 300 * min(self) ** 2) / (4 * n * p + _STEP_OVERHEAD_FLOPS)
+        return (2 * (gram + min(self) ** 3 / 3) + 300 * min(self) ** 2) / (
+            4 * n * p + _STEP_OVERHEAD_FLOPS
+        )
 
     @property
     def direct_memory(self) -> float:
@@ -241,11 +276,17 @@ def solve(features: FeatureMap, setup: SolverSetup) -> Fit:
     dual = features.size < load.n_unknowns or features.size <= features.dim
     may_factor = load.direct_memory <= setup.direct_memory
     ridgeless = setup.penalty < 1e-4 * features.size / features.dim
-    hopeless = setup.tied or load.direct_cost < (load.ridgeless_iterations if ridgeless else 10)
+    hopeless = setup.tied or load.direct_cost < (
+        load.ridgeless_iterations if ridgeless else 10
+    )
 
     iterations = 0
     if not (may_factor and hopeless):
-        budget = min(MAX_ITERATIONS, math.ceil(load.direct_cost)) if may_factor else MAX_ITERATIONS
+        budget = (
+            min(MAX_ITERATIONS, math.ceil(load.direct_cost))
+            if may_factor
+            else MAX_ITERATIONS
+        )
         # float64 is kept for extreme settings, whose errors can be a tiny share of the labels' variance.
         tolerance = load.tolerance / (100 if features.dtype == np.float64 else 1)
         if setup.tied or setup.opaque:
@@ -260,57 +301,88 @@ def solve(features: FeatureMap, setup: SolverSetup) -> Fit:
         iterations = fit.iterations
 
     with setup.around_direct():
-        weights = solve_directly(*features.factors(), features.labels, setup.penalty, whiteners, dual)
+        weights = solve_directly(
+            *features.factors(), features.labels, setup.penalty, whiteners, dual
+        )
     target = features.correlate(features.labels, True)
     gradient = features.normal_product(weights, True) + setup.penalty * weights - target
     residual = float(np.linalg.norm(gradient) / (np.linalg.norm(target) or 1))
     return Fit(weights, "direct", iterations, residual, residual <= _TOLERANCE)
 
 
-def preconditioner(whiteners: Whiteners, penalty: float) -> Callable[[np.ndarray], np.ndarray]:
+def preconditioner(
+    whiteners: Whiteners, penalty: float
+) -> Callable[[np.ndarray], np.ndarray]:
     """The inverse of HᵀH + `penalty`, as if x_q and u were independent."""
-    gain, right = whiteners.left[:, None] ** 2 / (1 + penalty * whiteners.norms()), whiteners.right
+    gain, right = (
+        whiteners.left[:, None] ** 2 / (1 + penalty * whiteners.norms()),
+        whiteners.right,
+    )
     return lambda residual: (gain * (residual @ right)) @ right.T
 
 
 def _normal_equations(
-    features: FeatureMap, penalty: float, precondition: Callable[[np.ndarray], np.ndarray]
+    features: FeatureMap,
+    penalty: float,
+    precondition: Callable[[np.ndarray], np.ndarray],
 ) -> LinearSystem:
     """(HᵀH + penalty) Γ = Hᵀy."""
     return LinearSystem(
-        lambda weights, exact: features.normal_product(weights, exact) + penalty * weights,
+        lambda weights, exact: (
+            features.normal_product(weights, exact) + penalty * weights
+        ),
         precondition,
         features.correlate(features.labels),
     )
 
 
 def _iterate_in_the_primal(
-    features: FeatureMap, whiteners: Whiteners, setup: SolverSetup, tolerance: float, budget: int
+    features: FeatureMap,
+    whiteners: Whiteners,
+    setup: SolverSetup,
+    tolerance: float,
+    budget: int,
 ) -> Fit:
     """Message passing where it pays. Conjugate gradients check its result, and do whatever is left."""
-    system = _normal_equations(features, setup.penalty, preconditioner(whiteners, setup.penalty))
+    system = _normal_equations(
+        features, setup.penalty, preconditioner(whiteners, setup.penalty)
+    )
     on_step, passed = _progress(setup, tolerance), Passed(None, 0)
     if group_count(features, whiteners):
-        passed = pass_messages(features, whiteners, setup.penalty, system.right, tolerance, on_step)
+        passed = pass_messages(
+            features, whiteners, setup.penalty, system.right, tolerance, on_step
+        )
     result = conjugate_gradients(system, tolerance, budget, on_step, passed.weights)
     return Fit(
-        result.solution, "primal", passed.passes + result.iterations, result.residual, result.converged
+        result.solution,
+        "primal",
+        passed.passes + result.iterations,
+        result.residual,
+        result.converged,
     )
 
 
 def _iterate_plainly(features: FeatureMap, setup: SolverSetup, budget: int) -> Fit:
     """Without a preconditioner every step lies in the span of the features, so the norm is the least."""
     system = _normal_equations(features, setup.penalty, np.copy)
-    result = conjugate_gradients(system, PLAIN_TOLERANCE, budget, _progress(setup, PLAIN_TOLERANCE))
-    return Fit(result.solution, "primal", result.iterations, result.residual, result.converged)
+    result = conjugate_gradients(
+        system, PLAIN_TOLERANCE, budget, _progress(setup, PLAIN_TOLERANCE)
+    )
+    return Fit(
+        result.solution, "primal", result.iterations, result.residual, result.converged
+    )
 
 
-def _iterate_in_the_dual(features: FeatureMap, setup: SolverSetup, tolerance: float, budget: int) -> Fit:
+def _iterate_in_the_dual(
+    features: FeatureMap, setup: SolverSetup, tolerance: float, budget: int
+) -> Fit:
     """(HHᵀ + penalty) a = y, with Γ = Hᵀa."""
     diagonal = features.row_norms() + setup.penalty
     inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
     system = LinearSystem(
-        lambda a, exact: features.predict(features.correlate(a, exact), exact) + setup.penalty * a,
+        lambda a, exact: (
+            features.predict(features.correlate(a, exact), exact) + setup.penalty * a
+        ),
         lambda residual: inverse * residual,
         features.labels,
     )
@@ -320,4 +392,6 @@ def _iterate_in_the_dual(features: FeatureMap, setup: SolverSetup, tolerance: fl
 
 
 def _progress(setup: SolverSetup, tolerance: float) -> Callable[[float], None]:
-    return lambda residual: setup.on_progress(math.log(max(residual, tolerance)) / math.log(tolerance))
+    return lambda residual: setup.on_progress(
+        math.log(max(residual, tolerance)) / math.log(tolerance)
+    )

@@ -71,14 +71,20 @@ class Strengths(NamedTuple):
 
 class LabelSampler(abc.ABC):
     def __init__(self, tokens: TokenCorrelation, noise_var: float) -> None:
-        self._length, self._noise_var, self.query_noise_var = tokens.length, noise_var, noise_var
+        self._length, self._noise_var, self.query_noise_var = (
+            tokens.length,
+            noise_var,
+            noise_var,
+        )
 
     def tabulate(self, backend: Backend, v: np.ndarray) -> tuple[Array, ...] | None:
         """What depends on the task alone, a row for each, if keeping it saves time."""
         return None
 
     @abc.abstractmethod
-    def draw(self, backend: Backend, rng: np.random.Generator, strengths: Strengths) -> LabelStatistics:
+    def draw(
+        self, backend: Backend, rng: np.random.Generator, strengths: Strengths
+    ) -> LabelStatistics:
         """One prompt for each v, in its dtype or a finer one."""
 
 
@@ -91,13 +97,17 @@ def _runs(backend: Backend, count: int, values_per_prompt: int) -> list[slice]:
 class WhiteLabels(LabelSampler):
     """K = I, in O(1): yᵀy is (v + ρ) χ²_ℓ, and s·y is normal given it."""
 
-    def draw(self, backend: Backend, rng: np.random.Generator, strengths: Strengths) -> LabelStatistics:
+    def draw(
+        self, backend: Backend, rng: np.random.Generator, strengths: Strengths
+    ) -> LabelStatistics:
         v = strengths.v
         chi_square = rng.chisquare(self._length, len(v))
         first, second = rng.standard_normal((2, len(v)))
         yy = (v + self._noise_var) * chi_square
         sy = np.sqrt(v) * chi_square + np.sqrt(self._noise_var * chi_square) * first
-        return LabelStatistics(yy, yy, np.zeros_like(yy), sy, second, np.sqrt(v) * second)
+        return LabelStatistics(
+            yy, yy, np.zeros_like(yy), sy, second, np.sqrt(v) * second
+        )
 
 
 @lru_cache(maxsize=64)
@@ -106,9 +116,14 @@ def _spectrum(tokens: TokenCorrelation) -> tuple[np.ndarray, np.ndarray]:
     arrays = tokens.arrays()
     if tokens.correlated_query:
         eigenvalues, vectors = np.linalg.eigh(arrays.context())
-        coupling = np.abs(arrays.coupling @ vectors)  # an eigenvector's sign is arbitrary
+        coupling = np.abs(
+            arrays.coupling @ vectors
+        )  # an eigenvector's sign is arbitrary
     else:
-        eigenvalues, coupling = np.linalg.eigvalsh(arrays.context()), np.zeros(tokens.length)
+        eigenvalues, coupling = (
+            np.linalg.eigvalsh(arrays.context()),
+            np.zeros(tokens.length),
+        )
     kept = eigenvalues > 1e-13 * eigenvalues[-1]
     powers = np.where(kept, eigenvalues, 0) ** np.arange(3)[:, None]
     return powers, np.where(kept & (coupling > 1e-12), coupling, 0)
@@ -132,9 +147,13 @@ class SpectralLabels(LabelSampler):
 
     def _query_terms(self, backend: Backend, v: np.ndarray) -> tuple[Array, ...]:
         powers, coupling = self._powers.astype(v.dtype), self._coupling.astype(v.dtype)
-        return backend.compiled(_query_terms)(powers, coupling, v.dtype.type(self._noise_var), v)
+        return backend.compiled(_query_terms)(
+            powers, coupling, v.dtype.type(self._noise_var), v
+        )
 
-    def draw(self, backend: Backend, rng: np.random.Generator, strengths: Strengths) -> LabelStatistics:
+    def draw(
+        self, backend: Backend, rng: np.random.Generator, strengths: Strengths
+    ) -> LabelStatistics:
         v, table, chosen = strengths
         dtype, powers, parts = v.dtype.type, self._powers.astype(v.dtype), []
         for run in _runs(backend, len(v), self._length):
@@ -147,7 +166,9 @@ class SpectralLabels(LabelSampler):
                     terms = tuple(each.take(chosen[run], axis=0) for each in table)
                 sums += backend.compiled(_query_sums)(powers, z, *terms)
             parts.append([*backend.compiled(_square_sums)(powers, z), *sums])
-        columns = [backend.xp.concatenate(column) for column in zip(*parts, strict=True)]
+        columns = [
+            backend.xp.concatenate(column) for column in zip(*parts, strict=True)
+        ]
         return backend.compiled(_from_sums)(dtype(self._noise_var), v, *columns)
 
 
@@ -155,14 +176,20 @@ def _tiny(values: Array) -> float:
     return 1e-30 if values.dtype == np.float32 else 1e-300
 
 
-def _query_terms(xp: Any, powers: Array, k: Array, rho: Array, v: Array) -> tuple[Array, Array]:
+def _query_terms(
+    xp: Any, powers: Array, k: Array, rho: Array, v: Array
+) -> tuple[Array, Array]:
     """k_a/√(vλ_a + ρ), and Var(s_q | y)."""
-    variances = xp.stack([v, xp.full_like(v, rho + _tiny(v))], axis=1) @ powers[1::-1].copy()
+    variances = (
+        xp.stack([v, xp.full_like(v, rho + _tiny(v))], axis=1) @ powers[1::-1].copy()
+    )
     loadings = k / xp.sqrt(variances)
     return loadings, 1 - v * xp.vecdot(loadings, loadings)
 
 
-def _query_sums(xp: Any, powers: Array, z: Array, loadings: Array, unexplained: Array) -> list[Array]:
+def _query_sums(
+    xp: Any, powers: Array, z: Array, loadings: Array, unexplained: Array
+) -> list[Array]:
     """Σ λ^p k y/(vλ + ρ) for p = 0 and 1. Like `_square_sums`, it overwrites its last matrix."""
     loadings *= z
     return [loadings @ powers[0], loadings @ powers[1], unexplained]
@@ -177,14 +204,24 @@ def _square_sums(xp: Any, powers: Array, z: Array) -> list[Array]:
 def _from_sums(xp: Any, rho: Array, v: Array, *sums: Array) -> LabelStatistics:
     m0, m1, m2, first, second, *of_query = sums
     root_v = xp.sqrt(v)
-    yy, yky, sy = v * m1 + rho * m0, v * m2 + rho * m1, root_v * m1 + xp.sqrt(rho * m1) * first
+    yy, yky, sy = (
+        v * m1 + rho * m0,
+        v * m2 + rho * m1,
+        root_v * m1 + xp.sqrt(rho * m1) * first,
+    )
     if not of_query:
         return LabelStatistics(yy, yky, xp.zeros_like(yy), sy, second, root_v * second)
     # E[s_q | y] is √v times the regression, and Cov(s_q, s·y | y) is ρ times it.
     regression, weighted, unexplained = of_query
     shared = regression * xp.sqrt(rho / (m1 + _tiny(v)))
-    sq = root_v * regression + shared * first + spread(xp, unexplained - shared**2, 1) * second
-    return LabelStatistics(yy, yky, v * weighted + rho * regression, sy, sq, root_v * sq)
+    sq = (
+        root_v * regression
+        + shared * first
+        + spread(xp, unexplained - shared**2, 1) * second
+    )
+    return LabelStatistics(
+        yy, yky, v * weighted + rho * regression, sy, sq, root_v * sq
+    )
 
 
 class ProcessLabels(LabelSampler):
@@ -194,36 +231,63 @@ class ProcessLabels(LabelSampler):
         tokens = token_correlation(prompts)
         super().__init__(tokens, prompts.noise_var)
         self._prompts, self._process, self.query_noise_var = prompts, process, 0.0
-        token_process(noise_correlation(prompts))  # made once, or refused, before any thread starts
+        token_process(
+            noise_correlation(prompts)
+        )  # made once, or refused, before any thread starts
         arrays = tokens.arrays()
         self._coupling = arrays.coupling
         self._context = None
         if isinstance(process, Dense):  # subnormal entries would slow the product down
             context = np.where(np.abs(arrays.context()) < 1e-20, 0, arrays.context())
-            self._context = {np.dtype(each): context.astype(each) for each in (np.float32, np.float64)}
+            self._context = {
+                np.dtype(each): context.astype(each)
+                for each in (np.float32, np.float64)
+            }
 
-    def draw(self, backend: Backend, rng: np.random.Generator, strengths: Strengths) -> LabelStatistics:
+    def draw(
+        self, backend: Backend, rng: np.random.Generator, strengths: Strengths
+    ) -> LabelStatistics:
         runs = _runs(backend, len(strengths.v), self._process.noise_size)
         parts = [self._draw_run(rng, strengths.v[run]) for run in runs]
         return LabelStatistics(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _draw_run(self, rng: np.random.Generator, v: np.ndarray) -> LabelStatistics:
         process = self._process
-        dtype = np.float64 if isinstance(process, LongColouring) else v.dtype  # long sums gather rounding
-        path = process.colour(normals(rng, (len(v), process.noise_size)).astype(dtype, copy=False))
+        dtype = (
+            np.float64 if isinstance(process, LongColouring) else v.dtype
+        )  # long sums gather rounding
+        path = process.colour(
+            normals(rng, (len(v), process.noise_size)).astype(dtype, copy=False)
+        )
         y, yq = self._labelled(rng, np.sqrt(v, dtype=dtype)[:, None] * path)
-        yy, sy, ky = np.vecdot(y, y), np.vecdot(path[:, :-1], y), y @ self._coupling.astype(dtype, copy=False)
+        yy, sy, ky = (
+            np.vecdot(y, y),
+            np.vecdot(path[:, :-1], y),
+            y @ self._coupling.astype(dtype, copy=False),
+        )
         if isinstance(process, LongColouring):
             yky = process.quadratic_form(y)
         else:
-            yky = yy if self._context is None else np.vecdot(y @ self._context[y.dtype], y)
+            yky = (
+                yy
+                if self._context is None
+                else np.vecdot(y @ self._context[y.dtype], y)
+            )
         return LabelStatistics(yy, yky, ky, sy, path[:, -1].copy(), yq.copy())
 
-    def _labelled(self, rng: np.random.Generator, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _labelled(
+        self, rng: np.random.Generator, indices: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """y and y_q, from x·w at each position."""
         prompts = self._prompts
-        signal = prompts.task.link(indices) if isinstance(prompts.task, tasks.SingleIndex) else indices
-        labels = np.add(signal, noise_along(prompts, rng, len(indices)), dtype=indices.dtype)
+        signal = (
+            prompts.task.link(indices)
+            if isinstance(prompts.task, tasks.SingleIndex)
+            else indices
+        )
+        labels = np.add(
+            signal, noise_along(prompts, rng, len(indices)), dtype=indices.dtype
+        )
         check_label_size(labels)
         if isinstance(prompts.noise, noise.Outliers):
             return with_outliers(prompts.noise, rng, labels[:, :-1]), labels[:, -1]
@@ -237,16 +301,22 @@ class SequentialLabels(ProcessLabels):
         super().__init__(prompts, process)
         self.query_noise_var = prompts.noise_var
 
-    def _labelled(self, rng: np.random.Generator, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _labelled(
+        self, rng: np.random.Generator, indices: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         context = indices[:, :-1]
-        return context + np.sqrt(self._noise_var) * normals(rng, context.shape), indices[:, -1]
+        return context + np.sqrt(self._noise_var) * normals(
+            rng, context.shape
+        ), indices[:, -1]
 
 
 def has_normal_labels(prompts: PromptDistribution) -> bool:
     """Whether y = √v s + ε with white normal noise, which keeps the labels independent in K's eigenbasis."""
     is_linear = not isinstance(prompts.task, tasks.SingleIndex)
     return (
-        is_linear and type(prompts.noise) is noise.Gaussian and noise_correlation(prompts).arrays().is_white
+        is_linear
+        and type(prompts.noise) is noise.Gaussian
+        and noise_correlation(prompts).arrays().is_white
     )
 
 
@@ -257,7 +327,9 @@ def label_sampler(prompts: PromptDistribution, n_prompts: int) -> LabelSampler:
         return ProcessLabels(prompts, token_process(tokens))
     if tokens.arrays().is_white:
         return WhiteLabels(tokens, prompts.noise_var)
-    if tokens.length > min(4096, max(512, 10 * n_prompts**0.5)) and (process := long_process(tokens)):
+    if tokens.length > min(4096, max(512, 10 * n_prompts**0.5)) and (
+        process := long_process(tokens)
+    ):
         return SequentialLabels(prompts, process)
     check_dense_size(tokens.length)
     return SpectralLabels(tokens, prompts.noise_var)
@@ -275,7 +347,9 @@ FAST_SAMPLER = Scope(
     "iclab simulate, which then draws the tokens",
     reads=(*PAPERS, "noise", "noise_kernel"),
     only={
-        "task": of_kind(tasks.Linear, tasks.Sparse, tasks.SingleIndex, tasks.Relu, tasks.Sign),
+        "task": of_kind(
+            tasks.Linear, tasks.Sparse, tasks.SingleIndex, tasks.Relu, tasks.Sign
+        ),
         "n_prompts": anything,
     },
 )
@@ -299,9 +373,13 @@ class StatisticsSampler(BlockSampler):
 
     def _fresh_tasks(self, rng: np.random.Generator, count: int) -> np.ndarray:
         prompts, colour = self._prompts, task_covariance(self._prompts).colour
-        return draw_tasks(prompts, rng, count, lambda rows: colour(normals(rng, (rows, prompts.dim))))
+        return draw_tasks(
+            prompts, rng, count, lambda rows: colour(normals(rng, (rows, prompts.dim)))
+        )
 
-    def _drawer(self, backend: Backend, key: StreamKey, pool: np.ndarray | None, dtype: type) -> BlockDrawer:
+    def _drawer(
+        self, backend: Backend, key: StreamKey, pool: np.ndarray | None, dtype: type
+    ) -> BlockDrawer:
         prompts = self._prompts
         scales: Array = (self.basis.roots / math.sqrt(prompts.dim)).astype(dtype)
         if len(set(scales)) == 1:  # one number multiplies three times as fast as a row
@@ -309,7 +387,11 @@ class StatisticsSampler(BlockSampler):
         constants: Array = np.array([prompts.dim, prompts.context_length], dtype)
         if pool is not None:
             pool_v, pool_directions = self._polar(pool, dtype)
-            table = self._labels.tabulate(backend, pool_v) if 2 * len(pool) < self.count else None
+            table = (
+                self._labels.tabulate(backend, pool_v)
+                if 2 * len(pool) < self.count
+                else None
+            )
 
         def draw(index: int, count: int) -> FeatureBlock:
             rng = stream(key.seed, key.purpose, key.repeat, index)
@@ -321,9 +403,13 @@ class StatisticsSampler(BlockSampler):
                 strengths = Strengths(pool_v[chosen], table, chosen)
                 directions = pool_directions.take(chosen, axis=0)
             drawn = self._labels.draw(backend, rng, strengths)
-            labels = LabelStatistics(*(backend.xp.asarray(each, dtype=dtype) for each in drawn))
+            labels = LabelStatistics(
+                *(backend.xp.asarray(each, dtype=dtype) for each in drawn)
+            )
             shapes = (directions.shape, directions.shape, (count,))
-            queries, sums, query_noise = (backend.normals(rng, shape, dtype) for shape in shapes)
+            queries, sums, query_noise = (
+                backend.normals(rng, shape, dtype) for shape in shapes
+            )
             query_noise *= math.sqrt(self._labels.query_noise_var)
             return backend.compiled(_assemble)(
                 constants, scales, directions, labels, queries, sums, query_noise

@@ -31,10 +31,14 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf
+) -> float:
     """A finite number in [low, high], given as a number or as its text."""
     if not math.isfinite(result := _real(value)):
-        raise InputError(f"{name} must be a finite number such as 0.5, not {shown(value)}")
+        raise InputError(
+            f"{name} must be a finite number such as 0.5, not {shown(value)}"
+        )
     if result < low:
         raise InputError(f"{name} must be at least {low:g}, not {result:g}")
     if result > high:
@@ -53,7 +57,9 @@ def positive(name: str, value: Any, high: float = math.inf) -> float:
 def integer(name: str, value: Any, low: int = 1, high: int = 10**18) -> int:
     """A whole number in [low, high]. 1e6 and 32.0 are whole; 2.5 and True are not."""
     is_digits = isinstance(value, str) and value.isdecimal() and len(value) < 40
-    if is_digits or (isinstance(value, numbers.Integral) and not isinstance(value, bool)):
+    if is_digits or (
+        isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    ):
         result = int(value)
     elif (real := _real(value)).is_integer():
         result = int(real)
@@ -76,7 +82,9 @@ def ridge(value: Any) -> float:
 
 def degrees_of_freedom(value: Any) -> float:
     if (dof := number("the degrees of freedom", value, high=1e9)) <= 2:
-        raise InputError(f"Student's t with {dof:g} degrees of freedom has no variance: give more than 2")
+        raise InputError(
+            f"Student's t with {dof:g} degrees of freedom has no variance: give more than 2"
+        )
     return dof
 
 
@@ -91,7 +99,9 @@ def unknown(kind: str, value: Any, known: Iterable[str]) -> InputError:
     names = list(known)
     nearest = difflib.get_close_matches(str(value)[:100].lower(), names, n=1)
     hint = f"did you mean {nearest[0]!r}? " if nearest else ""
-    return InputError(f"unknown {kind} {shown(value)}: {hint}Choose from {', '.join(names)}")
+    return InputError(
+        f"unknown {kind} {shown(value)}: {hint}Choose from {', '.join(names)}"
+    )
 
 
 def keywords(kind: str, given: Iterable[str], known: Collection[str]) -> None:
@@ -114,15 +124,22 @@ def real_array(name: str, values: Any, *, gaps: bool = False) -> np.ndarray:
     try:
         given = np.asarray(values)
     except ValueError:
-        raise InputError(f"{name} has rows of different lengths: give a vector or a matrix") from None
+        raise InputError(
+            f"{name} has rows of different lengths: give a vector or a matrix"
+        ) from None
     if given.dtype.kind not in "iuf":
         raise InputError(f"{name} must hold real numbers, not {shown(values)}")
     if given.size == 0:
         raise InputError(f"{name} is empty: give at least one number")
     array = np.array(given, dtype=float, order="C")
     if not gaps and not np.isfinite(array).all():
-        place = ", ".join(str(index + 1) for index in np.argwhere(~np.isfinite(np.atleast_1d(array)))[0])
-        raise InputError(f"{name} holds NaN or infinity at position {place}: every entry must be finite")
+        place = ", ".join(
+            str(index + 1)
+            for index in np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
+        )
+        raise InputError(
+            f"{name} holds NaN or infinity at position {place}: every entry must be finite"
+        )
     array.flags.writeable = False
     return array
 
@@ -132,7 +149,11 @@ def returned(source: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     array = np.asarray(values)
     if array.dtype.kind not in "biuf" or array.shape != shape:
         found = f"shape {array.shape}" if array.dtype.kind in "biuf" else shown(values)
-        raise InputError(f"{source} returned {found}: return real numbers in shape {shape}")
+        raise InputError(
+            f"{source} returned {found}: return real numbers in shape {shape}"
+        )
     if not np.isfinite(array).all():
-        raise InputError(f"{source} returned NaN or infinity: every value must be finite")
+        raise InputError(
+            f"{source} returned NaN or infinity: every value must be finite"
+        )
     return array if array.dtype.kind == "f" else array.astype(float)

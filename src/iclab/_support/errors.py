@@ -37,7 +37,11 @@ def require_extra(extra: str, *modules: str) -> None:
     from importlib.metadata import requires
 
     declared = [line.partition(";") for line in requires("iclab") or []]
-    needed = [name.strip() for name, _, marker in declared if f"'{extra}'" in marker.replace('"', "'")]
+    needed = [
+        name.strip()
+        for name, _, marker in declared
+        if f"'{extra}'" in marker.replace('"', "'")
+    ]
     # Double quotes are the ones that every shell takes, those of Windows too.
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     command = " ".join([python, "-m pip install", *(f'"{name}"' for name in needed)])

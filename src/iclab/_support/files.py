@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-_outputs: ContextVar[dict[str, Path] | None] = ContextVar("outputs", default=None)  # a command's, by flag
+_outputs: ContextVar[dict[str, Path] | None] = ContextVar(
+    "outputs", default=None
+)  # a command's, by flag
 
 
 @contextmanager
@@ -36,7 +38,11 @@ def guarding_outputs() -> Iterator[None]:
 def _flag_that_writes(path: Path, but: str = "") -> str | None:
     for flag, output in (_outputs.get() or {}).items():
         both_exist = os.path.exists(path) and os.path.exists(output)
-        same = path.samefile(output) if both_exist else os.path.realpath(path) == os.path.realpath(output)
+        same = (
+            path.samefile(output)
+            if both_exist
+            else os.path.realpath(path) == os.path.realpath(output)
+        )
         if same and flag != but:
             return flag
     return None
@@ -44,7 +50,9 @@ def _flag_that_writes(path: Path, but: str = "") -> str | None:
 
 def declare_output(flag: str, path: Path) -> None:
     if other := _flag_that_writes(path, but=flag):
-        raise InputError(f"{other} and {flag} would both write {path}: give each its own name")
+        raise InputError(
+            f"{other} and {flag} would both write {path}: give each its own name"
+        )
     if (outputs := _outputs.get()) is not None:
         outputs[flag] = path
 
@@ -52,7 +60,9 @@ def declare_output(flag: str, path: Path) -> None:
 def check_readable(path: Path, limit: float) -> None:
     """Refuse anything but a regular file of at most `limit` bytes. Every input passes through here."""
     if flag := _flag_that_writes(path):
-        raise InputError(f"{flag} would overwrite {path}, which is an input: give {flag} another name")
+        raise InputError(
+            f"{flag} would overwrite {path}, which is an input: give {flag} another name"
+        )
     if not os.path.isfile(path):
         raise InputError(f"there is no file {str(path)[:300]!r}: check the path")
     if (size := path.stat().st_size) > limit:
@@ -66,7 +76,9 @@ def read_text(path: Path, limit: int) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it again with the encoding UTF-8") from None
+        raise InputError(
+            f"{path} is not UTF-8 text: save it again with the encoding UTF-8"
+        ) from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
@@ -78,7 +90,9 @@ def check_writable(path: PathLike) -> Path:
         raise InputError(f"{target} is a folder: give the name of a file")
     parent = next(folder for folder in target.absolute().parents if folder.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise InputError(f"cannot write {target}: {parent} is not a writable folder. Choose another place")
+        raise InputError(
+            f"cannot write {target}: {parent} is not a writable folder. Choose another place"
+        )
     return target
 
 
@@ -125,7 +139,8 @@ def _flat(value: Any) -> Any:
 def _inert(value: Any) -> Any:
     """Text that a spreadsheet will not run as a formula."""
     is_formula = isinstance(value, str) and (
-        value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
+        value.startswith(("\t", "\r"))
+        or value.lstrip().startswith(("=", "+", "-", "@"))
     )
     return f"'{value}" if is_formula else value
 

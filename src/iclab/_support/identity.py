@@ -70,7 +70,9 @@ def label_of(value: Any) -> str:
     text = " ".join(_label(value).split())
     if len(text) <= _MAX_LABEL:
         return text
-    return f"{text[: _MAX_LABEL - 10]}...#{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    return (
+        f"{text[: _MAX_LABEL - 10]}...#{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    )
 
 
 def _label(value: Any) -> str:
@@ -78,34 +80,52 @@ def _label(value: Any) -> str:
         return _call(_label(value.func), value.keywords, *value.args)
     if inspect.isroutine(value) or isinstance(value, type | np.ufunc):
         closure = _closure(value) if isinstance(value, types.FunctionType) else {}
-        numbers = {name: item for name, item in closure.items() if isinstance(item, int | float | str)}
+        numbers = {
+            name: item
+            for name, item in closure.items()
+            if isinstance(item, int | float | str)
+        }
         name = getattr(value, "__name__", "function").strip("<>")
         return _call(name, numbers) if numbers else name
     if isinstance(value, np.ndarray):
         return f"array#{fingerprint(value) or ''}"[:12]
     if dataclasses.is_dataclass(value):
         shown = [field.name for field in dataclasses.fields(value) if field.repr]
-        return _call(type(value).__name__, {name: getattr(value, name) for name in shown})
+        return _call(
+            type(value).__name__, {name: getattr(value, name) for name in shown}
+        )
     if type(value).__repr__ is object.__repr__:
         state = getattr(value, "__dict__", {})
-        return _call(type(value).__name__, {name: item for name, item in state.items() if name[0] != "_"})
+        return _call(
+            type(value).__name__,
+            {name: item for name, item in state.items() if name[0] != "_"},
+        )
     return repr(value)
 
 
 def _call(name: str, named: Mapping[str, Any], *unnamed: Any) -> str:
-    arguments = [*map(_label, unnamed), *(f"{key}={_label(item)}" for key, item in named.items())]
+    arguments = [
+        *map(_label, unnamed),
+        *(f"{key}={_label(item)}" for key, item in named.items()),
+    ]
     return f"{name}({', '.join(arguments)})"
 
 
 def _closure(function: types.FunctionType) -> dict[str, Any]:
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+    return {
+        name: cell.cell_contents for name, cell in cells if cell != types.CellType()
+    }
 
 
 @cache
 def package_folders() -> tuple[str, ...]:
     """Where the standard library and installed packages lie."""
-    folders = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
+    folders = (
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+    )
     return tuple(os.path.join(folder, "") for folder in folders)
 
 
@@ -140,7 +160,9 @@ class _Walk:
         self._path: list[int] = []
         self._code_seen: dict[int, tuple[int, Any]] = {}
         self._texts: set[str] = set()
-        self._searched: list[Mapping[str, Any]] = []  # in which code looks names up as it runs
+        self._searched: list[
+            Mapping[str, Any]
+        ] = []  # in which code looks names up as it runs
         self.looked_up: dict[int, dict[str, Any]] = {}
         self.is_whole = True
 
@@ -148,8 +170,14 @@ class _Walk:
         """Its parts, and the entries that it may look up: those named by a text in it, or by its prefix."""
         yield from self.parts(value)
         for space in self._searched:
-            prefixes = tuple(text for text in self._texts if text.endswith("_") and text[0] != "_")
-            named = (name for name in sorted(space) if name in self._texts or name.startswith(prefixes))
+            prefixes = tuple(
+                text for text in self._texts if text.endswith("_") and text[0] != "_"
+            )
+            named = (
+                name
+                for name in sorted(space)
+                if name in self._texts or name.startswith(prefixes)
+            )
             for name in [name for name in named if not name.startswith("__")]:
                 if not isinstance(entry := space[name], types.ModuleType):
                     self.looked_up.setdefault(id(space), {})[name] = entry
@@ -158,7 +186,11 @@ class _Walk:
     def parts(self, value: Any) -> Iterator[bytes]:
         if type(value) is str:
             self._texts.add(value)
-        if value is None or value is ... or type(value) in (bool, int, float, complex, str, bytes):
+        if (
+            value is None
+            or value is ...
+            or type(value) in (bool, int, float, complex, str, bytes)
+        ):
             yield repr(value).encode()
         elif id(value) in self._path:
             yield b"cycle %d" % self._path.index(id(value))
@@ -192,7 +224,12 @@ class _Walk:
         elif type(value) is np.ndarray and not value.dtype.hasobject:
             yield from (value.dtype.str, value.shape, value.tobytes())
         elif isinstance(value, types.CodeType):
-            yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
+            yield from (
+                value.co_code,
+                value.co_consts,
+                value.co_names,
+                value.co_varnames,
+            )
         elif isinstance(value, types.ModuleType):
             if not (package := _installed(value.__name__)):
                 raise _Unreadable  # passed around whole, so any part of it may be used
@@ -202,12 +239,16 @@ class _Walk:
         elif isinstance(value, type):
             yield from _class_content(value)
         elif isinstance(value, _WRAPPERS):
-            yield from (getattr(value, name, None) for name in ("__func__", "fget", "func"))
+            yield from (
+                getattr(value, name, None) for name in ("__func__", "fget", "func")
+            )
         else:
             yield from _instance_content(value)
 
 
-def _function_content(function: types.FunctionType, searched: list[Mapping[str, Any]]) -> Iterator[Any]:
+def _function_content(
+    function: types.FunctionType, searched: list[Mapping[str, Any]]
+) -> Iterator[Any]:
     # Its globals tell where it was written: `functools.wraps` changes `__module__`.
     if package := _installed(function.__globals__.get("__name__")):
         yield from (package, function.__qualname__, _closure(function))
@@ -217,7 +258,9 @@ def _function_content(function: types.FunctionType, searched: list[Mapping[str, 
     codes = list(_codes(function.__code__))
     names = sorted({name for code in codes for name in code.co_names})
     steps = [step for code in codes for step in dis.get_instructions(code)]
-    used = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    used = {
+        step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    }
     yield from _named(function.__globals__, sorted(used), names, set())
     if {"environ", "getenv"} & {*names}:
         searched.append(os.environ)
@@ -226,13 +269,19 @@ def _function_content(function: types.FunctionType, searched: list[Mapping[str, 
     if {"getattr", "vars", "__dict__"} & {*names}:
         modules = (function.__globals__.get(name) for name in sorted(used))
         searched += [
-            vars(m) for m in modules if isinstance(m, types.ModuleType) and not _installed(m.__name__)
+            vars(m)
+            for m in modules
+            if isinstance(m, types.ModuleType) and not _installed(m.__name__)
         ]
-    if any(step.opname == "IMPORT_NAME" and not _installed(step.argval) for step in steps):
+    if any(
+        step.opname == "IMPORT_NAME" and not _installed(step.argval) for step in steps
+    ):
         raise _Unreadable
 
 
-def _named(space: Mapping[str, Any], wanted: list[str], names: list[str], seen: set[str]) -> Iterator[Any]:
+def _named(
+    space: Mapping[str, Any], wanted: list[str], names: list[str], seen: set[str]
+) -> Iterator[Any]:
     """The `wanted` entries of a namespace. Of a user's module, the attributes among `names` count."""
     for name in wanted:
         value = space.get(name)
@@ -251,8 +300,16 @@ def _class_content(kind: type) -> Iterator[Any]:
     for name, member in sorted(vars(kind).items()):
         if name.startswith("__") and name.endswith("__"):
             # Of special methods, only those that the user wrote, not a dataclass's or those of annotations.
-            code = getattr(inspect.unwrap(member), "__code__", None) if callable(member) else None
-            if code is None or code.co_qualname.startswith("__create_fn") or name.startswith("__annotate"):
+            code = (
+                getattr(inspect.unwrap(member), "__code__", None)
+                if callable(member)
+                else None
+            )
+            if (
+                code is None
+                or code.co_qualname.startswith("__create_fn")
+                or name.startswith("__annotate")
+            ):
                 continue
         elif name == "_abc_impl" or inspect.ismemberdescriptor(member):
             continue
@@ -262,7 +319,9 @@ def _class_content(kind: type) -> Iterator[Any]:
 def _instance_content(value: Any) -> Iterator[Any]:
     """What a copy of it would be made from."""
     if isinstance(value, np.ufunc):
-        if getattr(np, value.__name__, None) is not value and "O" in "".join(value.types):
+        if getattr(np, value.__name__, None) is not value and "O" in "".join(
+            value.types
+        ):
             raise _Unreadable  # it wraps a Python function
         yield value.__name__
         return
@@ -278,12 +337,23 @@ def _instance_content(value: Any) -> Iterator[Any]:
         return
     build, arguments, state, *items = list[Any]((*recipe, None))
     if isinstance(state, dict):
-        cached = {k for k in state if isinstance(getattr(type(value), str(k), None), cached_property)}
+        cached = {
+            k
+            for k in state
+            if isinstance(getattr(type(value), str(k), None), cached_property)
+        }
         state = {name: item for name, item in state.items() if name not in cached}
-    yield from (build, arguments, state, *(list(each) for each in items if isinstance(each, Iterator)))
+    yield from (
+        build,
+        arguments,
+        state,
+        *(list(each) for each in items if isinstance(each, Iterator)),
+    )
 
 
-_opened: ContextVar[list[tuple[str, int, int]] | None] = ContextVar("opened", default=None)
+_opened: ContextVar[list[tuple[str, int, int]] | None] = ContextVar(
+    "opened", default=None
+)
 
 
 @contextmanager
@@ -307,11 +377,17 @@ def files_read(but: Path | None = None) -> Iterator[dict[str, str | None]]:
         "/sys/",
         *(f"{each}{os.sep}" for each in (but, Path.home() / ".cache")),
     )
-    for name, changed_at in {name: changed_at for name, _, changed_at in reversed(opened)}.items():
-        is_data = not name.endswith((".py", ".pyc")) and not os.path.abspath(name).startswith(others)
+    for name, changed_at in {
+        name: changed_at for name, _, changed_at in reversed(opened)
+    }.items():
+        is_data = not name.endswith((".py", ".pyc")) and not os.path.abspath(
+            name
+        ).startswith(others)
         is_scratch = name in written or (changed_at and not os.path.exists(name))
         if is_data and not is_scratch:
-            found[name] = file_digest(name) if _changed_at(name) == changed_at else "changed"
+            found[name] = (
+                file_digest(name) if _changed_at(name) == changed_at else "changed"
+            )
 
 
 def file_digest(name: str) -> str | None:
@@ -330,7 +406,11 @@ def _changed_at(name: str) -> int:
 @cache
 def _listen_for_files() -> None:
     def listen(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (opened := _opened.get()) is not None and not isinstance(arguments[0], int):
+        if (
+            event == "open"
+            and (opened := _opened.get()) is not None
+            and not isinstance(arguments[0], int)
+        ):
             name = os.fsdecode(arguments[0])
             opened.append((name, arguments[2], _changed_at(name)))
 

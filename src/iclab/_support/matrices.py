@@ -23,7 +23,9 @@ _BINARY = ((12, 2.0**-11), (27, _SINGLE))  # bits, and the relative error
 
 
 def _are_whole(numbers: np.ndarray) -> bool:
-    return bool(np.mean(np.abs(numbers - np.rint(numbers)) <= 1e-14 * numbers) >= _NEARLY_ALL)
+    return bool(
+        np.mean(np.abs(numbers - np.rint(numbers)) <= 1e-14 * numbers) >= _NEARLY_ALL
+    )
 
 
 def _leading_unit(numbers: np.ndarray) -> np.ndarray:
@@ -33,7 +35,12 @@ def _leading_unit(numbers: np.ndarray) -> np.ndarray:
 def _last_place(numbers: np.ndarray) -> float:
     """The power of ten of which all are multiples, or 0."""
     return next(
-        (10.0**-digits for digits in range(_MOST_DIGITS + 1) if _are_whole(numbers * 10**digits)), 0.0
+        (
+            10.0**-digits
+            for digits in range(_MOST_DIGITS + 1)
+            if _are_whole(numbers * 10**digits)
+        ),
+        0.0,
     )
 
 
@@ -43,10 +50,21 @@ def rounding_errors(values: np.ndarray, scale: np.ndarray | float) -> np.ndarray
     if not len(sample := sample[sample > 1e-300]):
         return np.zeros(values.shape)
     largest = _leading_unit(sample[-1])
-    decimals, digits = _last_place(sample / largest), _last_place(sample / _leading_unit(sample))
-    binary = [error for bits, error in _BINARY if _are_whole(np.ldexp(np.frexp(sample)[0], bits))]
-    relative = max(binary, default=_SINGLE * bool(digits))  # so few digits may have come from float32
-    errors = np.maximum(decimals * largest, digits * _leading_unit(values)) / 2 + relative * np.abs(values)
+    decimals, digits = (
+        _last_place(sample / largest),
+        _last_place(sample / _leading_unit(sample)),
+    )
+    binary = [
+        error
+        for bits, error in _BINARY
+        if _are_whole(np.ldexp(np.frexp(sample)[0], bits))
+    ]
+    relative = max(
+        binary, default=_SINGLE * bool(digits)
+    )  # so few digits may have come from float32
+    errors = np.maximum(
+        decimals * largest, digits * _leading_unit(values)
+    ) / 2 + relative * np.abs(values)
     return np.minimum(errors, _COARSEST * scale)
 
 
@@ -84,18 +102,26 @@ class ArrayValue:
         return hash(self._digest)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(<{'×'.join(map(str, self._values.shape))} values>)"
+        return (
+            f"{type(self).__name__}(<{'×'.join(map(str, self._values.shape))} values>)"
+        )
 
 
 def weighted_terms(base: type, terms: Sequence[Any]) -> tuple[tuple[Any, float], ...]:
     """The pairs of a mixture, checked."""
     checks.integer("the number of terms", len(terms), high=100)
     for term in terms:
-        if not (isinstance(term, tuple | list) and len(term) == 2 and isinstance(term[0], base)):
+        if not (
+            isinstance(term, tuple | list)
+            and len(term) == 2
+            and isinstance(term[0], base)
+        ):
             raise InputError(
                 f"{checks.shown(term)} is no term of a mixture: give pairs ({base.__name__}, weight)"
             )
-    return tuple((term, checks.number("a weight", weight, 0, 1e12)) for term, weight in terms)
+    return tuple(
+        (term, checks.number("a weight", weight, 0, 1e12)) for term, weight in terms
+    )
 
 
 def symmetric_matrix(name: str, values: np.ndarray) -> np.ndarray:
@@ -108,7 +134,9 @@ def symmetric_matrix(name: str, values: np.ndarray) -> np.ndarray:
     if gap.max() > (least := 1e-6 * np.abs(half).max()):
         gap[gap <= 1.01 * rounding_errors(values, 0.02 * np.abs(values).max())] = 0
     if gap.max() > least:
-        row, column = (int(index) + 1 for index in np.unravel_index(gap.argmax(), gap.shape))
+        row, column = (
+            int(index) + 1 for index in np.unravel_index(gap.argmax(), gap.shape)
+        )
         raise InputError(
             f"{name} is not symmetric: make entries ({row}, {column}) and ({column}, {row}) equal"
         )
@@ -125,11 +153,18 @@ def check_semidefinite(name: str, values: np.ndarray, eigenvalues: np.ndarray) -
         errors = rounding_errors(values, np.outer(sizes, sizes))
         # Independent errors move an eigenvalue by less than twice a row's norm, and none by over its sum.
         likely, worst = (np.linalg.norm(errors, order, axis=1) for order in (2, 1))
-        allowance = np.minimum(2 * likely, worst).clip(max=HARMLESS * eigenvalues.mean())
-        if np.linalg.eigvalsh(values + np.diag(allowance))[0] >= -PSD_TOLERANCE * eigenvalues.max():
+        allowance = np.minimum(2 * likely, worst).clip(
+            max=HARMLESS * eigenvalues.mean()
+        )
+        if (
+            np.linalg.eigvalsh(values + np.diag(allowance))[0]
+            >= -PSD_TOLERANCE * eigenvalues.max()
+        ):
             return True
         cause = TOO_ROUNDED if -lowest <= worst.max() else cause
-    raise InputError(f"{name} is not positive semi-definite: it has the eigenvalue {lowest:.3g}. {cause}")
+    raise InputError(
+        f"{name} is not positive semi-definite: it has the eigenvalue {lowest:.3g}. {cause}"
+    )
 
 
 _MAX_CONDITION = 1e8  # of the normal equations; beyond it they lose too many digits

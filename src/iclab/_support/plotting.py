@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, with the faint yellow last.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+    "#F0E442",
+)
 _FORMATS = (".png", ".pdf", ".svg")
 _STYLE: Any = {
     "axes.grid": True,
@@ -37,7 +46,9 @@ _CJK_FONTS = (
     *("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Hiragino Sans", "Arial Unicode MS"),
     *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic"),
 )
-_RC_PARAMS = threading.RLock()  # they belong to the process, so one thread draws at a time
+_RC_PARAMS = (
+    threading.RLock()
+)  # they belong to the process, so one thread draws at a time
 
 
 class Look(TypedDict, total=False):
@@ -55,7 +66,9 @@ class Look(TypedDict, total=False):
 def check_plot_path(path: files.PathLike) -> Path:
     """Refuse a picture that cannot be written, before the work that it shows is done."""
     if Path(path).suffix.lower() not in _FORMATS:
-        raise InputError(f"cannot draw {path}: end the name in one of {', '.join(_FORMATS)}")
+        raise InputError(
+            f"cannot draw {path}: end the name in one of {', '.join(_FORMATS)}"
+        )
     return files.check_writable(path)
 
 
@@ -63,10 +76,14 @@ def check_look(look: Look) -> None:
     for name, value in look.items():
         if name not in Look.__annotations__:
             raise checks.unknown("argument of a plot", name, Look.__annotations__)
-        if name.endswith("scale") and value not in (scales := ("linear", "log", "symlog")):
+        if name.endswith("scale") and value not in (
+            scales := ("linear", "log", "symlog")
+        ):
             raise checks.unknown(name, value, scales)
         if name.endswith("lim") and np.array(value).shape != (2,):
-            raise InputError(f"{name} must be two numbers, the low and the high end, not {value!r}")
+            raise InputError(
+                f"{name} must be two numbers, the low and the high end, not {value!r}"
+            )
         if name.endswith(("label", "title")) and "$" in str(value):
             _check_tex(name, str(value))
 
@@ -101,7 +118,9 @@ def plain_log_ticks(axis: Any) -> None:
 
     low, high = sorted(axis.get_view_interval())
     decades = LogLocator(subs=(1, 2, 5) if high < 2000 * low else (1,))
-    axis.set_major_locator(decades if high > 5 * low else MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(
+        decades if high > 5 * low else MaxNLocator(5, steps=[1, 2, 5, 10])
+    )
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())
 
@@ -114,8 +133,13 @@ def house_style() -> Iterator[None]:
 
     with _RC_PARAMS:
         installed = set(fontManager.get_font_names())
-        fonts = [*matplotlib.rcParams["font.family"], *(name for name in _CJK_FONTS if name in installed)]
-        with matplotlib.rc_context(_STYLE | {"axes.prop_cycle": cycler(color=COLOURS), "font.family": fonts}):
+        fonts = [
+            *matplotlib.rcParams["font.family"],
+            *(name for name in _CJK_FONTS if name in installed),
+        ]
+        with matplotlib.rc_context(
+            _STYLE | {"axes.prop_cycle": cycler(color=COLOURS), "font.family": fonts}
+        ):
             yield
 
 
@@ -139,22 +163,39 @@ def _given_axes(ax: Any, count: int) -> list["Axes"]:
 
     panels = list(np.ravel(np.array(ax, dtype=object)))
     if len(panels) != count or not all(isinstance(panel, Axes) for panel in panels):
-        wanted = "one Matplotlib Axes" if count == 1 else f"{count} Matplotlib Axes, one for each panel"
-        raise InputError(f"ax must be {wanted}, as from plt.subplots, not {checks.shown(ax)}")
+        wanted = (
+            "one Matplotlib Axes"
+            if count == 1
+            else f"{count} Matplotlib Axes, one for each panel"
+        )
+        raise InputError(
+            f"ax must be {wanted}, as from plt.subplots, not {checks.shown(ax)}"
+        )
     return panels
 
 
 def _apply(look: Look, panel: "Axes") -> None:
     settings: dict[str, Any] = dict(look)
     # A scale comes before its limits, and the ticks of a logarithmic one after them.
-    panel.set(**{name: settings.pop(name) for name in ("xscale", "yscale") if name in settings})
+    panel.set(
+        **{
+            name: settings.pop(name)
+            for name in ("xscale", "yscale")
+            if name in settings
+        }
+    )
     panel.set(**settings)
     for which in "xy":
-        if getattr(panel, f"get_{which}scale")() == "log" and {f"{which}scale", f"{which}lim"} & look.keys():
+        if (
+            getattr(panel, f"get_{which}scale")() == "log"
+            and {f"{which}scale", f"{which}lim"} & look.keys()
+        ):
             log_axis(panel, which)
 
 
-def _drop_inner_labels(axes: list["Axes"], columns: int, subplots: dict[str, Any]) -> None:
+def _drop_inner_labels(
+    axes: list["Axes"], columns: int, subplots: dict[str, Any]
+) -> None:
     for index, panel in enumerate(axes):
         if subplots.get("sharex") is True and index + columns < len(axes):
             panel.set_xlabel("")
@@ -183,9 +224,15 @@ def drawing(
     with _RC_PARAMS, styled_figure(*inches) if ax is None else nullcontext() as figure:
         if figure is None:
             axes = _given_axes(ax, panels)
-            figure = axes[0].figure.figure  # the whole one, if the panel lies in a subfigure
+            figure = axes[
+                0
+            ].figure.figure  # the whole one, if the panel lies in a subfigure
         else:
-            axes = list(figure.subplots(-(-panels // columns), columns, squeeze=False, **subplots).flat)
+            axes = list(
+                figure.subplots(
+                    -(-panels // columns), columns, squeeze=False, **subplots
+                ).flat
+            )
             while len(axes) > panels:
                 axes.pop().remove()
                 axes[-columns].xaxis.set_tick_params(labelbottom=True)

@@ -12,7 +12,9 @@ def stream(seed: int, name: str, *indices: int) -> "np.random.Generator":
     Streams are independent, so no draw depends on the order or the thread in which work is done.
     """
     key = (zlib.crc32(name.encode()), *indices)
-    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
+    return np.random.Generator(
+        np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key))
+    )
 
 
 def normals(rng: "np.random.Generator", shape: tuple[int, ...]) -> np.ndarray:

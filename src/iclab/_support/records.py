@@ -55,7 +55,11 @@ Tidy = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 
 def plain(value: Any) -> Any:
     """A value in strict JSON's types. NaN and infinity become None."""
-    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+    if (
+        value is None
+        or type(value) in (bool, int, str)
+        or (type(value) is float and math.isfinite(value))
+    ):
         return value
     if isinstance(value, Record):
         return value.to_dict()
@@ -72,7 +76,10 @@ def printable(text: str) -> str:
     r"""Text that cannot steer a terminal: a control character becomes an escape such as \x1b."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+    return "".join(
+        each if each.isprintable() else each.encode("unicode_escape").decode()
+        for each in text
+    )
 
 
 def cell_text(value: Any) -> str:
@@ -97,7 +104,11 @@ def table_text(rows: Iterable[Sequence[Any]]) -> str:
 
 def mean_and_stderr(values: Sequence[float] | np.ndarray) -> tuple[float, float | None]:
     """The mean of independent repeats and its standard error, which one repeat does not have."""
-    stderr = float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else None
+    stderr = (
+        float(np.std(values, ddof=1)) / math.sqrt(len(values))
+        if len(values) > 1
+        else None
+    )
     return float(np.mean(values)), stderr
 
 
@@ -118,7 +129,9 @@ class Record:
     def to_dict(self) -> dict[str, Any]:
         """The result as the command line prints it with `--json`."""
         codes = [code_of(warning) for warning in self.warnings]
-        return plain({**self._shown(), "warnings": self.warnings, "warning_codes": codes})
+        return plain(
+            {**self._shown(), "warnings": self.warnings, "warning_codes": codes}
+        )
 
     def _frames(self) -> dict[str, Tidy]:
         """The tables of `to_frame`, its default first. Each shown field that is a list of rows is one."""
@@ -132,15 +145,24 @@ class Record:
         import pandas as pd
 
         tables = self._frames()
-        table = tables[next(iter(tables)) if part is None else checks.choice("part", part, tables)]
+        table = tables[
+            next(iter(tables)) if part is None else checks.choice("part", part, tables)
+        ]
         if isinstance(table, Mapping):
-            return pd.DataFrame({name: _number_if_infinite(value) for name, value in table.items()})
+            return pd.DataFrame(
+                {name: _number_if_infinite(value) for name, value in table.items()}
+            )
         return pd.DataFrame(
-            [{name: _number_if_infinite(value) for name, value in row.items()} for row in table]
+            [
+                {name: _number_if_infinite(value) for name, value in row.items()}
+                for row in table
+            ]
         )
 
     def __repr__(self) -> str:
-        return "\n".join([self._table(), *(f"warning: {warning}" for warning in self.warnings)])
+        return "\n".join(
+            [self._table(), *(f"warning: {warning}" for warning in self.warnings)]
+        )
 
     def _repr_html_(self) -> str:
         if type(self)._table is Record._table:
@@ -152,14 +174,18 @@ class Record:
             body = f"<table>{''.join(rows)}</table>"
         else:  # it has a report of its own
             body = f"<pre>{html.escape(self._table())}</pre>"
-        warnings = "".join(f"<p>warning: {html.escape(warning)}</p>" for warning in self.warnings)
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><b>{type(self).__name__}</b>{body}{warnings}</div>'
+        warnings = "".join(
+            f"<p>warning: {html.escape(warning)}</p>" for warning in self.warnings
         )
+        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{type(self).__name__}</b>{body}{warnings}</div>'
 
 
 def _is_rows(value: Any) -> bool:
-    return isinstance(value, list | tuple) and bool(value) and all(isinstance(row, Mapping) for row in value)
+    return (
+        isinstance(value, list | tuple)
+        and bool(value)
+        and all(isinstance(row, Mapping) for row in value)
+    )
 
 
 def _number_if_infinite(value: Any) -> Any:

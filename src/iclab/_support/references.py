@@ -21,7 +21,9 @@ def is_reference(text: Any, built_in: Iterable[str] = ()) -> bool:
     return bool(found and found[1].lower() not in {*built_in})
 
 
-def referenced(text: Any, built_in: Iterable[str] = (), *, instance: bool = True) -> Any:
+def referenced(
+    text: Any, built_in: Iterable[str] = (), *, instance: bool = True
+) -> Any:
     """The object that a flag names, or its text as it is if it names none.
 
     Modules are also looked for in the current folder. A class is called, unless `instance` is False.
@@ -36,14 +38,26 @@ def referenced(text: Any, built_in: Iterable[str] = (), *, instance: bool = True
     try:
         found = importlib.import_module(module)
     except Exception as error:  # the user's module may raise anything
-        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-            others = f", and it is an {checks.unknown('name', module, known)}" if known else ""
-            raise InputError(f"there is no module {module!r} here or among those installed{others}") from None
-        raise InputError(f"importing {module} failed with {error!r}: mend the module") from error
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
+            f"{error.name}."
+        ):
+            others = (
+                f", and it is an {checks.unknown('name', module, known)}"
+                if known
+                else ""
+            )
+            raise InputError(
+                f"there is no module {module!r} here or among those installed{others}"
+            ) from None
+        raise InputError(
+            f"importing {module} failed with {error!r}: mend the module"
+        ) from error
     try:
         value = reduce(getattr, name.split("."), found)
     except AttributeError:
-        raise checks.unknown(f"name in {module}", name, [n for n in vars(found) if n[0] != "_"]) from None
+        raise checks.unknown(
+            f"name in {module}", name, [n for n in vars(found) if n[0] != "_"]
+        ) from None
     if not (instance and isinstance(value, type)):
         return value
     try:

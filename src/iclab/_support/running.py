@@ -18,7 +18,9 @@ from threadpoolctl import ThreadpoolController
 from iclab._support.errors import InputError
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_NO_LIMIT = 1 << 60  # version 1 of cgroups writes about 2⁶³ where version 2 writes "max"
+_NO_LIMIT = (
+    1 << 60
+)  # version 1 of cgroups writes about 2⁶³ where version 2 writes "max"
 _ceiling: ContextVar[int | None] = ContextVar("ceiling", default=None)
 
 
@@ -33,7 +35,9 @@ def core_count() -> int:
     from loky import cpu_count
 
     cap = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cpu_count(), int(cap)) if cap.isdecimal() and int(cap) > 0 else cpu_count()
+    return (
+        min(cpu_count(), int(cap)) if cap.isdecimal() and int(cap) > 0 else cpu_count()
+    )
 
 
 def prepare_for_temporaries() -> None:
@@ -65,7 +69,9 @@ def _limited_cgroups() -> list[tuple[Path, int]]:
 def _held_by(group: Path) -> int:
     """The bytes of a control group's processes, less the cached files that the kernel would drop."""
     with suppress(OSError):
-        counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        counts = dict(
+            line.split() for line in (group / "memory.stat").read_text().splitlines()
+        )
         return int(counts.get("anon") or counts.get("total_rss") or 0)
     return 0
 
@@ -77,8 +83,13 @@ def available_memory() -> int:
     process = psutil.Process()
     used = process.memory_info()
     room = [psutil.virtual_memory().available]
-    room += [limit - (_held_by(group) or used.rss) for group, limit in _limited_cgroups()]
-    if hasattr(psutil, "RLIMIT_AS") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+    room += [
+        limit - (_held_by(group) or used.rss) for group, limit in _limited_cgroups()
+    ]
+    if (
+        hasattr(psutil, "RLIMIT_AS")
+        and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0
+    ):
         room.append(cap - used.vms)
     if (ceiling := _ceiling.get()) is not None:
         room.append(ceiling)
@@ -119,7 +130,9 @@ def progress_bar(label: str, total: float, enabled: bool) -> Iterator[Advance]:
         from rich.console import Console
         from rich.progress import Progress
 
-        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        with Progress(
+            console=Console(stderr=True), transient=True, redirect_stdout=False
+        ) as bar:
             task = bar.add_task(label, total=total)
             yield lambda amount: bar.advance(task, amount)
     else:
@@ -132,7 +145,10 @@ def progress_bar(label: str, total: float, enabled: bool) -> Iterator[Advance]:
                 done += amount
                 if (now := time.monotonic()) >= due:
                     due = now + _LINE_SECONDS
-                    print(f"{label}: {done / total:.0%} after {now - start:.0f} s", file=sys.stderr)
+                    print(
+                        f"{label}: {done / total:.0%} after {now - start:.0f} s",
+                        file=sys.stderr,
+                    )
 
         yield advance
 
@@ -157,7 +173,9 @@ class _BlasLimit:
             if self._holders <= 0:
                 self._restore.close()
             elif not was_held:
-                self._restore.enter_context(self._controller.limit(limits=1, user_api="blas"))
+                self._restore.enter_context(
+                    self._controller.limit(limits=1, user_api="blas")
+                )
 
     @contextmanager
     def held(self, change: int = 1) -> Iterator[None]:

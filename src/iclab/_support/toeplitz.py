@@ -16,9 +16,9 @@ def padded(lags: np.ndarray, size: int) -> np.ndarray:
 
 def dense(lags: np.ndarray, size: int) -> np.ndarray:
     column = padded(lags, size)
-    return np.lib.stride_tricks.sliding_window_view(np.concatenate([column[:0:-1], column]), size)[
-        ::-1
-    ].copy()
+    return np.lib.stride_tricks.sliding_window_view(
+        np.concatenate([column[:0:-1], column]), size
+    )[::-1].copy()
 
 
 def convolve(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -26,12 +26,16 @@ def convolve(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if size < 1500:
         return np.convolve(first, second)
     fast = 1 << size.bit_length()
-    return np.fft.irfft(np.fft.rfft(first, fast) * np.fft.rfft(second, fast), fast)[:size]
+    return np.fft.irfft(np.fft.rfft(first, fast) * np.fft.rfft(second, fast), fast)[
+        :size
+    ]
 
 
 def multiply(lags: np.ndarray, vector: np.ndarray) -> np.ndarray:
     lags = lags[: len(vector)]
-    return convolve(np.concatenate([lags[:0:-1], lags]), vector)[len(lags) - 1 :][: len(vector)]
+    return convolve(np.concatenate([lags[:0:-1], lags]), vector)[len(lags) - 1 :][
+        : len(vector)
+    ]
 
 
 def trace_of_square(lags: np.ndarray, size: int) -> float:
@@ -55,8 +59,12 @@ def trace_of_fourth_power(lags: np.ndarray, size: int) -> float:
         full_row = convolve(both_sides, both_sides)
         return _norm_of_square(lags, core) + (size - core) * float(full_row @ full_row)
     column, share = padded(lags, size), np.arange(size) / size
-    squares = np.fft.fft((1 - share) * column + share * np.roll(column[::-1], 1)).real ** 2
-    return float(squares @ squares / squares.sum() ** 2) * trace_of_square(lags, size) ** 2
+    squares = (
+        np.fft.fft((1 - share) * column + share * np.roll(column[::-1], 1)).real ** 2
+    )
+    return (
+        float(squares @ squares / squares.sum() ** 2) * trace_of_square(lags, size) ** 2
+    )
 
 
 def _norm_of_square(lags: np.ndarray, size: int) -> float:
@@ -70,7 +78,11 @@ def _norm_of_square(lags: np.ndarray, size: int) -> float:
     for index in range(1, size + 1):
         total += 2 * (row @ row) - row[0] ** 2
         if index < size:
-            row = row[:-1] + column[index] * column[index:] - column[-index] * column[-index:0:-1]
+            row = (
+                row[:-1]
+                + column[index] * column[index:]
+                - column[-index] * column[-index:0:-1]
+            )
     return float(total)
 
 
@@ -94,5 +106,8 @@ def is_semidefinite(lags: np.ndarray, size: int, allowance: float = 0.0) -> bool
         reflection = backward[0] / forward[0]
         if abs(reflection) >= 1:
             return False
-        forward, backward = (forward - reflection * backward)[:-1], (backward - reflection * forward)[1:]
+        forward, backward = (
+            (forward - reflection * backward)[:-1],
+            (backward - reflection * forward)[1:],
+        )
     return True if size <= MAX_SCHUR_SIZE else None

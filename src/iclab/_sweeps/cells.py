@@ -10,7 +10,12 @@ from typing import Any, NamedTuple
 
 from iclab._experiment import spelling
 from iclab._experiment.experiment import Experiment, content
-from iclab._experiment.probes import Answers, answers_digest, probe_setting, same_answers
+from iclab._experiment.probes import (
+    Answers,
+    answers_digest,
+    probe_setting,
+    same_answers,
+)
 from iclab._experiment.settings import SETTINGS
 from iclab._support.errors import ComputationError, InputError
 from iclab._support.identity import readable_part
@@ -32,7 +37,9 @@ _UNREADABLE = "#unknown"  # how the label of a setting without a fingerprint end
 # A control has the settings of the cell that it stands beside, and these for the lengths that it ran on.
 CONTROL_LENGTHS = ("control_length", "test_control_length")
 _OWN_SETTINGS = [
-    key for key, setting in SETTINGS.items() if setting.catalogue and setting.catalogue.keeps_own
+    key
+    for key, setting in SETTINGS.items()
+    if setting.catalogue and setting.catalogue.keeps_own
 ]
 
 
@@ -46,7 +53,11 @@ def key_of(identity: Mapping[str, Any]) -> str:
 
 def uncorrelated(length: int) -> Values:
     """The settings of a control's context."""
-    return {"context_length": length, "kernel": "independent", "noise_kernel": "independent"}
+    return {
+        "context_length": length,
+        "kernel": "independent",
+        "noise_kernel": "independent",
+    }
 
 
 def fit_key(identity: Mapping[str, Any], scoring: Collection[str]) -> str:
@@ -56,9 +67,15 @@ def fit_key(identity: Mapping[str, Any], scoring: Collection[str]) -> str:
         parts["experiment"] = parts["experiment"] | uncorrelated(length)
         scoring = [*scoring, *CONTROL_LENGTHS]
     for name in ("experiment", "probes"):
-        parts[name] = {key: value for key, value in parts[name].items() if not key.startswith("test_")}
+        parts[name] = {
+            key: value
+            for key, value in parts[name].items()
+            if not key.startswith("test_")
+        }
     for name in ("settings", "probes"):
-        parts[name] = {key: value for key, value in parts[name].items() if key not in scoring}
+        parts[name] = {
+            key: value for key, value in parts[name].items() if key not in scoring
+        }
     return key_of(parts)
 
 
@@ -94,12 +111,20 @@ class Cell:
     @cached_property
     def fit(self) -> str | None:
         """The name of its model, which cells share if they differ only in how that is scored."""
-        return fit_key(self.identity, self.scoring) if isinstance(self.method, FittedMethod) else None
+        return (
+            fit_key(self.identity, self.scoring)
+            if isinstance(self.method, FittedMethod)
+            else None
+        )
 
     @property
     def name(self) -> str:
         """The method, as messages call it."""
-        return self.label.removeprefix("own:").rpartition("#")[0] if self.identity["code"] else self.label
+        return (
+            self.label.removeprefix("own:").rpartition("#")[0]
+            if self.identity["code"]
+            else self.label
+        )
 
     @property
     def own_objects(self) -> list[Any]:
@@ -114,11 +139,16 @@ class Cell:
     @property
     def is_reusable(self) -> bool:
         """Whether a change to those could be noticed, so that it may be stored."""
-        return not any(mark.startswith(_UNCHECKED) for mark in self.identity["probes"].values())
+        return not any(
+            mark.startswith(_UNCHECKED) for mark in self.identity["probes"].values()
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A user's own kernel travels as its values, so workers need not import its class.
-        return _rebuilt, (content(self.experiment), *(getattr(self, each.name) for each in fields(self)[1:]))
+        return _rebuilt, (
+            content(self.experiment),
+            *(getattr(self, each.name) for each in fields(self)[1:]),
+        )
 
 
 def _rebuilt(description: Values, *rest: Any) -> Cell:
@@ -126,10 +156,14 @@ def _rebuilt(description: Values, *rest: Any) -> Cell:
 
 
 def place(varied: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in varied.items() if value is not None)
+    return ", ".join(
+        f"{key}={value}" for key, value in varied.items() if value is not None
+    )
 
 
-def located(error: InputError, varied: Mapping[str, Any], method: str | None = None) -> InputError:
+def located(
+    error: InputError, varied: Mapping[str, Any], method: str | None = None
+) -> InputError:
     where = place({**varied, "method": method})
     return InputError(f"at {where}: {error}" if where else str(error))
 
@@ -158,16 +192,25 @@ class Prober:
     ) -> dict[str, _Question]:
         """By the object's role: a setting, "method" or "versus"."""
         found = {
-            key: _Question(getattr(experiment, key), partial(self._of_setting, experiment, key, labels[key]))
+            key: _Question(
+                getattr(experiment, key),
+                partial(self._of_setting, experiment, key, labels[key]),
+            )
             for key in _OWN_SETTINGS
             if labels[key].startswith("own:")
         }
         if not isinstance(method, BuiltIn):
-            return found | {"method": _Question(method, list)}  # all that it does is the cell itself
+            return found | {
+                "method": _Question(method, list)
+            }  # all that it does is the cell itself
         if method.is_users:
-            found["method"] = _Question(method.subject, partial(method.probe, experiment, options))
+            found["method"] = _Question(
+                method.subject, partial(method.probe, experiment, options)
+            )
         if (rival := options.get("versus")) and not rival.is_built_in:
-            found["versus"] = _Question(rival.source, partial(probe_predictor, rival, experiment, options))
+            found["versus"] = _Question(
+                rival.source, partial(probe_predictor, rival, experiment, options)
+            )
         return found
 
     def _of_setting(self, experiment: Experiment, key: str, label: str) -> Answers:
@@ -176,21 +219,36 @@ class Prober:
             experiment.test if key.startswith("test_") else experiment.train,
         )
         shape = prompts.dim, prompts.context_length
-        if (name := (id(value) if label.endswith(_UNREADABLE) else label, shape)) not in self._known:
-            self._known[name] = probe_setting(value, *shape) if spelling.is_own(value) else []
+        if (
+            name := (id(value) if label.endswith(_UNREADABLE) else label, shape)
+        ) not in self._known:
+            self._known[name] = (
+                probe_setting(value, *shape) if spelling.is_user_defined(value) else []
+            )
         return self._known[name]
 
     def first_answers(
-        self, experiment: Experiment, labels: Values, method: Method, options: Values, is_readable: bool
+        self,
+        experiment: Experiment,
+        labels: Values,
+        method: Method,
+        options: Values,
+        is_readable: bool,
     ) -> tuple[dict[str, str], dict[str, Answers], str | None]:
         """The `probes` of a cell's identity, its `answers` and its `failure`.
 
         `is_readable` says whether the fingerprint of the method's code is whole.
         """
         digests, answers, failure = {}, dict[str, Answers](), None
-        for role, (subject, ask) in self.questions(experiment, labels, method, options).items():
+        for role, (subject, ask) in self.questions(
+            experiment, labels, method, options
+        ).items():
             # Other code is in the identity already.
-            code = readable_part(subject)[0] if labels.get(role, "").endswith(_UNREADABLE) else ""
+            code = (
+                readable_part(subject)[0]
+                if labels.get(role, "").endswith(_UNREADABLE)
+                else ""
+            )
             try:
                 answers[role] = ask()
             except Exception as error:  # a user's code may raise anything
@@ -205,13 +263,18 @@ class Prober:
     def check_unchanged(self, cell: Cell) -> None:
         """A file may have changed since the sweep began, or another process may not see the same."""
         settings = cell.identity["settings"]
-        if isinstance(cell.method, BuiltIn) and settings | weights_of(cell.method, cell.options) != settings:
+        if (
+            isinstance(cell.method, BuiltIn)
+            and settings | weights_of(cell.method, cell.options) != settings
+        ):
             raise ComputationError(
                 "the pretrained model's files have changed since the sweep began: run again"
             )
         if not any(cell.answers.values()):
             return
-        questions = self.questions(cell.experiment, cell.identity["experiment"], cell.method, cell.options)
+        questions = self.questions(
+            cell.experiment, cell.identity["experiment"], cell.method, cell.options
+        )
         for role, (_, ask) in questions.items():
             if cell.answers[role] and not same_answers(cell.answers[role], ask()):
                 raise ComputationError(

@@ -19,7 +19,7 @@ from iclab._experiment import sizes, spelling
 from iclab._experiment.experiment import Experiment, content, key_name, sizes_used
 from iclab._experiment.parameters import parameter_keys, parameters, with_parameter
 from iclab._experiment.settings import SETTINGS, TEST_KEYS
-from iclab._options import SWEPT_OPTIONS
+from iclab._method_options import SWEPT_OPTIONS
 from iclab._support import checks
 from iclab._support.errors import InputError, about
 from iclab._support.identity import label_of, readable_part
@@ -61,13 +61,19 @@ def is_spelled(key: str) -> bool:
 
 def keys_of(name: Any) -> list[str]:
     """The one key that an axis is named after, or those of `A+B` or `(A, B)`."""
-    return [key_name(str(key)) for key in (name if isinstance(name, tuple) else str(name).split("+"))]
+    return [
+        key_name(str(key))
+        for key in (name if isinstance(name, tuple) else str(name).split("+"))
+    ]
 
 
 def _is_whole(key: str) -> bool:
     owner, dot, parameter = key.partition(".")
     if dot and (catalogue := SETTINGS[owner].catalogue):
-        hints = (getattr(kind, "__annotations__", {}).get(parameter) for kind in catalogue.kinds.values())
+        hints = (
+            getattr(kind, "__annotations__", {}).get(parameter)
+            for kind in catalogue.kinds.values()
+        )
         return any(hint in (int, int | None) for hint in hints)
     return key in SETTINGS and isinstance(SETTINGS[key].example, int)
 
@@ -75,10 +81,17 @@ def _is_whole(key: str) -> bool:
 def _log_range(text: str, is_whole: bool) -> list[Any]:
     """log:START:STOP:COUNT, in six digits, so that a value copied from a table finds its cell."""
     if len(parts := text.split(":")) != 4:
-        raise InputError(f"write the range {checks.shown(text)} as log:START:STOP:COUNT")
+        raise InputError(
+            f"write the range {checks.shown(text)} as log:START:STOP:COUNT"
+        )
     with about(f"in {checks.shown(text)}"):
-        start, stop = checks.positive("START", parts[1], 1e300), checks.positive("STOP", parts[2], 1e300)
-        between = np.geomspace(start, stop, checks.integer("COUNT", parts[3], 2, MAX_CELLS))[1:-1]
+        start, stop = (
+            checks.positive("START", parts[1], 1e300),
+            checks.positive("STOP", parts[2], 1e300),
+        )
+        between = np.geomspace(
+            start, stop, checks.integer("COUNT", parts[3], 2, MAX_CELLS)
+        )[1:-1]
     values = [start, *(float(f"{value:.6g}") for value in between), stop]
     return [max(1, round(value)) for value in values] if is_whole else values
 
@@ -91,13 +104,21 @@ def _range(text: str) -> list[Any] | None:
         return None
     if len(numbers) == 1:
         return None
-    if len(numbers) != 3 or not all(n.is_finite() and abs(n.adjusted()) < 100 for n in numbers):
-        raise InputError(f"write the range {checks.shown(text)} as START:STOP:STEP, with finite numbers")
+    if len(numbers) != 3 or not all(
+        n.is_finite() and abs(n.adjusted()) < 100 for n in numbers
+    ):
+        raise InputError(
+            f"write the range {checks.shown(text)} as START:STOP:STEP, with finite numbers"
+        )
     start, stop, step = numbers
     if step == 0 or (stop - start) / step < 0:
-        raise InputError(f"the range {text!r} never reaches its stop: give a step that leads there")
+        raise InputError(
+            f"the range {text!r} never reaches its stop: give a step that leads there"
+        )
     if (count := int((stop - start) / step) + 1) > MAX_CELLS:
-        raise InputError(f"the range {text!r} has over {MAX_CELLS:,} values: give a larger step")
+        raise InputError(
+            f"the range {text!r} has over {MAX_CELLS:,} values: give a larger step"
+        )
     whole = start == int(start) and step == int(step)
     return [(int if whole else float)(start + index * step) for index in range(count)]
 
@@ -123,15 +144,29 @@ def _expanded(item: Any, is_whole: bool) -> list[Any]:
         return [item]
     if not (text := item.strip()):
         raise InputError("there is an empty value: write A,B,C or START:STOP:STEP")
-    return _log_range(text, is_whole) if _is_log(text) else _range(text) or [_typed(text)]
+    return (
+        _log_range(text, is_whole) if _is_log(text) else _range(text) or [_typed(text)]
+    )
 
 
 def _split(keys: list[str], item: Any) -> list[Any]:
     """A part for each of the keys that move together."""
-    parts = item.split("/") if isinstance(item, str) else list(item) if isinstance(item, Iterable) else [item]
+    parts = (
+        item.split("/")
+        if isinstance(item, str)
+        else list(item)
+        if isinstance(item, Iterable)
+        else [item]
+    )
     spelled = [index for index, key in enumerate(keys) if is_spelled(key)]
-    if isinstance(item, str) and len(spelled) == 1 and (surplus := len(parts) - len(keys)) > 0:
-        path = slice(spelled[0], spelled[0] + surplus + 1)  # only that key can name a file in a folder
+    if (
+        isinstance(item, str)
+        and len(spelled) == 1
+        and (surplus := len(parts) - len(keys)) > 0
+    ):
+        path = slice(
+            spelled[0], spelled[0] + surplus + 1
+        )  # only that key can name a file in a folder
         parts[path] = ["/".join(parts[path])]
     if len(parts) != len(keys):
         raise InputError(
@@ -144,12 +179,19 @@ def _split(keys: list[str], item: Any) -> list[Any]:
 def _points(keys: Mapping[str, bool], item: Any) -> list[tuple[Any, ...]]:
     """Ranges advance together, and a single value stands beside each of their steps."""
     parts = _split(list(keys), item) if len(keys) > 1 else [item]
-    columns = [_expanded(part, is_whole) for part, is_whole in zip(parts, keys.values(), strict=True)]
+    columns = [
+        _expanded(part, is_whole)
+        for part, is_whole in zip(parts, keys.values(), strict=True)
+    ]
     if len({len(column) for column in columns} - {1}) > 1:
         counts = " and ".join(str(len(column)) for column in columns)
-        raise InputError(f"the ranges of {checks.shown(item)} have {counts} values: make them equally long")
+        raise InputError(
+            f"the ranges of {checks.shown(item)} have {counts} values: make them equally long"
+        )
     longest = max(map(len, columns))
-    points = list(zip(*(column * (longest // len(column)) for column in columns), strict=True))
+    points = list(
+        zip(*(column * (longest // len(column)) for column in columns), strict=True)
+    )
     # Rounding to whole numbers repeats values.
     return list(dict.fromkeys(points)) if all(map(_is_log, parts)) else points
 
@@ -163,7 +205,10 @@ def _value(key: str, item: Any, resolve: Resolve | None) -> Value:
     setting = SETTINGS[key].parse(meant) if is_spelled(key) else meant
     if isinstance(meant, float) and not math.isfinite(meant):
         return Value(setting, repr(meant))
-    return Value(setting, item if isinstance(meant, str | int | float) else spelling.label(setting))
+    return Value(
+        setting,
+        item if isinstance(meant, str | int | float) else spelling.label(setting),
+    )
 
 
 def _axis(keys: Mapping[str, bool], values: Any, resolve: Resolve | None) -> Axis:
@@ -172,9 +217,12 @@ def _axis(keys: Mapping[str, bool], values: Any, resolve: Resolve | None) -> Axi
         values = values.split(",")
     elif not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
         values = [values]
-    points = islice((point for item in values for point in _points(keys, item)), MAX_CELLS + 1)
+    points = islice(
+        (point for item in values for point in _points(keys, item)), MAX_CELLS + 1
+    )
     return [
-        {key: _value(key, item, resolve) for key, item in zip(keys, point, strict=True)} for point in points
+        {key: _value(key, item, resolve) for key, item in zip(keys, point, strict=True)}
+        for point in points
     ]
 
 
@@ -195,15 +243,23 @@ def parse_axes(
         whole: dict[str, bool] = {}
         # The name of a model may hold a plus.
         for key in (
-            [key_name(given)] if isinstance(given, str) and key_name(given) in others else keys_of(given)
+            [key_name(given)]
+            if isinstance(given, str) and key_name(given) in others
+            else keys_of(given)
         ):
             owner, dot, _ = key.partition(".")
             if not (key in others or (is_spelled(owner) if dot else key in SETTINGS)):
-                known = [*SETTINGS, *(name for name, _ in others.values()), *parameter_keys()]
+                known = [
+                    *SETTINGS,
+                    *(name for name, _ in others.values()),
+                    *parameter_keys(),
+                ]
                 raise checks.unknown("key to vary", key, known)
             name, is_whole = others.get(key) or (key, _is_whole(key))
             if name in seen:
-                raise InputError(f"{name} is varied twice: list all its values in one place")
+                raise InputError(
+                    f"{name} is varied twice: list all its values in one place"
+                )
             seen.append(name)
             whole[name] = is_whole
         name = "+".join(whole)
@@ -233,9 +289,15 @@ class Variant:
     def __init__(self, method: Method, label: str | None = None) -> None:
         self.method, self.name = method, getattr(method, "name", "") or label_of(method)
         self.subject = method.subject if isinstance(method, BuiltIn) else method
-        self.own = None if isinstance(method, BuiltIn) and not method.is_users else self.subject
+        self.own = (
+            None
+            if isinstance(method, BuiltIn) and not method.is_users
+            else self.subject
+        )
         self.code: str | None
-        self.code, self.is_readable = (None, True) if self.own is None else readable_part(self.own)
+        self.code, self.is_readable = (
+            (None, True) if self.own is None else readable_part(self.own)
+        )
         self._given_label, self._variants = label, dict[tuple[Any, ...], Variant]()
         self.label = self._marked(label or self.name)
 
@@ -244,7 +306,11 @@ class Variant:
 
     def option_names(self, given: Collection[str] = COMPARISONS) -> Collection[str]:
         """Those that it reads, when these are given."""
-        return self.method.option_names(given) if isinstance(self.method, BuiltIn) else self._defaults
+        return (
+            self.method.option_names(given)
+            if isinstance(self.method, BuiltIn)
+            else self._defaults
+        )
 
     @cached_property
     def _defaults(self) -> Values:
@@ -254,7 +320,9 @@ class Variant:
     def parameters(self) -> Values:
         """What its object was made with. A theory has its predictor, and that one's parameters."""
         found = {} if self.subject is None else _parameters(self.subject)
-        return found | {"predictor": ""} if isinstance(self.method, LimitMethod) else found
+        return (
+            found | {"predictor": ""} if isinstance(self.method, LimitMethod) else found
+        )
 
     @cached_property
     def aliases(self) -> list[str]:
@@ -262,7 +330,10 @@ class Variant:
         names = [self.name.partition("(")[0], *filter(None, [self._given_label])]
         return list(
             dict.fromkeys(
-                each for name in names for each in (name, *name.split(":")) if not each[0].isdigit()
+                each
+                for name in names
+                for each in (name, *name.split(":"))
+                if not each[0].isdigit()
             )
         )
 
@@ -272,7 +343,9 @@ class Variant:
             return self
         if (key := tuple(map(repr, values.items()))) not in self._variants:
             self._variants[key] = variant = Variant(self._changed(dict(values)))
-            label = self._given_label or _without(self.name, values, is_spelled=self.own is None)
+            label = self._given_label or _without(
+                self.name, values, is_spelled=self.own is None
+            )
             variant.label = self._marked(label)
         return self._variants[key]
 
@@ -282,7 +355,9 @@ class Variant:
         if "predictor" in values:
             method = method.of(values.pop("predictor"))
         if lacking := values.keys() - _parameters(method.subject).keys():
-            raise InputError(f"{method.name} has no {min(lacking)}: vary its predictor in another sweep")
+            raise InputError(
+                f"{method.name} has no {min(lacking)}: vary its predictor in another sweep"
+            )
         return method.of(_with_parameters(method.subject, values)) if values else method
 
 
@@ -296,7 +371,9 @@ def _without(name: str, varied: Collection[str], is_spelled: bool) -> str:
 
 
 def _is_stack(subject: Any) -> bool:
-    return "iclab.models" in sys.modules and isinstance(subject, sys.modules["iclab.models"].Stack)
+    return "iclab.models" in sys.modules and isinstance(
+        subject, sys.modules["iclab.models"].Stack
+    )
 
 
 def _takes_keywords(subject: Any) -> bool:
@@ -307,7 +384,9 @@ def _parameters(subject: Any) -> Values:
     """Those that hold a number or text, or have yet to be given."""
     if _is_stack(subject):
         found = {
-            name: value for part in (*subject.blocks, subject) for name, value in parameters(part).items()
+            name: value
+            for part in (*subject.blocks, subject)
+            for name, value in parameters(part).items()
         }
     elif _takes_keywords(subject):
         is_class = isinstance(getattr(subject, "func", subject), type)
@@ -317,21 +396,29 @@ def _parameters(subject: Any) -> Values:
             )  # a predictor's first three are the prompt
         except ValueError:  # compiled code may have no signature
             found = {}
-        found = {name: value for name, value in found.items() if name not in ("dim", "key")}
+        found = {
+            name: value for name, value in found.items() if name not in ("dim", "key")
+        }
     else:
         found = parameters(subject)
     return {
         name: value
         for name, value in found.items()
-        if isinstance(value, int | float | str | None) or value is inspect.Parameter.empty
+        if isinstance(value, int | float | str | None)
+        or value is inspect.Parameter.empty
     }
 
 
 def _with_parameters(subject: Any, values: Mapping[str, Any]) -> Any:
     if _is_stack(subject):
-        shape = {name: values.get(name, value) for name, value in vars(subject).items() if name != "blocks"}
+        shape = {
+            name: values.get(name, value)
+            for name, value in vars(subject).items()
+            if name != "blocks"
+        }
         changes = (
-            {name: values[name] for name in parameters(block) if name in values} for block in subject.blocks
+            {name: values[name] for name in parameters(block) if name in values}
+            for block in subject.blocks
         )
         return type(subject)(*map(_with_parameters, subject.blocks, changes), **shape)
     if _takes_keywords(subject):
@@ -347,7 +434,11 @@ def _with_parameters(subject: Any, values: Mapping[str, Any]) -> Any:
 def listed(methods: Any) -> list[Any]:
     """The items of one method, of names separated by commas, or of a list of either."""
     items = methods if isinstance(methods, list | tuple) else [methods]
-    return [each for item in items for each in (item.split(",") if isinstance(item, str) else [item])]
+    return [
+        each
+        for item in items
+        for each in (item.split(",") if isinstance(item, str) else [item])
+    ]
 
 
 def as_variants(methods: Any) -> list[Variant]:
@@ -356,30 +447,65 @@ def as_variants(methods: Any) -> list[Variant]:
     for item in listed(methods):
         if isinstance(item, Mapping):
             found += [
-                Variant(as_method(method), str(label).strip() or None) for label, method in item.items()
+                Variant(as_method(method), str(label).strip() or None)
+                for label, method in item.items()
             ]
         else:
-            is_synonym = isinstance(item, str) and item.strip().lower().startswith("finite-size")
+            is_synonym = isinstance(item, str) and item.strip().lower().startswith(
+                "finite-size"
+            )
             method = as_method(item)
             found.append(
-                Variant(method, method.name.replace("theory", "finite-size") if is_synonym else None)
+                Variant(
+                    method,
+                    method.name.replace("theory", "finite-size")
+                    if is_synonym
+                    else None,
+                )
             )
     if not found:
-        raise InputError("a sweep needs at least one method, such as theory or simulate")
+        raise InputError(
+            "a sweep needs at least one method, such as theory or simulate"
+        )
     # Where not all of an object can be read, only the object itself is known to be the same.
-    return list({(each.label, each.is_readable or id(each.own)): each for each in found}.values())
+    return list(
+        {
+            (each.label, each.is_readable or id(each.own)): each for each in found
+        }.values()
+    )
 
 
 def method_keys(variants: Sequence[Variant]) -> dict[str, tuple[str, bool]]:
     """By its `key_name`, each key of these methods that can be varied, and whether its values are whole."""
-    whole = {name: option.type in (int, int | None) for name, option in SWEPT_OPTIONS.items()}
+    whole = {
+        name: option.type in (int, int | None) for name, option in SWEPT_OPTIONS.items()
+    }
     keys = dict.fromkeys(COMPARISONS, False) | whole
     for variant in variants:
         own = {name: type(value) is int for name, value in variant.parameters.items()}
-        defaults = {} if isinstance(variant.method, BuiltIn) else option_defaults(variant.method)
-        own |= {name: whole.get(name, type(defaults.get(name)) is int) for name in variant.option_names()}
-        keys = own | keys | {f"{alias}.{name}": own[name] for alias in variant.aliases for name in own}
-    return {key_name(key): (key, is_whole) for key, is_whole in keys.items() if not is_setting(key)}
+        defaults = (
+            {}
+            if isinstance(variant.method, BuiltIn)
+            else option_defaults(variant.method)
+        )
+        own |= {
+            name: whole.get(name, type(defaults.get(name)) is int)
+            for name in variant.option_names()
+        }
+        keys = (
+            own
+            | keys
+            | {
+                f"{alias}.{name}": own[name]
+                for alias in variant.aliases
+                for name in own
+            }
+        )
+    return {
+        key_name(key): (key, is_whole)
+        for key, is_whole in keys.items()
+        if not is_setting(key)
+    }
 
 
 class Target(NamedTuple):
@@ -389,7 +515,9 @@ class Target(NamedTuple):
     is_parameter: bool
 
 
-def targets(variant: Variant, keys: Collection[str], variants: Sequence[Variant]) -> dict[str, Target]:
+def targets(
+    variant: Variant, keys: Collection[str], variants: Sequence[Variant]
+) -> dict[str, Target]:
     """Of each of the keys that concerns it.
 
     `METHOD.NAME` concerns the methods so called, and beats a plain `NAME`. That is an option if any method
@@ -400,10 +528,14 @@ def targets(variant: Variant, keys: Collection[str], variants: Sequence[Variant]
         owner, _, name = key.rpartition(".")
         if is_setting(key) or (owner and key_name(owner) not in aliases):
             continue
-        is_option = any(name in each.option_names() for each in ([variant] if owner else variants))
+        is_option = any(
+            name in each.option_names() for each in ([variant] if owner else variants)
+        )
         if name in (variant.option_names() if is_option else variant.parameters):
             found[name] = key, not is_option
-    return {key: Target(name, is_parameter) for name, (key, is_parameter) in found.items()}
+    return {
+        key: Target(name, is_parameter) for name, (key, is_parameter) in found.items()
+    }
 
 
 class Grid(NamedTuple):
@@ -427,17 +559,28 @@ def plan_grid(
     A method has one cell for all the values of a key that does not concern it.
     """
     variants = as_variants(methods)
-    known = [*SWEPT_OPTIONS, *COMPARISONS, *(name for each in variants for name in each.option_names())]
+    known = [
+        *SWEPT_OPTIONS,
+        *COMPARISONS,
+        *(name for each in variants for name in each.option_names()),
+    ]
     checks.keywords("option", options, dict.fromkeys(known))
     options = {name: value for name, value in options.items() if value is not None}
     axes = parse_axes(vary, method_keys(variants), resolvers)
-    if (count := math.prod(map(len, axes.values())) * len(variants) * (2 if control else 1)) > MAX_CELLS:
+    if (
+        count := math.prod(map(len, axes.values()))
+        * len(variants)
+        * (2 if control else 1)
+    ) > MAX_CELLS:
         raise InputError(
             f"the sweep has {count:,} cells or more, over the limit of {MAX_CELLS:,}: split it, "
             "or use iclab.asymptotics.curve for the theory"
         )
     sizes.check_one_form(settings)
-    base = {key: SETTINGS[key].parse(value) if is_spelled(key) else value for key, value in settings.items()}
+    base = {
+        key: SETTINGS[key].parse(value) if is_spelled(key) else value
+        for key, value in settings.items()
+    }
     varied = [key for axis in axes.values() for key in axis[0]]
     method_varied = [key for key in varied if not is_setting(key)]
     concerns = [(each, targets(each, method_varied, variants)) for each in variants]
@@ -445,7 +588,11 @@ def plan_grid(
     # All code is read before any is probed, since a first call may load what it needs.
     known_labels: dict[int, tuple[Any, Any]] = {}
     points = [
-        _point(base, {key: value for part in parts for key, value in part.items()}, known_labels)
+        _point(
+            base,
+            {key: value for part in parts for key, value in part.items()},
+            known_labels,
+        )
         for parts in product(*axes.values())
     ]
     if checks.switch("control", control):
@@ -463,9 +610,14 @@ def plan_grid(
             except InputError as error:
                 raise located(error, point.shown, listed.name) from None
             may_repeat = skipped or point.control
-            cells.setdefault((index, cell.key, *cell.varied.values()) if may_repeat else len(cells), cell)
+            cells.setdefault(
+                (index, cell.key, *cell.varied.values()) if may_repeat else len(cells),
+                cell,
+            )
             read |= used
-    unread = [key for key in dict.fromkeys([*options, *method_varied]) if key not in read]
+    unread = [
+        key for key in dict.fromkeys([*options, *method_varied]) if key not in read
+    ]
     return Grid(list(cells.values()), varied, unread)
 
 
@@ -479,25 +631,39 @@ class _Point(NamedTuple):
     control: Values | None = None
 
 
-def _point(base: Mapping[str, Any], values: dict[str, Value], known: dict[int, tuple[Any, Any]]) -> _Point:
+def _point(
+    base: Mapping[str, Any], values: dict[str, Value], known: dict[int, tuple[Any, Any]]
+) -> _Point:
     """`known` has, by its id, each setting that was labelled and its label, since points share most."""
     shown = {key: value.shown for key, value in values.items()}
     try:
         experiment = _experiment(base, values)
         settings = content(experiment)
         known |= {
-            id(each): (each, spelling.label(each)) for each in settings.values() if id(each) not in known
+            id(each): (each, spelling.label(each))
+            for each in settings.values()
+            if id(each) not in known
         }
-        return _Point(values, shown, experiment, {key: known[id(each)][1] for key, each in settings.items()})
+        return _Point(
+            values,
+            shown,
+            experiment,
+            {key: known[id(each)][1] for key, each in settings.items()},
+        )
     except InputError as error:
         raise located(error, shown) from None
 
 
 def _with_controls(points: list[_Point]) -> list[_Point]:
     """Each point, and after it the independent prompts of the same effective length."""
-    pairs = [(point._replace(shown=point.shown | {"control": False}), _control(point)) for point in points]
+    pairs = [
+        (point._replace(shown=point.shown | {"control": False}), _control(point))
+        for point in points
+    ]
     if all(point.experiment == control.experiment for point, control in pairs):
-        raise InputError("--control is for correlated prompts, and these are independent: give a --kernel")
+        raise InputError(
+            "--control is for correlated prompts, and these are independent: give a --kernel"
+        )
     return [each for pair in pairs for each in pair]
 
 
@@ -510,14 +676,21 @@ def _control(point: _Point) -> _Point:
             worth = iclab.theory(context, finite_size=False).effective_length
         except InputError as error:
             lack = f"--control needs the effective length, and {str(error).partition(': use ')[0]}"
-            raise located(InputError(f"{lack}: vary context_length yourself"), point.shown) from None
+            raise located(
+                InputError(f"{lack}: vary context_length yourself"), point.shown
+            ) from None
         length = lengths[f"{prefix}control_length"] = max(1, round(worth or 0))
-        query = labels[f"{prefix}query"] = "independent" if prompts.query == "correlated" else prompts.query
+        query = labels[f"{prefix}query"] = (
+            "independent" if prompts.query == "correlated" else prompts.query
+        )
         if query == "independent" and f"{prefix}query" in shown:
             shown[f"{prefix}query"] = None  # one control serves both queries
-        if not prefix or experiment._given.keys() & TEST_KEYS:  # otherwise the test follows training
+        if (
+            not prefix or experiment._given.keys() & TEST_KEYS
+        ):  # otherwise the test follows training
             changes |= {
-                prefix + key: value for key, value in (uncorrelated(length) | {"query": query}).items()
+                prefix + key: value
+                for key, value in (uncorrelated(length) | {"query": query}).items()
             }
     return _Point(point.values, shown, experiment.replace(**changes), labels, lengths)
 
@@ -533,24 +706,37 @@ class _Rivals:
 
         if id(given) not in self._known:
             named = resolve(given)
-            label = None if named.is_built_in else f"own:{named.label}#{readable_part(named.source)[0]}"
+            label = (
+                None
+                if named.is_built_in
+                else f"own:{named.label}#{readable_part(named.source)[0]}"
+            )
             self._known[id(given)] = resolve(named, label=label)
         return self._known[id(given)]
 
 
 def _experiment(base: Mapping[str, Any], point: Mapping[str, Value]) -> Experiment:
-    settings = sizes.overridden(base, {key: value.setting for key, value in point.items() if key in SETTINGS})
+    settings = sizes.overridden(
+        base, {key: value.setting for key, value in point.items() if key in SETTINGS}
+    )
     dotted = [key for key in point if "." in key and is_setting(key)]
     # Training's parameters come first, since a test setting that is unset starts from training's.
     for key in sorted(dotted, key=lambda key: key.startswith("test_")):
         owner = key.partition(".")[0]
-        trained = settings.get(owner.removeprefix("test_"), SETTINGS[owner].default_value)
-        settings[owner] = with_parameter(settings.get(owner, trained), key, point[key].setting)
+        trained = settings.get(
+            owner.removeprefix("test_"), SETTINGS[owner].default_value
+        )
+        settings[owner] = with_parameter(
+            settings.get(owner, trained), key, point[key].setting
+        )
     return Experiment(**settings)
 
 
 def _configured(
-    listed: Variant, keys: Mapping[str, Target], values: Mapping[str, Value], options: Mapping[str, Any]
+    listed: Variant,
+    keys: Mapping[str, Target],
+    values: Mapping[str, Value],
+    options: Mapping[str, Any],
 ) -> tuple[Variant, Values, set[str]]:
     """The method with its parameters at a point, its options there, and the keys and options that it used."""
     given, changes = dict(options), dict[str, Any]()
@@ -558,11 +744,15 @@ def _configured(
         (changes if target.is_parameter else given)[target.name] = values[key].setting
     variant = listed.with_parameters(changes)
     own = {name: given[name] for name in variant.option_names(given) if name in given}
-    used = {key for key, target in keys.items() if target.is_parameter or target.name in own}
+    used = {
+        key for key, target in keys.items() if target.is_parameter or target.name in own
+    }
     return variant, own, used | (own.keys() & options.keys())
 
 
-def _cell(point: _Point, variant: Variant, options: Values, varied: Values, prober: Prober) -> Cell:
+def _cell(
+    point: _Point, variant: Variant, options: Values, varied: Values, prober: Prober
+) -> Cell:
     method, labels = variant.method, point.labels
     if isinstance(method, BuiltIn):
         kind, request = method.kind, method.request(point.experiment, options)
@@ -570,11 +760,19 @@ def _cell(point: _Point, variant: Variant, options: Values, varied: Values, prob
         kind, request = "own", _request(method, point.experiment, options)
     experiment, settings, scoring, needs = request
     if experiment is not point.experiment:
-        labels = labels | {name: sizes_used(experiment)[name] for name in ("n_prompts", "n_tasks")}
+        labels = labels | {
+            name: sizes_used(experiment)[name] for name in ("n_prompts", "n_tasks")
+        }
     settings = settings | (point.control or {})
     if "versus" in settings:
-        varied |= {key: settings["versus"] for key in varied if key.endswith("versus") and varied[key]}
-    probes, answers, failure = prober.first_answers(experiment, labels, method, options, variant.is_readable)
+        varied |= {
+            key: settings["versus"]
+            for key in varied
+            if key.endswith("versus") and varied[key]
+        }
+    probes, answers, failure = prober.first_answers(
+        experiment, labels, method, options, variant.is_readable
+    )
     parts = labels, variant.name, kind, revision(kind), settings, variant.code, probes
     identity = dict(zip(IDENTITY, parts, strict=True))
     return Cell(
@@ -597,13 +795,23 @@ def _request(method: Method, experiment: Experiment, options: Values) -> Request
     settings = option_defaults(method) | options
     for name, value in settings.items():
         if value is inspect.Parameter.empty:
-            raise InputError(f"the method needs its option {name}: vary it, or give it a default")
+            raise InputError(
+                f"the method needs its option {name}: vary it, or give it a default"
+            )
         if not isinstance(value, str | int | float | None):
             raise InputError(
                 f"the option {name} is {checks.shown(value)}: options are numbers and text, so make it "
                 "an attribute of the method"
             )
-        if isinstance(value, float) and not math.isfinite(value):  # strict JSON has no infinity
+        if isinstance(value, float) and not math.isfinite(
+            value
+        ):  # strict JSON has no infinity
             settings[name] = repr(value)
-    fitting = keyword_defaults(method.fit, 1) if isinstance(method, FittedMethod) else settings
-    return Request(experiment, settings, [name for name in settings if name not in fitting])
+    fitting = (
+        keyword_defaults(method.fit, 1)
+        if isinstance(method, FittedMethod)
+        else settings
+    )
+    return Request(
+        experiment, settings, [name for name in settings if name not in fitting]
+    )

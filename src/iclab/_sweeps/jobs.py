@@ -13,7 +13,14 @@ import time
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, as_completed, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    as_completed,
+    wait,
+)
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -29,7 +36,13 @@ from iclab._support.records import Record, code_of, plain
 from iclab._support.running import core_count
 from iclab._sweeps.cells import FORMAT_VERSION, Cell, Prober, reason
 from iclab._sweeps.methods import BuiltIn, FittedMethod, LimitMethod, taken_by, untested
-from iclab._sweeps.store import ERROR_COLUMNS, FileDigests, Outcome, Store, with_files_of_fit
+from iclab._sweeps.store import (
+    ERROR_COLUMNS,
+    FileDigests,
+    Outcome,
+    Store,
+    with_files_of_fit,
+)
 
 _MOST_THEORY_CELLS, _FEWEST_THEORY_JOBS = 250, 8
 # By its code, the files that a user's method read for its first cell here, since it may have cached them.
@@ -39,7 +52,9 @@ _FIRST_READ: dict[str, FileDigests] = {}
 class Job(list[Cell]):
     """Cells that one process computes in turn. Their models and checkpoints go in the `store`."""
 
-    def __init__(self, cells: Iterable[Cell], store: Store | None, was_sent: bool = False) -> None:
+    def __init__(
+        self, cells: Iterable[Cell], store: Store | None, was_sent: bool = False
+    ) -> None:
         super().__init__(cells)
         self.store, self.was_sent = store, was_sent
 
@@ -79,7 +94,9 @@ def run_job(job: Job) -> list[Outcome]:
         try:
             if job.was_sent:  # and not only afterwards, so that no long fit is wasted
                 before.check_unchanged(cells[0])
-            found = job.store.with_model_folder(cells[0], work) if job.store else work(None)
+            found = (
+                job.store.with_model_folder(cells[0], work) if job.store else work(None)
+            )
         except Exception as error:  # the fit failed, and with it each of its tests
             found = [outcome(cell, failure=reason(error)) for cell in cells]
         outcomes.update(zip(cells, found, strict=True))
@@ -93,21 +110,34 @@ def _fit_and_score(
     read_for_fit: FileDigests = {}
     if isinstance(method, FittedMethod):
         # A built-in fit scores its own experiment's test, which the first cell needs anyway.
-        experiment = first.experiment if isinstance(method, BuiltIn) else untested(first.experiment)
+        experiment = (
+            first.experiment
+            if isinstance(method, BuiltIn)
+            else untested(first.experiment)
+        )
         with _watching(first, store) as read_for_fit:
-            fitted = method.fit(experiment, **taken_by(method.fit, first.options | {"folder": folder}))
+            fitted = method.fit(
+                experiment, **taken_by(method.fit, first.options | {"folder": folder})
+            )
         if folder:
             read_for_fit = with_files_of_fit(folder, read_for_fit)
-    kept = {"fit": folder.name} if folder and folder.parent.name == "models" else {}  # perhaps of format 1
+    kept = (
+        {"fit": folder.name} if folder and folder.parent.name == "models" else {}
+    )  # perhaps of format 1
     for cell in cells:
         try:
             with _watching(cell, store) as read:
                 if isinstance(method, FittedMethod):
-                    result = method.score(fitted, cell.experiment, **taken_by(method.score, cell.options))
+                    result = method.score(
+                        fitted, cell.experiment, **taken_by(method.score, cell.options)
+                    )
                 else:
                     result = cell.method.run(cell.experiment, **cell.options)
             prober.check_unchanged(cell)
-            found = {"result": _columns(result), "seconds": round(time.perf_counter() - start, 6)}
+            found = {
+                "result": _columns(result),
+                "seconds": round(time.perf_counter() - start, 6),
+            }
             outcomes.append(outcome(cell, **found, **kept, files=read_for_fit | read))
         except Exception as error:
             outcomes.append(outcome(cell, failure=reason(error)))
@@ -133,27 +163,49 @@ def outcome(cell: Cell, **fields: Any) -> Outcome:
     for name in ("numpy", "scipy", "jax", "equinox", "optax"):
         if version := getattr(sys.modules.get(name), "__version__", None):
             versions[name] = version
-    about = {"label": cell.label, "varied": cell.varied, "fit": cell.fit, "sweep": cell.sweep, "files": {}}
-    return {"format_version": FORMAT_VERSION, **cell.identity, **about, **fields, "versions": versions}
+    about = {
+        "label": cell.label,
+        "varied": cell.varied,
+        "fit": cell.fit,
+        "sweep": cell.sweep,
+        "files": {},
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        **cell.identity,
+        **about,
+        **fields,
+        "versions": versions,
+    }
 
 
 def _columns(result: Any) -> dict[str, Any]:
     """What a method returned, as it is stored."""
     if isinstance(result, Record):
         return result.to_dict()
-    if not isinstance(result, Mapping) or not all(isinstance(name, str) for name in result):
-        raise InputError(f"run returned {checks.shown(result)}: return a dict, as {{'icl_error': 0.5}}")
+    if not isinstance(result, Mapping) or not all(
+        isinstance(name, str) for name in result
+    ):
+        raise InputError(
+            f"run returned {checks.shown(result)}: return a dict, as {{'icl_error': 0.5}}"
+        )
     warnings = result.get("warnings", [])
     warnings = [warnings] if isinstance(warnings, str) else list(warnings)
     codes = result.get("warning_codes") or [code_of(warning) for warning in warnings]
-    columns = plain({**result, "warnings": list(map(str, warnings)), "warning_codes": codes})
+    columns = plain(
+        {**result, "warnings": list(map(str, warnings)), "warning_codes": codes}
+    )
     for name in ERROR_COLUMNS:
         if columns.get(name) is not None:
-            columns[name] = checks.number(f"the {name} that run returned", columns[name])
+            columns[name] = checks.number(
+                f"the {name} that run returned", columns[name]
+            )
     try:
         return json.loads(json.dumps(columns))
     except TypeError as error:
-        raise InputError(f"run returned what cannot be stored ({error}): return numbers and text") from None
+        raise InputError(
+            f"run returned what cannot be stored ({error}): return numbers and text"
+        ) from None
 
 
 # Each way to run jobs yields them as they finish.
@@ -222,10 +274,13 @@ def in_local_processes(jobs: list[Job], workers: int) -> Finished:
     from loky import ProcessPoolExecutor
 
     workers = min(workers, len(jobs))
-    environment = thread_limits(max(1, core_count() // workers)) | {
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or the first worker takes most of a GPU's memory
-        "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or a worker that has loaded JAX is restarted as leaking
-    }
+    environment = (
+        thread_limits(max(1, core_count() // workers))
+        | {
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or the first worker takes most of a GPU's memory
+            "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or a worker that has loaded JAX is restarted as leaking
+        }
+    )
     waiting, pools, gpus = deque(jobs), dict[int, Any](), _gpus()
     running: dict[Future[list[Outcome]], tuple[int, Job]] = {}
 
@@ -235,7 +290,10 @@ def in_local_processes(jobs: list[Job], workers: int) -> Finished:
         if worker not in pools:
             card = {"CUDA_VISIBLE_DEVICES": gpus[worker % len(gpus)]} if gpus else {}
             pools[worker] = ProcessPoolExecutor(
-                1, env=environment | card, initializer=_follow_parent, initargs=(os.getpid(),)
+                1,
+                env=environment | card,
+                initializer=_follow_parent,
+                initargs=(os.getpid(),),
             )
         try:
             future = pools[worker].submit(run_job, waiting[0])
@@ -271,10 +329,17 @@ class _FieldAsDeclared:
 
     def __reduce__(self) -> tuple[Any, ...]:
         given = {
-            name: getattr(self.field, name) for name in ("default", "default_factory", "init", "kw_only")
+            name: getattr(self.field, name)
+            for name in ("default", "default_factory", "init", "kw_only")
         }
-        given = {name: value for name, value in given.items() if value is not dataclasses.MISSING}
-        return partial(dataclasses.field, **given, metadata=dict(self.field.metadata)), ()
+        given = {
+            name: value
+            for name, value in given.items()
+            if value is not dataclasses.MISSING
+        }
+        return partial(
+            dataclasses.field, **given, metadata=dict(self.field.metadata)
+        ), ()
 
 
 def _declaration(kind: type) -> dict[str, Any]:
@@ -283,7 +348,9 @@ def _declaration(kind: type) -> dict[str, Any]:
     if "equinox" in sys.modules and issubclass(kind, sys.modules["equinox"].Module):
         # Its metaclass registers the fields with JAX, and notes whether it has an `__init__` of its own.
         inherited = [
-            each for base in kind.__bases__ for each in getattr(base, "__dataclass_fields__", {}).values()
+            each
+            for base in kind.__bases__
+            for each in getattr(base, "__dataclass_fields__", {}).values()
         ]
         fields = {
             name: _FieldAsDeclared(each)
@@ -308,17 +375,23 @@ def _rewrap(compiled: Any, parts: tuple[Any, Any]) -> None:
 class _Pickler(cloudpickle.Pickler):
     """What it sends keeps its fingerprint, by which a saved run knows its model and its tasks."""
 
-    looked_up: Mapping[int, dict[str, Any]]  # cloudpickle sends only the globals that a function names
+    looked_up: Mapping[
+        int, dict[str, Any]
+    ]  # cloudpickle sends only the globals that a function names
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value).__name__ == "PjitFunction" and hasattr(value, "__wrapped__"):  # from `jax.jit`
+        if type(value).__name__ == "PjitFunction" and hasattr(
+            value, "__wrapped__"
+        ):  # from `jax.jit`
             build, arguments, state, *_ = value.__reduce_ex__(4)
             return build, arguments, (state, value.__wrapped__), None, None, _rewrap
         recipe = super().reducer_override(value)
         if isinstance(recipe, tuple) and recipe[0].__name__ == "_make_skeleton_class":
             recipe[1][3].update(_declaration(value))
         elif isinstance(recipe, tuple) and isinstance(value, types.FunctionType):
-            recipe[2][1]["__globals__"].update(self.looked_up.get(id(value.__globals__), {}))
+            recipe[2][1]["__globals__"].update(
+                self.looked_up.get(id(value.__globals__), {})
+            )
         return recipe
 
 
@@ -343,7 +416,9 @@ def _users_modules() -> list[Any]:
 
 def _by_value(value: Any, looked_up: Mapping[int, dict[str, Any]]) -> bytes:
     registered = cloudpickle.list_registry_pickle_by_value()
-    modules = [module for module in _users_modules() if module.__name__ not in registered]
+    modules = [
+        module for module in _users_modules() if module.__name__ not in registered
+    ]
     try:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
@@ -357,7 +432,10 @@ def packed(value: Any, own: Any) -> tuple[list[str], bytes]:
     """The arguments of `unpacked`. `own` holds the user's objects that are in the value."""
     looked_up = looked_up_globals(own)
     with _REGISTRY:
-        for dumps in (_by_value, _dumps):  # a module may hold what cannot be copied, as a lock
+        for dumps in (
+            _by_value,
+            _dumps,
+        ):  # a module may hold what cannot be copied, as a lock
             try:
                 return list(sys.path), dumps(value, looked_up)
             except Exception as error:  # whatever an object raises to say so

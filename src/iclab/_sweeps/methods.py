@@ -17,10 +17,15 @@ from iclab._experiment.experiment import Experiment, with_test
 from iclab._experiment.probes import Answers, probe_or_raise
 from iclab._experiment.settings import TEST_KEYS
 from iclab._experiment.streams import draw_prompts
-from iclab._options import METHOD_OPTIONS, EvaluationOptions, SimulationOptions, TheoryOptions
+from iclab._method_options import (
+    METHOD_OPTIONS,
+    EvaluationOptions,
+    SimulationOptions,
+    TheoryOptions,
+)
 from iclab._support import checks, files
 from iclab._support.errors import InputError
-from iclab._support.options import Options
+from iclab._support.option_schema import Options
 from iclab._support.records import Caveat, CodedText, code_of, plain
 from iclab._support.references import is_reference
 
@@ -83,7 +88,9 @@ class FittedMethod(Method):
         """
 
     @abc.abstractmethod
-    def score(self, fitted: Any, experiment: Experiment, /, *arguments: Any, **options: Any) -> Any:
+    def score(
+        self, fitted: Any, experiment: Experiment, /, *arguments: Any, **options: Any
+    ) -> Any:
         """The result on the experiment's test, as `Method.run` returns it."""
 
     def run(self, experiment: Experiment, /, *arguments: Any, **options: Any) -> Any:
@@ -96,7 +103,9 @@ def keyword_defaults(function: Any, skip: int) -> Values:
     """Its named parameters after the first `skip`, each with its default."""
     every = list(inspect.signature(function).parameters.values())[skip:]
     return {
-        each.name: each.default for each in every if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        each.name: each.default
+        for each in every
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     }
 
 
@@ -104,7 +113,11 @@ def taken_by(step: Any, options: Mapping[str, Any]) -> Values:
     """Those of the options that `fit` or `score` has a parameter for."""
     parameters = inspect.signature(step).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return {name: value for name, value in options.items() if takes_all or name in parameters}
+    return {
+        name: value
+        for name, value in options.items()
+        if takes_all or name in parameters
+    }
 
 
 def option_defaults(method: Method) -> Values:
@@ -116,7 +129,9 @@ def option_defaults(method: Method) -> Values:
 
 
 def takes_folder(method: Method) -> bool:
-    return isinstance(method, FittedMethod) and "folder" in keyword_defaults(method.fit, 1)
+    return isinstance(method, FittedMethod) and "folder" in keyword_defaults(
+        method.fit, 1
+    )
 
 
 # Raise a kind's revision when its numbers change: its stored cells are then outdated, and its kept models are
@@ -124,7 +139,11 @@ def takes_folder(method: Method) -> bool:
 _REVISIONS = {"asymptotic": 1, "theory": 2, "evaluate": 2, "simulate": 1, "train": 1}
 _SIMULATED_FITS = 1
 
-THEORIES = {"asymptotic": False, "theory": True, "finite-size": True}  # whether each is for the stated d
+THEORIES = {
+    "asymptotic": False,
+    "theory": True,
+    "finite-size": True,
+}  # whether each is for the stated d
 COMPARISONS = ("versus", "by_position")
 NO_IDG = Caveat(
     "no-idg-error",
@@ -137,13 +156,23 @@ _PROBED_PROMPTS = 32
 def fit_revision(kind: str) -> int:
     if kind == "own":
         return revision(kind)
-    return _training().REVISION if kind == "train" else _SIMULATED_FITS if kind == "simulate" else 0
+    return (
+        _training().REVISION
+        if kind == "train"
+        else _SIMULATED_FITS
+        if kind == "simulate"
+        else 0
+    )
 
 
 @cache
 def revision(kind: str) -> int:
     """Of a kind of method. A user's "own" may call any of the others."""
-    return sum(map(revision, _REVISIONS)) if kind == "own" else _REVISIONS.get(kind, 0) + fit_revision(kind)
+    return (
+        sum(map(revision, _REVISIONS))
+        if kind == "own"
+        else _REVISIONS.get(kind, 0) + fit_revision(kind)
+    )
 
 
 class Request(NamedTuple):
@@ -190,7 +219,9 @@ def _swept(table: type[Options]) -> tuple[str, ...]:
     return tuple(each.name for each in table.table() if each.swept)
 
 
-def _values(table: type[Options], options: Mapping[str, Any], names: Sequence[str]) -> Values:
+def _values(
+    table: type[Options], options: Mapping[str, Any], names: Sequence[str]
+) -> Values:
     checked = table.of({name: options[name] for name in names if name in options})
     return {name: getattr(checked, name) for name in names}
 
@@ -199,7 +230,13 @@ def untested(experiment: Experiment) -> Experiment:
     """With the one test that no sweep has chosen: its training."""
     if experiment.test == experiment.train:
         return experiment
-    return Experiment(**{key: value for key, value in experiment._given.items() if key not in TEST_KEYS})
+    return Experiment(
+        **{
+            key: value
+            for key, value in experiment._given.items()
+            if key not in TEST_KEYS
+        }
+    )
 
 
 @dataclass(frozen=True)
@@ -211,7 +248,11 @@ class LimitMethod(BuiltIn):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return self.kind if self.subject is None else f"{self.kind}:{_resolved(self.subject).label}"
+        return (
+            self.kind
+            if self.subject is None
+            else f"{self.kind}:{_resolved(self.subject).label}"
+        )
 
     def _arguments(self) -> Values:
         predictor = "attention" if self.subject is None else self.subject
@@ -229,14 +270,18 @@ class LimitMethod(BuiltIn):
         return _swept(TheoryOptions) if self.subject is None else ()
 
     def request(self, experiment: Experiment, options: Mapping[str, Any]) -> Request:
-        return Request(experiment, _values(TheoryOptions, options, self.option_names(())))
+        return Request(
+            experiment, _values(TheoryOptions, options, self.option_names(()))
+        )
 
     def of(self, predictor: Any) -> "LimitMethod":
         """The same theory of a predictor, given by name or as a baseline."""
         from iclab._theory.theory import checked_options
 
         label = checked_options({"predictor": predictor}).predictor
-        return replace(self, subject=None if label == "attention" else _resolved(label).source)
+        return replace(
+            self, subject=None if label == "attention" else _resolved(label).source
+        )
 
 
 class TheoryMethod(LimitMethod):
@@ -275,7 +320,9 @@ class PredictorMethod(BuiltIn):
         chosen = EvaluationOptions.of(options)
         _check_predictors(experiment, predictors, chosen.seed)
         if chosen.in_distribution:
-            _check_predictors(with_test(experiment, experiment.train), predictors, chosen.seed)
+            _check_predictors(
+                with_test(experiment, experiment.train), predictors, chosen.seed
+            )
 
     def option_names(self, given: Collection[str]) -> tuple[str, ...]:
         return (*_swept(EvaluationOptions), *COMPARISONS)
@@ -285,7 +332,11 @@ class PredictorMethod(BuiltIn):
         settings = _values(EvaluationOptions, given, _swept(EvaluationOptions))
         # The IDG error changes no other number, so a cell is the same with and without it.
         needs = ("idg_error",) if settings.pop("in_distribution") else ()
-        return Request(experiment, settings | _comparison(options) | weights_of(self, options), needs=needs)
+        return Request(
+            experiment,
+            settings | _comparison(options) | weights_of(self, options),
+            needs=needs,
+        )
 
     def probe(self, experiment: Experiment, options: Mapping[str, Any]) -> Answers:
         return probe_predictor(self.subject, experiment, options)
@@ -295,7 +346,9 @@ def _fewer_prompts(options: Mapping[str, Any], subject: Any = None) -> Values:
     """The default of `test_prompts`, where the subject or `versus` is pretrained."""
     from iclab._predictors.evaluate import fewer_prompts
 
-    named = [_resolved(each) for each in (subject, options.get("versus")) if each is not None]
+    named = [
+        _resolved(each) for each in (subject, options.get("versus")) if each is not None
+    ]
     return fewer_prompts(named, options.get("by_position"))
 
 
@@ -303,11 +356,17 @@ def weights_of(method: Method | None, options: Mapping[str, Any]) -> Values:
     """The settings that tell a cell's pretrained models by their files, so that none need be probed."""
     subject = method.subject if isinstance(method, PredictorMethod) else None
     given = {"weights": subject, "versus_weights": options.get("versus")}
-    digests = {name: _resolved(each).weights for name, each in given.items() if each is not None}
+    digests = {
+        name: _resolved(each).weights
+        for name, each in given.items()
+        if each is not None
+    }
     return {name: digest for name, digest in digests.items() if digest}
 
 
-def probe_predictor(predictor: Any, experiment: Experiment, options: Mapping[str, Any]) -> Answers:
+def probe_predictor(
+    predictor: Any, experiment: Experiment, options: Mapping[str, Any]
+) -> Answers:
     """Its answers to a few prompts of the cell's own test, so any error that it raises is the cell's."""
     named, seed = _resolved(predictor), checks.seed(options.get("seed", 0))
     x, y, x_query = draw_prompts(experiment.test, _PROBED_PROMPTS, 0, "probe")[:3]
@@ -323,7 +382,9 @@ def probe_predictor(predictor: Any, experiment: Experiment, options: Mapping[str
     return probe_or_raise(ask)
 
 
-def _check_predictors(experiment: Experiment, predictors: Sequence[Any], seed: int) -> None:
+def _check_predictors(
+    experiment: Experiment, predictors: Sequence[Any], seed: int
+) -> None:
     for each in predictors:
         if each is not None:
             _resolved(each).rule(experiment, seed)
@@ -335,13 +396,19 @@ def _evaluated(experiment: Experiment, predictor: Any, **options: Any) -> Values
         try:
             at_home = with_test(experiment, experiment.train)
             if at_home.test != experiment.test:
-                _check_predictors(at_home, [predictor, options.get("versus")], options.get("seed", 0))
+                _check_predictors(
+                    at_home, [predictor, options.get("versus")], options.get("seed", 0)
+                )
         except InputError as error:
-            refusal = NO_IDG(f"there is no idg_error, since on the training prompts {error}")
+            refusal = NO_IDG(
+                f"there is no idg_error, since on the training prompts {error}"
+            )
         options["in_distribution"] = refusal is None
     result = iclab.evaluate(experiment, predictor, **options)
     if refusal:
-        return replace(result, warnings=(*result.warnings, refusal)).to_dict() | {"idg_error": None}
+        return replace(result, warnings=(*result.warnings, refusal)).to_dict() | {
+            "idg_error": None
+        }
     return result.to_dict()
 
 
@@ -349,33 +416,47 @@ def _comparison(options: Mapping[str, Any]) -> Values:
     """The settings for `versus` and `by_position`, if they are in use."""
     settings: Values = {}
     if "versus" in options:
-        settings |= {"versus": _resolved(options["versus"]).label, **weights_of(None, options)}
+        settings |= {
+            "versus": _resolved(options["versus"]).label,
+            **weights_of(None, options),
+        }
     if checks.switch("by_position", options.get("by_position", False)):
         settings["by_position"] = True
     return settings
 
 
-def _with_comparison(result: Any, count: int, seed: int, options: Mapping[str, Any]) -> Any:
+def _with_comparison(
+    result: Any, count: int, seed: int, options: Mapping[str, Any]
+) -> Any:
     """A run's result, and the mean over its models of what `versus` and `by_position` add in `evaluate`."""
     if not _comparison(options):
         return result
     asked = {name: options[name] for name in COMPARISONS if name in options}
     asked |= {} if "versus" in asked else {"in_distribution": False}
     found = [
-        _evaluated(result.experiment, model, test_prompts=count, seed=seed + index, **asked)
+        _evaluated(
+            result.experiment, model, test_prompts=count, seed=seed + index, **asked
+        )
         for index, model in enumerate(result.models)
     ]
     columns = result.to_dict()
-    for name in [name for name in found[0] if name not in columns and name != "test_prompts"]:
+    for name in [
+        name for name in found[0] if name not in columns and name != "test_prompts"
+    ]:
         if name.endswith("unanswered"):
             columns[name] = sum(each[name] for each in found)
-        elif len(found) == 1 or any(isinstance(each[name], str | None) for each in found):
+        elif len(found) == 1 or any(
+            isinstance(each[name], str | None) for each in found
+        ):
             columns[name] = found[0][name]
         elif "_stderr" not in name:
             columns[name] = np.mean([each[name] for each in found], axis=0)
         else:
             means = name.replace("_stderr", "_error")
-            values = [each[means if means in each else name.removesuffix("_stderr")] for each in found]
+            values = [
+                each[means if means in each else name.removesuffix("_stderr")]
+                for each in found
+            ]
             columns[name] = np.std(values, axis=0, ddof=1) / len(values) ** 0.5
     for each in found:
         for text, code in zip(each["warnings"], each["warning_codes"], strict=True):
@@ -390,7 +471,9 @@ class SimulationMethod(FittedMethod, BuiltIn):
 
     name = kind = "simulate"
 
-    def fit(self, experiment: Experiment, /, folder: Path | None = None, **options: Any) -> Any:
+    def fit(
+        self, experiment: Experiment, /, folder: Path | None = None, **options: Any
+    ) -> Any:
         own = _values(SimulationOptions, options, _swept(SimulationOptions))
         if folder is None:
             return iclab.simulate(experiment, **own)
@@ -400,9 +483,13 @@ class SimulationMethod(FittedMethod, BuiltIn):
         return simulation
 
     def score(self, fitted: Any, experiment: Experiment, /, **options: Any) -> Any:
-        result = fitted if fitted.experiment is experiment else fitted.score(experiment.test)
+        result = (
+            fitted if fitted.experiment is experiment else fitted.score(experiment.test)
+        )
         count = self._sampled(options)["test_prompts"]
-        return _with_comparison(result, -(-count // result.repeats), result.seed, options)
+        return _with_comparison(
+            result, -(-count // result.repeats), result.seed, options
+        )
 
     @staticmethod
     def _sampled(options: Mapping[str, Any]) -> Values:
@@ -424,7 +511,9 @@ class SimulationMethod(FittedMethod, BuiltIn):
         if scoring := _comparison(options):
             scoring |= self._sampled(options)
         return Request(
-            experiment, _values(SimulationOptions, options, _swept(SimulationOptions)) | scoring, scoring
+            experiment,
+            _values(SimulationOptions, options, _swept(SimulationOptions)) | scoring,
+            scoring,
         )
 
 
@@ -432,12 +521,21 @@ _SUMMARY, _FITS_VERSION = "simulation.json", 1
 
 
 def _stored_fields() -> dict[str, str]:
-    names = (each.name for each in dataclasses.fields(iclab.Simulation) if each.name != "experiment")
+    names = (
+        each.name
+        for each in dataclasses.fields(iclab.Simulation)
+        if each.name != "experiment"
+    )
     return {name.lstrip("_"): name for name in names}
 
 
 def _save(simulation: Any, folder: Path) -> None:
-    stored: Values = {"format_version": _FITS_VERSION, "arrays": [], "warnings": {}, "values": {}}
+    stored: Values = {
+        "format_version": _FITS_VERSION,
+        "arrays": [],
+        "warnings": {},
+        "values": {},
+    }
     for name, field in _stored_fields().items():
         if isinstance(value := getattr(simulation, field), np.ndarray):
             files.write_npy(folder / f"{name}.npy", value)
@@ -459,8 +557,17 @@ def _load(folder: Path, experiment: Experiment) -> Any:
             found[name] = np.load(folder / f"{name}.npy", allow_pickle=False)
         for name, pairs in stored["warnings"].items():
             found[name] = tuple(CodedText(*pair) for pair in pairs)
-        return iclab.Simulation(experiment=experiment, **{fields[name]: v for name, v in found.items()})
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, EOFError) as error:
+        return iclab.Simulation(
+            experiment=experiment, **{fields[name]: v for name, v in found.items()}
+        )
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        EOFError,
+    ) as error:
         raise InputError(
             f"cannot use the fits in {folder} ({error}): remove that folder, and run again"
         ) from None
@@ -481,19 +588,31 @@ class TrainingMethod(FittedMethod, BuiltIn):
 
     @staticmethod
     def _own(options: Mapping[str, Any]) -> Values:
-        return {name: value for name, value in options.items() if name not in COMPARISONS}
+        return {
+            name: value for name, value in options.items() if name not in COMPARISONS
+        }
 
-    def fit(self, experiment: Experiment, /, folder: Path | None = None, **options: Any) -> Any:
+    def fit(
+        self, experiment: Experiment, /, folder: Path | None = None, **options: Any
+    ) -> Any:
         own = self._own(options)
         own.pop("test_loops", None)  # the cells of one fit differ in it
         if folder and (folder / "model.json").exists():
-            own.pop("select", None)  # the folder goes on standing for the checkpoint that it was made for
-        trained_on = experiment if folder is None else untested(experiment)  # a saved run includes its test
-        return iclab.train(trained_on, self.subject, out=folder, **own), own.get("test_prompts")
+            own.pop(
+                "select", None
+            )  # the folder goes on standing for the checkpoint that it was made for
+        trained_on = (
+            experiment if folder is None else untested(experiment)
+        )  # a saved run includes its test
+        return iclab.train(trained_on, self.subject, out=folder, **own), own.get(
+            "test_prompts"
+        )
 
     def score(self, fitted: Any, experiment: Experiment, /, **options: Any) -> Any:
         (run, count), settings = fitted, self.request(experiment, options).settings
-        scoring = {name: settings[name] for name in ("select", "test_prompts", "test_loops")}
+        scoring = {
+            name: settings[name] for name in ("select", "test_prompts", "test_loops")
+        }
         is_scored = (run.experiment, run.select, count) == (
             experiment,
             scoring["select"],
@@ -501,20 +620,31 @@ class TrainingMethod(FittedMethod, BuiltIn):
         )
         if not is_scored or scoring["test_loops"]:
             run = run.score(experiment.test, **scoring)
-        return _with_comparison(run, settings["test_prompts"], settings["seed"], options)
+        return _with_comparison(
+            run, settings["test_prompts"], settings["seed"], options
+        )
 
     def check(self, experiment: Experiment, /, **options: Any) -> None:
         _training().check_training(experiment, self.subject, **self._own(options))
-        _check_predictors(experiment, [options.get("versus")], checks.seed(options.get("seed", 0)))
+        _check_predictors(
+            experiment, [options.get("versus")], checks.seed(options.get("seed", 0))
+        )
 
     def option_names(self, given: Collection[str]) -> tuple[str, ...]:
-        fixed = _training().SHAPE_OPTIONS if self.is_users else ()  # a stack or a module has its shape
-        return (*(name for name in _swept(METHOD_OPTIONS["training"]) if name not in fixed), *COMPARISONS)
+        fixed = (
+            _training().SHAPE_OPTIONS if self.is_users else ()
+        )  # a stack or a module has its shape
+        return (
+            *(name for name in _swept(METHOD_OPTIONS["training"]) if name not in fixed),
+            *COMPARISONS,
+        )
 
     def request(self, experiment: Experiment, options: Mapping[str, Any]) -> Request:
         own = self._own({**_fewer_prompts(options), **options})
         experiment, values = _training().settled(experiment, self.subject, own)
-        settings = {name: values[name] for name in self.option_names(()) if name in values}
+        settings = {
+            name: values[name] for name in self.option_names(()) if name in values
+        }
         return Request(experiment, settings | _comparison(options), self.scoring)
 
     def probe(self, experiment: Experiment, options: Mapping[str, Any]) -> Answers:
@@ -532,14 +662,24 @@ def result_columns(methods: Collection[Method]) -> list[str] | None:
     if not all(isinstance(method, BuiltIn) for method in methods):
         return None
     results = (iclab.Theory, iclab.Simulation, iclab.Training, iclab.Evaluation)
-    names = (each.name for result in results for each in dataclasses.fields(result) if each.repr)
+    names = (
+        each.name
+        for result in results
+        for each in dataclasses.fields(result)
+        if each.repr
+    )
     return [*dict.fromkeys(names), "bayes_error", "position"]
 
 
 def built_in_names() -> list[str]:
     from iclab._predictors.resolve import PREDICTOR_NAMES
 
-    return [*THEORIES, SimulationMethod.name, *_training().MODEL_NAMES, *PREDICTOR_NAMES]
+    return [
+        *THEORIES,
+        SimulationMethod.name,
+        *_training().MODEL_NAMES,
+        *PREDICTOR_NAMES,
+    ]
 
 
 def as_method(method: Any) -> Method:
@@ -571,11 +711,19 @@ def as_method(method: Any) -> Method:
             )
         raise unknown
     if isinstance(method, type):
-        raise InputError(f"the method is a class: pass an instance, {method.__name__}()")
-    if not (isinstance(method, str) or callable(method) or {"predictor", "fit"} & {*dir(method)}):
+        raise InputError(
+            f"the method is a class: pass an instance, {method.__name__}()"
+        )
+    if not (
+        isinstance(method, str)
+        or callable(method)
+        or {"predictor", "fit"} & {*dir(method)}
+    ):
         raise InputError(
             f"{checks.shown(method)} is no method: give a name such as theory, a model that train takes, "
             "a predictor that evaluate takes, or an iclab.methods.Method"
         )
     named = _resolved(method)
-    return PredictorMethod(named.label, named.source if isinstance(method, str) else method)
+    return PredictorMethod(
+        named.label, named.source if isinstance(method, str) else method
+    )

@@ -12,7 +12,14 @@ import numpy as np
 from iclab._experiment import sizes
 from iclab._support import checks, files
 from iclab._support.errors import InputError
-from iclab._support.plotting import COLOURS, Look, drawing, literal, log_axis, plain_log_ticks
+from iclab._support.plotting import (
+    COLOURS,
+    Look,
+    drawing,
+    literal,
+    log_axis,
+    plain_log_ticks,
+)
 from iclab._support.records import cell_text
 from iclab._sweeps.store import ERROR_COLUMNS
 from iclab._sweeps.table import (
@@ -76,35 +83,68 @@ def levels(table: "pd.DataFrame", key: str) -> list[Any]:
     if key != "method":
         return sorted(found, key=_rank)
     trained = set(table["method"][table["steps"].notna()]) if "steps" in table else ()
-    first = {name: index - len(_FIRST_METHODS) for index, name in enumerate(_FIRST_METHODS)}
-    return sorted(found, key=lambda name: (first.get(name, name not in trained), _rank(name)))
+    first = {
+        name: index - len(_FIRST_METHODS) for index, name in enumerate(_FIRST_METHODS)
+    }
+    return sorted(
+        found, key=lambda name: (first.get(name, name not in trained), _rank(name))
+    )
 
 
-def groups(table: "pd.DataFrame", keys: list[str]) -> list[tuple[dict[str, Any], "pd.DataFrame"]]:
+def groups(
+    table: "pd.DataFrame", keys: list[str]
+) -> list[tuple[dict[str, Any], "pd.DataFrame"]]:
     """The rows of each combination of the keys, in order, with the values of those keys that they have."""
     if not keys:
         return [({}, table)]
-    ranks = {key: {value: rank for rank, value in enumerate(levels(table, key))} for key in keys}
+    ranks = {
+        key: {value: rank for rank, value in enumerate(levels(table, key))}
+        for key in keys
+    }
     found = [
-        ({key: value for key, value in zip(keys, values, strict=True) if value in ranks[key]}, rows)
+        (
+            {
+                key: value
+                for key, value in zip(keys, values, strict=True)
+                if value in ranks[key]
+            },
+            rows,
+        )
         for values, rows in table.groupby(keys, sort=False, dropna=False, observed=True)
     ]
-    return sorted(found, key=lambda group: [ranks[key].get(group[0].get(key), -1) for key in keys])
+    return sorted(
+        found, key=lambda group: [ranks[key].get(group[0].get(key), -1) for key in keys]
+    )
 
 
 def panel_groups(layout: Arrangement) -> list[tuple[dict[str, Any], "pd.DataFrame"]]:
     """Rows that lack a panel's setting, as a baseline lacks a ridge, stand in each panel."""
     table, found = layout.table, groups(layout.table, layout.panels)
-    whole = [values for values, _ in found if not any(values.items() < other.items() for other, _ in found)]
+    whole = [
+        values
+        for values, _ in found
+        if not any(values.items() < other.items() for other, _ in found)
+    ]
 
     def rows_of(values: dict[str, Any]) -> "pd.DataFrame":
-        return table.loc[[i for own, rows in found if own.items() <= values.items() for i in rows.index]]
+        return table.loc[
+            [
+                i
+                for own, rows in found
+                if own.items() <= values.items()
+                for i in rows.index
+            ]
+        ]
 
     return [(values, rows_of(values)) for values in whole]
 
 
 def _longest(table: "pd.DataFrame", keys: Iterable[str]) -> str | None:
-    return max(keys, key=lambda key: (is_numeric(table[key]), table[key].nunique()), default=None)
+    return max(
+        keys,
+        key=lambda key: (is_numeric(table[key]), table[key].nunique()),
+        default=None,
+    )
 
 
 def _moves_with(table: "pd.DataFrame", key: str, other: str) -> bool:
@@ -116,16 +156,33 @@ def _moves_with(table: "pd.DataFrame", key: str, other: str) -> bool:
 
 def _moves(table: "pd.DataFrame", key: str, result: str, varied: list[str]) -> bool:
     """Whether the result changes when only that key does."""
-    rest = [other for other in varied if other != key and not _moves_with(table, other, key)]
-    return bool((table.groupby(["method", *rest], dropna=False, observed=True)[result].nunique() > 1).any())
+    rest = [
+        other for other in varied if other != key and not _moves_with(table, other, key)
+    ]
+    return bool(
+        (
+            table.groupby(["method", *rest], dropna=False, observed=True)[
+                result
+            ].nunique()
+            > 1
+        ).any()
+    )
 
 
 def _with_borrowed(table: "pd.DataFrame", x: str, varied: list[str]) -> "pd.DataFrame":
     """Give the rows that lack `x` the theory's, or whichever method's has one, for the same settings."""
     givers, filled = table[table[x].notna()], table[x].copy()
     for _, rows in table[table[x].isna()].groupby("method", observed=True):
-        if shared := [key for key in varied if rows[key].notna().all() and givers[key].notna().all()]:
-            offers = givers[[*shared, x]].drop_duplicates().drop_duplicates(shared, keep=False)
+        if shared := [
+            key
+            for key in varied
+            if rows[key].notna().all() and givers[key].notna().all()
+        ]:
+            offers = (
+                givers[[*shared, x]]
+                .drop_duplicates()
+                .drop_duplicates(shared, keep=False)
+            )
             filled[rows.index] = rows[shared].merge(offers, how="left")[x].to_numpy()
     return table.assign(**{x: filled})
 
@@ -136,10 +193,15 @@ def by_position(table: "pd.DataFrame") -> "pd.DataFrame":
 
     rows = []
     for row in table.to_dict("records"):
-        curves = {to: row[name] for name, to in _BY_POSITION.items() if isinstance(row.get(name), list)}
+        curves = {
+            to: row[name]
+            for name, to in _BY_POSITION.items()
+            if isinstance(row.get(name), list)
+        }
         points = enumerate(zip(*curves.values(), strict=True))
         rows += [
-            row | dict(zip(curves, at, strict=True), position=index, key=None) for index, at in points
+            row | dict(zip(curves, at, strict=True), position=index, key=None)
+            for index, at in points
         ] or [row]
     found = pd.DataFrame(rows).astype({"method": table["method"].dtype})
     found.attrs["varied"] = [*table.attrs.get("varied", []), "position"]
@@ -149,11 +211,17 @@ def by_position(table: "pd.DataFrame") -> "pd.DataFrame":
 def check_column(table: "pd.DataFrame", name: Any) -> None:
     if name not in list(table.columns):
         raise checks.unknown("column", name, map(str, table.columns))
-    if table[name].dtype == object and any(isinstance(value, list | dict) for value in table[name]):
-        raise InputError(f"{name} holds several values in a row, so it cannot be drawn: name another column")
+    if table[name].dtype == object and any(
+        isinstance(value, list | dict) for value in table[name]
+    ):
+        raise InputError(
+            f"{name} holds several values in a row, so it cannot be drawn: name another column"
+        )
 
 
-def lay_out(table: "pd.DataFrame", x: str | None, panels: str | None, heatmap: str | None) -> Arrangement:
+def lay_out(
+    table: "pd.DataFrame", x: str | None, panels: str | None, heatmap: str | None
+) -> Arrangement:
     """Refuses a picture with too many parts. That needs only the settings, so it can precede the work."""
     named = [name for name in (x, panels, heatmap) if name is not None]
     for name in ("method", *named):
@@ -162,23 +230,38 @@ def lay_out(table: "pd.DataFrame", x: str | None, panels: str | None, heatmap: s
         raise InputError("x, panels and heatmap each need a column of their own")
     varied = [key for key in table.attrs.get("varied", []) if key in table]
     table, settings = table.reset_index(drop=True), setting_columns(table.columns)
-    varied += [name for name in (panels, heatmap) if name and name not in (*varied, "method")]
+    varied += [
+        name for name in (panels, heatmap) if name and name not in (*varied, "method")
+    ]
     varied += [x] if x in settings and not varied else []
-    varied = telling_apart(table[["method", *{*varied, *settings}]].to_dict("records"), varied)
+    varied = telling_apart(
+        table[["method", *{*varied, *settings}]].to_dict("records"), varied
+    )
     varied = [key for key in varied if table[key].nunique() > 1]
 
     taken = [name for name in (panels, heatmap) if name]
-    free = [key for key in varied if not any(key == name or _moves_with(table, key, name) for name in taken)]
-    along = x = x or _longest(table, free) or ("method" if panels != "method" else "dim")
+    free = [
+        key
+        for key in varied
+        if not any(key == name or _moves_with(table, key, name) for name in taken)
+    ]
+    along = x = (
+        x or _longest(table, free) or ("method" if panels != "method" else "dim")
+    )
     if x not in (*varied, "method"):
-        along = _longest(table, (key for key in free if _moves(table, key, x, varied))) or x
+        along = (
+            _longest(table, (key for key in free if _moves(table, key, x, varied))) or x
+        )
         table = table if x in ERROR_COLUMNS else _with_borrowed(table, x, varied)
     rest = [key for key in free if key != along and not _moves_with(table, key, along)]
     split = [panels] if panels else []
     if heatmap:
         table = table.dropna(subset=[x, heatmap])
         split, rest = list(dict.fromkeys([*split, *rest, "method"])), []
-    for kind, keys, limit in (("curves", rest, MAX_CURVES), ("panels", split, MAX_PANELS)):
+    for kind, keys, limit in (
+        ("curves", rest, MAX_CURVES),
+        ("panels", split, MAX_PANELS),
+    ):
         if keys and (count := len(table[keys].drop_duplicates())) > limit:
             raise InputError(
                 f"the plot would have {count:,} {kind}, one for each {' and '.join(keys)}, and the limit is "
@@ -188,7 +271,9 @@ def lay_out(table: "pd.DataFrame", x: str | None, panels: str | None, heatmap: s
 
 
 def axis_label(column: str) -> str:
-    return "\n".join(map(literal, textwrap.wrap(" ".join(in_words(str(column))), _LABEL_WIDTH)))
+    return "\n".join(
+        map(literal, textwrap.wrap(" ".join(in_words(str(column))), _LABEL_WIDTH))
+    )
 
 
 def spans_decades(column: "pd.Series") -> bool:
@@ -205,10 +290,15 @@ def level_names(table: "pd.DataFrame", column: str) -> dict[Any, str]:
     """Each value in words. Fractions get three digits, or as many more as tell them apart."""
     values = levels(table, column)
     if column == "control" and table[column].dtype == bool:
-        return {value: "independent, at the effective length" if value else "as stated" for value in values}
+        return {
+            value: "independent, at the effective length" if value else "as stated"
+            for value in values
+        }
     for digits in range(3, 18):
         names = {
-            value: f"{value:.{digits if abs(value) < 1000 else digits + 3}g}".replace("inf", "∞")
+            value: f"{value:.{digits if abs(value) < 1000 else digits + 3}g}".replace(
+                "inf", "∞"
+            )
             if isinstance(value, float)
             else cell_text(value)
             for value in values
@@ -229,29 +319,39 @@ def _is_geometric(values: np.ndarray) -> bool:
 class Scale:
     """Finite numbers lie at their value. Names, and numbers that include ∞, lie one step apart."""
 
-    def __init__(self, table: "pd.DataFrame", column: str, wanted: str | None = None) -> None:
+    def __init__(
+        self, table: "pd.DataFrame", column: str, wanted: str | None = None
+    ) -> None:
         self._names = level_names(table, column)
         self.column, self.levels = column, list(self._names)
         self.is_ordered = is_numeric(table[column])
         self._is_real = self.is_ordered and bool(np.isfinite(self.levels).all())
-        self.positions = np.array(self.levels if self._is_real else range(len(self.levels)), float)
+        self.positions = np.array(
+            self.levels if self._is_real else range(len(self.levels)), float
+        )
         if wanted not in (None, "linear") and not self._is_real:
             raise InputError(
                 f"{column} holds names or ∞, which have no {wanted} scale: leave out one or the other"
             )
-        self._is_log = self._is_real and (wanted == "log" if wanted else _is_geometric(self.positions))
+        self._is_log = self._is_real and (
+            wanted == "log" if wanted else _is_geometric(self.positions)
+        )
         self._is_log &= bool(self.positions[0] > 0)
         self._places = dict(zip(self.levels, self.positions, strict=True))
 
     def place(self, rows: "pd.DataFrame") -> np.ndarray:
         """NaN for a row without a value."""
-        return np.array([self._places.get(value, np.nan) for value in rows[self.column]])
+        return np.array(
+            [self._places.get(value, np.nan) for value in rows[self.column]]
+        )
 
     def edges(self) -> np.ndarray:
         """The borders of a heat map's tiles."""
         centres = np.log(self.positions) if self._is_log else self.positions
         halves = np.diff(centres) / 2 if len(centres) > 1 else np.array([0.5])
-        edges = np.array([centres[0] - halves[0], *(centres[:-1] + halves), centres[-1] + halves[-1]])
+        edges = np.array(
+            [centres[0] - halves[0], *(centres[:-1] + halves), centres[-1] + halves[-1]]
+        )
         return np.exp(edges) if self._is_log else edges
 
     def mark(self, axes: "Axes", which: str) -> None:
@@ -261,10 +361,15 @@ class Scale:
         if self._is_log:
             log_axis(axes, which)
         elif not self._is_real:
-            shown = spread_out(len(self.levels), _MAX_NUMBER_TICKS if self.is_ordered else _MAX_NAME_TICKS)
+            shown = spread_out(
+                len(self.levels),
+                _MAX_NUMBER_TICKS if self.is_ordered else _MAX_NAME_TICKS,
+            )
             names = [literal(self._names[self.levels[index]]) for index in shown]
             slanted = which == "x" and sum(map(len, names)) > 40
-            axis.set_ticks(shown, names, **{"rotation": 30, "ha": "right"} if slanted else {})
+            axis.set_ticks(
+                shown, names, **{"rotation": 30, "ha": "right"} if slanted else {}
+            )
             axis.set_view_interval(-0.5, len(self.levels) - 0.5, ignore=True)
             getattr(axes, f"set_autoscale{which}_on")(False)
         elif not (self.positions % 1).any() and axis.get_scale() == "linear":
@@ -273,23 +378,39 @@ class Scale:
 
 Style = dict[str, Any]
 _THEORY_LINES = {"asymptotic": "--", "theory": "-", "finite-size": "-"}
-_DASHES = ("-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 2)), (0, (2, 2)), (0, (4, 4)), (0, (2, 1, 6, 1)))
+_DASHES = (
+    "-.",
+    (0, (6, 1.5, 1, 1.5, 1, 1.5)),
+    (0, (9, 2)),
+    (0, (2, 2)),
+    (0, (4, 4)),
+    (0, (2, 1, 6, 1)),
+)
 _MARKERS = "s^Dv<>PX*hpd"
 _HUES = (*COLOURS[:6], "#882255", "#999933", "#332288", "#44AA99", "#661100", "#888888")
 _NEUTRAL = "0.2"
-_CONTROL = {"linewidth": 4, "markersize": 8, "alpha": 0.45, "zorder": 1}  # it may lie right under its twin
+_CONTROL = {
+    "linewidth": 4,
+    "markersize": 8,
+    "alpha": 0.45,
+    "zorder": 1,
+}  # it may lie right under its twin
 _MAX_LEGEND = 12  # values of the settings; every method has an entry
 _LABEL_WIDTH = 42
 
 
 def _namer(layout: Arrangement) -> Callable[[dict[str, Any]], str]:
     """What puts the values of a curve's or a panel's keys in words."""
-    names = {key: level_names(layout.table, key) for key in (*layout.curves, *layout.panels)}
+    names = {
+        key: level_names(layout.table, key) for key in (*layout.curves, *layout.panels)
+    }
     leads = {"method": "", "control": ""}
     for key in names.keys() - leads.keys():
         words, symbol = in_words(key)
         leads[key] = f"{symbol} = " if symbol else f"{words}: "
-    return lambda values: ", ".join(leads[key] + names[key][value] for key, value in values.items())
+    return lambda values: ", ".join(
+        leads[key] + names[key][value] for key, value in values.items()
+    )
 
 
 def _method_styles(table: "pd.DataFrame", scale: Scale) -> dict[str, Style]:
@@ -300,19 +421,34 @@ def _method_styles(table: "pd.DataFrame", scale: Scale) -> dict[str, Style]:
         name = values["method"]
         style: Style = {"color": _NEUTRAL if name in _THEORY_LINES else next(hues)}
         if rows[scale.column].isna().all():
-            style |= {"linestyle": _THEORY_LINES.get(name) or next(dashes), "linewidth": 1.2}
+            style |= {
+                "linestyle": _THEORY_LINES.get(name) or next(dashes),
+                "linewidth": 1.2,
+            }
         elif re.split("[: ]", str(name))[0] in _THEORY_LINES:
             line = (_THEORY_LINES.get(name) or next(dashes)) if has_line else ""
-            style |= {"linestyle": line, "marker": "" if has_line else "_", "markersize": 14}
+            style |= {
+                "linestyle": line,
+                "marker": "" if has_line else "_",
+                "markersize": 14,
+            }
             style |= (
-                {"marker": "x", "markersize": 7} if _THEORY_LINES.get(name) == "-" and not has_line else {}
+                {"marker": "x", "markersize": 7}
+                if _THEORY_LINES.get(name) == "-" and not has_line
+                else {}
             )
         elif name == "simulate":
             style |= {"linestyle": "", "marker": "o"}
         else:
             is_trained = "steps" in rows and rows["steps"].notna().any()
-            style |= {"linestyle": ":" if has_line else "", "marker": next(markers), "linewidth": 1}
-            style |= {"markersize": 5} | ({} if is_trained else {"markerfacecolor": "none"})
+            style |= {
+                "linestyle": ":" if has_line else "",
+                "marker": next(markers),
+                "linewidth": 1,
+            }
+            style |= {"markersize": 5} | (
+                {} if is_trained else {"markerfacecolor": "none"}
+            )
         styles[name] = style
     return styles
 
@@ -322,22 +458,42 @@ def _curve_colours(layout: Arrangement) -> dict[str, Any]:
     from matplotlib import colormaps
 
     name_of = _namer(layout)
-    names = [name_of(values) for values, _ in groups(layout.table, layout.curves) if values]
-    colours = COLOURS if len(names) < 7 else colormaps["viridis"](np.linspace(0, 0.95, len(names)))
+    names = [
+        name_of(values) for values, _ in groups(layout.table, layout.curves) if values
+    ]
+    colours = (
+        COLOURS
+        if len(names) < 7
+        else colormaps["viridis"](np.linspace(0, 0.95, len(names)))
+    )
     return dict(zip(names, colours, strict=False))
 
 
 def _draw_curve(
-    axes: "Axes", rows: "pd.DataFrame", layout: Arrangement, scale: Scale, y: str, style: Style
+    axes: "Axes",
+    rows: "pd.DataFrame",
+    layout: Arrangement,
+    scale: Scale,
+    y: str,
+    style: Style,
 ) -> None:
     stderr = stderr_of(y)
     if "key" in rows:  # ratios that round to one size share a cell
         rows = rows[rows["key"].isna() | ~rows["key"].duplicated()]
     if rows[layout.x].isna().all():
-        level, spread = rows[y].iloc[0], rows[stderr].iloc[0] if stderr in rows else np.nan
+        level, spread = (
+            rows[y].iloc[0],
+            rows[stderr].iloc[0] if stderr in rows else np.nan,
+        )
         axes.axhline(level, **style)
         if spread > 0:
-            axes.axhspan(level - spread, level + spread, color=style["color"], alpha=0.15, linewidth=0)
+            axes.axhspan(
+                level - spread,
+                level + spread,
+                color=style["color"],
+                alpha=0.15,
+                linewidth=0,
+            )
         return
     rows = rows.dropna(subset=layout.x)
     order = layout.along if is_numeric(rows[layout.along]) else layout.x
@@ -355,32 +511,52 @@ def _drawable(layout: Arrangement, y: str) -> Arrangement:
         moves = rows[layout.along].notna().any()
         if rows[y].isna().all() or (moves and rows[layout.x].isna().all()):
             table = table.drop(rows.index)
-            lacking += [name] if "status" not in rows or (rows["status"] == "done").any() else []
+            lacking += (
+                [name]
+                if "status" not in rows or (rows["status"] == "done").any()
+                else []
+            )
     if table[layout.x].isna().all():
-        raise InputError(f"no row has both {layout.x} and {y}: choose other columns, or other methods")
+        raise InputError(
+            f"no row has both {layout.x} and {y}: choose other columns, or other methods"
+        )
     if lacking:
         names = ", ".join(map(str, lacking))
         warnings.warn(
-            f"the plot leaves out {names}, for lack of {layout.x} or {y}", SweepWarning, stacklevel=3
+            f"the plot leaves out {names}, for lack of {layout.x} or {y}",
+            SweepWarning,
+            stacklevel=3,
         )
     return layout._replace(table=table)
 
 
 def _grid(count: int, extra_width: float, least_height: float) -> Style:
     columns = min(count, 2 if count == 4 else 3 if count <= 9 else 6)
-    width, height = (5.6, 4.2) if count == 1 else (3.4 * columns, 3.1 * -(-count // columns))
+    width, height = (
+        (5.6, 4.2) if count == 1 else (3.4 * columns, 3.1 * -(-count // columns))
+    )
     inches = width + extra_width, max(height, least_height)
-    return {"inches": inches, "panels": count, "columns": columns, "sharex": True, "sharey": True}
+    return {
+        "inches": inches,
+        "panels": count,
+        "columns": columns,
+        "sharex": True,
+        "sharey": True,
+    }
 
 
 def _curves(layout: Arrangement, y: str, path: Any, ax: Any, look: Look) -> "Figure":
     from matplotlib.lines import Line2D
 
-    scale, panels = Scale(layout.table, layout.x, look.get("xscale")), panel_groups(layout)
+    scale, panels = (
+        Scale(layout.table, layout.x, look.get("xscale")),
+        panel_groups(layout),
+    )
     name_of = _namer(layout)
     styles, colours = _method_styles(layout.table, scale), _curve_colours(layout)
     entries: dict[str, Style] = {
-        name: style | ({"color": _NEUTRAL} if colours else {}) for name, style in styles.items()
+        name: style | ({"color": _NEUTRAL} if colours else {})
+        for name, style in styles.items()
     }
     if colours:
         kept = [list(colours)[index] for index in spread_out(len(colours), _MAX_LEGEND)]
@@ -395,11 +571,21 @@ def _curves(layout: Arrangement, y: str, path: Any, ax: Any, look: Look) -> "Fig
         for axes, (values, table) in zip(all_axes, panels, strict=True):
             for own, rows in groups(table, [*layout.curves, "method"]):
                 style = styles[own.pop("method")]
-                colour = {"color": colours.get(name_of(own), _NEUTRAL)} if colours else {}
-                _draw_curve(
-                    axes, rows, layout, scale, y, style | colour | (_CONTROL if own.get("control") else {})
+                colour = (
+                    {"color": colours.get(name_of(own), _NEUTRAL)} if colours else {}
                 )
-            axes.set(ylabel=axis_label(y), **{"title": literal(name_of(values))} if values else {})
+                _draw_curve(
+                    axes,
+                    rows,
+                    layout,
+                    scale,
+                    y,
+                    style | colour | (_CONTROL if own.get("control") else {}),
+                )
+            axes.set(
+                ylabel=axis_label(y),
+                **{"title": literal(name_of(values))} if values else {},
+            )
         for axes in all_axes:
             scale.mark(axes, "x")
             if spans_decades(layout.table[y]) and "yscale" not in look:
@@ -411,8 +597,18 @@ def _curves(layout: Arrangement, y: str, path: Any, ax: Any, look: Look) -> "Fig
         if ax is None:
             figure.legend(handles=handles, loc="outside right upper", handlelength=3)
         else:
-            beside: Style = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(every_line) > 5 else {}
-            all_axes[-1].legend(handles=handles, handlelength=3, fontsize="small", frameon=False, **beside)
+            beside: Style = (
+                {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+                if len(every_line) > 5
+                else {}
+            )
+            all_axes[-1].legend(
+                handles=handles,
+                handlelength=3,
+                fontsize="small",
+                frameon=False,
+                **beside,
+            )
     return figure
 
 
@@ -422,16 +618,26 @@ def _heat_maps(
     from matplotlib.colors import LogNorm, Normalize
 
     table, panels, name_of = layout.table, panel_groups(layout), _namer(layout)
-    across, up = Scale(table, layout.x, look.get("xscale")), Scale(table, upward, look.get("yscale"))
+    across, up = (
+        Scale(table, layout.x, look.get("xscale")),
+        Scale(table, upward, look.get("yscale")),
+    )
     ends = zip(clim or (None, None), (table[y].min(), table[y].max()), strict=True)
     low, high = (found if given is None else given for given, found in ends)
     norm = (LogNorm if low > 0 and high > 30 * low else Normalize)(low, high)
     with drawing(path, ax, look, **_grid(len(panels), 0.8, 0)) as (figure, all_axes):
         for axes, (values, rows) in zip(all_axes, panels, strict=True):
             tiles = np.full((len(up.levels), len(across.levels)), np.nan)
-            tiles[tuple(np.searchsorted(each.positions, each.place(rows)) for each in (up, across))] = rows[y]
+            tiles[
+                tuple(
+                    np.searchsorted(each.positions, each.place(rows))
+                    for each in (up, across)
+                )
+            ] = rows[y]
             axes.grid(visible=False)
-            mesh = axes.pcolormesh(across.edges(), up.edges(), tiles, norm=norm, rasterized=True)
+            mesh = axes.pcolormesh(
+                across.edges(), up.edges(), tiles, norm=norm, rasterized=True
+            )
             axes.set_title(literal(name_of(values)))
             across.mark(axes, "x")
             up.mark(axes, "y")
@@ -475,13 +681,23 @@ def plot_sweep(
         raise InputError("the table has no rows to plot: wait for some cells to finish")
     table = with_versions_apart(table)
     has_positions = "position_errors" in table and "position" not in table
-    if has_positions and ("position" in (x, panels, heatmap) or (x, heatmap, y) == (None, None, "icl_error")):
-        table, x = by_position(table), x or ("position" if "position" not in (panels, heatmap) else None)
+    if has_positions and (
+        "position" in (x, panels, heatmap)
+        or (x, heatmap, y) == (None, None, "icl_error")
+    ):
+        table, x = (
+            by_position(table),
+            x or ("position" if "position" not in (panels, heatmap) else None),
+        )
     check_column(table, y)
     if not is_numeric(table[y]):
-        raise InputError(f"{y} does not hold numbers: give y a column such as icl_error")
+        raise InputError(
+            f"{y} does not hold numbers: give y a column such as icl_error"
+        )
     if clim is not None and (heatmap is None or np.array(clim).shape != (2,)):
-        raise InputError("clim gives the two ends of a heat map's colours: give two numbers, and heatmap")
+        raise InputError(
+            "clim gives the two ends of a heat map's colours: give two numbers, and heatmap"
+        )
     layout = _drawable(lay_out(table, x, panels, heatmap), y)
     if heatmap is None:
         return _curves(layout, y, path, ax, look)

@@ -43,12 +43,20 @@ class _Site(NamedTuple):
     remembers: float
 
 
-def _ask(program: str, clusters: str | None, *arguments: str) -> subprocess.CompletedProcess[str]:
+def _ask(
+    program: str, clusters: str | None, *arguments: str
+) -> subprocess.CompletedProcess[str]:
     """Without the variables by which a user filters the queue, or looks at another cluster's."""
     filters = ("SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(filters)}
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(filters)
+    }
     command = [program, *([f"--clusters={clusters}"] if clusters else []), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
+    return subprocess.run(
+        command, capture_output=True, text=True, check=False, env=environment
+    )
 
 
 def _site(clusters: str | None) -> _Site:
@@ -59,13 +67,17 @@ def _site(clusters: str | None) -> _Site:
         return int(found[1]) if found else default
 
     size = number("MaxArraySize", _DEFAULT_ARRAY_SIZE)
-    return _Site(max(1, min(size, number("max_array_tasks", size))), number("MinJobAge", 0))
+    return _Site(
+        max(1, min(size, number("max_array_tasks", size))), number("MinJobAge", 0)
+    )
 
 
 def _listing(names: list[str], clusters: str | None) -> list[str]:
     flags = ("--all", "--array", "--states=all", "--noheader", "--format=%j|%K|%T")
     for attempt in range(_ATTEMPTS):
-        if not (answer := _ask("squeue", clusters, f"--name={','.join(names)}", *flags)).returncode:
+        if not (
+            answer := _ask("squeue", clusters, f"--name={','.join(names)}", *flags)
+        ).returncode:
             return answer.stdout.splitlines()
         time.sleep(2**attempt)
     raise ComputationError(
@@ -74,7 +86,9 @@ def _listing(names: list[str], clusters: str | None) -> list[str]:
     )
 
 
-def _task_states(names: Iterable[str], clusters: str | None) -> dict[str, dict[int | None, str]]:
+def _task_states(
+    names: Iterable[str], clusters: str | None
+) -> dict[str, dict[int | None, str]]:
     """By a job's name and a task's index. None stands for all tasks that Slurm does not list one by one."""
     states: dict[str, dict[int | None, str]] = {name: {} for name in names}
     for start in range(0, len(states), _NAMES_AT_ONCE):
@@ -90,7 +104,17 @@ _DEFAULT_MINUTES = 60
 _OWN_FIELDS = {"partition": "partition", "account": "account", "time": "time"}
 _OWN_FIELDS |= {"mem": "memory", "cpus-per-task": "cpus"}
 # A sweep finds its jobs and their logs by these, and submitit reads what sbatch prints.
-_RESERVED = ("job-name", "array", "output", "error", "open-mode", "wait", "wrap", "parsable", "quiet")
+_RESERVED = (
+    "job-name",
+    "array",
+    "output",
+    "error",
+    "open-mode",
+    "wait",
+    "wrap",
+    "parsable",
+    "quiet",
+)
 # sbatch lets a variable SBATCH_NAME override a script's --name. These go by other names.
 _VARIABLES = {
     "array": ("ARRAY_INX",),
@@ -99,7 +123,10 @@ _VARIABLES = {
     "cpus-per-task": ("CPUS_PER_GPU",),
     "gres": ("GRES", "GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK"),
     **dict.fromkeys(("requeue", "no-requeue"), ("REQUEUE", "NO_REQUEUE")),
-    **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu"), ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU")),
+    **dict.fromkeys(
+        ("mem", "mem-per-cpu", "mem-per-gpu"),
+        ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU"),
+    ),
 }
 _ENVIRONMENT = threading.Lock()
 
@@ -144,27 +171,44 @@ class Slurm:
         }
         for name, (pattern, example) in patterns.items():
             value = getattr(self, name)
-            if value is not None and not re.fullmatch(pattern, str(value), re.ASCII | re.IGNORECASE):
-                raise InputError(f"Slurm's {name} cannot be {checks.shown(value)}: write it like {example}")
+            if value is not None and not re.fullmatch(
+                pattern, str(value), re.ASCII | re.IGNORECASE
+            ):
+                raise InputError(
+                    f"Slurm's {name} cannot be {checks.shown(value)}: write it like {example}"
+                )
         object.__setattr__(self, "cpus", checks.integer("cpus", self.cpus))
         object.__setattr__(self, "gpus", checks.integer("gpus", self.gpus, 0))
         if self.max_jobs is not None:
-            object.__setattr__(self, "max_jobs", checks.integer("max_jobs", self.max_jobs))
+            object.__setattr__(
+                self, "max_jobs", checks.integer("max_jobs", self.max_jobs)
+            )
         options = self.sbatch
         if isinstance(options, Mapping):
-            options = [name if value is True else f"{name}={value}" for name, value in options.items()]
-        object.__setattr__(self, "sbatch", tuple(map(self._checked_option, _lines(options))))
+            options = [
+                name if value is True else f"{name}={value}"
+                for name, value in options.items()
+            ]
+        object.__setattr__(
+            self, "sbatch", tuple(map(self._checked_option, _lines(options)))
+        )
         object.__setattr__(self, "setup", _lines(self.setup))
 
     def _checked_option(self, text: str) -> str:
         name, equals, value = text.strip().removeprefix("--").partition("=")
         name = name.replace("_", "-")
         if not (
-            re.fullmatch("[a-z][a-z0-9-]+", name) and value.isprintable() and bool(value) == bool(equals)
+            re.fullmatch("[a-z][a-z0-9-]+", name)
+            and value.isprintable()
+            and bool(value) == bool(equals)
         ):
-            raise InputError(f"{checks.shown(text)} is no long option of sbatch: write it like qos=long")
+            raise InputError(
+                f"{checks.shown(text)} is no long option of sbatch: write it like qos=long"
+            )
         if name in _RESERVED:
-            raise InputError(f"sbatch's --{name} would keep the sweep from following its jobs: leave it out")
+            raise InputError(
+                f"sbatch's --{name} would keep the sweep from following its jobs: leave it out"
+            )
         if field := "gpus" if name == "gres" and self.gpus else _OWN_FIELDS.get(name):
             raise InputError(f"sbatch's --{name} is set by --{field}: give only that")
         return name + equals + value
@@ -176,10 +220,14 @@ def _lines(given: Any) -> tuple[str, ...]:
 
 def check_slurm(folder: Path) -> None:
     if re.search(r"[%\\\n'\"]", str(folder)):
-        raise InputError("Slurm misreads %, quotes and backslashes in a folder's path: give another --out")
+        raise InputError(
+            "Slurm misreads %, quotes and backslashes in a folder's path: give another --out"
+        )
     require_extra("slurm", "submitit")
     if not all(map(shutil.which, ("sbatch", "squeue", "scontrol"))):
-        raise InputError("Slurm's commands are not on the PATH: run this on a login node, or use --workers")
+        raise InputError(
+            "Slurm's commands are not on the PATH: run this on a login node, or use --workers"
+        )
 
 
 def memory_of(slurm: Slurm) -> int | None:
@@ -195,19 +243,30 @@ def _options(slurm: Slurm) -> dict[str, Any]:
     if slurm.time is None:
         own["time"] = os.environ.get("SBATCH_TIMELIMIT", _DEFAULT_MINUTES)
     own["gres"] = f"gpu:{slurm.gpus}" if slurm.gpus else None
-    others = {name: value or True for name, _, value in (text.partition("=") for text in slurm.sbatch)}
-    return {name: str(value) for name, value in own.items() if value is not None} | others
+    others = {
+        name: value or True
+        for name, _, value in (text.partition("=") for text in slurm.sbatch)
+    }
+    return {
+        name: str(value) for name, value in own.items() if value is not None
+    } | others
 
 
 def _has_gpus(options: Mapping[str, Any]) -> bool:
     """If so, JAX is told to use CUDA alone: with "cuda,cpu" it passes over a card that it cannot see."""
-    return any(name.startswith("gpus") for name in options) or "gpu" in str(options.get("gres"))
+    return any(name.startswith("gpus") for name in options) or "gpu" in str(
+        options.get("gres")
+    )
 
 
 def _clusters_of(slurm: Slurm) -> str | None:
     """Where jobs go, if not to this cluster."""
     options = _options(slurm)
-    return options.get("clusters") or options.get("cluster") or os.environ.get("SBATCH_CLUSTERS")
+    return (
+        options.get("clusters")
+        or options.get("cluster")
+        or os.environ.get("SBATCH_CLUSTERS")
+    )
 
 
 @contextmanager
@@ -232,10 +291,16 @@ def _environment_for(options: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _run_task(jobs: list[Job]) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit would ignore scancel and the time limit
+    signal.signal(
+        signal.SIGTERM, signal.SIG_DFL
+    )  # submitit would ignore scancel and the time limit
     for job in jobs:
         assert job.store
-        missing = Job((cell for cell in job if not job.store.finished(cell)), job.store, job.was_sent)
+        missing = Job(
+            (cell for cell in job if not job.store.finished(cell)),
+            job.store,
+            job.was_sent,
+        )
         for cell, result in zip(missing, run_job(missing), strict=True):
             job.store.write(cell, result)
 
@@ -252,14 +317,20 @@ def _submit(tasks: list[list[Job]], folder: Path, slurm: Slurm) -> None:
         stderr_to_stdout=True,
         wckey=None,  # submitit would set its own name, which a site that tracks these keys rejects
         setup=[
-            *(f"export {name}={value}" for name, value in thread_limits(slurm.cpus).items()),
+            *(
+                f"export {name}={value}"
+                for name, value in thread_limits(slurm.cpus).items()
+            ),
             *(["export JAX_PLATFORMS=cuda"] if _has_gpus(options) else []),
             *slurm.setup,
         ],
         additional_parameters=options,
     )
     try:
-        with _environment_for(options), redirect_stderr(io.StringIO()):  # submitit also prints the error
+        with (
+            _environment_for(options),
+            redirect_stderr(io.StringIO()),
+        ):  # submitit also prints the error
             executor.map_array(_run_task, tasks)
     except submitit.core.utils.FailedJobError as error:
         shutil.rmtree(folder, ignore_errors=True)
@@ -295,7 +366,9 @@ def _claims_in(folder: Path) -> dict[str, _Claim]:
 def _latest_claims(store: Store) -> dict[str, _Claim]:
     """By the request for a cell, as `Store.request` spells it."""
     claims: dict[str, _Claim] = {}
-    for listing in sorted(store.folder.glob("slurm/*/tasks.json"), key=lambda path: path.stat().st_mtime):
+    for listing in sorted(
+        store.folder.glob("slurm/*/tasks.json"), key=lambda path: path.stat().st_mtime
+    ):
         if re.fullmatch(r"iclab-\w+", listing.parent.name):
             with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
                 claims |= _claims_in(listing.parent)
@@ -308,7 +381,11 @@ def _submitted(cells: list[Cell], store: Store, slurm: Slurm) -> dict[str, _Clai
     tasks = [jobs[index::count] for index in range(count)]
     requests = [[store.request(cell) for job in task for cell in job] for task in tasks]
     folder = store.folder / "slurm" / f"iclab-{uuid.uuid4().hex[:12]}"
-    listing = {"format_version": FORMAT_VERSION, "clusters": clusters, "tasks": requests}
+    listing = {
+        "format_version": FORMAT_VERSION,
+        "clusters": clusters,
+        "tasks": requests,
+    }
     files.write_text(folder / "tasks.json", json.dumps(listing))
     for cell in cells:
         store.forget("failed", cell.key)
@@ -321,16 +398,22 @@ def _states(claims: Iterable[_Claim]) -> dict[_Claim, str | None]:
     claims = set(claims)
     states: dict[str, dict[int | None, str]] = {}
     for clusters in {claim.clusters for claim in claims}:
-        states |= _task_states({c.folder.name for c in claims if c.clusters == clusters}, clusters)
+        states |= _task_states(
+            {c.folder.name for c in claims if c.clusters == clusters}, clusters
+        )
 
     arrays = {claim: states[claim.folder.name] for claim in claims}
-    return {claim: tasks.get(claim.task, tasks.get(None)) for claim, tasks in arrays.items()}
+    return {
+        claim: tasks.get(claim.task, tasks.get(None)) for claim, tasks in arrays.items()
+    }
 
 
 def _log(claim: _Claim) -> str:
     """Where to look, and the last line there."""
     logs = list(claim.folder.glob("*_log.out"))
-    own = [path for path in logs if path.name.split("_")[1:-2] in ([str(claim.task)], [])]
+    own = [
+        path for path in logs if path.name.split("_")[1:-2] in ([str(claim.task)], [])
+    ]
     if not own:
         return f"{claim.folder} has no log"
     with own[0].open("rb") as stream:
@@ -346,9 +429,13 @@ def _seconds_since_end(claim: _Claim) -> float:
     return time.time() - float(marker.read_text() or 0)
 
 
-def _loss(claim: _Claim, state: str | None, site: Callable[[str | None], _Site]) -> str | None:
+def _loss(
+    claim: _Claim, state: str | None, site: Callable[[str | None], _Site]
+) -> str | None:
     """Why a task that has ended left no result; None while NFS may only be hiding it."""
-    may_be_recent = state == "COMPLETED" or (state is None and site(claim.clusters).remembers < NFS_SECONDS)
+    may_be_recent = state == "COMPLETED" or (
+        state is None and site(claim.clusters).remembers < NFS_SECONDS
+    )
     if may_be_recent and _seconds_since_end(claim) < NFS_SECONDS:
         return None
     cause = state or "cancelled, or at its limit of time or memory"
@@ -356,7 +443,11 @@ def _loss(claim: _Claim, state: str | None, site: Callable[[str | None], _Site])
 
 
 def on_slurm(
-    cells: list[Cell], store: Store, slurm: Slurm, retry_failed: bool, advance: Callable[[float], None]
+    cells: list[Cell],
+    store: Store,
+    slurm: Slurm,
+    retry_failed: bool,
+    advance: Callable[[float], None],
 ) -> dict[str, Outcome]:
     """Submit the cells that no task has, and return the outcomes that are known.
 
@@ -364,32 +455,49 @@ def on_slurm(
     """
     outcomes: dict[str, Outcome] = {}
     waiting = {store.request(cell): cell for cell in cells}
-    may_submit = set(waiting)  # until it is seen in the queue: a job that is then cancelled stays so
+    may_submit = set(
+        waiting
+    )  # until it is seen in the queue: a job that is then cancelled stays so
     claims, known_site, pause = _latest_claims(store), cache(_site), 0.5
     while True:
         # The queue is read before the folder, so that no cell finishes unseen.
         states = _states(claims[request] for request in waiting if request in claims)
-        ended = {claim for claim, state in states.items() if state is None or state in _ENDED}
+        ended = {
+            claim for claim, state in states.items() if state is None or state in _ENDED
+        }
         if ended:
             store.refresh()
         present, to_submit = store.keys("cells") | store.keys("failed"), []
         loss_of = cache(lambda claim: _loss(claim, states[claim], known_site))  # noqa: B023
         for request, cell in list(waiting.items()):
             claim = claims.get(request)
-            found = (store.finished(cell) or store.read("failed", cell.key)) if cell.key in present else None
+            found = (
+                (store.finished(cell) or store.read("failed", cell.key))
+                if cell.key in present
+                else None
+            )
             if found is None and claim and claim not in ended:
                 may_submit.discard(request)
                 continue
-            if found is None and claim in ended and (store.read("cells", cell.key) or {}).get("files"):
+            if (
+                found is None
+                and claim in ended
+                and (store.read("cells", cell.key) or {}).get("files")
+            ):
                 claim = None  # it delivered, but a file that the cell read has changed since
                 if request not in may_submit:
-                    found = outcome(cell, failure="a file that it read differs here from the one on its node")
+                    found = outcome(
+                        cell,
+                        failure="a file that it read differs here from the one on its node",
+                    )
             if found is None and claim:
                 if (loss := loss_of(claim)) is None:
                     continue
                 store.write(cell, found := outcome(cell, failure=loss))
             if found is None or (
-                "failure" in found and request in may_submit and (slurm.wait or retry_failed)
+                "failure" in found
+                and request in may_submit
+                and (slurm.wait or retry_failed)
             ):
                 to_submit.append(cell)
                 may_submit.discard(request)

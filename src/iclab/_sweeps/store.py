@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from iclab._experiment.experiment import content
-from iclab._options import TrainingOptions
+from iclab._method_options import TrainingOptions
 from iclab._support import files
 from iclab._support.errors import InputError
 from iclab._support.identity import file_digest
@@ -67,9 +67,18 @@ class Store:
             stored = json.loads(self._path(kind, key).read_bytes())
             if stored["format_version"] <= FORMAT_VERSION:
                 outcome = upgrade(stored)
-                is_named = key == (key_of(stored) if outcome is stored else _first_key(stored))
+                is_named = key == (
+                    key_of(stored) if outcome is stored else _first_key(stored)
+                )
                 return outcome if is_named and _is_whole(outcome, kind) else None
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        except (
+            OSError,
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+        ):
             return None
         raise InputError(
             f"{self.folder} holds cells of format version {stored['format_version']}, and this iclab "
@@ -79,8 +88,16 @@ class Store:
     @cached_property
     def upgraded(self) -> dict[str, Outcome]:
         """The cells of other formats, by the keys that they have in this one."""
-        others = (key for key in self.keys("cells") if not key.startswith(f"{FORMAT_VERSION}-"))
-        return {key_of(stored): stored for key in others if (stored := self.read("cells", key))}
+        others = (
+            key
+            for key in self.keys("cells")
+            if not key.startswith(f"{FORMAT_VERSION}-")
+        )
+        return {
+            key_of(stored): stored
+            for key in others
+            if (stored := self.read("cells", key))
+        }
 
     def finished(self, cell: Cell) -> Outcome | None:
         """The cell's stored result, if it still holds and lacks nothing that is asked for."""
@@ -91,23 +108,38 @@ class Store:
         return stored if is_whole and self._are_unchanged(stored["files"]) else None
 
     def _are_unchanged(self, read: FileDigests) -> bool:
-        self._digests |= {name: file_digest(name) for name in read.keys() - self._digests.keys()}
+        self._digests |= {
+            name: file_digest(name) for name in read.keys() - self._digests.keys()
+        }
         return all(self._digests[name] == digest for name, digest in read.items())
 
     def request(self, cell: Cell) -> str:
         """The cell's key, and all that `finished` asks of it besides."""
-        return "+".join([cell.key, *cell.needs, *(["model"] if self._keeps(cell) else [])])
+        return "+".join(
+            [cell.key, *cell.needs, *(["model"] if self._keeps(cell) else [])]
+        )
 
     def write(self, cell: Cell, outcome: Outcome) -> None:
         for key, label in cell.identity["experiment"].items():
-            value = content(cell.experiment)[key] if isinstance(label, str) and "#" in label else None
-            if isinstance(value, ArrayValue) and not (self.folder / f"arrays/{value._digest}.npy").exists():
-                files.write_npy(self.folder / f"arrays/{value._digest}.npy", value.values)
+            value = (
+                content(cell.experiment)[key]
+                if isinstance(label, str) and "#" in label
+                else None
+            )
+            if (
+                isinstance(value, ArrayValue)
+                and not (self.folder / f"arrays/{value._digest}.npy").exists()
+            ):
+                files.write_npy(
+                    self.folder / f"arrays/{value._digest}.npy", value.values
+                )
         finished = "result" in outcome
         path = self._path("cells" if finished else "failed", cell.key)
         # A cell that a power cut damages is computed again, which for a quick one is cheaper than a sync.
         files.write_text(
-            path, json.dumps(outcome, allow_nan=False) + "\n", durable=outcome.get("seconds", 0) > 0.1
+            path,
+            json.dumps(outcome, allow_nan=False) + "\n",
+            durable=outcome.get("seconds", 0) > 0.1,
         )
         if finished:
             self.forget("failed", cell.key)
@@ -120,7 +152,9 @@ class Store:
         self._digests.clear()
         for kind in ("cells", "failed", "models"):
             if kind == "cells" or (self.folder / kind).is_dir():
-                with files.atomic_path(probe := self.folder / kind / ".probe", durable=False) as scratch:
+                with files.atomic_path(
+                    probe := self.folder / kind / ".probe", durable=False
+                ) as scratch:
                     scratch.touch()
                 probe.unlink(missing_ok=True)
 
@@ -133,7 +167,11 @@ class Store:
             return None
         if (folder := self.folder / "models" / cell.fit).is_dir():
             return folder if self._are_unchanged(_files_of_fit(folder)) else None
-        return self._upgraded_models.get(cell.fit) if isinstance(cell.method, TrainingMethod) else None
+        return (
+            self._upgraded_models.get(cell.fit)
+            if isinstance(cell.method, TrainingMethod)
+            else None
+        )
 
     @cached_property
     def _upgraded_models(self) -> dict[str, Path]:
@@ -141,19 +179,29 @@ class Store:
         from iclab._training.checkpoint import is_current
 
         folders = {
-            fit_key(stored, TrainingMethod.scoring): self.folder / "models" / stored["fit"]
+            fit_key(stored, TrainingMethod.scoring): self.folder
+            / "models"
+            / stored["fit"]
             for stored in self.upgraded.values()
             if stored["kind"] == TrainingMethod.kind
         }
-        return {fit: folder for fit, folder in folders.items() if folder.is_dir() and is_current(folder)}
+        return {
+            fit: folder
+            for fit, folder in folders.items()
+            if folder.is_dir() and is_current(folder)
+        }
 
-    def with_model_folder(self, cell: Cell, work: Callable[[Path | None], _Result]) -> _Result:
+    def with_model_folder(
+        self, cell: Cell, work: Callable[[Path | None], _Result]
+    ) -> _Result:
         """Call `work` with the folder in which the cell's fit lies, or is to be saved, if it has one."""
         if cell.fit is None or not takes_folder(cell.method):
             return work(None)
         if kept := self.kept_model(cell):
             return work(kept)
-        if (kept := self.folder / "models" / cell.fit).is_dir():  # of files that have changed since
+        if (
+            kept := self.folder / "models" / cell.fit
+        ).is_dir():  # of files that have changed since
             kept.rename(kept.with_name(f"{kept.name}.before-{uuid.uuid4().hex[:8]}"))
         checkpoints = self.folder / "checkpoints" / cell.fit
         if self.keep_models:
@@ -161,17 +209,28 @@ class Store:
         if not cell.is_reusable or isinstance(cell.method, SimulationMethod):
             return work(None)
         # A network is small for the time that it takes, so another test or checkpoint need never train it.
-        return _resumably(work, checkpoints, kept if isinstance(cell.method, TrainingMethod) else None)
+        return _resumably(
+            work, checkpoints, kept if isinstance(cell.method, TrainingMethod) else None
+        )
 
 
 def _is_whole(stored: Outcome, kind: str) -> bool:
-    types = {"varied": dict, "versions": dict, "files": dict, "label": str, "sweep": str, "fit": str | None}
+    types = {
+        "varied": dict,
+        "versions": dict,
+        "files": dict,
+        "label": str,
+        "sweep": str,
+        "fit": str | None,
+    }
     if not all(isinstance(stored[name], wanted) for name, wanted in types.items()):
         return False
     if kind == "failed":
         return isinstance(stored["failure"], str)
     result = stored["result"]
-    has_numbers = all(isinstance(result.get(name), int | float | None) for name in ERROR_COLUMNS)
+    has_numbers = all(
+        isinstance(result.get(name), int | float | None) for name in ERROR_COLUMNS
+    )
     return has_numbers and isinstance(result["warnings"], list)
 
 
@@ -189,7 +248,10 @@ def with_files_of_fit(folder: Path, read: FileDigests) -> FileDigests:
 
 
 def _resumably(
-    work: Callable[[Path | None], _Result], checkpoints: Path, kept: Path | None, must_keep: bool = False
+    work: Callable[[Path | None], _Result],
+    checkpoints: Path,
+    kept: Path | None,
+    must_keep: bool = False,
 ) -> _Result:
     """Do the work in `checkpoints`, which then become `kept`, in one step, or else are removed."""
     resumes = checkpoints.exists()
@@ -197,7 +259,10 @@ def _resumably(
         with _exclusively(checkpoints) as folder:
             result = work(folder)
             if kept and not kept.exists():
-                for each in (folder, kept.parent):  # a user's fit may have saved nothing
+                for each in (
+                    folder,
+                    kept.parent,
+                ):  # a user's fit may have saved nothing
                     each.mkdir(exist_ok=True)
                 folder.rename(kept)
             shutil.rmtree(folder, ignore_errors=True)
@@ -248,7 +313,12 @@ _FIRST_SETTINGS = {
     "noise": "gaussian",
     "noise_kernel": "independent",
 }
-_FIRST_TRAINING = {"optimizer": "adamw", "schedule": "constant", "weight_decay": 1e-4, "curriculum": False}
+_FIRST_TRAINING = {
+    "optimizer": "adamw",
+    "schedule": "constant",
+    "weight_decay": 1e-4,
+    "curriculum": False,
+}
 _RENAMED = {"theory": "asymptotic", "finite-size": "theory"}
 
 
@@ -256,12 +326,18 @@ def upgrade(stored: Outcome) -> Outcome:
     """A cell of any format, in the current one."""
     if stored["format_version"] == FORMAT_VERSION:
         return stored
-    settings, (head, colon, rest) = dict(stored["settings"]), stored["method"].partition(":")
+    settings, (head, colon, rest) = (
+        dict(stored["settings"]),
+        stored["method"].partition(":"),
+    )
     code, method = settings.pop("fingerprint", None), stored["method"]
     if not code and head in _RENAMED:
         kind, method = _RENAMED[head], _RENAMED[head] + colon + rest
     elif {"batch_size", "learning_rate", "seeds"} <= settings.keys():
-        kind, shape = "train", ("layers", "heads", "width", "layer_norm", "positions", "loops")
+        kind, shape = (
+            "train",
+            ("layers", "heads", "width", "layer_norm", "positions", "loops"),
+        )
         if "layers" in settings:  # a named model
             settings |= {"positions": "gpt" in method.split("+"), "loops": 1}
         later = {
@@ -269,12 +345,24 @@ def upgrade(stored: Outcome) -> Outcome:
             for each in TrainingOptions.table()
             if each.swept and each.name not in shape
         }
-        settings = later | _FIRST_TRAINING | settings | {"select": settings.get("select", "fresh")}
+        settings = (
+            later
+            | _FIRST_TRAINING
+            | settings
+            | {"select": settings.get("select", "fresh")}
+        )
     elif settings.keys() == {"seed", "test_prompts"}:
-        kind, method = "evaluate", "nearest:3" if method == "nearest" and not code else method
+        kind, method = (
+            "evaluate",
+            "nearest:3" if method == "nearest" and not code else method,
+        )
     else:
         kind = "simulate" if method == "simulate" and not code else "own"
-    training = {key: value for key, value in stored["experiment"].items() if not key.startswith("test_")}
+    training = {
+        key: value
+        for key, value in stored["experiment"].items()
+        if not key.startswith("test_")
+    }
     tests = {f"test_{key}": value for key, value in _FIRST_SETTINGS.items()}
     # The earliest cells lack codes for their warnings, and note all the options that their sweep varied.
     unread = {
@@ -293,14 +381,21 @@ def upgrade(stored: Outcome) -> Outcome:
         "code": code,
         "probes": {},
         "label": f"own:{method}#{code}" if code else method,
-        "varied": {key: None if key in unread else value for key, value in stored["varied"].items()},
+        "varied": {
+            key: None if key in unread else value
+            for key, value in stored["varied"].items()
+        },
         "fit": _first_key(stored | {"experiment": training}),
         "sweep": "",
         # Its command, run again, chooses another checkpoint. That cell replaces it too.
-        "replaced_by": {"select": "best"} if kind == "train" and "select" not in stored["settings"] else {},
+        "replaced_by": {"select": "best"}
+        if kind == "train" and "select" not in stored["settings"]
+        else {},
         "files": {},
     }
 
 
 def _first_key(stored: Mapping[str, Any]) -> str:
-    return digest_of({name: stored[name] for name in ("experiment", "method", "settings")})
+    return digest_of(
+        {name: stored[name] for name in ("experiment", "method", "settings")}
+    )

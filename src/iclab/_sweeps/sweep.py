@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from iclab._experiment.experiment import Experiment, check_experiment
-from iclab._keywords import SweepKeywords
+from iclab._generated_keywords import SweepKeywords
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.files import PathLike, check_writable, export_table, write_text
@@ -91,7 +91,12 @@ def sweep(
     1              2  asymptotic      0.492
     """
     runner = Runner.checked(
-        out, workers, executor, progress, keep_models=keep_models, retry_failed=retry_failed
+        out,
+        workers,
+        executor,
+        progress,
+        keep_models=keep_models,
+        retry_failed=retry_failed,
     )
     asked = {**options, "versus": versus, "by_position": by_position or None}
     rows, varied, reused = run_sweep(
@@ -103,7 +108,12 @@ def sweep(
         runner=runner,
         before=lambda grid: _warn(unread_warnings(grid.unread), depth=2),
     )
-    _warn([*warnings_of(rows, varied), *(f"failed {text}" for text in failures_of(rows, varied))])
+    _warn(
+        [
+            *warnings_of(rows, varied),
+            *(f"failed {text}" for text in failures_of(rows, varied)),
+        ]
+    )
     table = as_frame(rows, varied)
     table.attrs["reused"] = reused
     return table
@@ -124,7 +134,9 @@ def run_sweep(
 
     The command calls this and not `sweep`, since pandas takes as long to load as a small sweep to run.
     """
-    if runner.workers > 1 or runner.executor:  # probing a user's model here must leave the GPU to the workers
+    if (
+        runner.workers > 1 or runner.executor
+    ):  # probing a user's model here must leave the GPU to the workers
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     grid = plan_grid(settings, vary, methods, options, resolvers, control)
     before(grid)
@@ -163,7 +175,9 @@ def export_sweep(table: "pd.DataFrame", path: PathLike) -> None:
 
 def check_export(path: PathLike) -> Path:
     if Path(path).suffix.lower() not in (".csv", ".parquet", ".tex"):
-        raise InputError(f"cannot export to {path}: end the name in .csv, .parquet or .tex")
+        raise InputError(
+            f"cannot export to {path}: end the name in .csv, .parquet or .tex"
+        )
     return check_writable(path)
 
 
@@ -201,14 +215,28 @@ class Runner(NamedTuple):
     ) -> "Runner":
         workers = checks.integer("workers", workers, high=MAX_WORKERS)
         if executor is not None and workers > 1:
-            raise InputError("give either --workers or --slurm (in Python, workers or executor), not both")
+            raise InputError(
+                "give either --workers or --slurm (in Python, workers or executor), not both"
+            )
         if isinstance(executor, Slurm) and out is None:
-            raise InputError("a sweep on Slurm needs a folder that the nodes can reach: give --out DIR")
-        if not (executor is None or isinstance(executor, Slurm) or hasattr(executor, "submit")):
-            raise InputError("executor must be a concurrent.futures.Executor or an iclab.Slurm")
+            raise InputError(
+                "a sweep on Slurm needs a folder that the nodes can reach: give --out DIR"
+            )
+        if not (
+            executor is None
+            or isinstance(executor, Slurm)
+            or hasattr(executor, "submit")
+        ):
+            raise InputError(
+                "executor must be a concurrent.futures.Executor or an iclab.Slurm"
+            )
         if checks.switch("keep_models", keep_models) and out is None:
-            raise InputError("--keep-models needs a folder to keep them in: give --out DIR")
-        if checks.switch("retry_failed", retry_failed) and not isinstance(executor, Slurm):
+            raise InputError(
+                "--keep-models needs a folder to keep them in: give --out DIR"
+            )
+        if checks.switch("retry_failed", retry_failed) and not isinstance(
+            executor, Slurm
+        ):
             raise InputError(
                 "--retry-failed is for Slurm: leave it out, since any other sweep tries failed cells again"
             )
@@ -228,9 +256,13 @@ class Runner(NamedTuple):
             self._check(missing)
         if reused and self.progress:
             print(f"reused {reused:,} of {len(cells):,} cells", file=sys.stderr)
-        if not isinstance(self.executor, Slurm):  # a node may have what this machine lacks
+        if not isinstance(
+            self.executor, Slurm
+        ):  # a node may have what this machine lacks
             outcomes |= {
-                cell.key: jobs.outcome(cell, failure=cell.failure) for cell in missing if cell.failure
+                cell.key: jobs.outcome(cell, failure=cell.failure)
+                for cell in missing
+                if cell.failure
             }
         if missing := [cell for cell in missing if cell.key not in outcomes]:
             outcomes |= self._compute(missing)
@@ -268,17 +300,27 @@ class Runner(NamedTuple):
                 except InputError as error:
                     if not (slurm and isinstance(error, MemoryShortage)):
                         raise located(error, cell.varied, cell.name) from None
-                    if memory and error.needed > memory:  # otherwise only this machine is too small
-                        need = InputError(f"it needs about {error.needed / 1e9:,.1f} GB: raise --memory")
+                    if (
+                        memory and error.needed > memory
+                    ):  # otherwise only this machine is too small
+                        need = InputError(
+                            f"it needs about {error.needed / 1e9:,.1f} GB: raise --memory"
+                        )
                         raise located(need, cell.varied, cell.name) from None
         if self.workers > 1 or not isinstance(self.executor, ThreadPoolExecutor | None):
-            for cell in {cell.label: cell for cell in cells if cell.identity["probes"]}.values():
+            for cell in {
+                cell.label: cell for cell in cells if cell.identity["probes"]
+            }.values():
                 packed(cell, cell.own_objects)
 
     def _compute(self, cells: list[Cell]) -> dict[str, Outcome]:
         if isinstance(self.executor, Slurm) and self.store:
-            with progress_bar(f"{len(cells):,} cells on Slurm", len(cells), self.progress) as advance:
-                return on_slurm(cells, self.store, self.executor, self.retry_failed, advance)
+            with progress_bar(
+                f"{len(cells):,} cells on Slurm", len(cells), self.progress
+            ) as advance:
+                return on_slurm(
+                    cells, self.store, self.executor, self.retry_failed, advance
+                )
         planned = jobs.plan_jobs(cells, self.store)
         finished: Any
         if self.executor is not None and not isinstance(self.executor, Slurm):
@@ -289,7 +331,12 @@ class Runner(NamedTuple):
             finished = jobs.in_this_process(planned)
 
         outcomes, unsaved = {}, []
-        with progress_bar(f"{len(cells):,} cells", len(planned), self.progress) as advance, closing(finished):
+        with (
+            progress_bar(
+                f"{len(cells):,} cells", len(planned), self.progress
+            ) as advance,
+            closing(finished),
+        ):
             for job, results in finished:
                 for cell, result in zip(job, results, strict=True):
                     outcomes[cell.key] = result
@@ -314,8 +361,19 @@ class Runner(NamedTuple):
 
 def _relabel(cell: Cell, stored: Outcome, store: Store) -> None:
     """So that `collect` draws a reused cell in this sweep's curve: it cannot infer a method's own keys."""
-    known = {*stored["settings"], *(key for key, value in stored["varied"].items() if value is not None)}
-    new = {k: v for k, v in cell.varied.items() if not (v is None or k in known or is_setting(k))}
-    if stored["sweep"] and (new or stored["label"] != cell.label):  # older formats are left as they are
+    known = {
+        *stored["settings"],
+        *(key for key, value in stored["varied"].items() if value is not None),
+    }
+    new = {
+        k: v
+        for k, v in cell.varied.items()
+        if not (v is None or k in known or is_setting(k))
+    }
+    if stored["sweep"] and (
+        new or stored["label"] != cell.label
+    ):  # older formats are left as they are
         with suppress(OSError):
-            store.write(cell, stored | {"label": cell.label, "varied": stored["varied"] | new})
+            store.write(
+                cell, stored | {"label": cell.label, "varied": stored["varied"] | new}
+            )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from iclab._experiment.parameters import parameters
 from iclab._experiment.settings import SETTINGS, TEST_KEYS
-from iclab._options import SWEPT_OPTIONS
+from iclab._method_options import SWEPT_OPTIONS
 from iclab._support import files
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat, cell_text, printable, table_text
@@ -31,11 +31,20 @@ NOT_STORED = Caveat(
     "Give your object an attribute `version`.",
 )
 SIZES = ("dim", "context_length", "test_context_length", "n_prompts", "n_tasks")
-_RATIOS = {"alpha": ("context_length", 1), "kappa": ("n_tasks", 1), "tau": ("n_prompts", 2)}
+_RATIOS = {
+    "alpha": ("context_length", 1),
+    "kappa": ("n_tasks", 1),
+    "tau": ("n_prompts", 2),
+}
 _OWN = re.compile(r"own:(.*)#([\w-]+)", re.DOTALL)
 _LAST = ("warnings", "warning_codes", "status", "failure")
 _MAX_NOTES = 8
-_COMPARED = ("versus_error", "prediction_gap", "prediction_gap_stderr", "idg_prediction_gap")
+_COMPARED = (
+    "versus_error",
+    "prediction_gap",
+    "prediction_gap_stderr",
+    "idg_prediction_gap",
+)
 _CURVES = ("position_errors", "position_stderrs", "versus_position_errors")
 
 
@@ -43,7 +52,9 @@ class SweepWarning(RuntimeWarning):
     """Passes on the warnings and failures of a sweep's cells, and says what it could not use."""
 
 
-def _row(identity: Mapping[str, Any], key: str, first: Mapping[str, Any], outcome: Outcome) -> Row:
+def _row(
+    identity: Mapping[str, Any], key: str, first: Mapping[str, Any], outcome: Outcome
+) -> Row:
     """An empty outcome is one that Slurm has yet to deliver."""
     labels, result = identity["experiment"], outcome.get("result", {})
     row = {name: value for name, value in first.items() if value is not None}
@@ -52,9 +63,21 @@ def _row(identity: Mapping[str, Any], key: str, first: Mapping[str, Any], outcom
         for ratio, (size, power) in _RATIOS.items()
     }
     sizes = {name: labels[name] for name in SIZES}
-    details = dict.fromkeys(ERROR_COLUMNS) | result | identity["settings"] | sizes | ratios
-    row |= {name: value for name, value in details.items() if name not in row and name not in _LAST}
-    status = "failed" if "failure" in outcome else "unsaved" if "unsaved" in outcome else "done"
+    details = (
+        dict.fromkeys(ERROR_COLUMNS) | result | identity["settings"] | sizes | ratios
+    )
+    row |= {
+        name: value
+        for name, value in details.items()
+        if name not in row and name not in _LAST
+    }
+    status = (
+        "failed"
+        if "failure" in outcome
+        else "unsaved"
+        if "unsaved" in outcome
+        else "done"
+    )
     warnings = result.get("warnings", [])
     return row | {
         "key": key,
@@ -70,20 +93,33 @@ def _with_short_names(rows: list[Row]) -> list[Row]:
     for column in set().union(*rows):
         if not (column == "method" or column.endswith("versus") or is_spelled(column)):
             continue
-        found = filter(None, (_OWN.fullmatch(str(text)) for text in {row.get(column) for row in rows}))
+        found = filter(
+            None,
+            (_OWN.fullmatch(str(text)) for text in {row.get(column) for row in rows}),
+        )
         parts = {match[0]: (match[1], match[2]) for match in found}
         labels = [label for label, _ in parts.values()]
-        names = {text: f"{a}#{b[-6:]}" if labels.count(a) > 1 else a for text, (a, b) in parts.items()}
+        names = {
+            text: f"{a}#{b[-6:]}" if labels.count(a) > 1 else a
+            for text, (a, b) in parts.items()
+        }
         for row in rows if names else ():
             if row.get(column) in names:
                 row[column] = names[row[column]]
     return rows
 
 
-def rows_of(cells: Sequence[Cell], outcomes: Mapping[str, Outcome], store: Store | None) -> list[Row]:
+def rows_of(
+    cells: Sequence[Cell], outcomes: Mapping[str, Outcome], store: Store | None
+) -> list[Row]:
     rows, has_models = [], store is not None and (store.folder / "models").is_dir()
     for cell in cells:
-        row = _row(cell.identity, cell.key, cell.varied | {"method": cell.label}, outcomes.get(cell.key, {}))
+        row = _row(
+            cell.identity,
+            cell.key,
+            cell.varied | {"method": cell.label},
+            outcomes.get(cell.key, {}),
+        )
         if store and not cell.is_reusable and row["status"] != "failed":
             warning = NOT_STORED(
                 "this cell is not stored, since a change to its code could not be noticed: let it answer the "
@@ -101,9 +137,14 @@ def rows_of(cells: Sequence[Cell], outcomes: Mapping[str, Outcome], store: Store
 def _parameter_columns(key: str, label: str) -> Row:
     """A stored label never makes iclab open a file or import a module."""
     catalogue = SETTINGS[key].catalogue
-    if catalogue and not any(mark in label.lower() for mark in ("#", *catalogue.readers)):
+    if catalogue and not any(
+        mark in label.lower() for mark in ("#", *catalogue.readers)
+    ):
         with suppress(InputError):  # a kind that a later iclab knows
-            return {f"{key}.{name}": value for name, value in parameters(catalogue.read(label)).items()}
+            return {
+                f"{key}.{name}": value
+                for name, value in parameters(catalogue.read(label)).items()
+            }
     return {}
 
 
@@ -112,7 +153,9 @@ def _stored_row(key: str, stored: Outcome) -> Row:
     for name, label in stored["experiment"].items():
         if isinstance(label, str) and name in SETTINGS:
             columns |= _parameter_columns(name, label)
-    return _row(stored, key, columns | stored["varied"] | {"method": stored["label"]}, stored) | {
+    return _row(
+        stored, key, columns | stored["varied"] | {"method": stored["label"]}, stored
+    ) | {
         "revision": stored["revision"],
         "outdated": stored["revision"] < revision(stored["kind"]),
         "seconds": stored.get("seconds"),
@@ -122,12 +165,18 @@ def _stored_row(key: str, stored: Outcome) -> Row:
 
 def _question(stored: Outcome) -> str:
     """What a cell answers, whichever revision computed it and whatever the user's objects did then."""
-    return digest_of([stored[name] for name in ("experiment", "method", "settings", "code")])
+    return digest_of(
+        [stored[name] for name in ("experiment", "method", "settings", "code")]
+    )
 
 
 def _latest(cells: dict[str, Outcome]) -> dict[str, Outcome]:
     """Without the outdated cells that a result of a later revision has replaced."""
-    outdated = {key: stored for key, stored in cells.items() if stored["revision"] < revision(stored["kind"])}
+    outdated = {
+        key: stored
+        for key, stored in cells.items()
+        if stored["revision"] < revision(stored["kind"])
+    }
     newest: dict[str, int] = {}
     for stored in cells.values() if outdated else ():
         if "result" in stored:
@@ -135,8 +184,13 @@ def _latest(cells: dict[str, Outcome]) -> dict[str, Outcome]:
             newest[question] = max(stored["revision"], newest.get(question, 0))
     replaced = set()
     for key, stored in outdated.items():
-        asked_again = stored | {"settings": stored["settings"] | stored.get("replaced_by", {})}
-        if any(stored["revision"] < newest.get(_question(each), 0) for each in (stored, asked_again)):
+        asked_again = stored | {
+            "settings": stored["settings"] | stored.get("replaced_by", {})
+        }
+        if any(
+            stored["revision"] < newest.get(_question(each), 0)
+            for each in (stored, asked_again)
+        ):
             replaced.add(key)
     return {key: stored for key, stored in cells.items() if key not in replaced}
 
@@ -149,39 +203,64 @@ def _behaviours(cells: dict[str, Outcome]) -> dict[str, int]:
     sweeps: dict[tuple[str, str], tuple[list[str], dict[str, Any]]] = {}
     for key, stored in cells.items():
         if stored["probes"]:
-            keys, facts = sweeps.setdefault((stored["sweep"], stored["label"]), ([], {}))
+            keys, facts = sweeps.setdefault(
+                (stored["sweep"], stored["label"]), ([], {})
+            )
             keys.append(key)
             facts |= {_question(stored): stored["probes"], **stored["files"]}
     numbers: dict[str, int] = {}
     states: dict[str, list[dict[str, Any]]] = {}
     for (_, label), (keys, facts) in sorted(sweeps.items()):
         known = states.setdefault(label, [])
-        agree = [at for at, old in enumerate(known) if all(old.get(k, v) == v for k, v in facts.items())]
+        agree = [
+            at
+            for at, old in enumerate(known)
+            if all(old.get(k, v) == v for k, v in facts.items())
+        ]
         if not agree:
             known.append({})
         known[at := agree[-1] if agree else len(known) - 1] |= facts
         numbers |= dict.fromkeys(keys, at + 1)
-    return {key: number for key, number in numbers.items() if len(states[cells[key]["label"]]) > 1}
+    return {
+        key: number
+        for key, number in numbers.items()
+        if len(states[cells[key]["label"]]) > 1
+    }
 
 
 def setting_columns(columns: Iterable[Any]) -> list[str]:
     """Those that hold settings or options, with each before those that may follow from it."""
     first = ("control", "dim", "alpha", "kappa", "tau")
     names = dict.fromkeys(
-        [*first, *(key for key in SETTINGS if key not in TEST_KEYS), *SWEPT_OPTIONS, "versus", *TEST_KEYS]
+        [
+            *first,
+            *(key for key in SETTINGS if key not in TEST_KEYS),
+            *SWEPT_OPTIONS,
+            "versus",
+            *TEST_KEYS,
+        ]
     )
     return [name for name in names if name in set(columns)]
 
 
-def telling_apart(rows: Sequence[Row], varied: Sequence[str], more: Iterable[str] = ()) -> list[str]:
+def telling_apart(
+    rows: Sequence[Row], varied: Sequence[str], more: Iterable[str] = ()
+) -> list[str]:
     """The varied keys, and any settings in which the rows of several sweeps differ besides."""
 
     def distinct(keys: Sequence[str]) -> int:
-        values = ([row.get(key) for key in ("method", "revision", "behaviour", *keys)] for row in rows)
-        return len({tuple(None if each != each else each for each in row) for row in values})  # NaN is None
+        values = (
+            [row.get(key) for key in ("method", "revision", "behaviour", *keys)]
+            for row in rows
+        )
+        return len(
+            {tuple(None if each != each else each for each in row) for row in values}
+        )  # NaN is None
 
     keys, count = list(varied), distinct(varied)
-    for key in dict.fromkeys([*setting_columns({name for row in rows for name in row}), *more]):
+    for key in dict.fromkeys(
+        [*setting_columns({name for row in rows for name in row}), *more]
+    ):
         if count == len(rows):
             break
         if (finer := distinct([*keys, key])) > count:
@@ -193,8 +272,14 @@ def stored_rows(folder: files.PathLike) -> tuple[list[Row], list[str], list[str]
     """A row for each cell in a folder; the keys that tell them apart; and the files that are no cells."""
     store = Store(folder)
     (finished, strays), failed = store.listing("cells"), store.keys("failed")
-    if not (finished or failed or any((store.folder / name).is_dir() for name in ("slurm", "checkpoints"))):
-        raise InputError(f"{folder} holds no sweep: give the folder that `iclab sweep --out` wrote")
+    if not (
+        finished
+        or failed
+        or any((store.folder / name).is_dir() for name in ("slurm", "checkpoints"))
+    ):
+        raise InputError(
+            f"{folder} holds no sweep: give the folder that `iclab sweep --out` wrote"
+        )
     cells: dict[str, Outcome] = {}
     damaged = [f"cells/{name}" for name in sorted(strays)]
     for kind, keys in (("cells", finished), ("failed", failed - finished)):
@@ -204,21 +289,35 @@ def stored_rows(folder: files.PathLike) -> tuple[list[Row], list[str], list[str]
             else:
                 damaged.append(f"{kind}/{key}.json")
     cells = _latest(cells)
-    varied = list(dict.fromkeys(key for stored in cells.values() for key in stored["varied"]))
+    varied = list(
+        dict.fromkeys(key for stored in cells.values() for key in stored["varied"])
+    )
     options = sorted({name for stored in cells.values() for name in stored["settings"]})
-    models, behaviours = {path.name: str(path) for path in store.folder.glob("models/*")}, _behaviours(cells)
+    models, behaviours = (
+        {path.name: str(path) for path in store.folder.glob("models/*")},
+        _behaviours(cells),
+    )
     rows = [
         _stored_row(key, stored)
         | ({"behaviour": behaviours[key]} if key in behaviours else {})
         | ({"model_folder": models[stored["fit"]]} if stored["fit"] in models else {})
         for key, stored in cells.items()
     ]
-    rows = _with_short_names([{"control": False} | row for row in rows] if "control" in varied else rows)
-    doubled = {size for ratio, (size, _) in _RATIOS.items() if ratio in varied}  # by another sweep
-    varied = [key for key in varied if key not in doubled and any(key in row for row in rows)]
+    rows = _with_short_names(
+        [{"control": False} | row for row in rows] if "control" in varied else rows
+    )
+    doubled = {
+        size for ratio, (size, _) in _RATIOS.items() if ratio in varied
+    }  # by another sweep
+    varied = [
+        key for key in varied if key not in doubled and any(key in row for row in rows)
+    ]
     varied = telling_apart(rows, varied, options)
     rows.sort(
-        key=lambda row: [_sortable(row.get(key)) for key in (*varied, "method", "revision", "behaviour")]
+        key=lambda row: [
+            _sortable(row.get(key))
+            for key in (*varied, "method", "revision", "behaviour")
+        ]
     )
     return rows, varied, damaged
 
@@ -237,10 +336,18 @@ def damage_report(folder: files.PathLike, damaged: list[str]) -> str:
 def as_frame(rows: list[Row], varied: Iterable[str]) -> "pd.DataFrame":
     import pandas as pd
 
-    numeric = [{key: math.inf if value == "inf" else value for key, value in row.items()} for row in rows]
-    frame = pd.DataFrame(numeric, columns=None if rows else ["method", *ERROR_COLUMNS, "status"])
+    numeric = [
+        {key: math.inf if value == "inf" else value for key, value in row.items()}
+        for row in rows
+    ]
+    frame = pd.DataFrame(
+        numeric, columns=None if rows else ["method", *ERROR_COLUMNS, "status"]
+    )
     keys = [key for key in varied if key in frame]
-    first, last = [*keys, "method", *ERROR_COLUMNS], [name for name in _LAST if name in frame]
+    first, last = (
+        [*keys, "method", *ERROR_COLUMNS],
+        [name for name in _LAST if name in frame],
+    )
     frame = frame[[*first, *frame.columns.drop(first + last), *last]].astype(
         dict.fromkeys(ERROR_COLUMNS, float)
     )
@@ -252,25 +359,41 @@ def with_versions_apart(table: "pd.DataFrame") -> "pd.DataFrame":
     """Outdated cells, and each behaviour of a user's object, get a method of their own, and so a curve."""
     if "method" not in table or not {"outdated", "behaviour"} & {*table.columns}:
         return table
-    rows = table.reindex(columns=["method", "outdated", "revision", "behaviour"]).astype(object)
-    several = rows[rows["outdated"].eq(True)].groupby("method")["revision"].nunique() > 1
+    rows = table.reindex(
+        columns=["method", "outdated", "revision", "behaviour"]
+    ).astype(object)
+    several = (
+        rows[rows["outdated"].eq(True)].groupby("method")["revision"].nunique() > 1
+    )
     names = []
     for method, outdated, number, behaviour in rows.itertuples(index=False):
-        marks = [f"outdated {number:g}" if several[method] else "outdated"] if outdated is True else []
-        marks += [f"behaviour {behaviour:g}"] if behaviour == behaviour else []  # not NaN
+        marks = (
+            [f"outdated {number:g}" if several[method] else "outdated"]
+            if outdated is True
+            else []
+        )
+        marks += (
+            [f"behaviour {behaviour:g}"] if behaviour == behaviour else []
+        )  # not NaN
         names.append(f"{method} ({', '.join(marks)})" if marks else method)
     return table if names == list(table["method"]) else table.assign(method=names)
 
 
 def _control_lengths(rows: Sequence[Row]) -> Sequence[str]:
     """The test's is shown only where it differs."""
-    train, test = ([cell_text(row.get(name)) for row in rows] for name in CONTROL_LENGTHS)
+    train, test = (
+        [cell_text(row.get(name)) for row in rows] for name in CONTROL_LENGTHS
+    )
     return CONTROL_LENGTHS[:1] if train == test else CONTROL_LENGTHS
 
 
 def as_text(rows: list[Row], varied: list[str], folders: bool) -> str:
     """What a terminal shows. `folders` adds those of the models."""
-    sizes = {key: values for key in SIZES if (values := {row[key] for row in rows if key in row})}
+    sizes = {
+        key: values
+        for key in SIZES
+        if (values := {row[key] for row in rows if key in row})
+    }
     if all(row.get("test_context_length") == row.get("context_length") for row in rows):
         sizes.pop("test_context_length", None)
     columns = [key for key in varied if any(key in row for row in rows)]
@@ -292,16 +415,28 @@ def as_text(rows: list[Row], varied: list[str], folders: bool) -> str:
         columns.append("status")
     columns = list(dict.fromkeys(columns))
     table = table_text([columns, *([row.get(key) for key in columns] for row in rows)])
-    fixed = {key: values.pop() for key, values in sizes.items() if len(values) == 1 and key not in varied}
+    fixed = {
+        key: values.pop()
+        for key, values in sizes.items()
+        if len(values) == 1 and key not in varied
+    }
     table = f"{table}\nsizes: {cell_text(fixed)}" if fixed else table
     keys = columns[: columns.index("method") + 1]
     curves = [name for name in _CURVES if any(name in row for row in rows)]
     positions = [
-        [*map(row.get, keys), at, *((row.get(name) or {at: None})[at] for name in curves)]
+        [
+            *map(row.get, keys),
+            at,
+            *((row.get(name) or {at: None})[at] for name in curves),
+        ]
         for row in rows
         for at in range(len(row.get(_CURVES[0]) or ()))
     ]
-    return f"{table}\n\n{table_text([[*keys, 'position', *curves], *positions])}" if positions else table
+    return (
+        f"{table}\n\n{table_text([[*keys, 'position', *curves], *positions])}"
+        if positions
+        else table
+    )
 
 
 # The words and the symbol of each column whose name, with spaces, would not do.
@@ -331,7 +466,10 @@ _WORDS = {
     "versus_error": ("rival's error", ""),
     "difference": ("error minus the rival's", ""),
     "prediction_gap": ("squared gap to the rival's predictions", ""),
-    "idg_prediction_gap": ("squared gap to the rival's predictions, on training tasks", ""),
+    "idg_prediction_gap": (
+        "squared gap to the rival's predictions, on training tasks",
+        "",
+    ),
 }
 _TERMS = {"icl": "ICL", "idg": "IDG", "stderr": "standard error", "versus": "rival's"}
 
@@ -359,20 +497,25 @@ def stderr_of(column: str) -> str:
 
 
 _MATH = {"ℓ": r"\ell", "∞": r"\infty", "′": "'", "λ": r"\lambda"} | {
-    letter: "\\" + unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"
+    letter: "\\" + unicodedata.name(letter).split()[-1].lower()
+    for letter in "αβγδεζηθικμνξπρστυφχψω"
 }
 _MATH |= {letter.upper(): _MATH[letter].title() for letter in "γδθλξπσφψω"}
 _TEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "#$%&_{}"}
     | {mark: f"${_MATH.get(mark, mark)}$" for mark in (*_MATH, *"<>|")}
-    | {mark: f"{{{mark}}}" for mark in "[*"}  # or the end of the row before would take them
+    | {
+        mark: f"{{{mark}}}" for mark in "[*"
+    }  # or the end of the row before would take them
     | {mark: rf"\texttt{{\char{ord(mark)}}}" for mark in '"`'}
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
 )
 
 
 def _tex_text(text: Any) -> str:
-    return re.sub(r"([-',])(?=\1)", r"\1{}", printable(str(text)).translate(_TEX))  # and no ligatures
+    return re.sub(
+        r"([-',])(?=\1)", r"\1{}", printable(str(text)).translate(_TEX)
+    )  # and no ligatures
 
 
 def _tex_number(value: float, stderr: float | None = None) -> str:
@@ -387,17 +530,29 @@ def _tex_number(value: float, stderr: float | None = None) -> str:
         f"{round(each / 10.0**power, power - last):.{max(0, power - last)}f}"
         for each in (value, stderr)[: 2 if stderr else 1]
     )
-    return f"${text}$" if not power else rf"${f'({text})' if stderr else text} \times 10^{{{power}}}$"
+    return (
+        f"${text}$"
+        if not power
+        else rf"${f'({text})' if stderr else text} \times 10^{{{power}}}$"
+    )
 
 
 def _tex_setting(key: str, value: Any) -> str:
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return _tex_number(math.nan if value is None else value)
     if isinstance(value, bool):
-        return ("control" if value else "as stated") if key == "control" else "yes" if value else "no"
+        return (
+            ("control" if value else "as stated")
+            if key == "control"
+            else "yes"
+            if value
+            else "no"
+        )
     if not isinstance(value, int | float):
         return _tex_text(value)
-    return "$" + re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", f"{value:.10g}") + "$"
+    return (
+        "$" + re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", f"{value:.10g}") + "$"
+    )
 
 
 def as_latex(table: "pd.DataFrame") -> str:
@@ -407,15 +562,33 @@ def as_latex(table: "pd.DataFrame") -> str:
             "a LaTeX table needs a sweep's columns method and icl_error: keep them, or write CSV"
         )
     rows: list[Any] = with_versions_apart(table).to_dict("records")
-    filled = [name for name in table.columns if isinstance(name, str) and table[name].notna().any()]
-    keys = [*telling_apart(rows, table.attrs.get("varied", [])), "method", *_control_lengths(rows)]
+    filled = [
+        name
+        for name in table.columns
+        if isinstance(name, str) and table[name].notna().any()
+    ]
+    keys = [
+        *telling_apart(rows, table.attrs.get("varied", [])),
+        "method",
+        *_control_lengths(rows),
+    ]
     keys = [key for key in dict.fromkeys(keys) if key in filled]
-    errors = [name for name in filled if name in ("icl_error", "idg_error") or stderr_of(name) in table]
-    status = ["status"] if any(row.get("status", "done") != "done" for row in rows) else []
+    errors = [
+        name
+        for name in filled
+        if name in ("icl_error", "idg_error") or stderr_of(name) in table
+    ]
+    status = (
+        ["status"] if any(row.get("status", "done") != "done" for row in rows) else []
+    )
 
     def header(column: str) -> str:
         words, symbol = in_words(column)
-        return f"${symbol.translate(str.maketrans(_MATH))}$" if symbol else _tex_text(words)
+        return (
+            f"${symbol.translate(str.maketrans(_MATH))}$"
+            if symbol
+            else _tex_text(words)
+        )
 
     lines, codes = [], set[str]()
     for row in rows:
@@ -423,12 +596,15 @@ def as_latex(table: "pd.DataFrame") -> str:
         if isinstance(own := row.get("warning_codes"), list) and own:
             cells["method"] += r"$^\dagger$"
             codes |= {code or "a method's own" for code in own}
-        cells |= {name: _tex_number(row[name], row.get(stderr_of(name))) for name in errors}
-        lines.append(" & ".join([*cells.values(), *(_tex_text(row[name]) for name in status)]) + r" \\")
+        cells |= {
+            name: _tex_number(row[name], row.get(stderr_of(name))) for name in errors
+        }
+        lines.append(
+            " & ".join([*cells.values(), *(_tex_text(row[name]) for name in status)])
+            + r" \\"
+        )
     columns = [*keys, *errors, *status]
-    foot = (
-        rf"\multicolumn{{{len(columns)}}}{{l}}{{$^\dagger$Warnings: {_tex_text(', '.join(sorted(codes)))}}}"
-    )
+    foot = rf"\multicolumn{{{len(columns)}}}{{l}}{{$^\dagger$Warnings: {_tex_text(', '.join(sorted(codes)))}}}"
     return "\n".join(
         [
             "% Errors are given with one standard error.",
@@ -442,9 +618,13 @@ def as_latex(table: "pd.DataFrame") -> str:
     )
 
 
-def _summary(kinds: dict[str, list[tuple[Row, str]]], varied: Sequence[str]) -> Iterator[str]:
+def _summary(
+    kinds: dict[str, list[tuple[Row, str]]], varied: Sequence[str]
+) -> Iterator[str]:
     """Each kind once, in the words of the first cell that has it."""
-    for (row, text), *others in sorted(kinds.values(), key=len, reverse=True)[:_MAX_NOTES]:
+    for (row, text), *others in sorted(kinds.values(), key=len, reverse=True)[
+        :_MAX_NOTES
+    ]:
         where = place({key: row.get(key) for key in (*varied, "method")})
         yield f"at {where}{f' and {len(others):,} more' if others else ''}: {text}"
     if len(kinds) > _MAX_NOTES:

@@ -46,9 +46,13 @@ _MONTH_NAMES = (  # how they begin in English, German, French, Spanish, Italian,
     "aug aoû aou ago,sep set,oct okt ott out,nov,dec dez déc dic"
 )
 _MONTHS = [names.split() for names in _MONTH_NAMES.split(",")]
-_WEEKDAY = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|mo|di|mi|do|fr|sa|so")
+_WEEKDAY = re.compile(
+    r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|mo|di|mi|do|fr|sa|so"
+)
 _FILLER = re.compile(r"st|nd|rd|th|er|of|de|at|m|fy|uhr|[年月日년월일]")
-_QUARTER = re.compile(r"(?<!\d)([1-4])(?:st|nd|rd|th)?\W?q(?:tr|uarter)?|q(?:tr|uarter)?\W?0?([1-4])(?!\d)")
+_QUARTER = re.compile(
+    r"(?<!\d)([1-4])(?:st|nd|rd|th)?\W?q(?:tr|uarter)?|q(?:tr|uarter)?\W?0?([1-4])(?!\d)"
+)
 _HALF_YEAR = re.compile(r"(?<=\d{4})\W?[hs]([12])$|^[hs]([12])\W(?=\d{4})")
 _YEAR_AND_PART = re.compile(r"^(?:FY ?)?(\d{4})\W(\d{1,4})$")
 
@@ -61,12 +65,26 @@ _TIME = re.compile(
     r" ?(?P<zone>(?:[A-Z]\w+/[\w/]+|[A-Z]{1,5}\b)?(?:[-+]\d\d?(?::?\d\d)?)?(?: ?[\[(].*[\])]| [A-Z]{3,4}$)?)"
 )
 _TIME_FIELDS = re.compile(
-    r"[ T_]?(\d\d?)(?:[-:.h]?(\d\d))?(?:[-:.]?(\d\d)(?:[.,:](\d+))?)?h?\s?(?:([ap])\.? ?m\.?)?", re.IGNORECASE
+    r"[ T_]?(\d\d?)(?:[-:.h]?(\d\d))?(?:[-:.]?(\d\d)(?:[.,:](\d+))?)?h?\s?(?:([ap])\.? ?m\.?)?",
+    re.IGNORECASE,
 )
 _OFFSET = re.compile(r"(?:Z|UTC?|GMT)?(?:([-+])(\d\d?):?(\d\d)?(?!\d).*)?")
 _USUAL_ZONES = (  # tried first, which also settles an abbreviation such as CST
-    *("Europe/Berlin", "Europe/London", "Europe/Athens", "Europe/Lisbon", "Europe/Moscow", "Asia/Kolkata"),
-    *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles", "Australia/Sydney"),
+    *(
+        "Europe/Berlin",
+        "Europe/London",
+        "Europe/Athens",
+        "Europe/Lisbon",
+        "Europe/Moscow",
+        "Asia/Kolkata",
+    ),
+    *(
+        "America/New_York",
+        "America/Chicago",
+        "America/Denver",
+        "America/Los_Angeles",
+        "Australia/Sydney",
+    ),
 )
 _OTHER_NAMES = {"MEZ": "CET", "MESZ": "CEST"}
 _REGIONS = {"ET": "New_York", "CT": "Chicago", "MT": "Denver", "PT": "Los_Angeles"}
@@ -92,7 +110,9 @@ def to_seconds(moments: Any) -> np.ndarray:
 
 
 def to_moments(seconds: np.ndarray, zone: Zone = None) -> pd.DatetimeIndex:
-    micro = np.where(np.isnan(seconds), -(2.0**63), np.round(seconds * 1e6))  # the least is NaT
+    micro = np.where(
+        np.isnan(seconds), -(2.0**63), np.round(seconds * 1e6)
+    )  # the least is NaT
     index = pd.DatetimeIndex(micro.astype(np.int64).view("datetime64[us]"))
     return index.tz_localize("UTC").tz_convert(zone) if zone else index
 
@@ -107,13 +127,24 @@ def from_wall(wall: np.ndarray, zone: Zone) -> np.ndarray:
     if zone is None:
         return wall
     local = to_moments(wall)
-    return to_seconds(local.tz_localize(zone, ambiguous=~local.duplicated(), nonexistent="shift_forward"))
+    return to_seconds(
+        local.tz_localize(
+            zone, ambiguous=~local.duplicated(), nonexistent="shift_forward"
+        )
+    )
 
 
-def midnight(year: np.ndarray, month: np.ndarray | float, day: np.ndarray | float) -> np.ndarray:
+def midnight(
+    year: np.ndarray, month: np.ndarray | float, day: np.ndarray | float
+) -> np.ndarray:
     """Seconds from 1970 to the start of that day, or NaN."""
     known = np.abs(months := 12 * (year - 1970) + month - 1) < 1e5
-    days = np.where(known, months, 0).astype(int).astype("datetime64[M]").astype("datetime64[D]")
+    days = (
+        np.where(known, months, 0)
+        .astype(int)
+        .astype("datetime64[M]")
+        .astype("datetime64[D]")
+    )
     return np.where(known, DAY * (days.astype(float) + day - 1), np.nan)
 
 
@@ -143,7 +174,11 @@ def calendar_word(word: str) -> tuple[str, int] | None:
         return "month", int(word[1:])
     if _WEEKDAY.fullmatch(word):
         return "day_of_week", 0
-    months = (number for number, names in enumerate(_MONTHS, 1) if word.startswith(tuple(names)))
+    months = (
+        number
+        for number, names in enumerate(_MONTHS, 1)
+        if word.startswith(tuple(names))
+    )
     return next((("month", number) for number in months if word.isalpha()), None)
 
 
@@ -153,27 +188,45 @@ def read_times(cells: np.ndarray, time_format: str | None = None) -> Times:
     texts = [*distinct, ""]  # the code of None is -1
     if time_format:
         return _by_format(texts, codes, time_format)
-    if all(map(_ISO.fullmatch, texts[len(texts) // 10 : -20 : len(texts) // 50 + 1] or [""])):
+    if all(
+        map(
+            _ISO.fullmatch, texts[len(texts) // 10 : -20 : len(texts) // 50 + 1] or [""]
+        )
+    ):
         is_plain = np.fromiter(map(_ISO.fullmatch, texts), bool, len(texts))
         if len(texts) - is_plain.sum() < 20 and not any(
             map(_TIME.search, np.array(texts, object)[~is_plain])
         ):
             plain = np.where(is_plain, np.array(texts, object), "")
-            seconds = to_seconds(pd.to_datetime(plain, format="ISO8601", errors="coerce"))
-            seconds[~is_plain] = _by_parts([*np.array(texts, object)[~is_plain]], None).seconds
+            seconds = to_seconds(
+                pd.to_datetime(plain, format="ISO8601", errors="coerce")
+            )
+            seconds[~is_plain] = _by_parts(
+                [*np.array(texts, object)[~is_plain]], None
+            ).seconds
             return Times(seconds[codes])
     return _by_parts(texts, codes)
 
 
 def _by_parts(texts: list[str], codes: np.ndarray | None) -> Times:
     rows = slice(None) if codes is None else codes
-    parts = (pd.factorize(np.array(part, object)) for part in zip(*map(_cut, texts), strict=True))
-    (date_at, dates), (time_at, times), (zone_at, zones) = ((at[rows], each) for at, each in parts)
-    within_day = np.array([_time_of_day(text) if text else 0 for text in times])[time_at]
+    parts = (
+        pd.factorize(np.array(part, object))
+        for part in zip(*map(_cut, texts), strict=True)
+    )
+    (date_at, dates), (time_at, times), (zone_at, zones) = (
+        (at[rows], each) for at, each in parts
+    )
+    within_day = np.array([_time_of_day(text) if text else 0 for text in times])[
+        time_at
+    ]
     wall, doubt = _best_reading(dates, date_at, within_day)
     if np.isnan(wall).mean() > 0.1 and codes is not None:
         alone = np.array(
-            [_time_of_day(_cut(text)[1] or text) if _is_time(text) else np.nan for text in texts]
+            [
+                _time_of_day(_cut(text)[1] or text) if _is_time(text) else np.nan
+                for text in texts
+            ]
         )
         if np.isnan(alone[rows]).sum() < np.isnan(wall).sum():
             return Times(alone[rows], is_dated=False)
@@ -186,10 +239,17 @@ def _is_time(text: str) -> bool:
 
 def _cut(text: str) -> tuple[str, str, str]:
     """The date, the time of day and the zone. A span of time stands for its start."""
-    text = _END_OF_SPAN.sub("", f"{text[:8]} {text[9:]}" if text[8:9] == ":" and text[:8].isdigit() else text)
+    text = _END_OF_SPAN.sub(
+        "",
+        f"{text[:8]} {text[9:]}" if text[8:9] == ":" and text[:8].isdigit() else text,
+    )
     if not (match := _TIME.search(text)):
         return text, "", ""
-    return f"{text[: match.start()]} {text[match.end() :]}".strip(), match["time"], match["zone"].strip()
+    return (
+        f"{text[: match.start()]} {text[match.end() :]}".strip(),
+        match["time"],
+        match["zone"].strip(),
+    )
 
 
 def _time_of_day(text: str) -> float:
@@ -205,15 +265,25 @@ def _time_of_day(text: str) -> float:
 
 def _fields(date: str) -> tuple[str, str]:
     """The shape of a date, and its fields with spaces between them. A quarter is its first month."""
-    date = re.sub(r"(?<=\d{4})\W?[TK](?=[1-4]$)|^[TK](?=[1-4]\W)", " Q", date)  # trimestre, kwartaal
-    date = _QUARTER.sub(lambda match: f" {_MONTHS[3 * int(match[1] or match[2]) - 3][0]} ", date.lower())
-    date = _HALF_YEAR.sub(lambda match: " jan " if "1" in match.groups() else " jul ", date)
-    if compact := re.fullmatch(r"((?:1[6-9]|2[01])\d\d)(0\d|1[012])(\d\d)|(\d\d)(\d\d)(\d\d|\d{4})", date):
+    date = re.sub(
+        r"(?<=\d{4})\W?[TK](?=[1-4]$)|^[TK](?=[1-4]\W)", " Q", date
+    )  # trimestre, kwartaal
+    date = _QUARTER.sub(
+        lambda match: f" {_MONTHS[3 * int(match[1] or match[2]) - 3][0]} ", date.lower()
+    )
+    date = _HALF_YEAR.sub(
+        lambda match: " jan " if "1" in match.groups() else " jul ", date
+    )
+    if compact := re.fullmatch(
+        r"((?:1[6-9]|2[01])\d\d)(0\d|1[012])(\d\d)|(\d\d)(\d\d)(\d\d|\d{4})", date
+    ):
         date = " ".join(filter(None, compact.groups()))
     fields = []
     for field in re.findall(r"\d+|[^\W\d_]+", date):
         if field.isdigit():
-            fields.append(({1: "n", 2: "n", 3: "j", 4: "Y"}.get(len(field), "?"), field))
+            fields.append(
+                ({1: "n", 2: "n", 3: "j", 4: "Y"}.get(len(field), "?"), field)
+            )
         elif field in ("w", "wk", "week", "kw", "cw"):
             fields.append(("w", "w"))
         elif (word := calendar_word(field)) and word[0] == "month":
@@ -231,7 +301,9 @@ def _parsed(texts: Sequence[str] | np.ndarray, spelling: str) -> np.ndarray:
     ):
         if lacks:
             texts, spelling = [each + text for each in texts], spelling + field
-    return to_seconds(pd.to_datetime(np.array(texts, object), format=spelling, errors="coerce"))
+    return to_seconds(
+        pd.to_datetime(np.array(texts, object), format=spelling, errors="coerce")
+    )
 
 
 def _has_year(spelling: str) -> bool:
@@ -241,8 +313,12 @@ def _has_year(spelling: str) -> bool:
 def _with_centuries(wall: np.ndarray, is_short: np.ndarray) -> np.ndarray:
     if (is_short := is_short & ~np.isnan(wall)).any():
         dates = to_moments(wall[is_short])
-        years, months, days = (field.to_numpy() for field in (dates.year, dates.month, dates.day))
-        wall[is_short] = midnight(full_years(years % 100), months, days) + wall[is_short] % DAY
+        years, months, days = (
+            field.to_numpy() for field in (dates.year, dates.month, dates.day)
+        )
+        wall[is_short] = (
+            midnight(full_years(years % 100), months, days) + wall[is_short] % DAY
+        )
     return wall
 
 
@@ -258,34 +334,58 @@ def _plainer(dates: np.ndarray) -> Iterable[str]:
     return dates
 
 
-def _best_reading(dates: np.ndarray, at: np.ndarray, within_day: np.ndarray) -> tuple[np.ndarray, str]:
+def _best_reading(
+    dates: np.ndarray, at: np.ndarray, within_day: np.ndarray
+) -> tuple[np.ndarray, str]:
     """The order of fields that reads the most rows, then keeps them in order, then leaves the fewest gaps."""
-    shapes, fields = (np.array(each, object) for each in zip(*map(_fields, _plainer(dates)), strict=True))
-    used = [shape for shape in pd.Series(shapes).value_counts().index if shape in _FORMATS][:4]
-    parsed = {each: _parsed(fields[shapes == shape], each) for shape in used for each in _FORMATS[shape]}
+    shapes, fields = (
+        np.array(each, object)
+        for each in zip(*map(_fields, _plainer(dates)), strict=True)
+    )
+    used = [
+        shape for shape in pd.Series(shapes).value_counts().index if shape in _FORMATS
+    ][:4]
+    parsed = {
+        each: _parsed(fields[shapes == shape], each)
+        for shape in used
+        for each in _FORMATS[shape]
+    }
     unread = {each: np.isnan(days).sum() for each, days in parsed.items()}
     choices = [_FORMATS[shape] for shape in used]
     choices = [
-        [each for each in some if unread[each] == min(map(unread.__getitem__, some))] for some in choices
+        [each for each in some if unread[each] == min(map(unread.__getitem__, some))]
+        for some in choices
     ]
     readings: dict[tuple[str, ...], np.ndarray] = {}
     for spellings in product(*choices):
         days, is_short = np.full(len(dates), np.nan), np.zeros(len(dates), bool)
         for shape, spelling in zip(used, spellings, strict=True):
-            days[shapes == shape], is_short[shapes == shape] = parsed[spelling], "%y" in spelling
+            days[shapes == shape], is_short[shapes == shape] = (
+                parsed[spelling],
+                "%y" in spelling,
+            )
         days = _with_centuries(days[at], is_short[at])
-        if not any(np.array_equal(days, other, equal_nan=True) for other in readings.values()):
+        if not any(
+            np.array_equal(days, other, equal_nan=True) for other in readings.values()
+        ):
             readings[spellings] = days
     best, *rivals = _likeliest(readings, within_day) if len(readings) > 1 else readings
     doubt = "" if all(map(_has_year, best)) else "they have no year"
     if rivals:
         row = np.flatnonzero(np.abs(readings[best] - readings[rivals[0]]) > 0)[:1]
-        one, other = (to_moments(readings[each][row]).strftime("%d %B %Y") for each in (best, rivals[0]))
+        one, other = (
+            to_moments(readings[each][row]).strftime("%d %B %Y")
+            for each in (best, rivals[0])
+        )
         doubt = f"{''.join(dates[at[row]])} may be {''.join(one)} or {''.join(other)}"
-    return readings[best] + np.where(within_day <= DAY + HOUR, within_day, np.nan), doubt
+    return readings[best] + np.where(
+        within_day <= DAY + HOUR, within_day, np.nan
+    ), doubt
 
 
-def _likeliest(readings: dict[tuple[str, ...], np.ndarray], within_day: np.ndarray) -> list[tuple[str, ...]]:
+def _likeliest(
+    readings: dict[tuple[str, ...], np.ndarray], within_day: np.ndarray
+) -> list[tuple[str, ...]]:
     """The best first, and those that are hardly worse. Dates on the first of a month settle a tie."""
     turns, sparseness = {}, {}
     for key, days in readings.items():
@@ -294,10 +394,13 @@ def _likeliest(readings: dict[tuple[str, ...], np.ndarray], within_day: np.ndarr
         spans = np.diff(np.unique((days + within_day)[~np.isnan(days + within_day)]))
         sparseness[key] = spans.mean() / np.quantile(spans, 0.1) if len(spans) else 1
     keys = sorted(
-        (key for key in turns if turns[key] <= 2 * min(turns.values()) + 2), key=sparseness.__getitem__
+        (key for key in turns if turns[key] <= 2 * min(turns.values()) + 2),
+        key=sparseness.__getitem__,
     )
     keys = [key for key in keys if sparseness[key] < 1.5 * sparseness[keys[0]]]
-    firsts = [key for key in keys if (to_moments(readings[key]).dropna().day == 1).all()]
+    firsts = [
+        key for key in keys if (to_moments(readings[key]).dropna().day == 1).all()
+    ]
     return firsts or keys
 
 
@@ -311,7 +414,9 @@ def _by_format(texts: list[str], codes: np.ndarray, time_format: str) -> Times:
         ]
     early = [re.sub(r"(?<![\d:])24:00", "00:00", text) for text in texts]
     try:
-        wall = _parsed(early, spelling) + DAY * (np.array(early, object) != np.array(texts, object))
+        wall = _parsed(early, spelling) + DAY * (
+            np.array(early, object) != np.array(texts, object)
+        )
     except (ValueError, re.error) as error:
         raise InputError(
             f"cannot use the time format {time_format!r} ({error}): write it like %d/%m/%Y"
@@ -320,12 +425,18 @@ def _by_format(texts: list[str], codes: np.ndarray, time_format: str) -> Times:
         return Times(wall[codes] - midnight(np.array(2000), 1, 1), is_dated=False)
     wall = _with_centuries(wall[codes], np.full(len(codes), "%y" in spelling))
     at, names = pd.factorize(np.array(zones, object))
-    return _in_zone(wall, names, at[codes], "" if _has_year(spelling) else "they have no year")
+    return _in_zone(
+        wall, names, at[codes], "" if _has_year(spelling) else "they have no year"
+    )
 
 
 def _zones() -> Iterator[zoneinfo.ZoneInfo]:
     known = zoneinfo.available_timezones()
-    return (zoneinfo.ZoneInfo(name) for name in (*_USUAL_ZONES, *sorted(known)) if name in known)
+    return (
+        zoneinfo.ZoneInfo(name)
+        for name in (*_USUAL_ZONES, *sorted(known))
+        if name in known
+    )
 
 
 def _in_zone(wall: np.ndarray, labels: np.ndarray, at: np.ndarray, doubt: str) -> Times:
@@ -333,23 +444,48 @@ def _in_zone(wall: np.ndarray, labels: np.ndarray, at: np.ndarray, doubt: str) -
     known = ~np.isnan(wall)
     if not any(used := [labels[code] for code in np.unique(at[known])]):
         return Times(wall, doubt=doubt)
-    names = {(_REGIONS.get(label) and f"America/{_REGIONS[label]}") or label for label in used}
-    if len(names) == 1 and "/" in (name := min(names)) and name in zoneinfo.available_timezones():
+    names = {
+        (_REGIONS.get(label) and f"America/{_REGIONS[label]}") or label
+        for label in used
+    }
+    if (
+        len(names) == 1
+        and "/" in (name := min(names))
+        and name in zoneinfo.available_timezones()
+    ):
         order = slice(None, None, -1 if wall[known][0] > wall[known][-1] else 1)
-        return Times(from_wall(wall[order], zone := zoneinfo.ZoneInfo(name))[order], zone=zone, doubt=doubt)
+        return Times(
+            from_wall(wall[order], zone := zoneinfo.ZoneInfo(name))[order],
+            zone=zone,
+            doubt=doubt,
+        )
     offsets = {label: _offset(label) for label in labels if _OFFSET.fullmatch(label)}
     likely = []
-    if short := {label: _OTHER_NAMES.get(label, label) for label in used if label not in offsets}:
-        probes = [to_moments(wall[known & (labels == label)[at]][:1])[0].to_pydatetime() for label in short]
+    if short := {
+        label: _OTHER_NAMES.get(label, label) for label in used if label not in offsets
+    }:
+        probes = [
+            to_moments(wall[known & (labels == label)[at]][:1])[0].to_pydatetime()
+            for label in short
+        ]
         probes += [probes[0].replace(month=month, day=1) for month in (1, 7)]
         for zone in _zones():
-            found = {zone.tzname(each): each.replace(tzinfo=zone).utcoffset() for each in probes}
+            found = {
+                zone.tzname(each): each.replace(tzinfo=zone).utcoffset()
+                for each in probes
+            }
             if found.keys() >= {*short.values()}:
-                offsets |= {label: pd.Timedelta(found[name]).total_seconds() for label, name in short.items()}
+                offsets |= {
+                    label: pd.Timedelta(found[name]).total_seconds()
+                    for label, name in short.items()
+                }
                 likely = [zone]
                 break
         else:  # one unknown zone changes no step
-            return Times(wall, doubt=doubt if len(used) == 1 else f"the zone {min(short)} is unknown")
+            return Times(
+                wall,
+                doubt=doubt if len(used) == 1 else f"the zone {min(short)} is unknown",
+            )
     shifts = np.array([offsets.get(label, np.nan) for label in labels], float)[at]
     if np.isnan(seconds := wall - shifts).all():
         return Times(seconds)
@@ -362,17 +498,29 @@ def _offset(label: str) -> float:
     return np.nan if seconds > 14 * HOUR else -seconds if sign == "-" else seconds
 
 
-def _zone_of(seconds: np.ndarray, offsets: np.ndarray, likely: list[zoneinfo.ZoneInfo]) -> datetime.tzinfo:
+def _zone_of(
+    seconds: np.ndarray, offsets: np.ndarray, likely: list[zoneinfo.ZoneInfo]
+) -> datetime.tzinfo:
     """A zone that changes its clocks when the record does, or else the last offset for good."""
     order = np.argsort(seconds)[: np.count_nonzero(~np.isnan(seconds))]
     changes = np.flatnonzero(np.diff(offsets[order]))
-    rows = order[np.r_[changes[-100:], changes[-100:] + 1, 0 : len(order) : len(order) // 50 + 1, -1]]
+    rows = order[
+        np.r_[
+            changes[-100:],
+            changes[-100:] + 1,
+            0 : len(order) : len(order) // 50 + 1,
+            -1,
+        ]
+    ]
     moments = to_moments(seconds[rows], datetime.UTC).to_pydatetime()
     wanted = [
-        (at, datetime.timedelta(seconds=shift)) for at, shift in zip(moments, offsets[rows], strict=True)
+        (at, datetime.timedelta(seconds=shift))
+        for at, shift in zip(moments, offsets[rows], strict=True)
     ]
     for zone in (*likely, *(_zones() if len(changes) else ())):
-        if all(moment.astimezone(zone).utcoffset() == offset for moment, offset in wanted):
+        if all(
+            moment.astimezone(zone).utcoffset() == offset for moment, offset in wanted
+        ):
             return zone
     return datetime.timezone(wanted[-1][1])
 
@@ -381,11 +529,22 @@ def zone_that_repeats(wall: np.ndarray) -> Zone:
     """For local times that name no zone: one whose clocks go back at each repeated time, and skip none."""
     moments = to_moments(wall)
     repeated = moments[moments.duplicated()]
-    if not len(repeated) or not ((repeated.day_of_week == 6) & (repeated.hour < 4)).all():
+    if (
+        not len(repeated)
+        or not ((repeated.day_of_week == 6) & (repeated.hour < 4)).all()
+    ):
         return None
     for zone in (zone for zone in _zones() if zone.key in _USUAL_ZONES):
-        if repeated.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward").isna().all():
+        if (
+            repeated.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward")
+            .isna()
+            .all()
+        ):
             summer = np.ones(len(moments), bool)
-            if moments.tz_localize(zone, ambiguous=summer, nonexistent="NaT").notna().all():
+            if (
+                moments.tz_localize(zone, ambiguous=summer, nonexistent="NaT")
+                .notna()
+                .all()
+            ):
                 return zone
     return None

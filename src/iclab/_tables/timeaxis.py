@@ -35,7 +35,10 @@ IRREGULAR_TIMES = Caveat(
 )
 
 _YEAR = 365.25 * DAY
-_OFF_GRID, _NEARLY_ALL = 0.15, 0.97  # a time may be this share of a step off, in this share of the rows
+_OFF_GRID, _NEARLY_ALL = (
+    0.15,
+    0.97,
+)  # a time may be this share of a step off, in this share of the rows
 _MOST_REPEATS = 0.1  # of the rows. More are no corrections of earlier ones
 _MOST_HOLIDAYS = 0.06  # of the steps
 
@@ -83,8 +86,13 @@ class _Monthly(NamedTuple):
     def times(self, ticks: np.ndarray) -> np.ndarray:
         count, which = np.divmod(ticks + self.first_day, len(self.days))
         month = 1 + self.first_month + self.months * count
-        start = np.minimum(midnight(np.array(1970), month, np.take(self.days, which)), _last_days(month))
-        days = np.busday_offset((start // DAY).astype(int).astype("M8[D]"), 0, self.roll, self.weekdays)
+        start = np.minimum(
+            midnight(np.array(1970), month, np.take(self.days, which)),
+            _last_days(month),
+        )
+        days = np.busday_offset(
+            (start // DAY).astype(int).astype("M8[D]"), 0, self.roll, self.weekdays
+        )
         return from_wall(DAY * days.astype(float) + self.time_of_day, self.zone)
 
 
@@ -150,8 +158,16 @@ class TimeAxis:
             times = np.append(times, self._calendar.following(later, zone))
         times = times[steps]
         if self.is_dated:
-            return to_moments(times, zone) if self.shows_zone else to_moments(to_wall(times, zone))
-        return times.astype(int) if (times % 1 == 0).all() and (np.abs(times) < 2**62).all() else times
+            return (
+                to_moments(times, zone)
+                if self.shows_zone
+                else to_moments(to_wall(times, zone))
+            )
+        return (
+            times.astype(int)
+            if (times % 1 == 0).all() and (np.abs(times) < 2**62).all()
+            else times
+        )
 
     @property
     def seasons(self) -> dict[str, float]:
@@ -160,9 +176,16 @@ class TimeAxis:
             return {}
         step, is_open = self._calendar.rule.step, self._calendar.open
         by_day = np.ones(7) if is_open is None else is_open.reshape(7, -1).mean(axis=1)
-        day, week = np.median(by_day[by_day > 0]) * DAY / step, by_day.sum() * DAY / step
+        day, week = (
+            np.median(by_day[by_day > 0]) * DAY / step,
+            by_day.sum() * DAY / step,
+        )
         found = {"day": day, "week": week, "year": week * _YEAR / WEEK}
-        return {name: round(float(steps), 6) for name, steps in found.items() if steps > 1.999}
+        return {
+            name: round(float(steps), 6)
+            for name, steps in found.items()
+            if steps > 1.999
+        }
 
     def calendar(self, steps: np.ndarray) -> dict[str, np.ndarray]:
         """The fields of the local calendar that vary at this spacing, for past or future steps."""
@@ -178,22 +201,31 @@ class TimeAxis:
         }
         step = self._calendar.rule.step
         return {
-            name: values.to_numpy(float) for name, (cycle, values) in fields.items() if step < 0.9 * cycle
+            name: values.to_numpy(float)
+            for name, (cycle, values) in fields.items()
+            if step < 0.9 * cycle
         }
 
     def holidays(self) -> np.ndarray:
         """The steps without a row, if they are few and the record is closed on some weekday."""
-        is_open, lacking = self._calendar.open if self._calendar else None, self.labels < 0
+        is_open, lacking = (
+            self._calendar.open if self._calendar else None,
+            self.labels < 0,
+        )
         closes = is_open is not None and not is_open.reshape(7, -1).any(axis=1).all()
         return lacking & (closes and lacking.mean() < _MOST_HOLIDAYS)
 
     def name_steps(self, steps: np.ndarray) -> str:
         """Such as "lines 3-9 (from 2020-01-03)"."""
         labels = np.sort(self.labels[steps])
-        named = name_rows(self.unit, labels[labels >= 0]) if labels[-1] >= 0 else "no row"
+        named = (
+            name_rows(self.unit, labels[labels >= 0]) if labels[-1] >= 0 else "no row"
+        )
         if not self.is_dated:
             return named
-        stamp = f"{self.stamps(steps[:1])[0]:%Y-%m-%d %H:%M:%S}".removesuffix(":00").removesuffix(" 00:00")
+        stamp = f"{self.stamps(steps[:1])[0]:%Y-%m-%d %H:%M:%S}".removesuffix(
+            ":00"
+        ).removesuffix(" 00:00")
         return f"{named} (from {stamp})" if len(steps) > 1 else f"{named} ({stamp})"
 
 
@@ -216,7 +248,11 @@ class Placement(NamedTuple):
 
 
 def place_in_time(
-    clock: Clock | None, labels: np.ndarray, unit: str, columns: list[np.ndarray], is_one: bool
+    clock: Clock | None,
+    labels: np.ndarray,
+    unit: str,
+    columns: list[np.ndarray],
+    is_one: bool,
 ) -> Placement:
     """The axis of rows with these `labels` and `columns`. The user may have said that the series `is_one`."""
     as_given = Placement(TimeAxis(labels, unit))
@@ -227,12 +263,19 @@ def place_in_time(
         return as_given
     rows, shows_zone = np.arange(len(labels)), clock.zone is not None
     if not timed.all():  # the times tell whether an empty row stands for a step
-        rows = rows[np.logical_or.reduce([timed, *(~np.isnan(values) for values in columns)])]
+        rows = rows[
+            np.logical_or.reduce([timed, *(~np.isnan(values) for values in columns)])
+        ]
     if np.count_nonzero(spans < 0) > np.count_nonzero(spans > 0):
         rows, done = rows[::-1], ["reversed the rows, which ran backwards in time"]
     given, rows = rows, rows[timed[rows]]
     times, zone = clock.times[rows], clock.zone
-    if clock.is_dated and not zone and (spans <= 0).any() and (zone := zone_that_repeats(times)):
+    if (
+        clock.is_dated
+        and not zone
+        and (spans <= 0).any()
+        and (zone := zone_that_repeats(times))
+    ):
         times = from_wall(times, zone)
     if not (is_sorted := bool((np.diff(times) >= 0).all())):
         order, done = np.argsort(times, kind="stable"), ["sorted the rows by time"]
@@ -240,14 +283,20 @@ def place_in_time(
 
     again = np.flatnonzero(np.diff(times) == 0) + 1
     is_copy = np.ones(len(again), bool)
-    for one, other in ((values[rows[again]], values[rows[again - 1]]) for values in columns):
+    for one, other in (
+        (values[rows[again]], values[rows[again - 1]]) for values in columns
+    ):
         is_copy &= (one == other) | (np.isnan(one) & np.isnan(other))
     found = None
-    if (repeats := np.count_nonzero(~is_copy)) > _MOST_REPEATS * (len(rows) - is_copy.sum()):
+    if (repeats := np.count_nonzero(~is_copy)) > _MOST_REPEATS * (
+        len(rows) - is_copy.sum()
+    ):
         if not (clock.is_dated or is_sorted):
             doubt = f"{clock.name} starts over: rows are used as given. --series tells several series apart"
             return as_given._replace(warnings=[IRREGULAR_TIMES(doubt)])
-        if not is_sorted or (not is_one and _alternates(times, [values[rows] for values in columns])):
+        if not is_sorted or (
+            not is_one and _alternates(times, [values[rows] for values in columns])
+        ):
             raise InputError(
                 f"{counted(int(repeats), 'time')} in {clock.name} come again with other values, as if the "
                 "table held several series: name the column that tells them apart with --series. "
@@ -255,16 +304,31 @@ def place_in_time(
             )
     else:
         if is_copy.any():
-            done.append(f"counted {counted(int(is_copy.sum()), 'row')} once that the table has twice or more")
-            rows, times = np.delete(rows, again[is_copy]), np.delete(times, again[is_copy])
-        found = _find_steps(times[np.diff(times, prepend=-np.inf) > 0], clock.is_dated, zone)
+            done.append(
+                f"counted {counted(int(is_copy.sum()), 'row')} once that the table has twice or more"
+            )
+            rows, times = (
+                np.delete(rows, again[is_copy]),
+                np.delete(times, again[is_copy]),
+            )
+        found = _find_steps(
+            times[np.diff(times, prepend=-np.inf) > 0], clock.is_dated, zone
+        )
 
     if found is None:
         rule = _Even(times[-1], float(np.ptp(times)) / (len(times) - 1))
-        calendar, steps, step_times = _Calendar(rule, 0, is_regular=False), np.arange(len(rows)), times
+        calendar, steps, step_times = (
+            _Calendar(rule, 0, is_regular=False),
+            np.arange(len(rows)),
+            times,
+        )
         if clock.is_dated:
-            how = f"{repeats:,} of them repeat" if repeats else "they follow no calendar"
-            doubts.append(f"each row is one step, whatever the times in {clock.name} say: {how}")
+            how = (
+                f"{repeats:,} of them repeat" if repeats else "they follow no calendar"
+            )
+            doubts.append(
+                f"each row is one step, whatever the times in {clock.name} say: {how}"
+            )
     else:
         calendar, steps, step_times = found
         steps = steps[np.cumsum(np.diff(times, prepend=-np.inf) > 0) - 1]
@@ -272,22 +336,36 @@ def place_in_time(
             order = np.lexsort([-np.abs(times - step_times[steps]), steps])
             rows, times = rows[order], times[order]
             named = name_rows(unit, np.sort(labels[rows[shared]]))
-            doubts.append(f"passed over {named}: a later row, or one nearer the step, has the same time step")
+            doubts.append(
+                f"passed over {named}: a later row, or one nearer the step, has the same time step"
+            )
         step_times[steps] = times
 
     if not timed[given].all():
-        added = _free_steps(given, rows, steps) if is_sorted else pd.Series([], dtype=int)
+        added = (
+            _free_steps(given, rows, steps) if is_sorted else pd.Series([], dtype=int)
+        )
         rows, steps = np.append(rows, added.index).astype(int), np.append(steps, added)
         lacking = name_rows(unit, np.sort(labels[given[~timed[given]]]))
         if len(given) - len(rows) > _MOST_REPEATS * len(given) + len(again):
-            raise InputError(f"{clock.name} has no time on {lacking}: fill them in, or remove the column")
+            raise InputError(
+                f"{clock.name} has no time on {lacking}: fill them in, or remove the column"
+            )
         fate = f"{len(added):,} took a free step between their neighbours, and any others are left out"
         doubts.append(f"there is no time on {lacking}: {fate}")
     step_labels = np.full(len(step_times), -1)
     step_labels[steps] = labels[rows]
     if skipped := np.count_nonzero(step_labels < 0):
-        done.append(f"left a gap for {counted(int(skipped), 'skipped timestamp')}, so that lags count time")
-    axis = TimeAxis(step_labels, unit, clock._replace(times=step_times, zone=zone), calendar, shows_zone)
+        done.append(
+            f"left a gap for {counted(int(skipped), 'skipped timestamp')}, so that lags count time"
+        )
+    axis = TimeAxis(
+        step_labels,
+        unit,
+        clock._replace(times=step_times, zone=zone),
+        calendar,
+        shows_zone,
+    )
     warnings = [REARRANGED("; ".join(done))] if done else []
     warnings += [IRREGULAR_TIMES(doubt) for doubt in doubts]
     if np.array_equal(step_labels, labels):
@@ -298,7 +376,10 @@ def place_in_time(
 def _alternates(times: np.ndarray, columns: list[np.ndarray]) -> bool:
     """Whether a row is far more like the one a whole time earlier than like the one just above it."""
     count = max(2, round(len(times) / len(np.unique(times))))
-    changes = [[pd.Series(values).diff(lag).abs().median() for lag in (1, count)] for values in columns]
+    changes = [
+        [pd.Series(values).diff(lag).abs().median() for lag in (1, count)]
+        for values in columns
+    ]
     return 2 * sum(far < near / 2 for near, far in changes) >= len(changes)
 
 
@@ -333,24 +414,43 @@ def _find_steps(
             is_step = has_row | is_open[slots]
         steps = np.cumsum(is_step)[ticks] - 1
         if np.mean(np.diff(steps) == 1) >= 0.1:
-            calendar = _Calendar(rule, last, None if is_open is None or is_open.all() else is_open)
+            calendar = _Calendar(
+                rule, last, None if is_open is None or is_open.all() else is_open
+            )
             return calendar, steps, grid[is_step]
     return None
 
 
-def _open_slots(slots: np.ndarray, has_row: np.ndarray, count: int, span: float) -> np.ndarray:
+def _open_slots(
+    slots: np.ndarray, has_row: np.ndarray, count: int, span: float
+) -> np.ndarray:
     """A time of day, a weekday or a slot of the week is closed if it lacks rows more often than by chance."""
-    chances, visits = np.bincount(slots, minlength=count), np.bincount(slots[has_row], minlength=count)
+    chances, visits = (
+        np.bincount(slots, minlength=count),
+        np.bincount(slots[has_row], minlength=count),
+    )
     is_open, slot = np.ones(count, bool), np.arange(count)
-    for key, cycle in ((slot % (count // 7), DAY), (slot // (count // 7), WEEK), (slot, WEEK)):
-        could, did = np.bincount(key, chances * is_open), np.bincount(key, visits * is_open)
+    for key, cycle in (
+        (slot % (count // 7), DAY),
+        (slot // (count // 7), WEEK),
+        (slot, WEEK),
+    ):
+        could, did = (
+            np.bincount(key, chances * is_open),
+            np.bincount(key, visits * is_open),
+        )
         rate = did / could.clip(1)
         is_rare = (could > 0) & (rate < 0.1 * rate.max())
-        usual, share = min(0.99, did[~is_rare].sum() / could[~is_rare].sum()), rate.clip(1e-9, 0.5)
+        usual, share = (
+            min(0.99, did[~is_rare].sum() / could[~is_rare].sum()),
+            rate.clip(1e-9, 0.5),
+        )
         surprise = share * np.log(share / usual) + (1 - share) * np.log(
             (1 - share) / (1 - usual)
         )  # by Chernoff
-        is_open &= ~(is_rare & (span // cycle * surprise > np.log(1000 * len(rate))))[key]
+        is_open &= ~(is_rare & (span // cycle * surprise > np.log(1000 * len(rate))))[
+            key
+        ]
     return is_open
 
 
@@ -359,42 +459,68 @@ def _rules(
 ) -> Iterator[tuple[_Even | _Monthly, np.ndarray, bool]]:
     """Rules that fit, the coarsest first, with each time's tick, and whether the times drift off them."""
     usual = float(np.quantile(spans := np.diff(times), 0.5, method="lower"))
-    if is_dated and usual > 8 * DAY and np.ptp(np.diff(wall)) and (monthly := _monthly(wall, zone)):
+    if (
+        is_dated
+        and usual > 8 * DAY
+        and np.ptp(np.diff(wall))
+        and (monthly := _monthly(wall, zone))
+    ):
         yield *monthly, False
     local, short = np.diff(wall), np.quantile(spans, 0.1, method="lower")
-    is_local = short > HOUR and local.min() > 0 and np.sum(local % short > 0) <= np.sum(spans % short > 0)
+    is_local = (
+        short > HOUR
+        and local.min() > 0
+        and np.sum(local % short > 0) <= np.sum(spans % short > 0)
+    )
     if is_local:
         times, spans = wall, local
     guesses = [usual, *np.quantile(spans, [0.25, 0.02], method="lower")]
-    guesses = [np.median(spans[np.abs(spans / guess - 1) < _OFF_GRID]) for guess in guesses]
+    guesses = [
+        np.median(spans[np.abs(spans / guess - 1) < _OFF_GRID]) for guess in guesses
+    ]
     if is_dated:
-        guesses = [DAY if abs(guess / DAY - 1) < 0.3 else round(guess, 6) for guess in guesses]
-        guesses += [divisor] if (divisor := np.gcd.reduce(spans.astype(int))) >= 60 else []
+        guesses = [
+            DAY if abs(guess / DAY - 1) < 0.3 else round(guess, 6) for guess in guesses
+        ]
+        guesses += (
+            [divisor] if (divisor := np.gcd.reduce(spans.astype(int))) >= 60 else []
+        )
     for step in dict.fromkeys(map(float, filter(None, guesses))):
         places = (times - times[0]) / step
-        phase = np.angle(np.exp(2j * np.pi * places[:: len(places) // 1000 + 1]).sum()) / (2 * np.pi)
+        phase = np.angle(
+            np.exp(2j * np.pi * places[:: len(places) // 1000 + 1]).sum()
+        ) / (2 * np.pi)
         ticks = np.rint(places - phase)
         on_grid = np.mean(np.abs(places - phase - ticks) < _OFF_GRID) >= _NEARLY_ALL
-        if drifts := not (on_grid or (is_dated and step == DAY and np.diff(ticks).all())):
+        if drifts := not (
+            on_grid or (is_dated and step == DAY and np.diff(ticks).all())
+        ):
             ticks = np.r_[0, np.cumsum(np.rint(spans / step))]
             if np.mean(np.abs(spans / step - np.diff(ticks)) < _OFF_GRID) < _NEARLY_ALL:
                 continue
         if ticks[-1] < 2**53 and np.mean(np.diff(ticks) > 0) >= _NEARLY_ALL:
             ticks = (ticks - ticks[0]).astype(int)
-            origin = np.quantile((times - step * ticks)[-1 if drifts else -5 :], 0.5, method="lower")
+            origin = np.quantile(
+                (times - step * ticks)[-1 if drifts else -5 :], 0.5, method="lower"
+            )
             yield _Even(float(origin), step, zone if is_local else None), ticks, drifts
 
 
 def _monthly(wall: np.ndarray, zone: Zone) -> tuple[_Monthly, np.ndarray] | None:
     """One date in a month, or two or three on fixed days. The rule is the one that gives the most of them."""
     at = to_moments(wall)
-    months, day = (12 * (at.year - 1970) + at.month - 1).to_numpy(int), np.where(at.is_month_end, 31, at.day)
+    months, day = (
+        (12 * (at.year - 1970) + at.month - 1).to_numpy(int),
+        np.where(at.is_month_end, 31, at.day),
+    )
     first, time_of_day = int(months[0]), float(wall[-1] % DAY)
     if not np.diff(months).all():
         if len(days := np.unique(day)) > 3:
             return None
         ticks = len(days) * (months - first) + np.searchsorted(days, day)
-        rule = _Monthly(first, 1, tuple(days), "1111111", "forward", time_of_day, zone, ticks[0])
+        rule = _Monthly(
+            first, 1, tuple(days), "1111111", "forward", time_of_day, zone, ticks[0]
+        )
         return rule, ticks - ticks[0]
     ticks = (months - first) // (every := int(np.gcd.reduce(np.diff(months))))
     weekday = "".join(str(int(each == at.day_of_week[-1])) for each in range(7))
@@ -403,6 +529,12 @@ def _monthly(wall: np.ndarray, zone: Zone) -> tuple[_Monthly, np.ndarray] | None
         ("forward", "backward"),
         (31, 1, int(np.bincount(day).argmax()), 8, 15, 22),
     )
-    rules = (_Monthly(first, every, (day,), mask, roll, time_of_day, None) for mask, roll, day in places)
-    best = max(rules, key=lambda rule: np.sum(rule.times(ticks[-60:]) // DAY == wall[-60:] // DAY))
+    rules = (
+        _Monthly(first, every, (day,), mask, roll, time_of_day, None)
+        for mask, roll, day in places
+    )
+    best = max(
+        rules,
+        key=lambda rule: np.sum(rule.times(ticks[-60:]) // DAY == wall[-60:] // DAY),
+    )
     return best._replace(zone=zone), ticks

@@ -8,8 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from iclab._experiment.experiment import Experiment, check_experiment, content, follows_training_length
-from iclab._options import TheoryOptions
+from iclab._experiment.experiment import (
+    Experiment,
+    check_experiment,
+    content,
+    follows_training_length,
+)
+from iclab._method_options import TheoryOptions
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.records import CodedText, Record, Tidy, code_of
@@ -17,7 +22,14 @@ from iclab._theory import problem, regression
 from iclab._theory.geometry import Values, is_penalised
 from iclab._theory.limit import Finding, solve_fixed_point
 from iclab._theory.problem import ContextNumbers, Problem, contexts_of
-from iclab._theory.theory import Answer, Theory, attention_answer, checked_options, formula_for, theory
+from iclab._theory.theory import (
+    Answer,
+    Theory,
+    attention_answer,
+    checked_options,
+    formula_for,
+    theory,
+)
 
 MAX_POINTS = 10**7
 _CHUNK_VALUES = 1 << 15  # points × entries that stay in cache
@@ -58,7 +70,9 @@ class Curve(Record):
     @property
     def warned(self) -> np.ndarray:
         """The points that have any warning."""
-        return np.logical_or.reduce([np.zeros(self.icl_error.shape, bool), *self.warning_masks.values()])
+        return np.logical_or.reduce(
+            [np.zeros(self.icl_error.shape, bool), *self.warning_masks.values()]
+        )
 
     def _frames(self) -> dict[str, Tidy]:
         columns = {
@@ -79,7 +93,9 @@ class Answers:
         self.masks: dict[str, np.ndarray] = {}
 
     def add(self, points: slice | np.ndarray, answer: Answer) -> None:
-        for row, values in zip(self.errors, (*answer[:6], answer.neglected), strict=True):
+        for row, values in zip(
+            self.errors, (*answer[:6], answer.neglected), strict=True
+        ):
             row[points] = values
         for warning, where in answer.findings:
             if warning.code not in self.masks:
@@ -91,14 +107,19 @@ class Answers:
 
 
 def attention_at_points(
-    base: Problem, size: int, problem_at: Callable[[slice], Problem], finite_size: bool = False
+    base: Problem,
+    size: int,
+    problem_at: Callable[[slice], Problem],
+    finite_size: bool = False,
 ) -> Answers:
     """The answers for `size` variations on `base`, which `problem_at` builds a stretch at a time."""
     answers = Answers(size)
     step = max(1, _CHUNK_VALUES // max(base.geometry.entries, 128 * finite_size))
     for start in range(0, size, step):
         points = slice(start, start + step)
-        answers.add(points, attention_answer(solve_fixed_point(problem_at(points)), finite_size))
+        answers.add(
+            points, attention_answer(solve_fixed_point(problem_at(points)), finite_size)
+        )
     return answers
 
 
@@ -111,7 +132,11 @@ class Grid(NamedTuple):
 
     def at(self, values: np.ndarray, points: slice | np.ndarray) -> Values:
         """One value stays one, so that what does not change along a curve is computed once."""
-        return values.item() if values.size == 1 else np.broadcast_to(values, self.shape).flat[points]
+        return (
+            values.item()
+            if values.size == 1
+            else np.broadcast_to(values, self.shape).flat[points]
+        )
 
 
 def _axis(name: str, values: ArrayLike, low: float, high: float) -> np.ndarray:
@@ -122,26 +147,40 @@ def _axis(name: str, values: ArrayLike, low: float, high: float) -> np.ndarray:
             f"{name} must be a number or an array of numbers, not {checks.shown(values)}"
         ) from None
     if array.size == 0 or not ((array >= low) & (array <= high)).all():
-        raise InputError(f"{name} must have one value or more, all between {low:g} and {high:g}")
+        raise InputError(
+            f"{name} must have one value or more, all between {low:g} and {high:g}"
+        )
     return array
 
 
-def _grid(experiments: list[Experiment], shape: tuple[int, ...], given: dict[str, Any]) -> Grid:
+def _grid(
+    experiments: list[Experiment], shape: tuple[int, ...], given: dict[str, Any]
+) -> Grid:
     def own(name: str) -> np.ndarray:
         return np.reshape([getattr(each, name) for each in experiments], shape)
 
-    limits = {"alpha": (1e-12, 1e12), "kappa": (1e-12, np.inf), "tau": (1e-12, np.inf), "ridge": (0, 1e12)}
+    limits = {
+        "alpha": (1e-12, 1e12),
+        "kappa": (1e-12, np.inf),
+        "tau": (1e-12, np.inf),
+        "ridge": (0, 1e12),
+    }
     limits["test_alpha"] = limits["alpha"]
     if given["test_alpha"] is None and all(map(follows_training_length, experiments)):
         given["test_alpha"] = given["alpha"]
     axes = {
-        name: _axis(name, own(name) if given[name] is None else given[name], *limits[name]) for name in limits
+        name: _axis(
+            name, own(name) if given[name] is None else given[name], *limits[name]
+        )
+        for name in limits
     }
     which = np.arange(len(experiments)).reshape(shape)
     try:
         shape = np.broadcast_shapes(shape, *(axis.shape for axis in axes.values()))
     except ValueError:
-        shapes = ", ".join(str(axis.shape) for axis in (which, *axes.values()) if axis.ndim)
+        shapes = ", ".join(
+            str(axis.shape) for axis in (which, *axes.values()) if axis.ndim
+        )
         raise InputError(
             f"the shapes {shapes} do not broadcast: for a grid, pass one as x[:, None]"
         ) from None
@@ -149,49 +188,78 @@ def _grid(experiments: list[Experiment], shape: tuple[int, ...], given: dict[str
     return Grid(axes, which, shape)
 
 
-def _of_attention(experiments: list[Experiment], grid: Grid, finite_size: bool) -> tuple[Answers, np.ndarray]:
+def _of_attention(
+    experiments: list[Experiment], grid: Grid, finite_size: bool
+) -> tuple[Answers, np.ndarray]:
     first, axes = experiments[0], grid.axes
     shared = {key: content(first)[key] for key in _SHARED}
     for each in experiments:
         problem.ATTENTION.check(each)
         if differing := [
-            key for key, value in content(each).items() if key in shared and value != shared[key]
+            key
+            for key, value in content(each).items()
+            if key in shared and value != shared[key]
         ]:
             raise InputError(
                 f"the experiments of a curve must share {differing[0]}: call iclab.theory on each"
             )
-    base = Problem.of(first, 0.0, is_penalised(first, axes["ridge"], axes["tau"], finite_size))
-    contexts = np.array([(base.train, base.test), *(contexts_of(each)[:2] for each in experiments[1:])])
+    base = Problem.of(
+        first, 0.0, is_penalised(first, axes["ridge"], axes["tau"], finite_size)
+    )
+    contexts = np.array(
+        [(base.train, base.test), *(contexts_of(each)[:2] for each in experiments[1:])]
+    )
 
     def problem_at(points: slice) -> Problem:
-        alpha, kappa, tau, ridge, test_alpha = (grid.at(axis, points) for axis in axes.values())
-        train, test = (ContextNumbers(*contexts[grid.at(grid.which, points), side].T) for side in range(2))
+        alpha, kappa, tau, ridge, test_alpha = (
+            grid.at(axis, points) for axis in axes.values()
+        )
+        train, test = (
+            ContextNumbers(*contexts[grid.at(grid.which, points), side].T)
+            for side in range(2)
+        )
         train, test = train._replace(alpha=alpha), test._replace(alpha=test_alpha)
         return base._replace(train=train, test=test, kappa=kappa, tau=tau, ridge=ridge)
 
-    train = ContextNumbers(*np.moveaxis(contexts[grid.which, 0], -1, 0))._replace(alpha=axes["alpha"])
+    train = ContextNumbers(*np.moveaxis(contexts[grid.which, 0], -1, 0))._replace(
+        alpha=axes["alpha"]
+    )
     size = int(np.prod(grid.shape))
-    return attention_at_points(base, size, problem_at, finite_size), train.effective_length(base.dim)
+    return attention_at_points(
+        base, size, problem_at, finite_size
+    ), train.effective_length(base.dim)
 
 
-def _of_regression(experiments: list[Experiment], grid: Grid, baseline: Any, finite_size: bool) -> Answers:
+def _of_regression(
+    experiments: list[Experiment], grid: Grid, baseline: Any, finite_size: bool
+) -> Answers:
     which = np.broadcast_to(grid.which, grid.shape).ravel()
     answers = Answers(len(which))
     for index, experiment in enumerate(experiments):
         model = regression.Regression(experiment.test, regression.penalty_of(baseline))
-        own, step = np.flatnonzero(which == index), max(1, 8 * _CHUNK_VALUES // model.entries)
+        own, step = (
+            np.flatnonzero(which == index),
+            max(1, 8 * _CHUNK_VALUES // model.entries),
+        )
         for start in range(0, len(own), step):
             points = own[start : start + step]
             errors = model.errors(grid.at(grid.axes["test_alpha"], points), finite_size)
-            answers.add(points, _without_pretraining(errors.icl, errors.asymptotic, errors.findings))
+            answers.add(
+                points,
+                _without_pretraining(errors.icl, errors.asymptotic, errors.findings),
+            )
     return answers
 
 
-def _without_pretraining(icl: Values, asymptotic: Values, findings: list[Finding]) -> Answer:
+def _without_pretraining(
+    icl: Values, asymptotic: Values, findings: list[Finding]
+) -> Answer:
     return Answer(icl, np.nan, asymptotic, np.nan, np.nan, np.nan, findings)
 
 
-def _of_baseline(experiments: list[Experiment], grid: Grid, options: TheoryOptions) -> tuple[Answers, Values]:
+def _of_baseline(
+    experiments: list[Experiment], grid: Grid, options: TheoryOptions
+) -> tuple[Answers, Values]:
     """Only the regressions are written for arrays. Any other is asked point by point, at whole lengths."""
     formula, baseline = formula_for(experiments, options)
     if formula is regression:
@@ -200,16 +268,30 @@ def _of_baseline(experiments: list[Experiment], grid: Grid, options: TheoryOptio
     @cache
     def predicted(index: int, alpha: float, test_alpha: float) -> Theory:
         experiment = experiments[index].replace(alpha=alpha, test_alpha=test_alpha)
-        return theory(experiment, predictor=options.predictor, finite_size=options.finite_size)
+        return theory(
+            experiment, predictor=options.predictor, finite_size=options.finite_size
+        )
 
     axes = (grid.which, grid.axes["alpha"], grid.axes["test_alpha"])
-    results = [*map(predicted, *(np.broadcast_to(axis, grid.shape).ravel().tolist() for axis in axes))]
+    results = [
+        *map(
+            predicted,
+            *(np.broadcast_to(axis, grid.shape).ravel().tolist() for axis in axes),
+        )
+    ]
     answers = Answers(len(results))
     for point, result in enumerate(results):
-        findings = [Finding(CodedText(text, str(code_of(text))), True) for text in result.warnings]
-        answer = _without_pretraining(result.icl_error, result.asymptotic_icl_error, findings)
+        findings = [
+            Finding(CodedText(text, str(code_of(text))), True)
+            for text in result.warnings
+        ]
+        answer = _without_pretraining(
+            result.icl_error, result.asymptotic_icl_error, findings
+        )
         answers.add(slice(point, point + 1), answer)
-    return answers, np.array([result.effective_length for result in results], float).reshape(grid.shape)
+    return answers, np.array(
+        [result.effective_length for result in results], float
+    ).reshape(grid.shape)
 
 
 def curve(
@@ -238,10 +320,20 @@ def curve(
     """
     listed = isinstance(experiment, list | tuple) and len(experiment) > 0
     experiments = [*map(check_experiment, experiment if listed else [experiment])]  # type: ignore[arg-type]
-    given = {"alpha": alpha, "kappa": kappa, "tau": tau, "ridge": ridge, "test_alpha": test_alpha}
+    given = {
+        "alpha": alpha,
+        "kappa": kappa,
+        "tau": tau,
+        "ridge": ridge,
+        "test_alpha": test_alpha,
+    }
     grid = _grid(experiments, (len(experiments),) * listed, given)
     options = checked_options(
-        {"ridge": grid.axes["ridge"].max(), "finite_size": finite_size, "predictor": predictor}
+        {
+            "ridge": grid.axes["ridge"].max(),
+            "finite_size": finite_size,
+            "predictor": predictor,
+        }
     )
     if options.predictor == "attention":
         answers, length = _of_attention(experiments, grid, options.finite_size)
@@ -259,7 +351,11 @@ def curve(
         alignment_error=alignment,
         effective_length=np.broadcast_to(length, grid.shape),
         neglected=neglected,
-        warning_masks={code: mask.reshape(grid.shape) for code, mask in answers.masks.items()},
-        points={name: np.broadcast_to(axis, grid.shape) for name, axis in grid.axes.items()},
+        warning_masks={
+            code: mask.reshape(grid.shape) for code, mask in answers.masks.items()
+        },
+        points={
+            name: np.broadcast_to(axis, grid.shape) for name, axis in grid.axes.items()
+        },
         warnings=tuple(answers.warnings.values()),
     )

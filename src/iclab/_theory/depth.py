@@ -36,7 +36,9 @@ SHORT_WINDOW = Caveat(
     "Drop `--no-finite-size`.",
 )
 
-_SCOPE = Scope("the theory of descent", "iclab evaluate --predictor gradient-descent", **MEASURED)
+_SCOPE = Scope(
+    "the theory of descent", "iclab evaluate --predictor gradient-descent", **MEASURED
+)
 _RARE = 1e-4
 _WINDOW = 1024
 _NODES = 400
@@ -63,9 +65,9 @@ def check(experiment: Experiment, baseline: Descent, finite_size: bool) -> None:
 
 
 def _has_limit(experiment: Experiment) -> bool:
-    return spectral.is_rotation_invariant(experiment.train) and spectral.is_rotation_invariant(
-        experiment.test
-    )
+    return spectral.is_rotation_invariant(
+        experiment.train
+    ) and spectral.is_rotation_invariant(experiment.test)
 
 
 def predict(experiment: Experiment, baseline: Descent, finite_size: bool) -> Prediction:
@@ -73,13 +75,21 @@ def predict(experiment: Experiment, baseline: Descent, finite_size: bool) -> Pre
     steps, found = depths.solved(baseline)
     limit, length = None, None
     if _has_limit(experiment):
-        limit = Depths(experiment, False).solved(baseline)[1].error if finite_size else found.error
+        limit = (
+            Depths(experiment, False).solved(baseline)[1].error
+            if finite_size
+            else found.error
+        )
         length = _effective_length(experiment.train, baseline)
     return Prediction(
         icl_error=found.error,
         icl_stderr=found.stderr,
         asymptotic_icl_error=limit,
-        query_gain=query_gain(experiment, found, lambda each: Depths(each, finite_size).solved(baseline)[1]),
+        query_gain=query_gain(
+            experiment,
+            found,
+            lambda each: Depths(each, finite_size).solved(baseline)[1],
+        ),
         effective_length=length,
         fitted=steps.named(),
         warnings=found.warnings,
@@ -90,12 +100,20 @@ class Depths:
     """An experiment's two measures, which serve every descent and every depth."""
 
     def __init__(self, experiment: Experiment, finite_size: bool) -> None:
-        self._train, self._test, self._finite_size = experiment.train, experiment.test, finite_size
+        self._train, self._test, self._finite_size = (
+            experiment.train,
+            experiment.test,
+            finite_size,
+        )
         self._samples: dict[int, spectral.Sample] = {}
 
     @cached_property
     def _training(self) -> Measure:
-        return spectral.training_measure(self._train) if self._finite_size else _limit_of(self._train)
+        return (
+            spectral.training_measure(self._train)
+            if self._finite_size
+            else _limit_of(self._train)
+        )
 
     def solved(self, baseline: Descent) -> tuple[Steps, Estimate]:
         steps = fitted(baseline, self._training)
@@ -108,12 +126,20 @@ class Depths:
     def _error(self, steps: Steps | None) -> Estimate:
         def losses(measure: Measure) -> np.ndarray:
             with np.errstate(over="ignore", invalid="ignore"):
-                response = measure.best_response() if steps is None else steps.response(measure.values)
-                return np.nan_to_num(measure.losses(response), nan=math.inf, posinf=math.inf).sum(-1)
+                response = (
+                    measure.best_response()
+                    if steps is None
+                    else steps.response(measure.values)
+                )
+                return np.nan_to_num(
+                    measure.losses(response), nan=math.inf, posinf=math.inf
+                ).sum(-1)
 
         if not self._finite_size:
             error = self._test.noise_var + float(losses(_limit_of(self._test)))
-            return Estimate(error, None, _window_warnings(self._train, self._test)).checked()
+            return Estimate(
+                error, None, _window_warnings(self._train, self._test)
+            ).checked()
 
         def estimate(batches: int) -> Estimate:
             if batches not in self._samples:
@@ -122,11 +148,16 @@ class Depths:
             each = losses(drawn.measure(self._test, spectral.SCORED_RARITY))
             return _controlled_mean(each, drawn, self._test.noise_var)
 
-        signal = task_covariance(self._test).mean_variance * feature_covariance(self._test).mean_variance
+        signal = (
+            task_covariance(self._test).mean_variance
+            * feature_covariance(self._test).mean_variance
+        )
         return settled(estimate, signal)
 
 
-def _controlled_mean(shares: np.ndarray, drawn: spectral.Sample, noise_var: float) -> Estimate:
+def _controlled_mean(
+    shares: np.ndarray, drawn: spectral.Sample, noise_var: float
+) -> Estimate:
     """From each prompt's share of the error, less what the known moments of S explain of them."""
     if not 0 < (total := float(shares.sum())) < math.inf:
         return Estimate(noise_var + total, 0.0 if total == 0 else None)
@@ -150,7 +181,11 @@ def _windowed(prompts: PromptDistribution) -> TokenCorrelation:
     """The spectrum of a stationary kernel settles once the context is long."""
     correlation = token_correlation(prompts)
     if (arrays := correlation.arrays()).is_white:
-        return correlation._replace(length=1) if isinstance(arrays, StationaryArrays) else correlation
+        return (
+            correlation._replace(length=1)
+            if isinstance(arrays, StationaryArrays)
+            else correlation
+        )
     is_long = isinstance(arrays, StationaryArrays) and correlation.length > _WINDOW
     return correlation._replace(length=_WINDOW) if is_long else correlation
 
@@ -158,7 +193,8 @@ def _windowed(prompts: PromptDistribution) -> TokenCorrelation:
 def _window_warnings(*distributions: PromptDistribution) -> tuple[str, ...]:
     for prompts in distributions:
         whole, seen = (
-            each.arrays().low_moments()[2] for each in (token_correlation(prompts), _windowed(prompts))
+            each.arrays().low_moments()[2]
+            for each in (token_correlation(prompts), _windowed(prompts))
         )
         if seen < 0.98 * whole:
             text = (
@@ -176,13 +212,19 @@ def _limit_of(prompts: PromptDistribution) -> Measure:
 
 
 @lru_cache(maxsize=256)
-def _limit(correlation: TokenCorrelation, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+def _limit(
+    correlation: TokenCorrelation, alpha: float
+) -> tuple[np.ndarray, np.ndarray]:
     variances, couplings = spectral.kernel_modes(correlation)
     return _density(variances, 1 / correlation.length, couplings, alpha)
 
 
 def _density(
-    variances: np.ndarray, share: float, couplings: np.ndarray, alpha: float, nodes: int = _NODES
+    variances: np.ndarray,
+    share: float,
+    couplings: np.ndarray,
+    alpha: float,
+    nodes: int = _NODES,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A quadrature rule for M as d → ∞, given the eigenvalues μ of K, each a `share` of ℓ.
 
@@ -193,7 +235,9 @@ def _density(
     x, widths = _abscissae(variances, pulls, nodes)
     offsets = x[:, None] - variances
     squares = offsets**2
-    heights = np.maximum((pulls - squares).max(1), 1e-30 * x**2 + 1e-300)  # y², from below
+    heights = np.maximum(
+        (pulls - squares).max(1), 1e-30 * x**2 + 1e-300
+    )  # y², from below
     for _ in range(50):  # Newton's method on a concave function
         inverse = 1 / (squares + heights[:, None])
         total, curvature = inverse @ pulls, inverse**2 @ pulls
@@ -202,7 +246,9 @@ def _density(
             break
     modulus = x * x + heights
     values = modulus * share * (inverse @ variances)
-    stretch = 2 * (heights * curvature + ((offsets * inverse**2) @ pulls) ** 2 / curvature)  # α dλ/dx
+    stretch = 2 * (
+        heights * curvature + ((offsets * inverse**2) @ pulls) ** 2 / curvature
+    )  # α dλ/dx
     aid = 1 + ((x[:, None] + offsets) * inverse) @ couplings
     masses = (np.sqrt(heights) / modulus * aid * stretch * widths / np.pi).clip(0)
     if (rank := alpha * share * len(variances)) >= 1 - 1e-12:
@@ -214,25 +260,40 @@ def _density(
     )  # too few tokens span too little
 
 
-def _edges(variances: np.ndarray, pulls: np.ndarray, modes: np.ndarray, direction: int) -> np.ndarray:
+def _edges(
+    variances: np.ndarray, pulls: np.ndarray, modes: np.ndarray, direction: int
+) -> np.ndarray:
     """Outwards from each of these eigenvalues, the x where Σ pulls/(x − μ)² falls to 1, or NaN."""
     bounded = np.concatenate([[-np.inf], variances, [np.inf]])
-    x, beyond = variances[modes] + direction * np.sqrt(pulls[modes]), bounded[modes + 1 + direction]
-    for _ in range(60):  # Newton's method on its inverse root, which is concave between eigenvalues
+    x, beyond = (
+        variances[modes] + direction * np.sqrt(pulls[modes]),
+        bounded[modes + 1 + direction],
+    )
+    for _ in range(
+        60
+    ):  # Newton's method on its inverse root, which is concave between eigenvalues
         x[~(direction * (beyond - x) > 0)] = np.nan
         inverse = 1 / (x[:, None] - variances)
         total, slope = inverse**2 @ pulls, (inverse**2 * inverse) @ pulls
-        step = total * (np.sqrt(total) - 1) / np.where(direction * slope > 0, slope, np.nan)
+        step = (
+            total
+            * (np.sqrt(total) - 1)
+            / np.where(direction * slope > 0, slope, np.nan)
+        )
         x += step
         if not np.any(np.abs(step) > 1e-13 * variances[modes]):
             break
     return x
 
 
-def _abscissae(variances: np.ndarray, pulls: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def _abscissae(
+    variances: np.ndarray, pulls: np.ndarray, nodes: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Points x and their widths, crowded towards the edges of each band and towards small eigenvalues."""
     roots = np.cbrt(pulls)
-    apart = np.flatnonzero((roots[:-1] + roots[1:]) ** 3 < np.diff(variances) ** 2)  # a gap needs this much
+    apart = np.flatnonzero(
+        (roots[:-1] + roots[1:]) ** 3 < np.diff(variances) ** 2
+    )  # a gap needs this much
     ends = _edges(variances, pulls, np.append(apart, len(variances) - 1), 1)
     starts = _edges(variances, pulls, np.append(0, apart + 1), -1)
     is_gap = ends[:-1] < starts[1:]
@@ -240,14 +301,20 @@ def _abscissae(variances: np.ndarray, pulls: np.ndarray, nodes: int) -> tuple[np
     firsts = np.append(0, apart[is_gap] + 1)
     sizes = np.diff(firsts, append=len(variances)) / len(variances)
     points, widths = [], []
-    for start, end, least, size in zip(starts, ends, variances[firsts], sizes, strict=True):
-        count = 24 + int(nodes * max(size, math.sqrt((end - start) / (ends[-1] - starts[0]))))
+    for start, end, least, size in zip(
+        starts, ends, variances[firsts], sizes, strict=True
+    ):
+        count = 24 + int(
+            nodes * max(size, math.sqrt((end - start) / (ends[-1] - starts[0])))
+        )
         angles = np.pi * (np.arange(count) + 0.5) / count
         unit = max(least, 1e-6 * (end - start))
         low, high = (math.asinh(edge / unit) for edge in (start, end))
         places = low + (high - low) * np.sin(angles / 2) ** 2
         points.append(unit * np.sinh(places))
-        widths.append(unit * np.cosh(places) * (high - low) * np.sin(angles) * np.pi / (2 * count))
+        widths.append(
+            unit * np.cosh(places) * (high - low) * np.sin(angles) * np.pi / (2 * count)
+        )
     return np.concatenate(points), np.concatenate(widths)
 
 
@@ -257,28 +324,49 @@ def _effective_length(prompts: PromptDistribution, baseline: Descent) -> float |
 
     if token_correlation(prompts).arrays().is_white:
         return float(prompts.context_length)
-    own, scale = _limit_of(prompts.replace(query="independent")), feature_covariance(prompts).mean_variance
+    own, scale = (
+        _limit_of(prompts.replace(query="independent")),
+        feature_covariance(prompts).mean_variance,
+    )
 
     def log_odds(measure: Measure) -> float:
         """Of the signal that is missed against that which is found: nearly linear in log α."""
-        missed = measure.losses(fitted(baseline, measure).response(measure.values)).sum()
+        missed = measure.losses(
+            fitted(baseline, measure).response(measure.values)
+        ).sum()
         missed /= measure.task_var * scale
         return math.log(max(missed, 1e-300) / max(1 - missed, 1e-300))
 
-    if not own.task_var * scale or abs(goal := log_odds(own)) > 25:  # both are lost in rounding
+    if (
+        not own.task_var * scale or abs(goal := log_odds(own)) > 25
+    ):  # both are lost in rounding
         return None
 
     @lru_cache
     def gap(log_alpha: float) -> float:
-        values, masses = _density(np.ones(1), 1.0, np.zeros(1), math.exp(log_alpha), 136)
+        values, masses = _density(
+            np.ones(1), 1.0, np.zeros(1), math.exp(log_alpha), 136
+        )
         return (
-            log_odds(own._replace(values=scale * values, masses=scale * masses, alpha=math.exp(log_alpha)))
+            log_odds(
+                own._replace(
+                    values=scale * values,
+                    masses=scale * masses,
+                    alpha=math.exp(log_alpha),
+                )
+            )
             - goal
         )
 
     # One step has ℓ/k2, and more steps have more, up to about ℓ.
     low, high = (
-        math.log(prompts.alpha / token_correlation(prompts).arrays().low_moments()[2] / 1.5),
+        math.log(
+            prompts.alpha / token_correlation(prompts).arrays().low_moments()[2] / 1.5
+        ),
         math.log(prompts.alpha * 1.01),
     )
-    return prompts.dim * math.exp(brentq(gap, low, high, xtol=1e-3)) if gap(low) > 0 > gap(high) else None
+    return (
+        prompts.dim * math.exp(brentq(gap, low, high, xtol=1e-3))
+        if gap(low) > 0 > gap(high)
+        else None
+    )

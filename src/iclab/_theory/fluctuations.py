@@ -15,7 +15,11 @@ _HUGE = 1e30  # stands for an infinite τ or κ, whose reciprocal alone matters
 
 def column(values: Values) -> Values:
     """With a last axis of length 1, to meet the nodes. One number stays plain, which is far faster."""
-    return values[..., None] if isinstance(values, np.ndarray) and values.ndim else np.float64(values)
+    return (
+        values[..., None]
+        if isinstance(values, np.ndarray) and values.ndim
+        else np.float64(values)
+    )
 
 
 def flat(values: Values) -> Values:
@@ -75,7 +79,9 @@ class WhiteProblem(NamedTuple):
             tau=column(np.minimum(problem.tau / part**2, _HUGE)),
             ridge=column(problem.ridge) * part * precision**2,
             g=column(asymptotic.g[..., 0]),
-            effective_ridge=column(asymptotic.penalty.effective_ridge) * part * precision**2,
+            effective_ridge=column(asymptotic.penalty.effective_ridge)
+            * part
+            * precision**2,
             intercept_ridge=1 / (part * precision),
             test_rank=max(problem.effective_ranks[1], 1),
         )
@@ -94,7 +100,9 @@ class WhiteProblem(NamedTuple):
         """m′: the mean square of the test's yᵀy/ℓ, which varies with its task's length, over (c + ρ)²."""
         test = self.test
         by_length = test.signal * (1 + test.signal_slope) + test.rest_slope
-        return (test.label_variance**2 + 2 * by_length**2 / self.test_rank) / self.train.label_variance**2
+        return (
+            test.label_variance**2 + 2 * by_length**2 / self.test_rank
+        ) / self.train.label_variance**2
 
     def centring(self, ridge: np.ndarray) -> np.ndarray:
         """f(x) = g0 (c + ρ)²/(g0 (c + ρ)² + x): how far γ, an intercept, centres the pool."""
@@ -123,18 +131,32 @@ class PoolSpectrum:
 
     def __init__(self, problem: WhiteProblem) -> None:
         train, length = problem.train, problem.train.alpha * problem.dim
-        b = train.sigma0 / (1 + (abs(train.y2) + 2 * train.k0) / length + 4 * train.k1 / length**2)
-        edge = train.linear_share * problem.variances.max() * (1 + problem.kappa**-0.5) ** 2
+        b = train.sigma0 / (
+            1 + (abs(train.y2) + 2 * train.k0) / length + 4 * train.k1 / length**2
+        )
+        edge = (
+            train.linear_share
+            * problem.variances.max()
+            * (1 + problem.kappa**-0.5) ** 2
+        )
         half_span = np.log1p(np.maximum(edge / b, 1e-6)) / 2
-        count = max(32, math.ceil(12 * half_span.max()))  # the quadrature's error falls as exp(−2N/L)
+        count = max(
+            32, math.ceil(12 * half_span.max())
+        )  # the quadrature's error falls as exp(−2N/L)
         real = np.pi * (np.arange(count) + 0.5) / count
         cosh, sinh = np.hypot(half_span, 1), 1j  # of −Im θ, times L and times iL
         self.nodes = b * np.expm1(half_span + cosh * np.cos(real) + sinh * np.sin(real))
-        slopes = (self.nodes + b) * (cosh * np.sin(real) - sinh * np.cos(real)) / (1j * count)
+        slopes = (
+            (self.nodes + b)
+            * (cosh * np.sin(real) - sinh * np.cos(real))
+            / (1j * count)
+        )
 
         uncentred, per_centring = _corrected_means(problem, -self.nodes)
         centring = problem.centring(problem.effective_ridge)
-        plain, with_train, with_test = (uncentred[i] + centring * per_centring[i] for i in range(3))
+        plain, with_train, with_test = (
+            uncentred[i] + centring * per_centring[i] for i in range(3)
+        )
         self._weights = plain * slopes
         self._conjugates = self._weights.conj()
         self.train = train.linear_share * with_train / plain
@@ -154,12 +176,17 @@ def _corrected_means(problem: WhiteProblem, sigma: np.ndarray) -> np.ndarray:
     step = max(1, _CHUNK_VALUES // len(problem.shares))
     for start in range(0, len(found), step):
         part = slice(start, start + step)
-        found[part] = _at_nodes(problem, *(column.flat[part][:, None] for column in columns))
+        found[part] = _at_nodes(
+            problem, *(column.flat[part][:, None] for column in columns)
+        )
     return found.T.reshape(2, 3, *columns[0].shape)
 
 
 def _at_nodes(
-    problem: WhiteProblem, sigma: np.ndarray, inverse_kappa: np.ndarray, scale: np.ndarray
+    problem: WhiteProblem,
+    sigma: np.ndarray,
+    inverse_kappa: np.ndarray,
+    scale: np.ndarray,
 ) -> np.ndarray:
     """F̂ is the resolvent to first order in 1/d. With c_i = `scale` times the variances:
 
@@ -167,7 +194,9 @@ def _at_nodes(
     F̂_i = F_i + F_i E_i − c_i F_i² (σ mean[F_i E_i] − f0/d)/(κ + σ mean[c_i F_i²])
     """
     c = problem.variances
-    weights = (problem.shares * np.array([np.ones_like(c), c, problem.test_variances])).T.astype(complex)
+    weights = (
+        problem.shares * np.array([np.ones_like(c), c, problem.test_variances])
+    ).T.astype(complex)
     with_c = weights * c[:, None]
     g = _complex_g(c, problem.shares, sigma, scale, inverse_kappa)
     f = np.reciprocal(g * scale * c + sigma)
@@ -179,12 +208,23 @@ def _at_nodes(
         scale**2 * (cubes @ (with_c * c[:, None])),
     )
     gain = inverse_kappa / (1 + sigma * cf2[:, :1] * inverse_kappa)
-    fe = (cf2 - sigma * (cf3 + g * cf2[:, :1] * gain * c2f3)) * (inverse_kappa / problem.dim)
-    return np.hstack([f @ weights + fe - cf2 * (sigma * fe[:, :1] * gain), cf2 * (gain / problem.dim)])
+    fe = (cf2 - sigma * (cf3 + g * cf2[:, :1] * gain * c2f3)) * (
+        inverse_kappa / problem.dim
+    )
+    return np.hstack(
+        [
+            f @ weights + fe - cf2 * (sigma * fe[:, :1] * gain),
+            cf2 * (gain / problem.dim),
+        ]
+    )
 
 
 def _complex_g(
-    c: np.ndarray, shares: np.ndarray, sigma: np.ndarray, scale: np.ndarray, inverse_kappa: np.ndarray
+    c: np.ndarray,
+    shares: np.ndarray,
+    sigma: np.ndarray,
+    scale: np.ndarray,
+    inverse_kappa: np.ndarray,
 ) -> np.ndarray:
     """The root of g = 1/(1 + mean[c F]/κ) that has g/σ and σ in opposite half planes, or NaN.
 
@@ -192,15 +232,25 @@ def _complex_g(
     in that half plane: always at first, and then only close to the root.
     """
     first, second = (shares * c).astype(complex), (shares * c * c).astype(complex)
-    g, left = _isotropic_g(scale * (shares @ c), sigma, inverse_kappa), np.arange(len(sigma))
+    g, left = (
+        _isotropic_g(scale * (shares @ c), sigma, inverse_kappa),
+        np.arange(len(sigma)),
+    )
     for step in range(_MAX_STEPS):
-        now, at, factor, weight = g[left], sigma[left], scale[left], scale[left] * inverse_kappa[left]
+        now, at, factor, weight = (
+            g[left],
+            sigma[left],
+            scale[left],
+            scale[left] * inverse_kappa[left],
+        )
         f = np.reciprocal(now * factor * c + at)
         mapped = 1 / (1 + weight * (f @ first)[:, None])
         slope = mapped**2 * weight * factor * ((f * f) @ second)[:, None]
         newton, change = now + (mapped - now) / (1 - slope), np.abs(mapped / now - 1)
         near = change / np.abs(1 - slope) ** 2
-        trusted = ((newton / at).imag * at.imag <= 0) & ((step < _BOLD_STEPS) | (near < 0.05))
+        trusted = ((newton / at).imag * at.imag <= 0) & (
+            (step < _BOLD_STEPS) | (near < 0.05)
+        )
         g[left] = np.where(trusted, newton, mapped)
         if not len(left := left[~((change < 1e-13) | (trusted & (near < 1e-6)))[:, 0]]):
             return g
@@ -208,13 +258,17 @@ def _complex_g(
     return g
 
 
-def _isotropic_g(c: np.ndarray, sigma: np.ndarray, inverse_kappa: np.ndarray) -> np.ndarray:
+def _isotropic_g(
+    c: np.ndarray, sigma: np.ndarray, inverse_kappa: np.ndarray
+) -> np.ndarray:
     """That root if all eigenvalues are c, from c g² + (σ + c/κ − c) g − σ = 0."""
     middle = sigma + c * (inverse_kappa - 1)
     lower, upper = (c * (1 + sign * np.sqrt(inverse_kappa)) ** 2 for sign in (-1, 1))
     root = np.sqrt(sigma + lower) * np.sqrt(sigma + upper)
     cancels = (middle * root.conj()).real < 0
-    return np.where(cancels, root - middle, 2 * sigma) / np.where(cancels, 2 * c, middle + root)
+    return np.where(cancels, root - middle, 2 * sigma) / np.where(
+        cancels, 2 * c, middle + root
+    )
 
 
 # Step 2: the exact risk of a G that is a function of R.
@@ -228,13 +282,24 @@ class QuadraticRisk:
     """
 
     def __init__(
-        self, pool: PoolSpectrum, tasks: np.ndarray, context: ContextNumbers, dim: int, centring: Values
+        self,
+        pool: PoolSpectrum,
+        tasks: np.ndarray,
+        context: ContextNumbers,
+        dim: int,
+        centring: Values,
     ) -> None:
         """`centring` is f0/k in training, and 0 in the test."""
         length, mean = context.alpha * dim, pool.trace(tasks)
-        self._trace, self._tasks, self._constant = pool.trace, tasks, context.noise + mean
+        self._trace, self._tasks, self._constant = (
+            pool.trace,
+            tasks,
+            context.noise + mean,
+        )
         self.second_moment = (1 + context.y2 / length) * tasks + context.sigma0
-        self.target = (1 + context.k0 / length) * tasks + (context.phi2 * mean + context.n0 / context.alpha)
+        self.target = (1 + context.k0 / length) * tasks + (
+            context.phi2 * mean + context.n0 / context.alpha
+        )
         coupled = 2 * context.k0 / length + 4 * context.k1 / length**2
         self._elementwise = self.second_moment + coupled * tasks + context.phi1 / dim
         self._psi = context.phi2 + context.k1 / (context.alpha * length)
@@ -252,19 +317,40 @@ class QuadraticRisk:
         return self.hessian(weights) - self.target
 
     def __call__(self, weights: np.ndarray) -> np.ndarray:
-        return self._constant + self._trace(weights * (self.hessian(weights) - 2 * self.target))
+        return self._constant + self._trace(
+            weights * (self.hessian(weights) - 2 * self.target)
+        )
 
     def solver(self, ridge: Values) -> Callable[[np.ndarray], np.ndarray]:
         """B ↦ the Z with H(Z) + λ̃ Z = B, through a 2×2 system for ⟨Z⟩ and ⟨Z R⟩."""
-        trace, tasks, inverse = self._trace, self._tasks, np.reciprocal(self._elementwise + ridge)
-        by_mean, by_tasks = (self._psi * tasks + self._phi) * inverse, self._psi * inverse
-        a, b, c, d = 1 + trace(by_mean), trace(by_tasks), trace(by_mean * tasks), 1 + trace(by_tasks * tasks)
+        trace, tasks, inverse = (
+            self._trace,
+            self._tasks,
+            np.reciprocal(self._elementwise + ridge),
+        )
+        by_mean, by_tasks = (
+            (self._psi * tasks + self._phi) * inverse,
+            self._psi * inverse,
+        )
+        a, b, c, d = (
+            1 + trace(by_mean),
+            trace(by_tasks),
+            trace(by_mean * tasks),
+            1 + trace(by_tasks * tasks),
+        )
         determinant = a * d - b * c
 
         def solve(right: np.ndarray) -> np.ndarray:
             plain = right * inverse
-            first, second = trace(plain) / determinant, trace(plain * tasks) / determinant
-            return plain - (d * first - b * second) * by_mean - (a * second - c * first) * by_tasks
+            first, second = (
+                trace(plain) / determinant,
+                trace(plain * tasks) / determinant,
+            )
+            return (
+                plain
+                - (d * first - b * second) * by_mean
+                - (a * second - c * first) * by_tasks
+            )
 
         return solve
 
@@ -290,7 +376,9 @@ class Form(NamedTuple):
     b: Values
 
     def plus(self, factor: Values, other: "Form") -> "Form":
-        return Form(*[mine + factor * theirs for mine, theirs in zip(self, other, strict=True)])
+        return Form(
+            *[mine + factor * theirs for mine, theirs in zip(self, other, strict=True)]
+        )
 
 
 class Fluctuations:
@@ -304,21 +392,36 @@ class Fluctuations:
     """
 
     def __init__(self, problem: WhiteProblem, pool: PoolSpectrum) -> None:
-        self._problem, self._train, self._nodes, self._trace = problem, problem.train, pool.nodes, pool.trace
+        self._problem, self._train, self._nodes, self._trace = (
+            problem,
+            problem.train,
+            pool.nodes,
+            pool.trace,
+        )
         self._sigma0, self._phi2 = problem.train.sigma0, problem.train.phi2
         self._signal = pool.trace(pool.nodes)
         self._per_signal = (self._train.signal > 0) / (self._train.signal + 1e-300)
 
     def _form(
-        self, first: np.ndarray, second: np.ndarray, third: np.ndarray, by_task: Values, by_query: Values
+        self,
+        first: np.ndarray,
+        second: np.ndarray,
+        third: np.ndarray,
+        by_task: Values,
+        by_query: Values,
     ) -> Form:
         train, nodes, trace = self._train, self._nodes, self._trace
         with_tasks = first * nodes
         m, b = trace(with_tasks), trace(third) / train.alpha
         a = m if second is first else trace(second * nodes)
         by_length = train.y1 * b + (train.signal_slope * m + by_task) * self._per_signal
-        of_task, of_query = with_tasks + by_length * nodes, m + self._sigma0 * train.alpha * b + by_query
-        return Form(second, third, of_task, m + by_length * self._signal, of_query, m, a, b)
+        of_task, of_query = (
+            with_tasks + by_length * nodes,
+            m + self._sigma0 * train.alpha * b + by_query,
+        )
+        return Form(
+            second, third, of_task, m + by_length * self._signal, of_query, m, a, b
+        )
 
     def of_summary(self, matrix: np.ndarray) -> Form:
         """[B] = (B, B, B), which is |x_q|² uᵀBu/d."""
@@ -331,35 +434,66 @@ class Fluctuations:
     def residual(self, weights: np.ndarray) -> Form:
         """res(G) = (D², −D G, G²): the squared residual."""
         missed, train = self.missed(weights), self._train
-        by_query = train.rest_slope + train.signal_slope * self._trace(missed * self._nodes)
-        return self._form(missed * missed, -missed * weights, weights * weights, train.rest_slope, by_query)
+        by_query = train.rest_slope + train.signal_slope * self._trace(
+            missed * self._nodes
+        )
+        return self._form(
+            missed * missed,
+            -missed * weights,
+            weights * weights,
+            train.rest_slope,
+            by_query,
+        )
 
     def residual_slope(self, weights: np.ndarray, change: np.ndarray) -> Form:
         """The derivative of res(G) along Z."""
         missed, less = self.missed(weights), self._phi2 * self._trace(change) + change
         by_query = -self._train.signal_slope * self._trace(less * self._nodes)
         return self._form(
-            -2 * missed * less, less * weights - missed * change, 2 * weights * change, 0.0, by_query
+            -2 * missed * less,
+            less * weights - missed * change,
+            2 * weights * change,
+            0.0,
+            by_query,
         )
 
     def residual_gradient(self, form: Form, weights: np.ndarray) -> np.ndarray:
         """The gradient in G of cov(`form`, res(G))."""
-        train, nodes, trace, sigma0 = self._train, self._nodes, self._trace, self._sigma0
+        train, nodes, trace, sigma0 = (
+            self._train,
+            self._nodes,
+            self._trace,
+            self._sigma0,
+        )
         scale, missed = 2 / self._problem.dim, self.missed(weights)
         centred = form.of_task - form.of_task_mean / self._problem.kappa
         by_length = trace(centred * nodes)
         # The covariance is ⟨first A1 + second A2 + third A3⟩.
         first = nodes * (
-            form.of_query + (1 + scale) * (centred + by_length * train.signal_slope * self._per_signal)
+            form.of_query
+            + (1 + scale)
+            * (centred + by_length * train.signal_slope * self._per_signal)
         )
         along = (train.y2 * form.a + train.y3 * form.b) / train.alpha
         second = 2 * (1 + scale) * nodes * (sigma0 * form.mixed + along)
         across = (
-            by_length * train.y1 + (2 * train.y3 * form.a + train.y4 * form.b) / train.alpha
+            by_length * train.y1
+            + (2 * train.y3 * form.a + train.y4 * form.b) / train.alpha
         ) / train.alpha
-        third = form.of_query * sigma0 + (1 + scale) * (sigma0**2 * form.of_error + across)
-        in_missed = 2 * first * missed - second * weights + form.of_query * train.signal_slope * nodes
-        return scale * (2 * third * weights - second * missed - in_missed - self._phi2 * trace(in_missed))
+        third = form.of_query * sigma0 + (1 + scale) * (
+            sigma0**2 * form.of_error + across
+        )
+        in_missed = (
+            2 * first * missed
+            - second * weights
+            + form.of_query * train.signal_slope * nodes
+        )
+        return scale * (
+            2 * third * weights
+            - second * missed
+            - in_missed
+            - self._phi2 * trace(in_missed)
+        )
 
     def across_tasks(self, first: Form, second: Form) -> Values:
         """The part of I that comes from which task of the pool a prompt has."""
@@ -378,5 +512,7 @@ class Fluctuations:
             2 * trace(first.mixed * second.mixed * self._nodes)
             + sigma0 * trace(first.of_error * second.of_error)
         )
-        inner = self.across_tasks(first, second) + by_error + self.by_labels(first, second)
+        inner = (
+            self.across_tasks(first, second) + by_error + self.by_labels(first, second)
+        )
         return scale * (first.of_query * second.of_query + (1 + scale) * inner)

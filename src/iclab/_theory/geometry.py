@@ -82,14 +82,19 @@ class DenseAlgebra:
         return (first * second).sum((-2, -1)) / self._dim
 
     def gram(self, first: Values, second: Values) -> Values:
-        left, right = (stack.reshape((*stack.shape[:-2], self.entries)) for stack in (first, second))
+        left, right = (
+            stack.reshape((*stack.shape[:-2], self.entries))
+            for stack in (first, second)
+        )
         return left @ right.mT / self._dim
 
 
 _TOLERANCE = 1e-10
 _MAX_ENTRIES = 3 * 10**7  # in the resolvents of all levels
 _ARRAYS_HELD = 14
-_PANEL = 4.0  # of log s. Narrow panels keep the error small against each row's own size.
+_PANEL = (
+    4.0  # of log s. Narrow panels keep the error small against each row's own size.
+)
 
 
 class Levels(NamedTuple):
@@ -111,7 +116,9 @@ def _panels_for(variances: np.ndarray) -> Panels:
     """The rows of each panel, and its nodes in log s: the rows' own values, if those are no more."""
     logs = np.log(variances)
     count = max(1, math.ceil(np.ptp(logs) / _PANEL))
-    panel_of = np.searchsorted(np.linspace(logs.min(), logs.max(), count + 1)[1:-1], logs)
+    panel_of = np.searchsorted(
+        np.linspace(logs.min(), logs.max(), count + 1)[1:-1], logs
+    )
     panels = []
     for panel in np.unique(panel_of):
         rows = np.flatnonzero(panel_of == panel)
@@ -120,7 +127,9 @@ def _panels_for(variances: np.ndarray) -> Panels:
             middle, half = (nodes[-1] + nodes[0]) / 2, (nodes[-1] - nodes[0]) / 2
             needed = math.ceil(-math.log(_TOLERANCE) / math.asinh(math.pi / half))
             if needed < len(nodes):
-                nodes = middle + half * np.cos(np.pi * (np.arange(needed) + 0.5) / needed)
+                nodes = middle + half * np.cos(
+                    np.pi * (np.arange(needed) + 0.5) / needed
+                )
         panels.append((rows, nodes))
     return panels
 
@@ -134,7 +143,11 @@ def _levels_for(variances: np.ndarray, panels: Panels) -> Levels:
             block[:, rows] = on_node
         else:  # the barycentric formula for Chebyshev's nodes
             index = np.arange(len(nodes))[:, None]
-            terms = (-1) ** index * np.sin(np.pi * (index + 0.5) / len(nodes)) / (gaps + 1e-100 * on_node)
+            terms = (
+                (-1) ** index
+                * np.sin(np.pi * (index + 0.5) / len(nodes))
+                / (gaps + 1e-100 * on_node)
+            )
             block[:, rows] = terms / terms.sum(axis=0)
         scales.append(np.exp(-nodes))
         weights.append(block)
@@ -194,21 +207,28 @@ class Covariances(NamedTuple):
     def of(cls, experiment: Experiment) -> "Covariances":
         train, test = experiment.train, experiment.test
         return cls(
-            feature_covariance(train), task_covariance(train), feature_covariance(test), task_covariance(test)
+            feature_covariance(train),
+            task_covariance(train),
+            feature_covariance(test),
+            task_covariance(test),
         )
 
     def shift_features(self) -> bool:
         train, test = self.features, self.test_features
         if train is test or (train.is_identity and test.is_identity):
             return False
-        return train.values.shape != test.values.shape or not np.allclose(train.values, test.values, 1e-12, 0)
+        return train.values.shape != test.values.shape or not np.allclose(
+            train.values, test.values, 1e-12, 0
+        )
 
 
 class FeatureRange:
     """The directions in which the training tokens vary, and their variances s_i."""
 
     def __init__(self, features: Covariance) -> None:
-        self._kept = features.eigenvalues > 1e-50 * features.eigenvalues.max()  # 1/s² must not overflow
+        self._kept = (
+            features.eigenvalues > 1e-50 * features.eigenvalues.max()
+        )  # 1/s² must not overflow
         self._vectors = None if features.is_identity else features.eigenvectors
         self.variances = features.eigenvalues[self._kept]
 
@@ -226,14 +246,18 @@ class FeatureRange:
 
     def restricted(self, rows: np.ndarray) -> np.ndarray:
         """The last axis, in these directions."""
-        return (rows if self._vectors is None else rows @ self._vectors)[..., self._kept]
+        return (rows if self._vectors is None else rows @ self._vectors)[
+            ..., self._kept
+        ]
 
     def scaled(self, values: np.ndarray, power: float) -> np.ndarray:
         """Σ^power A Σ^power, for a diagonal or a full matrix A. It stays a diagonal if it can."""
         scales = self.variances**power
         if values.ndim == 1 and self._vectors is None:
             return values[self._kept] * scales**2
-        return self.restricted(self.restricted(as_matrix(values)).T) * np.outer(scales, scales)
+        return self.restricted(self.restricted(as_matrix(values)).T) * np.outer(
+            scales, scales
+        )
 
 
 def as_matrix(values: np.ndarray) -> np.ndarray:
@@ -252,21 +276,35 @@ def is_diagonal(values: np.ndarray) -> bool:
     return bool((np.abs(values - np.diag(values.diagonal())) <= rounding).all())
 
 
-def is_penalised(experiment: Experiment, ridge: Values, tau: Values, finite_size: bool = False) -> bool:
+def is_penalised(
+    experiment: Experiment, ridge: Values, tau: Values, finite_size: bool = False
+) -> bool:
     """Whether a ridge, or the choice of the least norm, shapes the fit at any of these points."""
     rank = len(FeatureRange(feature_covariance(experiment.train)).variances)
-    return bool(np.logical_or(ridge > 0, tau <= rank * (rank + finite_size) / experiment.dim**2).any())
+    return bool(
+        np.logical_or(
+            ridge > 0, tau <= rank * (rank + finite_size) / experiment.dim**2
+        ).any()
+    )
 
 
 def assembled(
-    dim: int, variances: np.ndarray, tasks: np.ndarray, test_tasks: np.ndarray, test_features: np.ndarray
+    dim: int,
+    variances: np.ndarray,
+    tasks: np.ndarray,
+    test_tasks: np.ndarray,
+    test_features: np.ndarray,
 ) -> Geometry:
     """From s, C̃, W and P, each a diagonal or a matrix. A diagonal C̃ and P take the fast path."""
     rank, alike = len(variances), np.ptp(variances) == 0
     algebra: Commuting | DenseAlgebra
     if tasks.ndim == test_features.ndim == 1:
         algebra = Commuting(np.full(rank, 1 / dim))
-        matrices = tasks[:, None], _diagonal(test_tasks)[:, None], test_features[:, None]
+        matrices = (
+            tasks[:, None],
+            _diagonal(test_tasks)[:, None],
+            test_features[:, None],
+        )
     else:
         _check_size(1, rank * rank)
         algebra, matrices = (
@@ -277,16 +315,33 @@ def assembled(
         return _with_one_level(algebra, matrices, variances[0], rank, dim)
     panels = _panels_for(variances)
     _check_size(sum(len(nodes) for _, nodes in panels), algebra.entries)
-    (scales, weights), precisions = _levels_for(variances, panels), 1 / variances[:, None]
+    (scales, weights), precisions = (
+        _levels_for(variances, panels),
+        1 / variances[:, None],
+    )
     unit_ridges, shares = scales[:, None, None] * precisions, weights.sum(axis=1) / dim
-    return Geometry(algebra, *matrices, precisions, unit_ridges, weights[..., None], shares, rank)
+    return Geometry(
+        algebra, *matrices, precisions, unit_ridges, weights[..., None], shares, rank
+    )
 
 
 def _with_one_level(
-    algebra: Commuting | DenseAlgebra, matrices: Matrices, variance: float, rank: int, dim: int
+    algebra: Commuting | DenseAlgebra,
+    matrices: Matrices,
+    variance: float,
+    rank: int,
+    dim: int,
 ) -> Geometry:
     precision, one = np.full((1, 1), 1 / variance), np.ones((1, 1, 1))
-    return Geometry(algebra, *matrices, precision, one * precision**2, one, np.array([rank / dim]), rank)
+    return Geometry(
+        algebra,
+        *matrices,
+        precision,
+        one * precision**2,
+        one,
+        np.array([rank / dim]),
+        rank,
+    )
 
 
 def _check_size(levels: int, entries: int) -> None:
@@ -299,14 +354,16 @@ def _check_size(levels: int, entries: int) -> None:
     require_memory(8 * _ARRAYS_HELD * levels * entries, "the theory", remedy)
 
 
-def isotropic(dim: int, tasks: np.ndarray, test_tasks: np.ndarray, variance: float = 1.0) -> Geometry:
+def isotropic(
+    dim: int, tasks: np.ndarray, test_tasks: np.ndarray, variance: float = 1.0
+) -> Geometry:
     """Σ = Σ′ = `variance` I on its range, from the eigenvalues of C̃ and the diagonal of W along them."""
     distinct, groups, counts = np.unique(tasks, return_inverse=True, return_counts=True)
     along = np.bincount(groups, test_tasks) / counts
     matrices = distinct[:, None], along[:, None], np.ones((len(distinct), 1))
-    return _with_one_level(Commuting(counts / dim), matrices, variance, len(tasks), dim)._replace(
-        is_white=True
-    )
+    return _with_one_level(
+        Commuting(counts / dim), matrices, variance, len(tasks), dim
+    )._replace(is_white=True)
 
 
 def unaligned_matrices(given: Covariances, span: FeatureRange) -> list[np.ndarray]:
@@ -322,7 +379,11 @@ def unaligned_matrices(given: Covariances, span: FeatureRange) -> list[np.ndarra
         seen = features.values**2 * test_tasks.values
     else:
         seen = features.matrix @ test_tasks.matrix @ features.matrix
-    return [span.scaled(tasks.values, 0.5), span.scaled(seen, -0.5), span.scaled(features.values, -0.5)]
+    return [
+        span.scaled(tasks.values, 0.5),
+        span.scaled(seen, -0.5),
+        span.scaled(features.values, -0.5),
+    ]
 
 
 @lru_cache(maxsize=2)
@@ -332,7 +393,10 @@ def geometry_of(given: Covariances, penalised: bool) -> Geometry:
     variances, shifted = span.acting_variances(penalised), given.shift_features()
     alike = np.ptp(variances) == 0
     if alike and not shifted and len(variances) == dim:
-        train, test = (each.seen_through(given.features) for each in (given.tasks, given.test_tasks))
+        train, test = (
+            each.seen_through(given.features)
+            for each in (given.tasks, given.test_tasks)
+        )
         return isotropic(dim, train.eigenvalues, test.diagonal_in(train), variances[0])
 
     tasks, test_tasks, test_features = unaligned_matrices(given, span)

@@ -8,7 +8,9 @@ from iclab._experiment.experiment import Experiment
 from iclab._support.records import Caveat
 
 IMPRECISE = Caveat(
-    "imprecise", "A formula's sampled integral has a standard error above 1%.", "Check with `evaluate`."
+    "imprecise",
+    "A formula's sampled integral has a standard error above 1%.",
+    "Check with `evaluate`.",
 )
 OVERFLOWS = Caveat(
     "overflows",
@@ -50,7 +52,9 @@ def settled(estimate: Callable[[int], Estimate], signal: float) -> Estimate:
     batches = 1
     while True:
         found = estimate(batches).checked()
-        excess = (found.stderr or 0) / (_TOLERANCE * found.error + _NEGLIGIBLE * signal or 1)
+        excess = (found.stderr or 0) / (
+            _TOLERANCE * found.error + _NEGLIGIBLE * signal or 1
+        )
         if excess <= 1:
             return found
         if batches >= _MOST_BATCHES or batches * excess**2 > 8 * _MOST_BATCHES:
@@ -59,8 +63,13 @@ def settled(estimate: Callable[[int], Estimate], signal: float) -> Estimate:
         batches = min(_MOST_BATCHES, math.ceil(1.3 * batches * excess**2))
 
 
-def query_gain(experiment: Experiment, found: Estimate, solve: Callable[[Experiment], Estimate]) -> float:
+def query_gain(
+    experiment: Experiment, found: Estimate, solve: Callable[[Experiment], Estimate]
+) -> float:
     """The error with both queries made independent, and the predictor tuned again, less the one `found`."""
     if experiment.train.query == experiment.test.query == "independent":
         return 0.0
-    return solve(experiment.replace(query="independent", test_query="independent")).error - found.error
+    return (
+        solve(experiment.replace(query="independent", test_query="independent")).error
+        - found.error
+    )

@@ -27,8 +27,14 @@ from iclab._support.errors import InputError
 from iclab._theory.geometry import Covariances, Geometry, Values, geometry_of
 from iclab.tasks import SingleIndex
 
-_REACH, _CELLS = 12.0, 1 << 14  # of the midpoint rule, in standard deviations. It takes jumps in its stride.
-_COARSE_CELLS, _SHARED_CELLS = 768, 96  # for a token, and for the factor that a block of them shares
+_REACH, _CELLS = (
+    12.0,
+    1 << 14,
+)  # of the midpoint rule, in standard deviations. It takes jumps in its stride.
+_COARSE_CELLS, _SHARED_CELLS = (
+    768,
+    96,
+)  # for a token, and for the factor that a block of them shares
 _TERMS = 200
 _DENSE_LENGTH, _LONGEST_CIRCULANT = 256, 1 << 20
 
@@ -82,7 +88,10 @@ def _growth(values: np.ndarray) -> Growth:
     if (power := even.sum()) == 0:
         return Growth()
     linear, cubic, quintic = odd.sum(), odd @ (z2 - 3), odd @ (z2 * (z2 - 10) + 15)
-    slope, signal_bend = even @ (z2 - 1) / 2, 2 * linear * cubic + (cubic**2 + linear * quintic) / 2
+    slope, signal_bend = (
+        even @ (z2 - 1) / 2,
+        2 * linear * cubic + (cubic**2 + linear * quintic) / 2,
+    )
     return Growth(
         elasticity=slope / power,
         signal_slope=cubic / linear if linear**2 > 1e-24 * power else 0.0,
@@ -117,13 +126,21 @@ def _by_hermite_series(values: np.ndarray, variance: float) -> Link:
         squares[j] = (weighted @ hermite) ** 2
         if power - squares.sum() <= 1e-14 * power:
             break
-        before, hermite = hermite, (z * hermite - math.sqrt(j) * before) / math.sqrt(j + 1)
+        before, hermite = (
+            hermite,
+            (z * hermite - math.sqrt(j) * before) / math.sqrt(j + 1),
+        )
     else:
-        even, odd = (power + mirrored) / 2 - squares[::2].sum(), (power - mirrored) / 2 - squares[1::2].sum()
+        even, odd = (
+            (power + mirrored) / 2 - squares[::2].sum(),
+            (power - mirrored) / 2 - squares[1::2].sum(),
+        )
         squares[-2:] = max(even, 0), max(odd, 0)
     linear, squares[1] = squares[1], 0
     series = np.polynomial.Polynomial(squares).trim()
-    return Link(linear / variance if variance and linear > 1e-24 * power else 0.0, series)
+    return Link(
+        linear / variance if variance and linear > 1e-24 * power else 0.0, series
+    )
 
 
 def link_of(task: tasks.Family, variance: float) -> Link:
@@ -167,7 +184,11 @@ class Block(NamedTuple):
 
     def cumulants(self, values: np.ndarray) -> tuple[float, float, float]:
         """What labels f(s) add to y2, y3 and y4, beyond Gaussian ones of the same mean and covariance."""
-        (size, r, balance), (s, weights), (z, outer) = self, _rule(_COARSE_CELLS), _rule(_SHARED_CELLS)
+        (size, r, balance), (s, weights), (z, outer) = (
+            self,
+            _rule(_COARSE_CELLS),
+            _rule(_SHARED_CELLS),
+        )
         given = np.exp(-((s - math.sqrt(r) * z[:, None]) ** 2) / (2 * (1 - r)))
         given /= given.sum(axis=1, keepdims=True)
         # With t = σy for either sign: its powers, and their products with s, given the shared factor.
@@ -182,39 +203,76 @@ class Block(NamedTuple):
         fourth = t4 - 4 * t1 * t3 + 6 * t1**2 * t2 - 3 * t1**4 - 3 * variance**2
         first, second = counts @ t1, counts @ variance
 
-        def with_square(plain: np.ndarray, once: np.ndarray, twice: np.ndarray) -> np.ndarray:
+        def with_square(
+            plain: np.ndarray, once: np.ndarray, twice: np.ndarray
+        ) -> np.ndarray:
             with_sum = once - plain * t1
-            return counts @ (twice - plain * t2 - 2 * t1 * with_sum) + 2 * first * (counts @ with_sum)
+            return counts @ (twice - plain * t2 - 2 * t1 * with_sum) + 2 * first * (
+                counts @ with_sum
+            )
 
         # yᵀKy = (1 − r) Σ t² + r S².
         form, index = (1 - r) * (counts @ t2) + r * (first**2 + second), counts @ st1
         power = outer @ form / size
         form, index = form - outer @ form, index - outer @ index
-        of_square = counts @ fourth + 4 * first * (counts @ third) + 2 * second * (second + 2 * first**2)
+        of_square = (
+            counts @ fourth
+            + 4 * first * (counts @ third)
+            + 2 * second * (second + 2 * first**2)
+        )
         own = (1 - r) * (counts @ (t4 - t2**2)) + 2 * r * with_square(t2, t3, t4)
         of_form = outer @ (form**2 + (1 - r) * own + r * r * of_square)
         crossed = outer @ (
-            form * index + (1 - r) * (counts @ (st3 - st1 * t2)) + r * with_square(st1, st2, st3)
+            form * index
+            + (1 - r) * (counts @ (st3 - st1 * t2))
+            + r * with_square(st1, st2, st3)
         )
         of_index = outer @ (index**2 + counts @ (sst2 - st1**2))
 
-        mean, linear, total = weights @ values, weights @ (s * values), weights @ values**2
-        odd, even = outer @ ((t1[0] + t1[1]) / 2) ** 2, outer @ ((t1[0] - t1[1]) / 2) ** 2 - mean**2
-        cubic, quartic = self._gaussian(mean**2, total - mean**2 - odd - even, odd, even)
+        mean, linear, total = (
+            weights @ values,
+            weights @ (s * values),
+            weights @ values**2,
+        )
+        odd, even = (
+            outer @ ((t1[0] + t1[1]) / 2) ** 2,
+            outer @ ((t1[0] - t1[1]) / 2) ** 2 - mean**2,
+        )
+        cubic, quartic = self._gaussian(
+            mean**2, total - mean**2 - odd - even, odd, even
+        )
         if linear**2 <= 1e-24 * total:
             return 0.0, 0.0, of_form / (2 * size) - quartic
         along = (of_index / size - power) / linear**2 - (1 + (size - 1) * r * r)
-        return along, crossed / (2 * size * linear) - cubic, of_form / (2 * size) - quartic
+        return (
+            along,
+            crossed / (2 * size * linear) - cubic,
+            of_form / (2 * size) - quartic,
+        )
 
-    def _gaussian(self, mean_square: float, own: float, odd: float, even: float) -> tuple[float, float]:
+    def _gaussian(
+        self, mean_square: float, own: float, odd: float, even: float
+    ) -> tuple[float, float]:
         """y3 and y4 for the covariance `own` I + `odd` σσᵀ + `even` 11ᵀ, from the plane of σ and 1."""
         size, r, balance = self
-        signs, ones = math.sqrt(size) * np.array([[1, 0], [balance, math.sqrt(1 - balance**2)]])
+        signs, ones = math.sqrt(size) * np.array(
+            [[1, 0], [balance, math.sqrt(1 - balance**2)]]
+        )
         tokens = (1 - r) * np.eye(2) + r * np.outer(signs, signs)
-        labels = own * np.eye(2) + odd * np.outer(signs, signs) + even * np.outer(ones, ones)
-        product, sums, beyond = tokens @ labels, tokens @ ones, (size - 2) * (1 - r) ** 2 * own
+        labels = (
+            own * np.eye(2) + odd * np.outer(signs, signs) + even * np.outer(ones, ones)
+        )
+        product, sums, beyond = (
+            tokens @ labels,
+            tokens @ ones,
+            (size - 2) * (1 - r) ** 2 * own,
+        )
         cubic = np.vdot(product, tokens) + beyond + mean_square * (sums @ sums)
-        quartic = np.vdot(product, product.T) + beyond * own + 2 * mean_square * (sums @ labels @ sums)
+        quartic = (
+            np.vdot(product, product.T)
+            + beyond * own
+            + 2 * mean_square * (sums @ labels @ sums)
+        )
         return cubic / size, quartic / size
 
 
@@ -228,11 +286,21 @@ class PairSums(NamedTuple):
 
 def pair_sums(lags: np.ndarray, other: np.ndarray, lengths: np.ndarray) -> PairSums:
     """For stationary K and N, by their lags, and a correlated query. Each length adds one lag to a sum."""
-    beyond, other_beyond = np.concatenate([[0.0], lags[1:]]), np.concatenate([[0.0], other[1:]])
+    beyond, other_beyond = (
+        np.concatenate([[0.0], lags[1:]]),
+        np.concatenate([[0.0], other[1:]]),
+    )
     products, last = beyond * other_beyond, np.minimum(lengths, len(lags) - 1)
-    added = beyond * (other[0] * beyond + 2 * toeplitz.convolve(beyond, other_beyond)[: len(lags)])
-    query, by_lag = np.cumsum(products)[last], np.cumsum(np.arange(len(lags)) * products)[last]
-    return PairSums(query, np.cumsum(added)[last].clip(0), other[0] + 2 * (query - by_lag / lengths))
+    added = beyond * (
+        other[0] * beyond + 2 * toeplitz.convolve(beyond, other_beyond)[: len(lags)]
+    )
+    query, by_lag = (
+        np.cumsum(products)[last],
+        np.cumsum(np.arange(len(lags)) * products)[last],
+    )
+    return PairSums(
+        query, np.cumsum(added)[last].clip(0), other[0] + 2 * (query - by_lag / lengths)
+    )
 
 
 def lags_of(correlation: TokenCorrelation) -> np.ndarray:
@@ -263,7 +331,11 @@ class Labels(NamedTuple):
     def of(cls, prompts: PromptDistribution, index_variance: float) -> "Labels":
         link = link_of(prompts.task, index_variance)
         return cls(
-            token_correlation(prompts), noise_correlation(prompts), prompts.noise_var, index_variance, link
+            token_correlation(prompts),
+            noise_correlation(prompts),
+            prompts.noise_var,
+            index_variance,
+            link,
         )
 
     @property
@@ -282,17 +354,24 @@ class Labels(NamedTuple):
 
     @property
     def is_stationary(self) -> bool:
-        return not any(isinstance(each.kernel, kernels.Matrix) for each in (self.tokens, self.noise))
+        return not any(
+            isinstance(each.kernel, kernels.Matrix)
+            for each in (self.tokens, self.noise)
+        )
 
     def rest_lags(self, count: int) -> np.ndarray:
         """The first `count` lags of V."""
-        tokens, noise = (toeplitz.padded(lags_of(each), count) for each in (self.tokens, self.noise))
+        tokens, noise = (
+            toeplitz.padded(lags_of(each), count) for each in (self.tokens, self.noise)
+        )
         return self.noise_var * noise + self.link.rest(tokens.clip(-1, 1))
 
     def matrices(self, length: int) -> tuple[np.ndarray, np.ndarray]:
         """K and V for the last `length` context tokens and the query, which comes last."""
         tokens = joint_matrix(self.tokens, length)
-        return tokens, self.noise_var * joint_matrix(self.noise, length) + self.link.rest(tokens.clip(-1, 1))
+        return tokens, self.noise_var * joint_matrix(
+            self.noise, length
+        ) + self.link.rest(tokens.clip(-1, 1))
 
     def rest_sums(self) -> tuple[float, float, float]:
         """The `PairSums` of V."""
@@ -301,10 +380,18 @@ class Labels(NamedTuple):
             lags = lags_of(self.tokens)
             sums = pair_sums(lags, self.rest_lags(len(lags)), np.array(length))
             correlated = self.tokens.correlated_query
-            return float(correlated * sums.query), float(correlated * sums.through_query), float(sums.context)
+            return (
+                float(correlated * sums.query),
+                float(correlated * sums.through_query),
+                float(sums.context),
+            )
         tokens, rest = self.matrices(length)
         k, context = tokens[-1, :-1], rest[:-1, :-1]
-        return k @ rest[-1, :-1], k @ context @ k, np.vdot(tokens[:-1, :-1], context) / length
+        return (
+            k @ rest[-1, :-1],
+            k @ context @ k,
+            np.vdot(tokens[:-1, :-1], context) / length,
+        )
 
     def _gaussian_traces(self) -> tuple[float, float, float]:
         """y3 and y4 if the labels were Gaussian, and 1ᵀK1/ℓ. With m their mean, and Y their covariance:
@@ -314,16 +401,24 @@ class Labels(NamedTuple):
         length, mean_square = self.tokens.length, float(self.link.rest(np.zeros(1))[0])
         if length <= _DENSE_LENGTH or not self.is_stationary:
             tokens, rest = (each[:-1, :-1] for each in self.matrices(length))
-            product, sums = tokens @ (self.signal * tokens + rest - mean_square), tokens.sum(axis=0)
+            product, sums = (
+                tokens @ (self.signal * tokens + rest - mean_square),
+                tokens.sum(axis=0),
+            )
             cubic = np.vdot(product, tokens) + mean_square * (sums @ sums)
-            quartic = np.vdot(product, product.T) + 2 * mean_square * (product.sum(axis=0) @ sums)
+            quartic = np.vdot(product, product.T) + 2 * mean_square * (
+                product.sum(axis=0) @ sums
+            )
             return cubic / length, quartic / length, sums.sum() / length
         size = min(length, _LONGEST_CIRCULANT)
         tokens = toeplitz.padded(lags_of(self.tokens), size)
         share = np.arange(size) / size
         first, second = (  # the spectra of the nearest circulant matrices
             np.fft.fft((1 - share) * lags + share * np.roll(lags[::-1], 1)).real
-            for lags in (tokens, self.signal * tokens + self.rest_lags(size) - mean_square)
+            for lags in (
+                tokens,
+                self.signal * tokens + self.rest_lags(size) - mean_square,
+            )
         )
         through_mean = mean_square * first[0] ** 2
         quartic = np.mean((first * second) ** 2) + 2 * through_mean * second[0]
@@ -334,19 +429,30 @@ class Labels(NamedTuple):
         kernel, (cubic, quartic, total) = self.tokens.moments(), self._gaussian_traces()
         if self.link is LINEAR:
             return kernel.k2, cubic, quartic
-        along, crossed, across = Block.matching(kernel.k2, kernel.k3, total).cumulants(self.link.values)
+        along, crossed, across = Block.matching(kernel.k2, kernel.k3, total).cumulants(
+            self.link.values
+        )
         return kernel.k2 + along, cubic + crossed, max(quartic + across, 0.0)
 
 
 # The settings that each formula understands.
 _READ = (*PAPERS, "noise_kernel")
-_SINGLE_INDEX = {"task": of_kind(tasks.SingleIndex, tasks.Relu, tasks.Sign), "n_prompts": anything}
+_SINGLE_INDEX = {
+    "task": of_kind(tasks.SingleIndex, tasks.Relu, tasks.Sign),
+    "n_prompts": anything,
+}
 
 ATTENTION = Scope("the theory", "iclab simulate", _READ, _SINGLE_INDEX)
 RIDGE = Scope(
-    "the theory of ridge and least squares", "iclab evaluate", _READ, _SINGLE_INDEX, PRETRAINING_ONLY
+    "the theory of ridge and least squares",
+    "iclab evaluate",
+    _READ,
+    _SINGLE_INDEX,
+    PRETRAINING_ONLY,
 )
-BAYES = Scope("the theory of bayes-ridge", "iclab evaluate", _READ, irrelevant=PRETRAINING_ONLY)
+BAYES = Scope(
+    "the theory of bayes-ridge", "iclab evaluate", _READ, irrelevant=PRETRAINING_ONLY
+)
 LEMMA1 = Scope("lemma1", "ReducedModel.risk or iclab.evaluate", _READ, _SINGLE_INDEX)
 LEMMA2 = Scope("lemma2", "ReducedModel.risk or iclab.evaluate")
 
@@ -398,10 +504,19 @@ class ContextNumbers(NamedTuple):
     def of(cls, labels: Labels, dim: int) -> "ContextNumbers":
         kernel, c, rho = labels.tokens.moments(), labels.signal, labels.rest_variance
         length, k0, k1, k2, k3, k4 = kernel
-        concentration, growth, y1, varying = kernel.concentration, labels.link.growth, k2, 1.0
+        concentration, growth, y1, varying = (
+            kernel.concentration,
+            labels.link.growth,
+            k2,
+            1.0,
+        )
         if labels.has_white_rest:
             n0, n1, n2 = 0.0, rho * k0, rho
-            y2, y3, y4 = k2, c * k3 + rho * k2, c * c * k4 + rho * (2 * c * k3 + rho * k2)
+            y2, y3, y4 = (
+                k2,
+                c * k3 + rho * k2,
+                c * c * k4 + rho * (2 * c * k3 + rho * k2),
+            )
         else:
             (n0, n1, n2), (y2, y3, y4) = labels.rest_sums(), labels.fluctuations()
         if (power := k2 * c + n2) and not labels.has_white_rest:
@@ -409,11 +524,26 @@ class ContextNumbers(NamedTuple):
         if labels.link is LINEAR and power:
             varying = min(y3 * k3 / (power * k4), 1.0)
         elif c:
-            y1 = growth.elasticity * (k2 + labels._replace(noise_var=0.0).rest_sums()[2] / c)
-        bend = abs(growth.signal_bend) / (c + rho) + abs(growth.rest_bend) / rho if rho > 1e-9 * c else 0.0
+            y1 = growth.elasticity * (
+                k2 + labels._replace(noise_var=0.0).rest_sums()[2] / c
+            )
+        bend = (
+            abs(growth.signal_bend) / (c + rho) + abs(growth.rest_bend) / rho
+            if rho > 1e-9 * c
+            else 0.0
+        )
         sums = k0, k1, k2, n0, n1, n2, y1, y2, y3, y4
         of_link = growth.signal_slope, growth.rest_slope, bend
-        return cls(length / dim, labels.link.share, c, rho, *sums, varying, *of_link, concentration)
+        return cls(
+            length / dim,
+            labels.link.share,
+            c,
+            rho,
+            *sums,
+            varying,
+            *of_link,
+            concentration,
+        )
 
     @property
     def label_variance(self) -> Values:
@@ -439,7 +569,11 @@ class ContextNumbers(NamedTuple):
     @property
     def least_error(self) -> Values:
         """No predictor that is linear in the labels gets under the noise, unless that can be forecast."""
-        return np.where(np.equal(self.n0, 0) & np.equal(self.n1, self.noise * self.k0), self.noise, 0.0)
+        return np.where(
+            np.equal(self.n0, 0) & np.equal(self.n1, self.noise * self.k0),
+            self.noise,
+            0.0,
+        )
 
     def effective_length(self, dim: int) -> Values:
         """The independent tokens that give the same σ0."""
@@ -497,22 +631,35 @@ class Problem(NamedTuple):
     @property
     def margin(self) -> Values:
         """1 − `peak`/τ, exact near the peak."""
-        tau = min(self.tau, 1e300) if isinstance(self.tau, float) else np.minimum(self.tau, 1e300)
+        tau = (
+            min(self.tau, 1e300)
+            if isinstance(self.tau, float)
+            else np.minimum(self.tau, 1e300)
+        )
         return (tau - self.peak) / tau
 
 
 def _context_of(prompts: PromptDistribution) -> tuple[ContextNumbers, Covariance]:
     tasks = effective_task_covariance(prompts)
-    return ContextNumbers.of(Labels.of(prompts, tasks.mean_variance), prompts.dim), tasks
+    return ContextNumbers.of(
+        Labels.of(prompts, tasks.mean_variance), prompts.dim
+    ), tasks
 
 
 _remembered_context_of = lru_cache(maxsize=4)(_context_of)
 
 
-def contexts_of(experiment: Experiment) -> tuple[ContextNumbers, ContextNumbers, Covariance, Covariance]:
+def contexts_of(
+    experiment: Experiment,
+) -> tuple[ContextNumbers, ContextNumbers, Covariance, Covariance]:
     """The training and test prompts, and Σ^½CΣ^½ for each."""
-    (train, tasks), (test, test_tasks) = (  # a user's link may have changed since it was last called
-        (_context_of if type(prompts.task) is SingleIndex else _remembered_context_of)(prompts)
+    (
+        (train, tasks),
+        (test, test_tasks),
+    ) = (  # a user's link may have changed since it was last called
+        (_context_of if type(prompts.task) is SingleIndex else _remembered_context_of)(
+            prompts
+        )
         for prompts in (experiment.train, experiment.test)
     )
     if train.label_variance < 1e-30:
@@ -521,5 +668,7 @@ def contexts_of(experiment: Experiment) -> tuple[ContextNumbers, ContextNumbers,
             "give --noise-var above 0 or a --task-cov that is not 0"
         )
     if train.sigma0 * train.alpha < 1e-14 * train.label_variance:
-        raise InputError("Xᵀy is 0 in every training prompt, so the theory is undefined: give other kernels")
+        raise InputError(
+            "Xᵀy is 0 in every training prompt, so the theory is undefined: give other kernels"
+        )
     return train, test, tasks, test_tasks

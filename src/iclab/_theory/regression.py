@@ -33,7 +33,11 @@ LONG_MEMORY = Caveat(
 _WINDOWS = (512, 1024, 2048)
 _JITTER = 1e-8  # white noise that lets a singular noise kernel be whitened
 _CHEAP_WINDOW = 512
-_SAMPLED_PROMPTS, _FEWEST_PROMPTS, _SAMPLING_WORK = 40_000, 2000, 4e9  # the last in multiplications
+_SAMPLED_PROMPTS, _FEWEST_PROMPTS, _SAMPLING_WORK = (
+    40_000,
+    2000,
+    4e9,
+)  # the last in multiplications
 
 
 class Modes(NamedTuple):
@@ -74,12 +78,17 @@ def _whitens(labels: Labels, posterior: bool) -> bool:
 
 def _window_of(labels: Labels, posterior: bool) -> int:
     """The tokens whose matrix is decomposed: all, or enough to hold the correlations several times over."""
-    if not _whitens(labels, posterior) and isinstance(labels.tokens.kernel, kernels.Independent):
+    if not _whitens(labels, posterior) and isinstance(
+        labels.tokens.kernel, kernels.Independent
+    ):
         return 1
     if labels.tokens.length <= _WINDOWS[0] or not labels.is_stationary:
         return labels.tokens.length
     reach = max(np.flatnonzero(np.abs(lags) > 1e-4)[-1] for lags in _lags(labels))
-    return min(labels.tokens.length, next((size for size in _WINDOWS if size >= 8 * reach), _WINDOWS[-1]))
+    return min(
+        labels.tokens.length,
+        next((size for size in _WINDOWS if size >= 8 * reach), _WINDOWS[-1]),
+    )
 
 
 def _lags(labels: Labels) -> list[np.ndarray]:
@@ -90,7 +99,10 @@ def _memory_beyond(labels: Labels, window: int) -> float:
     """The share of the squared correlations that lies at lags which the window does not hold."""
     if window in (1, labels.tokens.length):
         return 0.0
-    return max(float(lags[window // 2 :] @ lags[window // 2 :] / (lags @ lags)) for lags in _lags(labels))
+    return max(
+        float(lags[window // 2 :] @ lags[window // 2 :] / (lags @ lags))
+        for lags in _lags(labels)
+    )
 
 
 @lru_cache(maxsize=4)
@@ -100,8 +112,13 @@ def _decomposed(
     """The nonzero eigenvalues, their vectors, the query's row, and the noise's unit at the query."""
     joint, scale = joint_matrix(tokens, length), 1.0
     if whitened_by is not None:
-        factor = np.linalg.cholesky(joint_matrix(whitened_by, length) + _JITTER * np.eye(length + 1))
-        joint, scale = np.linalg.solve(factor, np.linalg.solve(factor, joint).T), factor[-1, -1] ** 2
+        factor = np.linalg.cholesky(
+            joint_matrix(whitened_by, length) + _JITTER * np.eye(length + 1)
+        )
+        joint, scale = (
+            np.linalg.solve(factor, np.linalg.solve(factor, joint).T),
+            factor[-1, -1] ** 2,
+        )
     variances, vectors = np.linalg.eigh(joint[:-1, :-1])
     kept = variances > 1e-13 * variances[-1]
     return variances[kept], vectors[:, kept], joint[-1].copy(), scale
@@ -114,11 +131,15 @@ def _of_window(labels: Labels, posterior: bool, length: int) -> Modes:
     coupling, shares = query[:-1] @ coupled, np.full(len(variances), 1 / length)
     if posterior or labels.has_white_rest:
         noise = np.full(len(variances), labels.rest_variance)
-        return Modes(variances, shares, noise, coupling, 0 * coupling, None, query[-1], scale)
+        return Modes(
+            variances, shares, noise, coupling, 0 * coupling, None, query[-1], scale
+        )
     rest = labels.matrices(length)[1]
     turned = vectors.T @ rest[:-1, :-1] @ vectors
     matrix = turned[: len(coupling), : len(coupling)]
-    return Modes(variances, shares, turned.diagonal(), coupling, rest[-1, :-1] @ coupled, matrix)
+    return Modes(
+        variances, shares, turned.diagonal(), coupling, rest[-1, :-1] @ coupled, matrix
+    )
 
 
 def _modes_of(labels: Labels, posterior: bool) -> Modes:
@@ -171,7 +192,9 @@ class FirstOrder(NamedTuple):
         """The variance of that threshold."""
         return self.features[0] / (self.dim * self.stability)
 
-    def along(self, on_features: list[Values], on_tokens: list[Values]) -> tuple[Values, Values, Values]:
+    def along(
+        self, on_features: list[Values], on_tokens: list[Values]
+    ) -> tuple[Values, Values, Values]:
         """The miss that a source causes, what is added to it, and the slope of `spread` in that source.
 
         The source is given by the A_n and B_n that it weights.
@@ -182,7 +205,9 @@ class FirstOrder(NamedTuple):
         da2, da3 = -2 * (a3 * push + on_features[1]), -3 * (a4 * push + on_features[2])
         db2, db3 = 2 * (b3 * miss + on_tokens[1]), 3 * (b4 * miss + on_tokens[2])
         lost = (da2 * b2 + a2 * db2) / z
-        moved = (da3 * b2 + a3 * db2 - a2 * (2 * da2 * b3 + a2 * db3)) / (self.dim * z * z)
+        moved = (da3 * b2 + a3 * db2 - a2 * (2 * da2 * b3 + a2 * db3)) / (
+            self.dim * z * z
+        )
         return miss, -moved - 2 * self.shift * lost, (da2 + a2 * lost) / (self.dim * z)
 
 
@@ -206,10 +231,19 @@ class Regression:
         else:
             features = feature_covariance(prompts)
             variances = features.eigenvalues
-            signal = self._labels.link.share * variances * task_covariance(prompts).diagonal_in(features)
+            signal = (
+                self._labels.link.share
+                * variances
+                * task_covariance(prompts).diagonal_in(features)
+            )
         kept = variances > 0
-        self._variances, groups, counts = np.unique(variances[kept], return_inverse=True, return_counts=True)
-        self._shares, self._signal = counts / self._dim, np.bincount(groups, signal[kept]) / self._dim
+        self._variances, groups, counts = np.unique(
+            variances[kept], return_inverse=True, return_counts=True
+        )
+        self._shares, self._signal = (
+            counts / self._dim,
+            np.bincount(groups, signal[kept]) / self._dim,
+        )
         self.entries = len(self._variances) + 2 * self.window
 
     def _thresholds(
@@ -221,7 +255,9 @@ class Regression:
         penalty = np.maximum(penalty, 1e-30 * mean)  # least squares is the limit
         pull = token_rank - rank + (load := penalty / (mean * token_mean))
         root = np.hypot(pull, 2 * np.sqrt(load * rank))
-        gap = np.where(pull > 0, 2 * load * rank / (root + abs(pull)), (root + abs(pull)) / 2)
+        gap = np.where(
+            pull > 0, 2 * load * rank / (root + abs(pull)), (root + abs(pull)) / 2
+        )
         start = mean * gap * (rank + token_rank + load + root) / (2 * rank * token_rank)
         square = np.abs(token_rank - rank) < 1e-12
 
@@ -236,10 +272,16 @@ class Regression:
             direct = alpha * ((mu * entries) @ shares) - freedom
             if not np.any(square):
                 return direct
-            unused = u * ((1 / (s + widened(u, 1))) @ self._shares) - alpha * v * (entries @ shares)
+            unused = u * ((1 / (s + widened(u, 1))) @ self._shares) - alpha * v * (
+                entries @ shares
+            )
             return np.where(square & (freedom > rank / 2), unused, direct)
 
-        u = start if len(s) == len(mu) == 1 else np.exp(increasing_root(excess, np.log(start), 1e-11))
+        u = (
+            start
+            if len(s) == len(mu) == 1
+            else np.exp(increasing_root(excess, np.log(start), 1e-11))
+        )
         return u, other(u)[0]
 
     @np.errstate(all="ignore")  # a point that fails ends as NaN, and spoils no other
@@ -253,7 +295,10 @@ class Regression:
         if not len(s):  # the tokens say nothing
             icl = modes.scale * noise + 0 * alpha
             return RegressionErrors(icl, icl, noise + 0 * alpha, [])
-        mu, penalty = modes.variances, noise if self._posterior else alpha * self._penalty
+        mu, penalty = (
+            modes.variances,
+            noise if self._posterior else alpha * self._penalty,
+        )
         u, v = self._thresholds(alpha, penalty, mu, modes.shares)
         along_features, along_tokens = 1 / (s + widened(u, 1)), 1 / (mu + widened(v, 1))
         freedom = (s * along_features) @ self._shares
@@ -275,36 +320,62 @@ class Regression:
         # The context's residuals forecast the query's, with the weights p = (K + v)⁻¹k.
         count = len(modes.coupling)
         p = modes.coupling * along_tokens[..., :count]
-        unexplained = (modes.query_variance + (p * (mu[:count] * p - 2 * modes.coupling)).sum(-1)).clip(0)
+        unexplained = (
+            modes.query_variance + (p * (mu[:count] * p - 2 * modes.coupling)).sum(-1)
+        ).clip(0)
         carried = modes.times_noise(p)
         rest = noise + (p * (carried - 2 * modes.noise_coupling)).sum(-1)
         icl = modes.scale * (missed * unexplained + rest)
 
-        unbounded = np.equal(penalty, 0) & (features[0] * noisy[0] > 1e-12 * noise) & (noise > 0)
+        unbounded = (
+            np.equal(penalty, 0)
+            & (features[0] * noisy[0] > 1e-12 * noise)
+            & (noise > 0)
+        )
         asymptotic = np.where(unbounded & (stability < 1e-12), np.inf, icl)
-        step = (1 - stability) / (self._dim * freedom * stability)  # the ratio of one order to the last
+        step = (1 - stability) / (
+            self._dim * freedom * stability
+        )  # the ratio of one order to the last
         if not finite_size:
             diverges = np.isinf(asymptotic)
-            doubt = step * modes.scale * missed * unexplained > TOLERATED * icl + 1e-12 * self._labels.signal
+            doubt = (
+                step * modes.scale * missed * unexplained
+                > TOLERATED * icl + 1e-12 * self._labels.signal
+            )
             findings = self._findings(diverges, near_peak=~diverges & doubt)
             return RegressionErrors(
-                asymptotic, asymptotic, np.where(diverges, np.inf, missed + noise), findings
+                asymptotic,
+                asymptotic,
+                np.where(diverges, np.inf, missed + noise),
+                findings,
             )
 
-        first_order, zeros = FirstOrder(features, tokens, stability, self._dim), [0.0] * 3
-        of_signal, of_noise = first_order.along(signal, zeros), first_order.along(zeros, noisy)
+        first_order, zeros = (
+            FirstOrder(features, tokens, stability, self._dim),
+            [0.0] * 3,
+        )
+        of_signal, of_noise = (
+            first_order.along(signal, zeros),
+            first_order.along(zeros, noisy),
+        )
         # Where the ranks are equal, least squares fits noiseless labels exactly.
         exact = missed <= 1e-12 * self._labels.signal
         # For least squares the noise's terms are a geometric series. A ridge cuts that off near the peak.
         gap = self._dim * np.abs(alpha * modes.shares.sum() - self._shares.sum())
-        ratio = np.minimum(step * gap, 1) * of_noise[1] / np.where(of_noise[0] > 0, of_noise[0], np.inf)
+        ratio = (
+            np.minimum(step * gap, 1)
+            * of_noise[1]
+            / np.where(of_noise[0] > 0, of_noise[0], np.inf)
+        )
         summed = of_noise[1] / np.where(ratio < 1 - 1e-9, 1 - ratio, np.nan)
         corrected = np.where(exact, missed, missed + of_signal[1] + summed)
 
         shift, spread = widened(first_order.shift, 1), widened(first_order.spread, 1)
         y, kept = y[..., :count], widened(v, 1) * along_tokens[..., :count]
         moved = p * kept / widened(freedom, 1)
-        by_miss = widened(of_signal[2] + of_noise[2], 1) + widened(missed, 1) * (3 * spread * y - 2 * shift)
+        by_miss = widened(of_signal[2] + of_noise[2], 1) + widened(missed, 1) * (
+            3 * spread * y - 2 * shift
+        )
         forecast = moved * (
             2 * (shift - spread * y) * (carried - modes.noise_coupling)
             + spread * modes.times_noise(moved)
@@ -315,45 +386,79 @@ class Regression:
 
         diverges = unbounded & (gap < 1 + 1e-6)
         icl = np.where(diverges, np.inf, np.where(icl >= 0, icl, np.nan))
-        terms = (np.abs(of_signal[1]) + np.abs(summed) + step * missed / 4) * unexplained + np.abs(added)
+        terms = (
+            np.abs(of_signal[1]) + np.abs(summed) + step * missed / 4
+        ) * unexplained + np.abs(added)
         doubt = (
-            modes.scale * (1.5 * step * terms + self._along_task(freedom) * of_noise[0] * unexplained) / icl
+            modes.scale
+            * (
+                1.5 * step * terms
+                + self._along_task(freedom) * of_noise[0] * unexplained
+            )
+            / icl
         )
         is_exact = exact | (np.equal(penalty, 0) & self._is_textbook(alpha))
-        findings = self._findings(diverges, rough=~is_exact & (doubt > TOLERATED), unsolved=np.isnan(icl))
-        return RegressionErrors(icl, asymptotic, np.where(diverges, np.inf, corrected + noise), findings)
+        findings = self._findings(
+            diverges, rough=~is_exact & (doubt > TOLERATED), unsolved=np.isnan(icl)
+        )
+        return RegressionErrors(
+            icl, asymptotic, np.where(diverges, np.inf, corrected + noise), findings
+        )
 
     def _is_textbook(self, alpha: Values) -> Values:
         """Whether least squares has the moments of an inverse Wishart matrix."""
         has_white_tokens = self.window == 1 and self._labels.has_white_rest
-        return has_white_tokens & ((alpha > self._shares.sum()) | (len(self._variances) == 1))
+        return has_white_tokens & (
+            (alpha > self._shares.sum()) | (len(self._variances) == 1)
+        )
 
     def _along_task(self, freedom: Values) -> Values:
         """The share of the effect of a link's rest that is in doubt, as it differs along the task."""
         labels, rank = self._labels, self._shares.sum()
-        if labels.link is LINEAR or not (across := labels.rest_sums()[2]) > 1e-12 * labels.signal:
+        if (
+            labels.link is LINEAR
+            or not (across := labels.rest_sums()[2]) > 1e-12 * labels.signal
+        ):
             return 0.0
         k2, fitted = labels.tokens.moments().k2, freedom / rank
-        extra = labels.fluctuations()[0] - k2 - 2 * fitted * k2 * labels.link.growth.signal_slope
+        extra = (
+            labels.fluctuations()[0]
+            - k2
+            - 2 * fitted * k2 * labels.link.growth.signal_slope
+        )
         return labels.signal * np.abs(extra) / (2 * across * rank * self._dim)
 
     def _findings(
-        self, diverges: Values, near_peak: Values = False, rough: Values = False, unsolved: Values = False
+        self,
+        diverges: Values,
+        near_peak: Values = False,
+        rough: Values = False,
+        unsolved: Values = False,
     ) -> list[Finding]:
         few = "the regression is near its interpolation peak, or has few degrees of freedom"
         beyond = _memory_beyond(self._labels, self.window)
         findings = [
             Finding(
-                DIVERGES("least squares diverges with about as many tokens as features: use a ridge"),
+                DIVERGES(
+                    "least squares diverges with about as many tokens as features: use a ridge"
+                ),
                 diverges,
             ),
             Finding(
-                NEAR_PEAK(f"{few}, where the limit is poor at finite d. Check with `iclab evaluate`"),
+                NEAR_PEAK(
+                    f"{few}, where the limit is poor at finite d. Check with `iclab evaluate`"
+                ),
                 near_peak,
             ),
-            Finding(ROUGH(f"{few}, where the theory is rough. Check with `iclab evaluate`"), rough),
             Finding(
-                NO_CORRECTION(f"{few}, where the theory has no solution: use `iclab evaluate`"), unsolved
+                ROUGH(f"{few}, where the theory is rough. Check with `iclab evaluate`"),
+                rough,
+            ),
+            Finding(
+                NO_CORRECTION(
+                    f"{few}, where the theory has no solution: use `iclab evaluate`"
+                ),
+                unsolved,
             ),
             Finding(
                 LONG_MEMORY(
@@ -368,9 +473,13 @@ class Regression:
 
 def penalty_of(baseline: Any) -> float | None:
     """What `Regression` takes for `Ridge`, `LeastSquares` or `BayesRidge`."""
-    from iclab._predictors.bayes import BayesRidge  # the floor alone needs no baseline, and they load slowly
+    from iclab._predictors.bayes import (
+        BayesRidge,
+    )  # the floor alone needs no baseline, and they load slowly
 
-    return None if isinstance(baseline, BayesRidge) else vars(baseline).get("penalty", 0.0)
+    return (
+        None if isinstance(baseline, BayesRidge) else vars(baseline).get("penalty", 0.0)
+    )
 
 
 def check(experiment: Experiment, baseline: Any, finite_size: bool) -> None:
@@ -382,9 +491,13 @@ def _sampled(experiment: Experiment, baseline: Any, count: int) -> Prediction:
 
     found, gain = evaluate(experiment, baseline, test_prompts=count), 0.0
     if experiment.test.query == "correlated":
-        unaided = evaluate(experiment.replace(test_query="independent"), baseline, test_prompts=count)
+        unaided = evaluate(
+            experiment.replace(test_query="independent"), baseline, test_prompts=count
+        )
         gain = unaided.icl_error - found.icl_error
-    return Prediction(found.icl_error, found.icl_stderr, query_gain=gain, warnings=found.warnings)
+    return Prediction(
+        found.icl_error, found.icl_stderr, query_gain=gain, warnings=found.warnings
+    )
 
 
 def predict(experiment: Experiment, baseline: Any, finite_size: bool) -> Prediction:
@@ -393,10 +506,18 @@ def predict(experiment: Experiment, baseline: Any, finite_size: bool) -> Predict
     errors = Regression(test, penalty).errors(test.alpha, finite_size)
     warnings = {finding.warning.code: finding.warning for finding in errors.findings}
     if warnings.keys() & {ROUGH.code, NO_CORRECTION.code}:
-        work = test.context_length * test.dim * (min(test.context_length, test.dim) + 50)
+        work = (
+            test.context_length * test.dim * (min(test.context_length, test.dim) + 50)
+        )
         # Near its peak, least squares has losses of infinite variance.
-        has_tails = penalty == 0 and abs(test.context_length - test.dim) < 8 and ROUGH.code in warnings
-        if (count := min(_SAMPLED_PROMPTS, int(_SAMPLING_WORK / work))) >= _FEWEST_PROMPTS and not has_tails:
+        has_tails = (
+            penalty == 0
+            and abs(test.context_length - test.dim) < 8
+            and ROUGH.code in warnings
+        )
+        if (
+            count := min(_SAMPLED_PROMPTS, int(_SAMPLING_WORK / work))
+        ) >= _FEWEST_PROMPTS and not has_tails:
             return _sampled(experiment, baseline, count)._replace(
                 asymptotic_icl_error=float(errors.asymptotic)
             )
@@ -406,13 +527,17 @@ def predict(experiment: Experiment, baseline: Any, finite_size: bool) -> Predict
     return Prediction(
         icl_error=icl,
         asymptotic_icl_error=float(errors.asymptotic),
-        query_gain=float(errors.with_independent_query) - icl if test.query == "correlated" else 0.0,
+        query_gain=float(errors.with_independent_query) - icl
+        if test.query == "correlated"
+        else 0.0,
         warnings=tuple(warnings.values()),
     )
 
 
 # Kept while their prompts are, so that the cells of a sweep share them.
-_floors: WeakKeyDictionary[PromptDistribution, dict[bool, float | None]] = WeakKeyDictionary()
+_floors: WeakKeyDictionary[PromptDistribution, dict[bool, float | None]] = (
+    WeakKeyDictionary()
+)
 
 
 def bayes_floor(experiment: Experiment, finite_size: bool = True) -> float | None:
@@ -424,6 +549,8 @@ def bayes_floor(experiment: Experiment, finite_size: bool = True) -> float | Non
         if regression.window <= _CHEAP_WINDOW:
             errors = regression.errors(experiment.test.alpha, finite_size)
             # That the limit is far from the stated d is no doubt about the limit.
-            is_sound = all(each.warning.code == NEAR_PEAK.code for each in errors.findings)
+            is_sound = all(
+                each.warning.code == NEAR_PEAK.code for each in errors.findings
+            )
             known[finite_size] = float(errors.icl) if is_sound else None
     return known[finite_size]

@@ -17,10 +17,20 @@ import numpy as np
 
 from iclab._experiment.correlation import StationaryArrays
 from iclab._experiment.experiment import Experiment
-from iclab._experiment.prompts import PromptDistribution, feature_covariance, task_covariance
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    feature_covariance,
+    task_covariance,
+)
 from iclab._experiment.scope import Scope
 from iclab._predictors import softmax
-from iclab._predictors.softmax import Heads, Process, Reduction, SoftmaxLayer, best_heads
+from iclab._predictors.softmax import (
+    Heads,
+    Process,
+    Reduction,
+    SoftmaxLayer,
+    best_heads,
+)
 from iclab._predictors.spectral import is_isotropic
 from iclab._support import checks, toeplitz
 from iclab._support.errors import InputError
@@ -33,7 +43,9 @@ FEW_STRETCHES = Caveat(
     "Drop `--no-finite-size`.",
 )
 
-_SCOPE = Scope("the theory of softmax", "iclab train --model softmax", **softmax.REDUCED)
+_SCOPE = Scope(
+    "the theory of softmax", "iclab train --model softmax", **softmax.REDUCED
+)
 _REPLICATES, _VALUES = 16, 1 << 17
 _LINEAR = 1e-3  # the b of two opposite heads that stand for linear attention
 
@@ -64,21 +76,30 @@ def check(experiment: Experiment, baseline: SoftmaxLayer, finite_size: bool) -> 
 def _has_limit(experiment: Experiment, baseline: SoftmaxLayer) -> bool:
     train, test = Process.of(experiment.train), Process.of(experiment.test)
     is_aided = any(
-        each.tokens.arrays().coupling.any() or (each.noise_var and each.noise.arrays().coupling.any())
+        each.tokens.arrays().coupling.any()
+        or (each.noise_var and each.noise.arrays().coupling.any())
         for each in (train, test)
     )
     return not is_aided and not (baseline._shape()[1] and train.scale != test.scale)
 
 
-def predict(experiment: Experiment, baseline: SoftmaxLayer, finite_size: bool) -> Prediction:
+def predict(
+    experiment: Experiment, baseline: SoftmaxLayer, finite_size: bool
+) -> Prediction:
     solved = _sampled if finite_size else _in_the_limit
     heads, found = solved(experiment, baseline)
-    limit = _in_the_limit(experiment, baseline)[1].error if _has_limit(experiment, baseline) else None
+    limit = (
+        _in_the_limit(experiment, baseline)[1].error
+        if _has_limit(experiment, baseline)
+        else None
+    )
     return Prediction(
         icl_error=found.error,
         icl_stderr=found.stderr,
         asymptotic_icl_error=limit,
-        query_gain=query_gain(experiment, found, lambda each: solved(each, baseline)[1]),
+        query_gain=query_gain(
+            experiment, found, lambda each: solved(each, baseline)[1]
+        ),
         effective_length=_effective_length(experiment.train, *baseline._shape()),
         fitted={"beta": list(heads.betas), "v": list(heads.values)},
         warnings=found.warnings,
@@ -86,15 +107,23 @@ def predict(experiment: Experiment, baseline: SoftmaxLayer, finite_size: bool) -
 
 
 def _sampled(experiment: Experiment, baseline: SoftmaxLayer) -> tuple[Heads, Estimate]:
-    heads, test = best_heads(Process.of(experiment.train), *baseline._shape()), Process.of(experiment.test)
+    heads, test = (
+        best_heads(Process.of(experiment.train), *baseline._shape()),
+        Process.of(experiment.test),
+    )
     reduction = Reduction(test, heads.sees_itself)
-    pairs, errors = int(np.clip(_VALUES // (2 * test.tokens.length), 4, 1024)), list[float]()
+    pairs, errors = (
+        int(np.clip(_VALUES // (2 * test.tokens.length), 4, 1024)),
+        list[float](),
+    )
 
     def estimate(batches: int) -> Estimate:
         """Draws are stratified, so the standard error comes from independent sets of them."""
         with np.errstate(over="ignore", invalid="ignore"):
             for index in range(len(errors), _REPLICATES * batches):
-                errors.append(reduction.error(heads, reduction.draw(pairs, "score", index)))
+                errors.append(
+                    reduction.error(heads, reduction.draw(pairs, "score", index))
+                )
             return Estimate(*mean_and_stderr(errors))
 
     return heads, settled(estimate, test.signal)
@@ -108,14 +137,30 @@ class _Pairs(NamedTuple):
 
     @classmethod
     def of(cls, process: Process) -> "_Pairs":
-        length, tokens, noise = process.tokens.length, process.tokens.arrays(), process.noise.arrays()
+        length, tokens, noise = (
+            process.tokens.length,
+            process.tokens.arrays(),
+            process.noise.arrays(),
+        )
         if isinstance(tokens, StationaryArrays) and isinstance(noise, StationaryArrays):
             reach = min(length, max(len(tokens.lags), len(noise.lags)))
-            of_tokens, of_noise = toeplitz.padded(tokens.lags, reach), toeplitz.padded(noise.lags, reach)
+            of_tokens, of_noise = (
+                toeplitz.padded(tokens.lags, reach),
+                toeplitz.padded(noise.lags, reach),
+            )
             counts = np.append(length, 2 * (length - np.arange(1, reach)))
         else:
-            of_tokens, of_noise, counts = tokens.context().ravel(), noise.context().ravel(), np.ones(1)
-        return cls(of_tokens, (process.signal * of_tokens + process.noise_var * of_noise) * counts / length)
+            of_tokens, of_noise, counts = (
+                tokens.context().ravel(),
+                noise.context().ravel(),
+                np.ones(1),
+            )
+        return cls(
+            of_tokens,
+            (process.signal * of_tokens + process.noise_var * of_noise)
+            * counts
+            / length,
+        )
 
     def spread(self, product: float) -> float:
         """Σ_ij Y_ij exp(b_h b_g K_ij)/ℓ."""
@@ -136,11 +181,15 @@ def _least(function: Callable[[float], float]) -> tuple[float, float]:
     """The best b of one head, and the function's value there."""
     from scipy.optimize import minimize_scalar
 
-    found = minimize_scalar(lambda x: function(math.exp(x)), bounds=(-7, 2), options={"xatol": 1e-5})
+    found = minimize_scalar(
+        lambda x: function(math.exp(x)), bounds=(-7, 2), options={"xatol": 1e-5}
+    )
     return math.exp(found.x), float(found.fun)
 
 
-def _best_in_the_limit(process: Process, count: int, sees_itself: bool) -> tuple[np.ndarray, np.ndarray]:
+def _best_in_the_limit(
+    process: Process, count: int, sees_itself: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """b and g. Only the part of exp(bζ) that is linear in ζ has any signal, and two heads can isolate it."""
     pairs = _Pairs.of(process)
     if not process.signal:
@@ -158,7 +207,9 @@ def _best_in_the_limit(process: Process, count: int, sees_itself: bool) -> tuple
     return b, np.linalg.lstsq(second, first, rcond=1e-15)[0]
 
 
-def _in_the_limit(experiment: Experiment, baseline: SoftmaxLayer) -> tuple[Heads, Estimate]:
+def _in_the_limit(
+    experiment: Experiment, baseline: SoftmaxLayer
+) -> tuple[Heads, Estimate]:
     (count, sees_itself), train, test = (
         baseline._shape(),
         Process.of(experiment.train),
@@ -168,14 +219,23 @@ def _in_the_limit(experiment: Experiment, baseline: SoftmaxLayer) -> tuple[Heads
     root, scale = math.sqrt(train.dim), train.scale or 1.0
     values = gains * root
     with np.errstate(over="ignore", invalid="ignore"):
-        if sees_itself:  # the context's share of the attention is small, and grows with its length
+        if (
+            sees_itself
+        ):  # the context's share of the attention is small, and grows with its length
             values = values * np.exp(b * root - 1.5 * b * b) / train.tokens.length
             gains = gains * test.tokens.length / train.tokens.length
-        first, second = _moments(test, _Pairs.of(test), b * test.scale / scale, sees_itself)
-        error = float(test.signal + test.noise_var + gains @ (second @ gains - 2 * first))
+        first, second = _moments(
+            test, _Pairs.of(test), b * test.scale / scale, sees_itself
+        )
+        error = float(
+            test.signal + test.noise_var + gains @ (second @ gains - 2 * first)
+        )
     warnings = []
     if (
-        share := max(each.tokens.arrays().low_moments()[2] / each.tokens.length for each in (train, test))
+        share := max(
+            each.tokens.arrays().low_moments()[2] / each.tokens.length
+            for each in (train, test)
+        )
     ) > 0.1:
         text = (
             f"the context holds only about {1 / share:.2g} independent stretches, and the limit of "
@@ -183,16 +243,24 @@ def _in_the_limit(experiment: Experiment, baseline: SoftmaxLayer) -> tuple[Heads
         )
         warnings.append(FEW_STRETCHES(text))
     idle = (0.0,) * (count - len(b))
-    heads = Heads((*(b * root / scale).tolist(), *idle), (*values.tolist(), *idle), sees_itself)
+    heads = Heads(
+        (*(b * root / scale).tolist(), *idle), (*values.tolist(), *idle), sees_itself
+    )
     return heads, Estimate(error, None, tuple(warnings)).checked()
 
 
-def _effective_length(prompts: PromptDistribution, count: int, sees_itself: bool) -> float | None:
+def _effective_length(
+    prompts: PromptDistribution, count: int, sees_itself: bool
+) -> float | None:
     """The independent tokens with which it has the same error, in the limit and for an independent query."""
     process = Process.of(prompts)
     if not process.signal:
         return None
-    pairs, length, labels = _Pairs.of(process), prompts.context_length, process.signal + process.noise_var
+    pairs, length, labels = (
+        _Pairs.of(process),
+        prompts.context_length,
+        process.signal + process.noise_var,
+    )
     if not (linear := float(pairs.labels @ pairs.correlations)) > 0:
         return None
     if count > 1:

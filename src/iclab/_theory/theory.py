@@ -11,15 +11,22 @@ import numpy as np
 
 from iclab._experiment.experiment import Experiment, ExperimentResult, check_experiment
 from iclab._experiment.prompts import PromptDistribution, token_correlation
-from iclab._keywords import TheoryKeywords
-from iclab._options import TheoryOptions
+from iclab._generated_keywords import TheoryKeywords
+from iclab._method_options import TheoryOptions
 from iclab._support import checks
 from iclab._support.errors import ComputationError, InputError
-from iclab._support.options import takes
+from iclab._support.option_schema import takes
 from iclab._theory import problem as scopes
 from iclab._theory.finite import NO_CORRECTION, corrected_errors, finite_size_findings
 from iclab._theory.geometry import Values, is_penalised
-from iclab._theory.limit import Finding, Formula, Penalty, Resolvent, asymptotic_findings, solve_fixed_point
+from iclab._theory.limit import (
+    Finding,
+    Formula,
+    Penalty,
+    Resolvent,
+    asymptotic_findings,
+    solve_fixed_point,
+)
 from iclab._theory.problem import Problem
 from iclab._theory.regression import bayes_floor
 
@@ -50,17 +57,39 @@ class Answer(NamedTuple):
     neglected: Values = np.nan
 
 
-def attention_answer(resolvent: Resolvent, finite_size: bool, formula: Formula | None = None) -> Answer:
+def attention_answer(
+    resolvent: Resolvent, finite_size: bool, formula: Formula | None = None
+) -> Answer:
     problem = resolvent.penalty.problem
     raw = (formula or Formula(resolvent)).errors(problem.train, problem.test)
     icl, idg, scalar, _, stability = raw.or_infinity()
     alignment = np.where(stability > 0, raw.icl - raw.scalar, np.inf)
     if not finite_size:
-        return Answer(icl, idg, icl, idg, scalar, alignment, asymptotic_findings(problem, stability))
+        return Answer(
+            icl,
+            idg,
+            icl,
+            idg,
+            scalar,
+            alignment,
+            asymptotic_findings(problem, stability),
+        )
     corrected = corrected_errors(resolvent, raw)
     findings = finite_size_findings(problem, corrected)
-    errors = (np.where(corrected.at_peak, np.inf, error) for error in (corrected.icl, corrected.idg))
-    return Answer(next(errors), next(errors), icl, idg, scalar, alignment, findings, corrected.doubt)
+    errors = (
+        np.where(corrected.at_peak, np.inf, error)
+        for error in (corrected.icl, corrected.idg)
+    )
+    return Answer(
+        next(errors),
+        next(errors),
+        icl,
+        idg,
+        scalar,
+        alignment,
+        findings,
+        corrected.doubt,
+    )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -128,7 +157,9 @@ class Theory(ExperimentResult):
 
 
 def is_attention(predictor: Any) -> bool:
-    return predictor is None or (isinstance(predictor, str) and predictor.strip().lower() == "attention")
+    return predictor is None or (
+        isinstance(predictor, str) and predictor.strip().lower() == "attention"
+    )
 
 
 def checked_options(given: TheoryKeywords) -> TheoryOptions:
@@ -146,25 +177,35 @@ def checked_options(given: TheoryKeywords) -> TheoryOptions:
     raise InputError(f"{unknown}. `iclab evaluate` scores any other")
 
 
-def formula_for(experiments: Iterable[Experiment], options: TheoryOptions) -> tuple[ModuleType, Any]:
+def formula_for(
+    experiments: Iterable[Experiment], options: TheoryOptions
+) -> tuple[ModuleType, Any]:
     """The formula of a baseline, unless it refuses one of the experiments, and the baseline."""
     from iclab._predictors.resolve import resolve
 
-    formula = import_module(f"iclab._theory.{FORMULAS[options.predictor.partition(':')[0]]}")
+    formula = import_module(
+        f"iclab._theory.{FORMULAS[options.predictor.partition(':')[0]]}"
+    )
     baseline = resolve(options.predictor).source
     for experiment in experiments:
         formula.check(check_experiment(experiment), baseline, options.finite_size)
     return formula, baseline
 
 
-def problem_of(experiment: Experiment, ridge: float = 0.0, finite_size: bool = False) -> Problem:
+def problem_of(
+    experiment: Experiment, ridge: float = 0.0, finite_size: bool = False
+) -> Problem:
     """Attention's problem, unless there is no formula for it."""
     ridge = checks.ridge(ridge)
     scopes.ATTENTION.check(check_experiment(experiment))
-    return Problem.of(experiment, ridge, is_penalised(experiment, ridge, experiment.tau, finite_size))
+    return Problem.of(
+        experiment, ridge, is_penalised(experiment, ridge, experiment.tau, finite_size)
+    )
 
 
-def check_theory(experiment: Experiment, **options: Unpack[TheoryKeywords]) -> TheoryOptions:
+def check_theory(
+    experiment: Experiment, **options: Unpack[TheoryKeywords]
+) -> TheoryOptions:
     """Refuse what `theory` would refuse, without solving anything."""
     checked = checked_options(options)
     if checked.predictor == "attention":
@@ -176,16 +217,26 @@ def check_theory(experiment: Experiment, **options: Unpack[TheoryKeywords]) -> T
 
 def _kernel_numbers(prompts: PromptDistribution) -> dict[str, Any]:
     kernel = token_correlation(prompts).moments()
-    return {"k0": kernel.k0, "k1": kernel.k1, "k2": kernel.k2, "concentration": kernel.concentration}
+    return {
+        "k0": kernel.k0,
+        "k1": kernel.k1,
+        "k2": kernel.k2,
+        "concentration": kernel.concentration,
+    }
 
 
 def _unaided_error(resolvent: Resolvent, formula: Formula, finite_size: bool) -> float:
     """The ICL error with independent queries, on which the resolvent does not depend."""
     problem = resolvent.penalty.problem
-    train, test = problem.train.with_independent_query(), problem.test.with_independent_query()
+    train, test = (
+        problem.train.with_independent_query(),
+        problem.test.with_independent_query(),
+    )
     errors = formula.errors(train, test)
     if finite_size:
-        penalty = Penalty(problem._replace(train=train, test=test), resolvent.penalty.effective_ridge)
+        penalty = Penalty(
+            problem._replace(train=train, test=test), resolvent.penalty.effective_ridge
+        )
         return float(corrected_errors(Resolvent(penalty, resolvent.g), errors).icl)
     return float(errors.icl)
 
@@ -203,7 +254,9 @@ def _of_attention(experiment: Experiment, options: TheoryOptions) -> Theory:
     if problem.train.k0 or problem.test.k0:
         error = float(answer.icl)
         gain = (
-            _unaided_error(resolvent, formula, options.finite_size) - error if error < math.inf else math.nan
+            _unaided_error(resolvent, formula, options.finite_size) - error
+            if error < math.inf
+            else math.nan
         )
     return Theory(
         icl_error=float(answer.icl),
@@ -253,4 +306,6 @@ def theory(experiment: Experiment, **options: Unpack[TheoryKeywords]) -> Theory:
     (0.69, 0.64)
     """
     checked = checked_options(options)
-    return (_of_attention if checked.predictor == "attention" else _of_baseline)(experiment, checked)
+    return (_of_attention if checked.predictor == "attention" else _of_baseline)(
+        experiment, checked
+    )

@@ -22,7 +22,13 @@ from iclab._support import checks
 from iclab._support.errors import InputError, require_extra
 from iclab._support.identity import fingerprint, label_of
 from iclab._support.running import require_memory
-from iclab._training.own import nudged, starting_weights, try_block, try_module, users_code
+from iclab._training.own import (
+    nudged,
+    starting_weights,
+    try_block,
+    try_module,
+    users_code,
+)
 from iclab.models import (
     MLP,
     Block,
@@ -81,7 +87,9 @@ class Architecture(abc.ABC):
     dim: int
     source: Any  # the stack or the module that it was made from
     shapes: dict[str, tuple[int, ...]]  # the weights, in their stored order
-    defaults: ClassVar[Mapping[str, Any]] = {}  # options that suit it better than the papers' do
+    defaults: ClassVar[
+        Mapping[str, Any]
+    ] = {}  # options that suit it better than the papers' do
     causal = False  # it learns from a query at every position
     any_shape = False  # it reads any dimension, and learns from contexts that are cut to random lengths
     muon_rate = 0.01  # for 2,000 steps
@@ -89,7 +97,9 @@ class Architecture(abc.ABC):
     reads_gram = False  # it sees the context only through its Gram matrix
     narrow = False  # it runs fastest on groups of prompts that stay in a CPU's cache
     longest: int | None = None  # the context that its learned positions reach
-    fingerprints: tuple[str | None, ...] = ()  # of the user's code in it; None where that cannot be read
+    fingerprints: tuple[
+        str | None, ...
+    ] = ()  # of the user's code in it; None where that cannot be read
 
     @abc.abstractmethod
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
@@ -130,7 +140,9 @@ class Architecture(abc.ABC):
             raise InputError(
                 "this model was not trained to loop: train it with --loops, or drop --test-loops"
             )
-        return self._changed(loops=checks.integer("test_loops", loops, high=self.source._most_loops))
+        return self._changed(
+            loops=checks.integer("test_loops", loops, high=self.source._most_loops)
+        )
 
     def _changed(self, **changes: Any) -> Self:
         changed = copy.copy(self)
@@ -165,13 +177,16 @@ class Architecture(abc.ABC):
         ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()])
         parts = weights.__array_namespace__().split(weights, ends[:-1])
         return {
-            name: part.reshape(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+            name: part.reshape(shape)
+            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
         }
 
     def prompt_bytes(self, length: int, queries: int) -> int:
         """Of one prompt's inputs and labels."""
         channels = self.dim + 1
-        return 4 * (channels * ((channels if self.reads_gram else length) + queries) + queries)
+        return 4 * (
+            channels * ((channels if self.reads_gram else length) + queries) + queries
+        )
 
     def check_length(self, length: int, flag: str) -> None:
         if self.longest is not None and length > self.longest:
@@ -196,12 +211,12 @@ class Architecture(abc.ABC):
         return hash(self._key)
 
 
-def is_own(block: Block) -> bool:
+def is_user_defined(block: Block) -> bool:
     return type(block) not in _KIND_NAMES
 
 
 def _block_name(block: Block) -> str:
-    if is_own(block):
+    if is_user_defined(block):
         return label_of(block)
     if isinstance(block, SoftmaxAttention) and not block.attend_self:
         return "softmax-noself"
@@ -220,16 +235,24 @@ class LayeredArchitecture(Architecture):
 
     def _loops_in_words(self) -> list[str]:
         trained = [f"{self.source.loops} loops"] if self.source.loops > 1 else []
-        return trained if self.loops == self.source.loops else [*trained, f"tested with {self.loops}"]
+        return (
+            trained
+            if self.loops == self.source.loops
+            else [*trained, f"tested with {self.loops}"]
+        )
 
 
 class StackArchitecture(LayeredArchitecture):
     """What all stacks of blocks share. `stack` has its width settled, and weight W of block 2 is `2.W`."""
 
     def __init__(self, dim: int, stack: Stack) -> None:
-        self.heads = [block.heads for block in stack.blocks if isinstance(block, _Mixer)]
+        self.heads = [
+            block.heads for block in stack.blocks if isinstance(block, _Mixer)
+        ]
         usual = _CAUSAL_WIDTH if stack.causal else 0
-        width = stack.width or (dim + 4 if stack._is_only_mesa else max(dim + 1, usual))  # mesa costs width³
+        width = stack.width or (
+            dim + 4 if stack._is_only_mesa else max(dim + 1, usual)
+        )  # mesa costs width³
         if width <= dim:
             raise InputError(
                 f"width must be at least dim + 1 = {dim + 1}, not {width}: raise it, or leave it out"
@@ -246,7 +269,9 @@ class StackArchitecture(LayeredArchitecture):
             positions=stack.positions,
             loops=stack.loops,
         )
-        self.fingerprints = tuple(fingerprint(block) for block in stack.blocks if is_own(block))
+        self.fingerprints = tuple(
+            fingerprint(block) for block in stack.blocks if is_user_defined(block)
+        )
 
     @property
     def unrolled(self) -> Stack:
@@ -288,14 +313,18 @@ class StackArchitecture(LayeredArchitecture):
     def spelling(self) -> tuple[str, int]:
         """The blocks as `--model` and `--layers` would give them: the shortest pattern, and its repeats."""
         names: list[str] = []
-        pairs = {tuple(map(_block_name, blocks)): name for name, blocks in LAYERS.items()}
+        pairs = {
+            tuple(map(_block_name, blocks)): name for name, blocks in LAYERS.items()
+        }
         for name in map(_block_name, self.stack.blocks):
             kind, bracket, units = name.partition("(")
             if names and (names[-1], kind) in pairs:
                 name = pairs[names.pop(), kind] + bracket + units
             names.append(name)
         period = next(
-            size for size in range(1, len(names) + 1) if names[:size] * (len(names) // size) == names
+            size
+            for size in range(1, len(names) + 1)
+            if names[:size] * (len(names) // size) == names
         )
         return "+".join(names[:period]), len(names) // period
 
@@ -329,7 +358,7 @@ class StackArchitecture(LayeredArchitecture):
         codes = iter(self.fingerprints)
         blocks = [
             _stored_own(block, next(codes))
-            if is_own(block)
+            if is_user_defined(block)
             else {"kind": _KIND_NAMES[type(block)], **vars(block)}
             for block in self.stack.blocks
         ]
@@ -346,15 +375,27 @@ def _stored_own(block: Block, code: str | None) -> dict[str, Any]:
     """Its `fields` are kept if they are plain values, so that its class is enough to make it again."""
     fields = None
     if dataclasses.is_dataclass(block):
-        fields = {field.name: getattr(block, field.name) for field in dataclasses.fields(block) if field.init}
+        fields = {
+            field.name: getattr(block, field.name)
+            for field in dataclasses.fields(block)
+            if field.init
+        }
         if not all(map(_is_plain, fields.values())):
             fields = None
     name = type(block).__name__
-    return {"kind": "own", "class": name, "fields": fields, "label": label_of(block), "code": code}
+    return {
+        "kind": "own",
+        "class": name,
+        "fields": fields,
+        "label": label_of(block),
+        "code": code,
+    }
 
 
 def _is_plain(value: Any) -> bool:
-    return type(value) in (bool, int, str, type(None)) or (type(value) is float and math.isfinite(value))
+    return type(value) in (bool, int, str, type(None)) or (
+        type(value) is float and math.isfinite(value)
+    )
 
 
 class PapersArchitecture(StackArchitecture):
@@ -372,18 +413,29 @@ class PapersArchitecture(StackArchitecture):
             and stack.loops == 1
             and (self.heads == [1] or stack.layers > 1)
         )
-        self._embedded = not is_bare if embedded is None else checks.switch("embedded", embedded)
-        self._depth = stack.layers * stack.loops  # each branch is divided by it, in any number of loops
+        self._embedded = (
+            not is_bare if embedded is None else checks.switch("embedded", embedded)
+        )
+        self._depth = (
+            stack.layers * stack.loops
+        )  # each branch is divided by it, in any number of loops
         self._descends = stack.loops > 1 and all(linear) and not stack.layer_norm
         self.reads_gram = not stack.layer_norm and all(
             (linear * stack.loops)[: self.unrolled._last_mixer + 1]
         )
         width = self.width
-        self.shapes = {"embedding": (width, dim + 1), "readout": (width,)} if self._embedded else {}
+        self.shapes = (
+            {"embedding": (width, dim + 1), "readout": (width,)}
+            if self._embedded
+            else {}
+        )
         for index, block in enumerate(stack.blocks):
             if isinstance(block, MLP):
                 hidden = block.hidden or width
-                self.shapes |= {f"{index}.W1": (hidden, width), f"{index}.W2": (width, hidden)}
+                self.shapes |= {
+                    f"{index}.W1": (hidden, width),
+                    f"{index}.W2": (width, hidden),
+                }
             else:
                 names = "QKV" if linear[index] else "QKVO"
                 self.shapes |= {f"{index}.{name}": (width, width) for name in names}
@@ -394,21 +446,34 @@ class PapersArchitecture(StackArchitecture):
         weights = np.zeros(self.size, np.float32)
         named = self.named(weights)
         label = np.eye(width)[-1]
-        if self._descends:  # every pass takes a step's fit off the labels, so the query's gathers −ŷ
+        if (
+            self._descends
+        ):  # every pass takes a step's fit off the labels, so the query's gathers −ŷ
             np.fill_diagonal(named["embedding"][: self.dim], 1)
             named["embedding"][-1, -1], named["readout"][-1] = 1, -root
         elif self._embedded:
             np.fill_diagonal(named["embedding"][: self.dim], 0.4 * math.sqrt(2) * root)
             named["embedding"][-1, -1] = named["readout"][-1] = 1
         inputs = 0.4 * root * (1 - label)
-        diagonals = {"Q": inputs, "K": inputs, "V": 0.4 * root * label, "O": label, "W1": 1e-3, "W2": 1e-3}
-        shared: dict[Any, np.ndarray] = {}  # softmax layers and MLPs all start from the same draw
+        diagonals = {
+            "Q": inputs,
+            "K": inputs,
+            "V": 0.4 * root * label,
+            "O": label,
+            "W1": 1e-3,
+            "W2": 1e-3,
+        }
+        shared: dict[
+            Any, np.ndarray
+        ] = {}  # softmax layers and MLPs all start from the same draw
         for name, matrix in named.items():
             index, _, letter = name.partition(".")
             if not letter:
                 continue
             if isinstance(self.stack.blocks[int(index)], LinearAttention):
-                matrix[:] = self._linear_start(int(index), letter) + 0.01 * rng.standard_normal(matrix.shape)
+                matrix[:] = self._linear_start(
+                    int(index), letter
+                ) + 0.01 * rng.standard_normal(matrix.shape)
                 continue
             if (key := (letter, matrix.shape)) not in shared:
                 noise = 1e-3 * rng.standard_normal(matrix.shape)
@@ -421,7 +486,11 @@ class PapersArchitecture(StackArchitecture):
 
         So several start as gradient descent: each takes a step's fit off the labels, and the last predicts.
         """
-        linear = [at for at, block in enumerate(self.stack.blocks) if isinstance(block, LinearAttention)]
+        linear = [
+            at
+            for at, block in enumerate(self.stack.blocks)
+            if isinstance(block, LinearAttention)
+        ]
         if len(linear) * self.loops == 1 or self.stack.layer_norm:
             return np.eye(self.width)
         label = np.eye(self.width)[-1]
@@ -444,10 +513,15 @@ class PapersArchitecture(StackArchitecture):
         columns = self.width if self.reads_gram else length
         stack = self.unrolled
         for index, block in enumerate(stack.blocks):
-            heads, units = getattr(block, "heads", 1), getattr(block, "hidden", None) or self.width
+            heads, units = (
+                getattr(block, "heads", 1),
+                getattr(block, "hidden", None) or self.width,
+            )
             values += 4 * (units + heads * (columns + self.width))  # the query's row
             if index < stack._last_mixer:
-                scores = 2 * heads * length**2 if isinstance(block, SoftmaxAttention) else 0
+                scores = (
+                    2 * heads * length**2 if isinstance(block, SoftmaxAttention) else 0
+                )
                 values += 5 * units * columns + scores
             elif index == stack._last_mixer and (index or stack.layer_norm):
                 values += 2 * units * columns
@@ -473,7 +547,9 @@ class CausalArchitecture(StackArchitecture):
     }
     _EMBEDDING, _POSITIONS = 0.5, 0.1  # starting scales
 
-    def __init__(self, dim: int, stack: Stack, length: int, final_norm: bool = False) -> None:
+    def __init__(
+        self, dim: int, stack: Stack, length: int, final_norm: bool = False
+    ) -> None:
         super().__init__(dim, stack)
         self._final_norm = final_norm
         self._length, self.longest = length, length if stack.positions else None
@@ -481,19 +557,35 @@ class CausalArchitecture(StackArchitecture):
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:  # type: ignore[override]
         width, blocks = self.width, self.stack.blocks
-        values = sum(4 * width * (getattr(block, "hidden", None) or width) for block in blocks)
-        require_memory(8 * (values + width * (self.longest or 0)), "the model", "make it smaller")
-        return {name: array.shape for name, array in self._start(np.random.default_rng(0)).items()}
+        values = sum(
+            4 * width * (getattr(block, "hidden", None) or width) for block in blocks
+        )
+        require_memory(
+            8 * (values + width * (self.longest or 0)), "the model", "make it smaller"
+        )
+        return {
+            name: array.shape
+            for name, array in self._start(np.random.default_rng(0)).items()
+        }
 
     def _start(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         width, channels = self.width, self.dim + 1
-        norm = {"norm.gain": np.ones(width), "norm.bias": np.zeros(width)} if self.stack.layer_norm else {}
+        norm = (
+            {"norm.gain": np.ones(width), "norm.bias": np.zeros(width)}
+            if self.stack.layer_norm
+            else {}
+        )
         start = {
-            "embedding": self._EMBEDDING / math.sqrt(channels) * rng.standard_normal((width, channels)),
-            "kinds": self._POSITIONS * rng.standard_normal((2, width)),  # for context and query
+            "embedding": self._EMBEDDING
+            / math.sqrt(channels)
+            * rng.standard_normal((width, channels)),
+            "kinds": self._POSITIONS
+            * rng.standard_normal((2, width)),  # for context and query
         }
         if self.longest:
-            start["positions"] = self._POSITIONS * rng.standard_normal((self.longest + 1, width))
+            start["positions"] = self._POSITIONS * rng.standard_normal(
+                (self.longest + 1, width)
+            )
         for index, block in enumerate(self.stack.blocks):
             own = starting_weights(block, width, rng)
             if taken := own.keys() & norm.keys():
@@ -505,7 +597,9 @@ class CausalArchitecture(StackArchitecture):
         return start | {"readout": np.zeros(width), "readout.bias": np.zeros(1)}
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
-        return np.concatenate([array.ravel() for array in self._start(rng).values()], dtype=np.float32)
+        return np.concatenate(
+            [array.ravel() for array in self._start(rng).values()], dtype=np.float32
+        )
 
     def network(self, named: Named) -> Any:
         from iclab._training import causal
@@ -518,26 +612,40 @@ class CausalArchitecture(StackArchitecture):
     def _own_blocks(self) -> list[Block]:
         """Each of them once."""
         blocks = self.stack.blocks
-        return [block for at, block in enumerate(blocks) if is_own(block) and block not in blocks[:at]]
+        return [
+            block
+            for at, block in enumerate(blocks)
+            if is_user_defined(block) and block not in blocks[:at]
+        ]
 
     def try_own_code(self) -> None:
         for block in self._own_blocks():
             try_block(block, self.width, self._length)
 
     def _probe(self) -> Answers:
-        found = [probe_block(block, self.width, self._length) for block in self._own_blocks()]
-        return None if None in found else [number for answers in found for number in answers or ()]
+        found = [
+            probe_block(block, self.width, self._length) for block in self._own_blocks()
+        ]
+        return (
+            None
+            if None in found
+            else [number for answers in found for number in answers or ()]
+        )
 
     def working_bytes(self, length: int) -> int:
         values = 0
         for block in self.stack.blocks:
             if type(block) in (MLP, FeedForward):
-                values += 4 * self.width + 3 * (getattr(block, "hidden", None) or 4 * self.width)
+                values += 4 * self.width + 3 * (
+                    getattr(block, "hidden", None) or 4 * self.width
+                )
             else:
                 heads = getattr(block, "heads", 1)
                 seen = 64 if isinstance(block, Gated) else 2 * length
                 values += (
-                    12 * self.width + 3 * heads * seen + isinstance(block, Mesa) * self.width**2 // heads
+                    12 * self.width
+                    + 3 * heads * seen
+                    + isinstance(block, Mesa) * self.width**2 // heads
                 )
         return 4 * (2 * length + 1) * values * self.loops
 
@@ -553,13 +661,28 @@ class TableArchitecture(LayeredArchitecture):
     _POOLED = 8  # channels of a row that a column pools, and that a row reads back
 
     def __init__(self, dim: int, table: Table) -> None:
-        self.dim, self.source, self.loops, self.heads = dim, table, table.loops, [table.heads] * table.layers
-        require_memory(200 * table.layers * table.width**2, "the model", "make it smaller")
-        self.shapes = {name: array.shape for name, array in self._start(np.random.default_rng(0)).items()}
+        self.dim, self.source, self.loops, self.heads = (
+            dim,
+            table,
+            table.loops,
+            [table.heads] * table.layers,
+        )
+        require_memory(
+            200 * table.layers * table.width**2, "the model", "make it smaller"
+        )
+        self.shapes = {
+            name: array.shape
+            for name, array in self._start(np.random.default_rng(0)).items()
+        }
 
     def _start(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         table = self.source
-        width, cell, half, pooled = table.width, table.width // 4, table.width // 8, self._POOLED
+        width, cell, half, pooled = (
+            table.width,
+            table.width // 4,
+            table.width // 8,
+            self._POOLED,
+        )
         sizes = {  # rows, columns and scale
             "row.pool": (pooled, width, 1),
             "column.pool": (width, cell * pooled, 2),
@@ -587,12 +710,19 @@ class TableArchitecture(LayeredArchitecture):
         def drawn(*shape: int) -> np.ndarray:
             return rng.standard_normal(shape) / math.sqrt(shape[-1])
 
-        start = {name: scale * drawn(table.layers, *shape) for name, (*shape, scale) in sizes.items()}
+        start = {
+            name: scale * drawn(table.layers, *shape)
+            for name, (*shape, scale) in sizes.items()
+        }
         start["cell.K"] = start["cell.Q"]  # so rows first attend to those like them
         if table.positions:
-            start["row.distance"] = np.tile(2.0 ** -np.arange(table.heads), (table.layers, 1))
+            start["row.distance"] = np.tile(
+                2.0 ** -np.arange(table.heads), (table.layers, 1)
+            )
         return start | {
-            "sharpness": np.array([3.0, 5.0, 1.0]),  # logarithms: of a cell's sign, and of two likenesses
+            "sharpness": np.array(
+                [3.0, 5.0, 1.0]
+            ),  # logarithms: of a cell's sign, and of two likenesses
             "cells": np.eye(cell, 8) if cell >= 8 else drawn(cell, 8),
             "rows": drawn(width, 7 + 4 * table.positions),
             "columns": drawn(width, 3) / 2,
@@ -600,7 +730,9 @@ class TableArchitecture(LayeredArchitecture):
         }
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
-        return np.concatenate([array.ravel() for array in self._start(rng).values()], dtype=np.float32)
+        return np.concatenate(
+            [array.ravel() for array in self._start(rng).values()], dtype=np.float32
+        )
 
     def hidden_matrices(self) -> list[str]:
         return [name for name, shape in self.shapes.items() if len(shape) == 3]
@@ -608,16 +740,27 @@ class TableArchitecture(LayeredArchitecture):
     def network(self, named: Named) -> Any:
         from iclab._training import table
 
-        turns = np.tile(np.arange(self.source.layers), self.loops) if self.loops > 1 else slice(None)
+        turns = (
+            np.tile(np.arange(self.source.layers), self.loops)
+            if self.loops > 1
+            else slice(None)
+        )
         frame = {name: array for name, array in named.items() if "." not in name}
-        return table.Network(self.source, frame, {name: named[name][turns] for name in named.keys() - frame})
+        return table.Network(
+            self.source,
+            frame,
+            {name: named[name][turns] for name in named.keys() - frame},
+        )
 
     def dense_pass(self, named: Named, context: Any, queries: Any) -> "DensePass":
         return self.network(named).dense_pass(context, queries)
 
     def working_bytes(self, length: int) -> int:
         table, rows = self.source, length + length // 4 + 8
-        each = table.width * (rows * self.dim + 12 * (rows + self.dim)) + 2 * table.heads * rows**2
+        each = (
+            table.width * (rows * self.dim + 12 * (rows + self.dim))
+            + 2 * table.heads * rows**2
+        )
         return 4 * (table.layers * self.loops + 2) * each
 
     def settings(self) -> dict[str, Any]:
@@ -662,7 +805,10 @@ class ModuleArchitecture(Architecture):
         module = self._made(0)
         arrays, self._rest = eqx.partition(module, eqx.is_inexact_array)
         leaves, self._tree = jax.tree.flatten_with_path(arrays)
-        self.shapes = {jax.tree_util.keystr(path).lstrip("."): array.shape for path, array in leaves}
+        self.shapes = {
+            jax.tree_util.keystr(path).lstrip("."): array.shape
+            for path, array in leaves
+        }
         if not self.size or any(np.iscomplexobj(array) for _, array in leaves):
             raise InputError(
                 f"{self._name} has no weights, or complex ones: give it real floating-point arrays"
@@ -686,8 +832,12 @@ class ModuleArchitecture(Architecture):
         import equinox as eqx
         import jax
 
-        arrays = jax.tree.leaves(eqx.filter(self._made(int(rng.integers(2**31))), eqx.is_inexact_array))
-        return np.concatenate([np.asarray(array, np.float32).ravel() for array in arrays])
+        arrays = jax.tree.leaves(
+            eqx.filter(self._made(int(rng.integers(2**31))), eqx.is_inexact_array)
+        )
+        return np.concatenate(
+            [np.asarray(array, np.float32).ravel() for array in arrays]
+        )
 
     def module(self, named: Named) -> Any:
         """The module with these weights."""
@@ -701,16 +851,27 @@ class ModuleArchitecture(Architecture):
         import jax
 
         def predict(named: Named, context: Any, queries: Any) -> Any:
-            module, x, y, asked = self.module(named), context[:, :-1].mT, context[:, -1], queries[..., :-1]
+            module, x, y, asked = (
+                self.module(named),
+                context[:, :-1].mT,
+                context[:, -1],
+                queries[..., :-1],
+            )
             if asked.shape[1] > 1:
                 return jax.vmap(module.by_position)(x, y, asked)
-            return jax.vmap(lambda *prompt: module(*prompt))(x, y, asked[:, 0]).reshape(len(x), 1)
+            return jax.vmap(lambda *prompt: module(*prompt))(x, y, asked[:, 0]).reshape(
+                len(x), 1
+            )
 
         return jax.tree_util.Partial(predict, named)
 
     def try_own_code(self) -> None:
         rng = np.random.default_rng(0)
-        try_module(self.module(self.named(nudged(self.initial_weights(rng), rng))), self.dim, self._length)
+        try_module(
+            self.module(self.named(nudged(self.initial_weights(rng), rng))),
+            self.dim,
+            self._length,
+        )
 
     def _probe(self) -> Answers:
         return probe_module(self.source, self.dim, self._length)
@@ -728,7 +889,12 @@ class ModuleArchitecture(Architecture):
 
     def to_dict(self) -> dict[str, Any]:
         code, start = self.fingerprints
-        return {"module": self.in_words(), "code": code, "start": start, "shapes": self._stored_shapes()}
+        return {
+            "module": self.in_words(),
+            "code": code,
+            "start": start,
+            "shapes": self._stored_shapes(),
+        }
 
 
 class MissingCode(InputError):
@@ -741,7 +907,9 @@ class MissingCode(InputError):
         )
 
 
-def restored(dim: int, length: int, stored: Mapping[str, Any], own: Any) -> Architecture:
+def restored(
+    dim: int, length: int, stored: Mapping[str, Any], own: Any
+) -> Architecture:
     """An architecture from its stored form. A user's code is never looked for.
 
     `own` hands that in: the model that was trained, or the class of each own block in it.
@@ -754,7 +922,13 @@ def restored(dim: int, length: int, stored: Mapping[str, Any], own: Any) -> Arch
     elif "table" in stored:
         architecture = TableArchitecture(dim, Table(**stored["table"]))
     else:
-        given = own.blocks if isinstance(own, Stack) else own if isinstance(own, list | tuple) else [own]
+        given = (
+            own.blocks
+            if isinstance(own, Stack)
+            else own
+            if isinstance(own, list | tuple)
+            else [own]
+        )
         longest = stored["positions"]
         stack = Stack(
             *(_restored_block(dict(block), given) for block in stored["blocks"]),
@@ -766,11 +940,16 @@ def restored(dim: int, length: int, stored: Mapping[str, Any], own: Any) -> Arch
         if not stack.causal:
             return PapersArchitecture(dim, stack, stored["embedded"])
         length = checks.integer("positions", longest or length)
-        architecture = CausalArchitecture(dim, stack, length, "norm.gain" in stored["shapes"])
+        architecture = CausalArchitecture(
+            dim, stack, length, "norm.gain" in stored["shapes"]
+        )
     if list(architecture._stored_shapes().items()) != list(stored["shapes"].items()):
         if not architecture.fingerprints:
             raise ValueError("its shapes do not fit its blocks")
-        raise MissingCode(str(stored.get("module", "block"))[:100], "with other weights than the one given")
+        raise MissingCode(
+            str(stored.get("module", "block"))[:100],
+            "with other weights than the one given",
+        )
     return architecture
 
 
@@ -781,10 +960,20 @@ def _restored_block(stored: dict[str, Any], given: Any) -> Block:
     for each in given:
         if isinstance(each, Block) and label_of(each) == stored["label"]:
             return each
-    classes = {each.__name__: each for each in given if isinstance(each, type) and issubclass(each, Block)}
+    classes = {
+        each.__name__: each
+        for each in given
+        if isinstance(each, type) and issubclass(each, Block)
+    }
     if stored["class"] not in classes:
         raise MissingCode(str(stored["label"])[:100])
     if stored["fields"] is None:
-        raise MissingCode(str(stored["label"])[:100], "whose class alone does not make it")
+        raise MissingCode(
+            str(stored["label"])[:100], "whose class alone does not make it"
+        )
     make = classes[stored["class"]]
-    return users_code(stored["label"], lambda: make(**stored["fields"]), "give the class as it was trained")
+    return users_code(
+        stored["label"],
+        lambda: make(**stored["fields"]),
+        "give the class as it was trained",
+    )

@@ -23,7 +23,7 @@ import numpy as np
 
 from iclab._experiment.experiment import MAX_BYTES, Experiment, content_labels
 from iclab._experiment.probes import Answers, probe_experiment, same_answers
-from iclab._options import TrainingOptions
+from iclab._method_options import TrainingOptions
 from iclab._support import checks, files
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat
@@ -34,11 +34,25 @@ FORMAT = "iclab-model"
 FORMAT_VERSION = 3
 DESCRIPTION = "model.json"
 _DRAWS = 2  # it rises when a seed draws another training set
-_FREE = ("seeds", "select", "test_prompts", "test_loops")  # they change no seed's training
+_FREE = (
+    "seeds",
+    "select",
+    "test_prompts",
+    "test_loops",
+)  # they change no seed's training
 _ABANDONED_SECONDS = 60
 _HEADER_BYTES = 1024
 _DAMAGE = (
-    *(ValueError, KeyError, TypeError, AttributeError, EOFError, OverflowError, OSError, IndexError),
+    *(
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        OverflowError,
+        OSError,
+        IndexError,
+    ),
     *(RuntimeError, zipfile.BadZipFile, zlib.error),
 )
 
@@ -122,7 +136,9 @@ class RunFolder:
         """`own` supplies any classes of the user's that the model holds."""
         file = path / DESCRIPTION
         if not file.is_file():
-            raise InputError(f"{path} has no {DESCRIPTION}: give a folder that `iclab train --out` wrote")
+            raise InputError(
+                f"{path} has no {DESCRIPTION}: give a folder that `iclab train --out` wrote"
+            )
         text = files.read_text(file, MAX_BYTES)
         try:
             stored = json.loads(text)
@@ -169,44 +185,71 @@ class RunFolder:
         }
         run = cls(path, plan, stored)
         for index in range(plan.options.seeds):
-            run.read(index)  # refuses files of another run, before anything is written beside them
+            run.read(
+                index
+            )  # refuses files of another run, before anything is written beside them
         run._describe()
         return run
 
     @classmethod
     def _taken_up(
-        cls, path: Path, plan: RunPlan, probes: Mapping[str, Answers], select: str | None
+        cls,
+        path: Path,
+        plan: RunPlan,
+        probes: Mapping[str, Answers],
+        select: str | None,
     ) -> "RunFolder":
         try:
             run = cls.open(path, plan.architecture.source)
         except MissingCode:
-            raise _other_run(path, f"its model is not {plan.architecture.in_words()} as it is now") from None
+            raise _other_run(
+                path, f"its model is not {plan.architecture.in_words()} as it is now"
+            ) from None
         if differences := _differences(_settings(run.plan), _settings(plan)):
             raise _other_run(path, "; ".join(differences))
         run._check_own_code(plan, probes)
-        for scratch in path.glob(f".{'?' * 32}.partial"):  # of a process that was killed while saving
+        for scratch in path.glob(
+            f".{'?' * 32}.partial"
+        ):  # of a process that was killed while saving
             with suppress(OSError):
                 if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
                     scratch.unlink()
 
-        plan = replace(plan, architecture=run.plan.architecture)  # saved weights keep their layout
-        plan, saved = plan.with_options(select=select or run.stored["default_select"]), run.plan.options
-        changes = {"seeds": max(saved.seeds, plan.options.seeds), "select": plan.options.select}
-        run = cls(path, plan, run.stored | {"protocol": run.stored["protocol"] | changes})
+        plan = replace(
+            plan, architecture=run.plan.architecture
+        )  # saved weights keep their layout
+        plan, saved = (
+            plan.with_options(select=select or run.stored["default_select"]),
+            run.plan.options,
+        )
+        changes = {
+            "seeds": max(saved.seeds, plan.options.seeds),
+            "select": plan.options.select,
+        }
+        run = cls(
+            path, plan, run.stored | {"protocol": run.stored["protocol"] | changes}
+        )
         states = [run.read(index) for index in range(plan.options.seeds)]
-        unfinished = [state for state in states if state is None or state.step < saved.steps]
+        unfinished = [
+            state for state in states if state is None or state.step < saved.steps
+        ]
         if any(unfinished) and not plan.fresh_prompts and run.stored["draws"] < _DRAWS:
             run.stored["revision"] = 0  # a seed goes on with another training set
-        if unfinished or (plan.options.select != saved.select and os.access(path, os.W_OK)):
+        if unfinished or (
+            plan.options.select != saved.select and os.access(path, os.W_OK)
+        ):
             run._describe()
         return run
 
     def _check_own_code(self, plan: RunPlan, probes: Mapping[str, Answers]) -> None:
         saved, given = (
-            {**model, "shapes": None} for model in (self.stored["model"], plan.architecture.to_dict())
+            {**model, "shapes": None}
+            for model in (self.stored["model"], plan.architecture.to_dict())
         )
         if plan.architecture.fingerprints and saved != given:
-            raise _other_run(self.path, f"the code of {plan.architecture.in_words()} has changed")
+            raise _other_run(
+                self.path, f"the code of {plan.architecture.in_words()} has changed"
+            )
         for name, now in probes.items():
             if now is None or (then := self.stored["probes"].get(name)) is None:
                 cause = (
@@ -219,7 +262,9 @@ class RunFolder:
                     "Its weights are intact: choose another --out, with --init to go on from them"
                 )
             if not same_answers(then, now):
-                raise _other_run(self.path, f"your own {name} gives other answers than it did")
+                raise _other_run(
+                    self.path, f"your own {name} gives other answers than it did"
+                )
 
     def _describe(self) -> None:
         text = json.dumps(self.stored, indent=1, allow_nan=False) + "\n"
@@ -251,8 +296,14 @@ class RunFolder:
             for each in (model, given)
         )
         # A probe covers the start too, and a module's class may stand in for an instance with another.
-        answers = self.stored["probes"].get("model") if model.get("start") == given.get("start") else None
-        if then != now or (answers is not None and not same_answers(answers, architecture.answers)):
+        answers = (
+            self.stored["probes"].get("model")
+            if model.get("start") == given.get("start")
+            else None
+        )
+        if then != now or (
+            answers is not None and not same_answers(answers, architecture.answers)
+        ):
             state = "differs from"
         elif answers is None and None in now:
             state = "cannot be compared with"
@@ -276,10 +327,18 @@ class RunFolder:
         arrays: dict[str, Any] = {**state.optimizer._asdict(), **state.curves._asdict()}
         for rule, (step, weights) in state.kept.items():
             arrays |= {f"{rule}_step": np.array(step), f"{rule}_weights": weights}
-        arrays |= {f"snapshot_{place}": weights for place, weights in enumerate(state.snapshots)}
+        arrays |= {
+            f"snapshot_{place}": weights
+            for place, weights in enumerate(state.snapshots)
+        }
         try:
-            with files.atomic_path(self._file(index)) as scratch, scratch.open("wb") as stream:
-                np.savez(stream, owner=np.array(f"{self.stored['run_id']}/{index}"), **arrays)
+            with (
+                files.atomic_path(self._file(index)) as scratch,
+                scratch.open("wb") as stream,
+            ):
+                np.savez(
+                    stream, owner=np.array(f"{self.stored['run_id']}/{index}"), **arrays
+                )
         except OSError as error:
             raise OSError(
                 f"cannot save {self._file(index)}: {error.strerror or error}. Earlier saves are intact: "
@@ -294,7 +353,9 @@ class RunFolder:
         try:
             if not file.is_file():
                 raise ValueError("it is not a file")
-            arrays = _read_arrays(file, max(64, self.plan.architecture.size, len(self.plan.checkpoints)))
+            arrays = _read_arrays(
+                file, max(64, self.plan.architecture.size, len(self.plan.checkpoints))
+            )
             if arrays["owner"].tolist() != f"{self.stored['run_id']}/{index}":
                 raise ValueError("it belongs to another run or seed")
             return _stored_state(_upgrade_seed(arrays, self.plan.has_pool), self.plan)
@@ -325,7 +386,9 @@ def is_current(folder: Path) -> bool:
 
 def _protocol(plan: RunPlan) -> dict[str, Any]:
     """The options, without those that shape the model."""
-    options = dataclasses.asdict(plan.options) | {"test_loops": None}  # a folder stands for the trained loops
+    options = dataclasses.asdict(plan.options) | {
+        "test_loops": None
+    }  # a folder stands for the trained loops
     return {name: value for name, value in options.items() if name not in SHAPE_OPTIONS}
 
 
@@ -340,13 +403,23 @@ def _with_counts(experiment: Experiment) -> dict[str, Any]:
 
 def _probes(plan: RunPlan) -> dict[str, Answers]:
     """Of all the user's code that training calls."""
-    found = {key: answers for key, answers in probe_experiment(plan.experiment).items() if "test_" not in key}
-    return found | ({"model": plan.architecture.answers} if plan.architecture.fingerprints else {})
+    found = {
+        key: answers
+        for key, answers in probe_experiment(plan.experiment).items()
+        if "test_" not in key
+    }
+    return found | (
+        {"model": plan.architecture.answers} if plan.architecture.fingerprints else {}
+    )
 
 
 def _settings(plan: RunPlan) -> dict[str, Any]:
     """All that a run must share with the saved one."""
-    settings = {**plan.architecture.settings(), **_protocol(plan), **content_labels(plan.experiment)}
+    settings = {
+        **plan.architecture.settings(),
+        **_protocol(plan),
+        **content_labels(plan.experiment),
+    }
     return {name: value for name, value in settings.items() if name not in _FREE}
 
 
@@ -356,7 +429,11 @@ def _differences(saved: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str
     return [
         f"{key} is {'unset' if old is None else old} there and {'unset' if new is None else new} here"
         for key, (old, new) in pairs.items()
-        if old != new and not (key.startswith("test_") and pairs.get(key.removeprefix("test_")) == (old, new))
+        if old != new
+        and not (
+            key.startswith("test_")
+            and pairs.get(key.removeprefix("test_")) == (old, new)
+        )
     ]
 
 
@@ -369,11 +446,22 @@ def _other_run(path: Path, differences: str) -> InputError:
 
 def _stored_plan(stored: Mapping[str, Any], own: Any) -> RunPlan:
     experiment = Experiment.from_dict(stored["experiment"])
-    architecture = restored(experiment.dim, experiment.train.context_length, stored["model"], own)
-    names = [each.name for each in TrainingOptions.table() if each.name not in SHAPE_OPTIONS]
-    options = TrainingOptions.of({**stored["protocol"], **{name: stored["protocol"][name] for name in names}})
+    architecture = restored(
+        experiment.dim, experiment.train.context_length, stored["model"], own
+    )
+    names = [
+        each.name for each in TrainingOptions.table() if each.name not in SHAPE_OPTIONS
+    ]
+    options = TrainingOptions.of(
+        {**stored["protocol"], **{name: stored["protocol"][name] for name in names}}
+    )
     replace(options, select=stored["default_select"])  # refuses an unknown one
-    for key, kind in (("revision", int), ("draws", int), ("run_id", str), ("probes", dict)):
+    for key, kind in (
+        ("revision", int),
+        ("draws", int),
+        ("run_id", str),
+        ("probes", dict),
+    ):
         if not isinstance(stored[key], kind):
             raise ValueError(f"{key} has the wrong type")
     return RunPlan(experiment, architecture, options)
@@ -381,7 +469,10 @@ def _stored_plan(stored: Mapping[str, Any], own: Any) -> RunPlan:
 
 def _stored_state(arrays: Mapping[str, np.ndarray], plan: RunPlan) -> SeedState:
     def vector(name: str) -> np.ndarray:
-        if arrays[name].shape != (plan.architecture.size,) or arrays[name].dtype != np.float32:
+        if (
+            arrays[name].shape != (plan.architecture.size,)
+            or arrays[name].dtype != np.float32
+        ):
             raise ValueError("its weights do not fit the model")
         if not np.isfinite(arrays[name]).all():
             raise ValueError("its weights are not finite")
@@ -390,15 +481,22 @@ def _stored_state(arrays: Mapping[str, np.ndarray], plan: RunPlan) -> SeedState:
     curves = Curves(*(arrays[name] for name in Curves._fields))
     steps = curves.steps
     in_order = len(steps) and np.array_equal(steps, plan.checkpoints[: len(steps)])
-    if not in_order or any(curve.shape != steps.shape or curve.dtype.kind != "f" for curve in curves[1:]):
+    if not in_order or any(
+        curve.shape != steps.shape or curve.dtype.kind != "f" for curve in curves[1:]
+    ):
         raise ValueError("its curves do not fit the protocol")
     rules = ["best", "fresh"] if "best_step" in arrays else ["fresh"]
-    kept = {rule: Checkpoint(int(arrays[f"{rule}_step"]), vector(f"{rule}_weights")) for rule in rules}
+    kept = {
+        rule: Checkpoint(int(arrays[f"{rule}_step"]), vector(f"{rule}_weights"))
+        for rule in rules
+    }
     if any(each.step not in steps for each in kept.values()):
         raise ValueError("its chosen steps are no checkpoints")
     passed = sum(step <= steps[-1] for step in plan.options.snapshots or ())
     snapshots = tuple(vector(f"snapshot_{place}") for place in range(passed))
-    return SeedState(OptimizerState(*map(vector, OptimizerState._fields)), curves, kept, snapshots)
+    return SeedState(
+        OptimizerState(*map(vector, OptimizerState._fields)), curves, kept, snapshots
+    )
 
 
 def _read_arrays(file: Path, most: int) -> dict[str, np.ndarray]:
@@ -421,7 +519,11 @@ def _read_arrays(file: Path, most: int) -> dict[str, np.ndarray]:
 
 
 def _cause(error: Exception) -> str:
-    return f"{error} is missing"[:200] if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
+    return (
+        f"{error} is missing"[:200]
+        if isinstance(error, KeyError)
+        else " ".join(str(error).split())[:200]
+    )
 
 
 def _upgrade(stored: dict[str, Any]) -> dict[str, Any]:
@@ -429,13 +531,22 @@ def _upgrade(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format_version"] == FORMAT_VERSION:
         return stored
     # Versions 1 and 2 left out what had these values.
-    protocol = {"optimizer": "adamw", "schedule": "constant", "weight_decay": 1e-4, "curriculum": False}
+    protocol = {
+        "optimizer": "adamw",
+        "schedule": "constant",
+        "weight_decay": 1e-4,
+        "curriculum": False,
+    }
     protocol |= {"select": "best", "init": None, "snapshots": None} | stored["protocol"]
-    protocol |= dict.fromkeys(["test_loops", "warm_up", "averaging", "checkpoints", "init_scale"])
+    protocol |= dict.fromkeys(
+        ["test_loops", "warm_up", "averaging", "checkpoints", "init_scale"]
+    )
     model, settings = dict(stored["model"]), stored["experiment"]
     if "module" not in model:
         added = {"softmax": {"attend_self": True}}
-        model["blocks"] = [block | added.get(block["kind"], {}) for block in model["blocks"]]
+        model["blocks"] = [
+            block | added.get(block["kind"], {}) for block in model["blocks"]
+        ]
         model = {"positions": None, **model, "loops": 1}
     experiment = Experiment.from_dict(settings)
     if protocol["select"] == "best" and math.isfinite(experiment.n_tasks):
@@ -445,18 +556,29 @@ def _upgrade(stored: dict[str, Any]) -> dict[str, Any]:
     # task's support among a curriculum's dead dimensions too, read out only one head of a linear layer, and
     # gave every causal stack a final norm.
     blocks, dim = model.get("blocks", []), experiment.dim
-    is_deep = sum(block["kind"] == "linear" for block in blocks) > 1 and "shapes" not in model
-    from_identity = not model.pop("descent", False) and is_deep and not model["layer_norm"]
+    is_deep = (
+        sum(block["kind"] == "linear" for block in blocks) > 1 and "shapes" not in model
+    )
+    from_identity = (
+        not model.pop("descent", False) and is_deep and not model["layer_norm"]
+    )
     if "shapes" not in model:
-        model["embedded"] = model["width"] > dim + 1 or any(block["kind"] != "linear" for block in blocks)
-    idle_heads = model.get("embedded") is False and len(blocks) == 1 and blocks[0]["heads"] > 1
+        model["embedded"] = model["width"] > dim + 1 or any(
+            block["kind"] != "linear" for block in blocks
+        )
+    idle_heads = (
+        model.get("embedded") is False and len(blocks) == 1 and blocks[0]["heads"] > 1
+    )
     shapes = dict(model.get("shapes", {}))
     for index, block in enumerate(blocks):
         if block["kind"] == "mlp" and block["hidden"]:
             sizes = [block["hidden"], model["width"]]
             shapes |= {f"{index}.W1": sizes, f"{index}.W2": sizes[::-1]}
     regrouped = any(
-        (shape[0] == shape[1] > 1 or (min(shape) >= 8 and shape[1] not in (dim, dim + 1)))
+        (
+            shape[0] == shape[1] > 1
+            or (min(shape) >= 8 and shape[1] not in (dim, dim + 1))
+        )
         == name.endswith((".G", ".B"))
         for name, shape in shapes.items()
         if len(shape) == 2 and name not in ("embedding", "kinds", "positions")
@@ -468,7 +590,10 @@ def _upgrade(stored: dict[str, Any]) -> dict[str, Any]:
         or (regrouped and protocol["optimizer"] == "muon")
         or (protocol["curriculum"] and str(settings.get("task")).startswith("sparse"))
     )
-    plain_noise = settings.get("noise", "gaussian") == "gaussian" and "noise_kernel" not in settings
+    plain_noise = (
+        settings.get("noise", "gaussian") == "gaussian"
+        and "noise_kernel" not in settings
+    )
     return stored | {
         "format_version": FORMAT_VERSION,
         "revision": 1 if is_corrected else 2,
@@ -480,7 +605,9 @@ def _upgrade(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _upgrade_seed(arrays: dict[str, np.ndarray], has_pool: bool) -> dict[str, np.ndarray]:
+def _upgrade_seed(
+    arrays: dict[str, np.ndarray], has_pool: bool
+) -> dict[str, np.ndarray]:
     """A seed's arrays of any version, in the present one. Versions 1 and 2 had one curve and one choice."""
     if "validation_error" not in arrays:
         return arrays
@@ -489,6 +616,13 @@ def _upgrade_seed(arrays: dict[str, np.ndarray], has_pool: bool) -> dict[str, np
     upgraded = arrays | {"fresh_error": errors, "fresh_error_of_average": errors}
     upgraded |= {"pool_error": on_pool, "pool_error_of_average": on_pool}
     for rule in ["fresh"] if has_pool else ["best", "fresh"]:
-        upgraded |= {f"{rule}_step": arrays["steps"][errors.argmin()], f"{rule}_weights": arrays["best"]}
+        upgraded |= {
+            f"{rule}_step": arrays["steps"][errors.argmin()],
+            f"{rule}_weights": arrays["best"],
+        }
     # A gate that passes from Muon to Adam needs a second moment.
-    return upgraded | {"second_moment": np.where(second == 0, np.square(arrays["first_moment"]), second)}
+    return upgraded | {
+        "second_moment": np.where(
+            second == 0, np.square(arrays["first_moment"]), second
+        )
+    }

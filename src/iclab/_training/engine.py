@@ -21,18 +21,39 @@ from jax import Array
 from optax.contrib import MuonDimensionNumbers, scale_by_muon
 
 from iclab._support.errors import ComputationError
-from iclab._support.running import Advance, available_memory, core_count, require_memory, threaded
-from iclab._training.architectures import Architecture, LayeredArchitecture, Network, PapersArchitecture
+from iclab._support.running import (
+    Advance,
+    available_memory,
+    core_count,
+    require_memory,
+    threaded,
+)
+from iclab._training.architectures import (
+    Architecture,
+    LayeredArchitecture,
+    Network,
+    PapersArchitecture,
+)
 from iclab._training.checkpoint import OptimizerState
 from iclab.models import LinearAttention
 
 MUON_MOMENTUM = 0.8  # gradients turn quickly in a short run
 ADAM_SHARE = 0.5  # of Muon's rate, for the weights that it leaves to Adam
-_CACHE_BYTES = 3 << 19  # prompts go through the network in groups that stay in a CPU's cache
-_LEAST_GROUP = 4  # smaller groups lose more to their fixed costs than they gain from the cache
-_SHARED_BYTES = 40 << 20  # a step that works on so much is long enough to share between two threads
-_WIDE_BYTES = 96 << 20  # a wide network gains more from large products than from the cache
-_TABLE_BYTES = 21 << 20  # a table lies between the two. Two such groups are always worth two threads
+_CACHE_BYTES = (
+    3 << 19
+)  # prompts go through the network in groups that stay in a CPU's cache
+_LEAST_GROUP = (
+    4  # smaller groups lose more to their fixed costs than they gain from the cache
+)
+_SHARED_BYTES = (
+    40 << 20
+)  # a step that works on so much is long enough to share between two threads
+_WIDE_BYTES = (
+    96 << 20
+)  # a wide network gains more from large products than from the cache
+_TABLE_BYTES = (
+    21 << 20
+)  # a table lies between the two. Two such groups are always worth two threads
 _DEVICE_SHARE = 4  # a group may take one part in so many of an accelerator's memory
 _CALL_BYTES = 4 << 20
 _NARROW_OPTIONS = {
@@ -49,7 +70,9 @@ _GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 _DENSE_ROWS = 16
 _compiling = threading.Lock()
 
-Batch = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, y, and the queries of the last position or of all
+Batch = tuple[
+    np.ndarray, np.ndarray, np.ndarray
+]  # x, y, and the queries of the last position or of all
 _Result = TypeVar("_Result")
 
 
@@ -68,10 +91,16 @@ Labelled = tuple[NetworkInputs, Any]
 
 
 def gather(
-    architecture: Architecture, blocks: Iterable[Any], count: int, length: int, queries: int = 1
+    architecture: Architecture,
+    blocks: Iterable[Any],
+    count: int,
+    length: int,
+    queries: int = 1,
 ) -> Labelled:
     """The inputs of `count` prompts, and apart from them the queries' labels[n, m]."""
-    inputs = _empty_inputs(architecture.dim, architecture.reads_gram, count, length, queries)
+    inputs = _empty_inputs(
+        architecture.dim, architecture.reads_gram, count, length, queries
+    )
     labels, start = _aligned_zeros(count, queries), 0
     for x, y, x_queries, y_queries, *_ in blocks:
         _fill(inputs, architecture.reads_gram, start, x, y, x_queries)
@@ -86,19 +115,29 @@ def _aligned_zeros(*shape: int) -> np.ndarray:
     return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
-def _empty_inputs(dim: int, as_gram: bool, count: int, length: int, queries: int) -> NetworkInputs:
+def _empty_inputs(
+    dim: int, as_gram: bool, count: int, length: int, queries: int
+) -> NetworkInputs:
     context = _aligned_zeros(count, dim + 1, dim + 1 if as_gram else length)
     return NetworkInputs(context, _aligned_zeros(count, queries, dim + 1))
 
 
-def _fill(inputs: NetworkInputs, as_gram: bool, start: int, x: Any, y: Any, x_queries: Any) -> None:
+def _fill(
+    inputs: NetworkInputs, as_gram: bool, start: int, x: Any, y: Any, x_queries: Any
+) -> None:
     """Write prompts into `inputs`, from row `start`."""
     rows = slice(start, start + len(x))
-    inputs.queries[rows, :, :-1] = x_queries[:, None] if x_queries.ndim == 2 else x_queries
+    inputs.queries[rows, :, :-1] = (
+        x_queries[:, None] if x_queries.ndim == 2 else x_queries
+    )
     if as_gram:
         tokens = np.concatenate([x, y[:, :, None]], axis=2, dtype=np.float32)
-        with np.errstate(over="ignore", invalid="ignore"):  # shows as a loss that is not finite
-            np.matmul(tokens.mT, tokens / np.float32(y.shape[1]), out=inputs.context[rows])
+        with np.errstate(
+            over="ignore", invalid="ignore"
+        ):  # shows as a loss that is not finite
+            np.matmul(
+                tokens.mT, tokens / np.float32(y.shape[1]), out=inputs.context[rows]
+            )
     else:
         inputs.context[rows, :-1] = x.mT
         inputs.context[rows, -1] = y
@@ -117,7 +156,10 @@ class _Place(NamedTuple):
 
     @contextmanager
     def taken(self) -> Iterator[None]:
-        with jax.default_device(self.device), jax.default_matmul_precision(self.precision):
+        with (
+            jax.default_device(self.device),
+            jax.default_matmul_precision(self.precision),
+        ):
             yield
 
 
@@ -125,8 +167,15 @@ def _devices() -> list[Any]:
     """The one that `jax.default_device` names, or else all."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     try:
-        return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
-    except (RuntimeError, AssertionError) as error:  # the second is what JAX raises when it sees no card
+        return (
+            jax.local_devices(backend=chosen)
+            if isinstance(chosen, str | None)
+            else [chosen]
+        )
+    except (
+        RuntimeError,
+        AssertionError,
+    ) as error:  # the second is what JAX raises when it sees no card
         raise ComputationError(
             f"JAX cannot start on its device ({str(error) or 'it sees none'}): install iclab's extra 'cuda', "
             "and check that nvidia-smi lists a card with a driver of version 580 or later"
@@ -155,7 +204,11 @@ def each_seed(
     One seed's matrices are too small to keep several cores busy.
     """
     place, devices = _Place.here(), _devices()
-    workers = min(seeds, core_count() if on_cpu() else len(devices), available_memory() // (2 * size))
+    workers = min(
+        seeds,
+        core_count() if on_cpu() else len(devices),
+        available_memory() // (2 * size),
+    )
     free: SimpleQueue[Any] = SimpleQueue()
     for index in range(max(1, workers)):
         free.put(devices[index % len(devices)])
@@ -175,7 +228,13 @@ def each_seed(
 @cache
 def _options(device: Any, narrow: bool) -> dict[str, Any]:
     """The tuning of the compiler, as far as this version of it has these options."""
-    wanted = _GPU_OPTIONS if device.platform != "cpu" else _NARROW_OPTIONS if narrow else _WIDE_OPTIONS
+    wanted = (
+        _GPU_OPTIONS
+        if device.platform != "cpu"
+        else _NARROW_OPTIONS
+        if narrow
+        else _WIDE_OPTIONS
+    )
     known = {}
     for name, value in wanted.items():
         with suppress(jax.errors.JaxRuntimeError):
@@ -186,12 +245,19 @@ def _options(device: Any, narrow: bool) -> dict[str, Any]:
 
 @lru_cache(maxsize=64)
 def _compile(
-    function: Callable[..., Any], fixed: tuple[Any, ...], tree: Any, shapes: tuple[Any, ...], place: _Place
+    function: Callable[..., Any],
+    fixed: tuple[Any, ...],
+    tree: Any,
+    shapes: tuple[Any, ...],
+    place: _Place,
 ) -> Any:
     sharding = jax.sharding.SingleDeviceSharding(place.device)
     arrays = [jax.ShapeDtypeStruct(*each, sharding=sharding) for each in shapes]
     with place.taken():
-        program = jax.jit(partial(function, *fixed), compiler_options=_options(place.device, fixed[0].narrow))
+        program = jax.jit(
+            partial(function, *fixed),
+            compiler_options=_options(place.device, fixed[0].narrow),
+        )
         return program.lower(*jax.tree.unflatten(tree, arrays)).compile()
 
 
@@ -200,7 +266,11 @@ def _program(function: Callable[..., Any], fixed: tuple[Any, ...], *arrays: Any)
     leaves, tree = jax.tree.flatten(arrays)
     with _compiling:
         return _compile(
-            function, fixed, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves), _Place.here()
+            function,
+            fixed,
+            tree,
+            tuple((leaf.shape, leaf.dtype) for leaf in leaves),
+            _Place.here(),
         )
 
 
@@ -219,7 +289,9 @@ def group_size(architecture: Architecture, length: int, count: int) -> int:
         most = max(_CACHE_BYTES // each, _LEAST_GROUP * (each <= _CACHE_BYTES))
     else:
         most = _WIDE_BYTES // each
-    return next(size for size in range(max(1, min(most, count)), 0, -1) if count % size == 0)
+    return next(
+        size for size in range(max(1, min(most, count)), 0, -1) if count % size == 0
+    )
 
 
 class Rates(NamedTuple):
@@ -254,9 +326,14 @@ def take_steps(
     groups = np.resize(batches.astype(np.int32), (capacity, batch_size // group, group))
     schedule = np.resize(learning_rates.astype(np.float32), capacity)
     rates = Rates(np.int32(done), schedule, np.float32(decay), np.float32(forgetting))
-    heavy = architecture.any_shape or batch_size * architecture.working_bytes(length) >= _SHARED_BYTES
+    heavy = (
+        architecture.any_shape
+        or batch_size * architecture.working_bytes(length) >= _SHARED_BYTES
+    )
     if heavy and on_cpu() and batch_size % (2 * group) == 0:
-        return _shared_steps(architecture, optimizer, state, to_device(data), groups[:count], rates)
+        return _shared_steps(
+            architecture, optimizer, state, to_device(data), groups[:count], rates
+        )
     arrays = (state, data, groups, np.int32(count), rates)
     return _program(_steps, (architecture, optimizer), *arrays)(*arrays)
 
@@ -270,13 +347,21 @@ def _steps(
     count: Array,
     rates: Rates,
 ) -> tuple[OptimizerState, Array]:
-    def step(index: Array, carried: tuple[OptimizerState, Array]) -> tuple[OptimizerState, Array]:
+    def step(
+        index: Array, carried: tuple[OptimizerState, Array]
+    ) -> tuple[OptimizerState, Array]:
         state, losses = carried
-        loss, gradient = loss_and_gradient(architecture, state.weights, *data, batches[index])
+        loss, gradient = loss_and_gradient(
+            architecture, state.weights, *data, batches[index]
+        )
         now = rates._replace(done=rates.done + index, learning=rates.learning[index])
-        return update(architecture, optimizer, state, gradient, now), losses.at[index].set(loss)
+        return update(architecture, optimizer, state, gradient, now), losses.at[
+            index
+        ].set(loss)
 
-    return jax.lax.fori_loop(jnp.int32(0), count, step, (state, jnp.zeros_like(rates.learning)))
+    return jax.lax.fori_loop(
+        jnp.int32(0), count, step, (state, jnp.zeros_like(rates.learning))
+    )
 
 
 def _shared_steps(
@@ -289,7 +374,13 @@ def _shared_steps(
 ) -> tuple[OptimizerState, np.ndarray]:
     """`_steps`, with half of each batch in each of two threads. XLA keeps small groups on one core."""
     losses = np.empty(len(batches), np.float32)
-    program = _program(loss_and_gradient, (architecture,), state.weights, *data, np.split(batches[0], 2)[0])
+    program = _program(
+        loss_and_gradient,
+        (architecture,),
+        state.weights,
+        *data,
+        np.split(batches[0], 2)[0],
+    )
 
     def of_half(groups: np.ndarray) -> Any:
         return jax.device_get(program(state.weights, *data, groups))
@@ -297,22 +388,34 @@ def _shared_steps(
     with threaded(2) as threads:
         for index, groups in enumerate(batches):
             halves = threads.map(of_half, np.split(groups, 2))
-            losses[index], gradient = (np.mean(pair, axis=0) for pair in zip(*halves, strict=True))
-            now = rates._replace(done=rates.done + np.int32(index), learning=rates.learning[index])
+            losses[index], gradient = (
+                np.mean(pair, axis=0) for pair in zip(*halves, strict=True)
+            )
+            now = rates._replace(
+                done=rates.done + np.int32(index), learning=rates.learning[index]
+            )
             state = _run(update, (architecture, optimizer), state, gradient, now)
     return state, losses
 
 
 def loss_and_gradient(
-    architecture: Architecture, weights: Array, inputs: NetworkInputs, labels: Array, groups: Array
+    architecture: Architecture,
+    weights: Array,
+    inputs: NetworkInputs,
+    labels: Array,
+    groups: Array,
 ) -> tuple[Array, Array]:
     """The mean squared error on the prompts whose indices are in `groups`, a row at a time."""
     network, pull_back = jax.vjp(partial(_network, architecture), weights)
 
     @jax.value_and_grad
     def share(network: Network, group: Array) -> Array:
-        chosen, targets = jax.tree.map(lambda array: _rows(array, group), (inputs, labels))
-        return jnp.square(network(*chosen) - targets).sum() / (groups.size * labels.shape[1])
+        chosen, targets = jax.tree.map(
+            lambda array: _rows(array, group), (inputs, labels)
+        )
+        return jnp.square(network(*chosen) - targets).sum() / (
+            groups.size * labels.shape[1]
+        )
 
     def add(total: Any, group: Array) -> tuple[Any, None]:
         return optax.tree.add(total, share(network, group)), None
@@ -336,7 +439,11 @@ def _rows(array: Array, indices: Array) -> Array:
 
 
 def update(
-    architecture: Architecture, optimizer: str, state: OptimizerState, gradient: Array, rates: Rates
+    architecture: Architecture,
+    optimizer: str,
+    state: OptimizerState,
+    gradient: Array,
+    rates: Rates,
 ) -> OptimizerState:
     """One step of plain descent or of Optax's AdamW or Muon, and of the moving average."""
     direction, first, second = gradient, state.first_moment, state.second_moment
@@ -348,18 +455,32 @@ def update(
     return OptimizerState(weights, first, second, average)
 
 
-def _adam(gradient: Array, first: Array, second: Array, done: Array) -> tuple[Array, Array, Array]:
-    direction, moments = optax.scale_by_adam().update(gradient, optax.ScaleByAdamState(done, first, second))
+def _adam(
+    gradient: Array, first: Array, second: Array, done: Array
+) -> tuple[Array, Array, Array]:
+    direction, moments = optax.scale_by_adam().update(
+        gradient, optax.ScaleByAdamState(done, first, second)
+    )
     return direction, moments.mu, moments.nu
 
 
 def _muon(
-    architecture: Architecture, gradient: Array, first: Array, second: Array, done: Array
+    architecture: Architecture,
+    gradient: Array,
+    first: Array,
+    second: Array,
+    done: Array,
 ) -> tuple[Array, Array, Array]:
     gradients, momenta = architecture.named(gradient), architecture.named(first)
-    directions, firsts, seconds = map(architecture.named, _adam(gradient, first, second, done))
-    directions = {name: ADAM_SHARE * direction for name, direction in directions.items()}
-    muon = scale_by_muon(beta=MUON_MOMENTUM, weight_dimension_numbers=MuonDimensionNumbers(2, 1))
+    directions, firsts, seconds = map(
+        architecture.named, _adam(gradient, first, second, done)
+    )
+    directions = {
+        name: ADAM_SHARE * direction for name, direction in directions.items()
+    }
+    muon = scale_by_muon(
+        beta=MUON_MOMENTUM, weight_dimension_numbers=MuonDimensionNumbers(2, 1)
+    )
     by_shape = defaultdict(list)  # matrices of one shape are orthogonalised together
     for name in architecture.hidden_matrices():
         by_shape[architecture.shapes[name]].append(name)
@@ -368,15 +489,20 @@ def _muon(
             jnp.stack([named[name] for name in names]).reshape(-1, rows, columns)
             for named in (gradients, momenta)
         )
-        found, state = muon.update(stacked, muon.init(stacked)._replace(count=done, mu=momentum))
+        found, state = muon.update(
+            stacked, muon.init(stacked)._replace(count=done, mu=momentum)
+        )
         found *= math.sqrt(max(1, rows / columns))
         for name, *parts in zip(
-            names, *(jnp.split(each, len(names)) for each in (found, state.mu)), strict=True
+            names,
+            *(jnp.split(each, len(names)) for each in (found, state.mu)),
+            strict=True,
         ):
             directions[name], firsts[name] = parts
             seconds[name] = jnp.zeros_like(seconds[name])
     direction, first, second = (
-        jnp.concatenate([part.ravel() for part in named.values()]) for named in (directions, firsts, seconds)
+        jnp.concatenate([part.ravel() for part in named.values()])
+        for named in (directions, firsts, seconds)
     )
     return direction, first, second
 
@@ -387,7 +513,9 @@ def rows_per_call(architecture: Architecture, length: int) -> int:
     return 1 << (max(1, min(256, fit)).bit_length() - 1)
 
 
-def predict(architecture: Architecture, weights: np.ndarray, inputs: NetworkInputs) -> np.ndarray:
+def predict(
+    architecture: Architecture, weights: np.ndarray, inputs: NetworkInputs
+) -> np.ndarray:
     """The predictions[n, m] for a multiple of `rows_per_call` prompts."""
     length = inputs.context.shape[-1]
     rows = rows_per_call(architecture, length)
@@ -403,11 +531,13 @@ def _grouped(inputs: NetworkInputs, group: int) -> NetworkInputs:
     return NetworkInputs(*(part.reshape(-1, group, *part.shape[1:]) for part in inputs))
 
 
-def _predict(architecture: Architecture, group: int, weights: Array, inputs: NetworkInputs) -> Array:
+def _predict(
+    architecture: Architecture, group: int, weights: Array, inputs: NetworkInputs
+) -> Array:
     network = _network(architecture, weights)
-    return jax.lax.map(lambda chosen: network(*chosen), _grouped(inputs, group)).reshape(
-        inputs.queries.shape[:2]
-    )
+    return jax.lax.map(
+        lambda chosen: network(*chosen), _grouped(inputs, group)
+    ).reshape(inputs.queries.shape[:2])
 
 
 def labels(architecture: Architecture, weights: np.ndarray, batch: Batch) -> np.ndarray:
@@ -415,7 +545,9 @@ def labels(architecture: Architecture, weights: np.ndarray, batch: Batch) -> np.
     return _fast(predict, architecture, weights, batch)[:, 0]
 
 
-def query_gradients(architecture: Architecture, weights: np.ndarray, batch: Batch) -> np.ndarray:
+def query_gradients(
+    architecture: Architecture, weights: np.ndarray, batch: Batch
+) -> np.ndarray:
     return _fast(_gradients_of_call, architecture, weights, batch)
 
 
@@ -425,57 +557,92 @@ def attention_maps(
     return _dense(_dense_maps, architecture, weights, batch, len(batch[0]))
 
 
-def labels_by_layer(architecture: LayeredArchitecture, weights: np.ndarray, batch: Batch) -> np.ndarray:
+def labels_by_layer(
+    architecture: LayeredArchitecture, weights: np.ndarray, batch: Batch
+) -> np.ndarray:
     """[n, layer]: what the readout makes of the query after each layer of each loop."""
-    return _dense(_dense_predictions, architecture, weights, batch, 0)[:, :, 0].astype(float)
+    return _dense(_dense_predictions, architecture, weights, batch, 0)[:, :, 0].astype(
+        float
+    )
 
 
-def labels_by_position(architecture: Architecture, weights: np.ndarray, batch: Batch) -> np.ndarray:
+def labels_by_position(
+    architecture: Architecture, weights: np.ndarray, batch: Batch
+) -> np.ndarray:
     if architecture.causal:
         return _fast(predict, architecture, weights, batch)
     if architecture.reads_gram:
         rows = rows_per_call(architecture, 1)
         return _in_calls(
-            partial(_run, _predict_as_gram_grows, (architecture,), weights), batch, rows, False
+            partial(_run, _predict_as_gram_grows, (architecture,), weights),
+            batch,
+            rows,
+            False,
         ).astype(float)
     x, y, x_queries = batch
     found = np.zeros(x_queries.shape[:2])
     if architecture.any_shape:  # blank rows spare a compilation for each length
-        padded = np.concatenate([np.zeros_like(x), x], 1), np.concatenate([np.full(y.shape, np.nan), y], 1)
+        padded = (
+            np.concatenate([np.zeros_like(x), x], 1),
+            np.concatenate([np.full(y.shape, np.nan), y], 1),
+        )
         for seen in range(1, y.shape[1] + 1):
-            stop, size = y.shape[1] + seen, min(y.shape[1], max(16, 1 << (seen - 1).bit_length()))
+            stop, size = (
+                y.shape[1] + seen,
+                min(y.shape[1], max(16, 1 << (seen - 1).bit_length())),
+            )
             x, y_seen = (part[:, stop - size : stop] for part in padded)
-            found[:, seen] = labels(architecture, weights, (x, y_seen, x_queries[:, seen]))
+            found[:, seen] = labels(
+                architecture, weights, (x, y_seen, x_queries[:, seen])
+            )
         return found
     if isinstance(architecture, PapersArchitecture):
         found[:] = _dense(_dense_predictions, architecture, weights, batch, 0)[:, -1]
         # Linear attention lets later tokens change earlier ones, so one pass serves only if it comes last.
         stack = architecture.unrolled
-        if not any(isinstance(block, LinearAttention) for block in stack.blocks[: stack._last_mixer]):
+        if not any(
+            isinstance(block, LinearAttention)
+            for block in stack.blocks[: stack._last_mixer]
+        ):
             return found
     for length in range(1, y.shape[1] + 1):
-        found[:, length] = labels(architecture, weights, (x[:, :length], y[:, :length], x_queries[:, length]))
+        found[:, length] = labels(
+            architecture, weights, (x[:, :length], y[:, :length], x_queries[:, length])
+        )
     return found
 
 
-def _query_gradients(architecture: Architecture, group: int, weights: Array, inputs: NetworkInputs) -> Array:
+def _query_gradients(
+    architecture: Architecture, group: int, weights: Array, inputs: NetworkInputs
+) -> Array:
     network = _network(architecture, weights)
 
     def of_group(chosen: NetworkInputs) -> Array:
-        return jax.grad(lambda queries: network(chosen.context, queries).sum())(chosen.queries)
+        return jax.grad(lambda queries: network(chosen.context, queries).sum())(
+            chosen.queries
+        )
 
-    return jax.lax.map(of_group, _grouped(inputs, group)).reshape(len(inputs.queries), -1)[:, :-1]
+    return jax.lax.map(of_group, _grouped(inputs, group)).reshape(
+        len(inputs.queries), -1
+    )[:, :-1]
 
 
-def _gradients_of_call(architecture: Architecture, weights: np.ndarray, inputs: NetworkInputs) -> np.ndarray:
+def _gradients_of_call(
+    architecture: Architecture, weights: np.ndarray, inputs: NetworkInputs
+) -> np.ndarray:
     """Of each prediction with respect to its query's x, for `rows_per_call` prompts."""
     group = group_size(architecture, inputs.context.shape[-1], len(inputs.queries))
     return _run(_query_gradients, (architecture, group), weights, inputs)
 
 
-def _predict_as_gram_grows(architecture: Architecture, weights: Array, inputs: NetworkInputs) -> Array:
+def _predict_as_gram_grows(
+    architecture: Architecture, weights: Array, inputs: NetworkInputs
+) -> Array:
     """The predictions at every position of a network that reads the Gram matrix, from tokens."""
-    network, (count, channels, length) = _network(architecture, weights), inputs.context.shape
+    network, (count, channels, length) = (
+        _network(architecture, weights),
+        inputs.context.shape,
+    )
 
     def position(total: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         seen, token, query = now
@@ -483,25 +650,44 @@ def _predict_as_gram_grows(architecture: Architecture, weights: Array, inputs: N
         return total + token[:, :, None] * token[:, None], found
 
     tokens = jnp.pad(jnp.moveaxis(inputs.context, 2, 0), ((0, 1), (0, 0), (0, 0)))
-    along = (jnp.arange(length + 1, dtype=weights.dtype), tokens, inputs.queries.swapaxes(0, 1))
-    return jax.lax.scan(position, jnp.zeros((count, channels, channels), weights.dtype), along)[1].T
+    along = (
+        jnp.arange(length + 1, dtype=weights.dtype),
+        tokens,
+        inputs.queries.swapaxes(0, 1),
+    )
+    return jax.lax.scan(
+        position, jnp.zeros((count, channels, channels), weights.dtype), along
+    )[1].T
 
 
-def _dense_predictions(architecture: LayeredArchitecture, weights: Array, inputs: NetworkInputs) -> Array:
+def _dense_predictions(
+    architecture: LayeredArchitecture, weights: Array, inputs: NetworkInputs
+) -> Array:
     return architecture.dense_pass(architecture.named(weights), *inputs)[0]
 
 
-def _dense_maps(architecture: LayeredArchitecture, weights: Array, inputs: NetworkInputs) -> dict[int, Array]:
+def _dense_maps(
+    architecture: LayeredArchitecture, weights: Array, inputs: NetworkInputs
+) -> dict[int, Array]:
     return architecture.dense_pass(architecture.named(weights), *inputs)[1]
 
 
 def _fast(
-    call: Callable[..., np.ndarray], architecture: Architecture, weights: np.ndarray, batch: Batch
+    call: Callable[..., np.ndarray],
+    architecture: Architecture,
+    weights: np.ndarray,
+    batch: Batch,
 ) -> np.ndarray:
     length = batch[1].shape[1]
-    require_memory(architecture.working_bytes(length), "attention over one prompt", "shorten the context")
+    require_memory(
+        architecture.working_bytes(length),
+        "attention over one prompt",
+        "shorten the context",
+    )
     rows = rows_per_call(architecture, length)
-    found = _in_calls(partial(call, architecture, weights), batch, rows, architecture.reads_gram)
+    found = _in_calls(
+        partial(call, architecture, weights), batch, rows, architecture.reads_gram
+    )
     return found.astype(float)
 
 
@@ -514,14 +700,25 @@ def _dense(
 ) -> Any:
     tokens = batch[1].shape[1] + (1 if batch[2].ndim == 2 else batch[2].shape[1])
     size = 4 * max(1, sum(architecture.heads)) * architecture.loops * tokens**2
-    require_memory(size * (8 + 3 * kept), "every token's attention", "give fewer prompts, or shorter ones")
+    require_memory(
+        size * (8 + 3 * kept),
+        "every token's attention",
+        "give fewer prompts, or shorter ones",
+    )
     rows = min(_DENSE_ROWS, kept) if kept else _DENSE_ROWS
-    return _in_calls(partial(_run, function, (architecture,), weights), batch, rows, False)
+    return _in_calls(
+        partial(_run, function, (architecture,), weights), batch, rows, False
+    )
 
 
-def _in_calls(call: Callable[[NetworkInputs], Any], batch: Batch, rows: int, as_gram: bool) -> Any:
+def _in_calls(
+    call: Callable[[NetworkInputs], Any], batch: Batch, rows: int, as_gram: bool
+) -> Any:
     """The last call is padded, and `call` may return any tree of arrays with a row for each prompt."""
-    (count, length, dim), queries = batch[0].shape, 1 if batch[2].ndim == 2 else batch[2].shape[1]
+    (count, length, dim), queries = (
+        batch[0].shape,
+        1 if batch[2].ndim == 2 else batch[2].shape[1],
+    )
     inputs, found = _empty_inputs(dim, as_gram, rows, length, queries), []
     for start in range(0, max(1, count), rows):
         _fill(inputs, as_gram, 0, *(part[start : start + rows] for part in batch))

@@ -18,20 +18,32 @@ from iclab._support.errors import ComputationError
 from iclab._support.randomness import stream
 from iclab._support.running import Advance
 from iclab._training import engine
-from iclab._training.checkpoint import Checkpoint, Curves, OptimizerState, RunFolder, SeedState
+from iclab._training.checkpoint import (
+    Checkpoint,
+    Curves,
+    OptimizerState,
+    RunFolder,
+    SeedState,
+)
 from iclab._training.engine import Labelled, gather
 from iclab._training.plan import VALIDATION_PROMPTS, RunPlan, Stage
 from iclab.models import Stack
 from iclab.tasks import Sparse
 
 _DIVERGED = 1e6  # times the larger of the starting error and the labels' variance
-_CALL_SECONDS = 1.0  # compiled code cannot be interrupted, so it returns about this often
+_CALL_SECONDS = (
+    1.0  # compiled code cannot be interrupted, so it returns about this often
+)
 _SAVE_SECONDS = 1.0
 _SHUFFLED_AT_ONCE = 1 << 14
 
 
 def finish(
-    plan: RunPlan, repeat: int, state: SeedState | None, folder: RunFolder | None, advance: Advance
+    plan: RunPlan,
+    repeat: int,
+    state: SeedState | None,
+    folder: RunFolder | None,
+    advance: Advance,
 ) -> SeedState:
     """Train one seed to its last step, saving the first checkpoint, the last, and one a second between."""
     if state is not None and "best" not in state.kept:
@@ -52,10 +64,18 @@ def _checkpoints(
     plan: RunPlan, repeat: int, state: SeedState | None, advance: Advance
 ) -> Iterator[SeedState]:
     """Train from `state`, or from the start, and yield the state at each later checkpoint."""
-    options, wanted, validation = plan.options, plan.options.snapshots or (), Validation(plan, repeat)
+    options, wanted, validation = (
+        plan.options,
+        plan.options.snapshots or (),
+        Validation(plan, repeat),
+    )
     state = state or _start(plan, repeat, validation)
-    moving, curves, kept, snapshots = state  # `moving` stays on the device from one call to the next
-    lowest = {rule: validation.errors(each.weights)[rule] for rule, each in kept.items()}
+    moving, curves, kept, snapshots = (
+        state  # `moving` stays on the device from one call to the next
+    )
+    lowest = {
+        rule: validation.errors(each.weights)[rule] for rule, each in kept.items()
+    }
     ceiling = _DIVERGED * max(curves.fresh_error[0], validation.zero_error)
 
     done, pace, stage = state.step, 1, None
@@ -78,10 +98,15 @@ def _checkpoints(
                 forgetting=plan.forgetting,
                 capacity=plan.capacity,
             )
-            batches.draw_ahead(min(count, stage.end - done - count))  # while the device takes those steps
+            batches.draw_ahead(
+                min(count, stage.end - done - count)
+            )  # while the device takes those steps
             losses.append(np.asarray(pending)[:count])
             _check_losses(plan, repeat, done, losses[-1], ceiling)
-            done, pace = done + count, max(1, int(count * _CALL_SECONDS / (time.monotonic() - began + 1e-6)))
+            done, pace = (
+                done + count,
+                max(1, int(count * _CALL_SECONDS / (time.monotonic() - began + 1e-6))),
+            )
             if done in wanted:
                 snapshots += (np.asarray(moving.weights),)
             advance(count)
@@ -89,12 +114,23 @@ def _checkpoints(
         if not all(np.isfinite(vector).all() for vector in optimizer):
             raise _diverged(plan, repeat, done, "its gradient overflowed")
 
-        now, averaged = validation.errors(optimizer.weights), validation.errors(optimizer.average)
-        row = (done, np.concatenate(losses).mean(dtype=float), *now.values(), *averaged.values())
+        now, averaged = (
+            validation.errors(optimizer.weights),
+            validation.errors(optimizer.average),
+        )
+        row = (
+            done,
+            np.concatenate(losses).mean(dtype=float),
+            *now.values(),
+            *averaged.values(),
+        )
         curves = Curves(*map(np.append, curves, row))
         for rule, error in averaged.items():
             if error < lowest[rule]:
-                kept, lowest[rule] = {**kept, rule: Checkpoint(done, optimizer.average)}, error
+                kept, lowest[rule] = (
+                    {**kept, rule: Checkpoint(done, optimizer.average)},
+                    error,
+                )
         yield SeedState(optimizer, curves, kept, snapshots)
 
 
@@ -102,13 +138,27 @@ class Validation:
     """New prompts of the training distribution, so that a shifted test never steers training."""
 
     def __init__(self, plan: RunPlan, repeat: int) -> None:
-        self._architecture, prompts, seed = plan.architecture, plan.experiment.train, plan.options.seed
-        pools = [task_pool(plan.experiment, seed, repeat), None] if plan.has_pool else [None]
+        self._architecture, prompts, seed = (
+            plan.architecture,
+            plan.experiment.train,
+            plan.options.seed,
+        )
+        pools = (
+            [task_pool(plan.experiment, seed, repeat), None]
+            if plan.has_pool
+            else [None]
+        )
         self._sets = [
             gather(
                 plan.architecture,
                 prompt_blocks(
-                    prompts, VALIDATION_PROMPTS, seed, "validation", repeat, pool=pool, dtype=np.float32
+                    prompts,
+                    VALIDATION_PROMPTS,
+                    seed,
+                    "validation",
+                    repeat,
+                    pool=pool,
+                    dtype=np.float32,
                 ),
                 VALIDATION_PROMPTS,
                 prompts.context_length,
@@ -122,7 +172,8 @@ class Validation:
         found = []
         for inputs, labels in self._sets:
             error = np.square(
-                engine.predict(self._architecture, weights, inputs).astype(float) - labels
+                engine.predict(self._architecture, weights, inputs).astype(float)
+                - labels
             ).mean()
             found.append(float(error) if np.isfinite(error) else math.inf)
         return {"best": found[0], "fresh": found[-1]}
@@ -137,11 +188,20 @@ def _start(plan: RunPlan, repeat: int, validation: Validation) -> SeedState:
         if scale := plan.options.init_scale:
             named = plan.architecture.named(start)
             for matrix in (named[name] for name in plan.architecture.hidden_matrices()):
-                matrix[:] = scale / math.sqrt(matrix.shape[-1]) * rng.standard_normal(matrix.shape)
+                matrix[:] = (
+                    scale
+                    / math.sqrt(matrix.shape[-1])
+                    * rng.standard_normal(matrix.shape)
+                )
     errors = validation.errors(start)
     return SeedState(
         OptimizerState(start, np.zeros_like(start), np.zeros_like(start), start),
-        Curves(*(np.array([value]) for value in (0, math.nan, *errors.values(), *errors.values()))),
+        Curves(
+            *(
+                np.array([value])
+                for value in (0, math.nan, *errors.values(), *errors.values())
+            )
+        ),
         dict.fromkeys(errors, Checkpoint(0, start)),
         (start,) if 0 in (plan.options.snapshots or ()) else (),
     )
@@ -149,22 +209,37 @@ def _start(plan: RunPlan, repeat: int, validation: Validation) -> SeedState:
 
 def _with_best_of_held(plan: RunPlan, repeat: int, state: SeedState) -> SeedState:
     """For a run that kept no checkpoint for "best": of the two that it has, the better on the pool."""
-    validation, held = Validation(plan, repeat), [state.chosen("fresh"), state.chosen("last")]
+    validation, held = (
+        Validation(plan, repeat),
+        [state.chosen("fresh"), state.chosen("last")],
+    )
     best = min(held, key=lambda each: validation.errors(each.weights)["best"])
     return state._replace(kept={"best": best, **state.kept})
 
 
-def _check_losses(plan: RunPlan, repeat: int, done: int, losses: np.ndarray, ceiling: float) -> None:
+def _check_losses(
+    plan: RunPlan, repeat: int, done: int, losses: np.ndarray, ceiling: float
+) -> None:
     sound = np.isfinite(losses) & (losses.astype(float) <= ceiling)
     if not sound.all():
         first = int(sound.argmin())
-        raise _diverged(plan, repeat, done + first + 1, f"it reached {losses[first]:.3g}")
+        raise _diverged(
+            plan, repeat, done + first + 1, f"it reached {losses[first]:.3g}"
+        )
 
 
 def _diverged(plan: RunPlan, repeat: int, step: int, symptom: str) -> ComputationError:
-    remedies = [f"lower --learning-rate from {plan.options.learning_rate:g}"] if step > 1 else []
+    remedies = (
+        [f"lower --learning-rate from {plan.options.learning_rate:g}"]
+        if step > 1
+        else []
+    )
     stack = plan.architecture.source
-    if isinstance(stack, Stack) and stack.layers * stack.loops > 1 and not stack.layer_norm:
+    if (
+        isinstance(stack, Stack)
+        and stack.layers * stack.loops > 1
+        and not stack.layer_norm
+    ):
         remedies.append("add --layer-norm")
     remedies.append("scale the covariances and the noise so that labels are of order 1")
     return ComputationError(
@@ -178,14 +253,20 @@ class Batches:
     def __init__(self, plan: RunPlan, repeat: int, stage: Stage, done: int) -> None:
         self._plan, self._repeat, self._stage, self._done = plan, repeat, stage, done
         pool = task_pool(plan.experiment, plan.options.seed, repeat)
-        self._prompts, self._pool = _in_live_dimensions(plan.experiment.train, pool, stage.dims)
+        self._prompts, self._pool = _in_live_dimensions(
+            plan.experiment.train, pool, stage.dims
+        )
         if plan.fresh_prompts:
             self._stream = self._from_step(done)
             self._drawn = deque[list[np.ndarray]]()
         else:
             count = int(plan.experiment.n_prompts)
-            self._set = engine.to_device(self._gathered(self._blocks(count, "training"), count))
-            self._order = BatchOrder(count, plan.options.batch_size, plan.options.seed, repeat)
+            self._set = engine.to_device(
+                self._gathered(self._blocks(count, "training"), count)
+            )
+            self._order = BatchOrder(
+                count, plan.options.batch_size, plan.options.seed, repeat
+            )
 
     def take(self, steps: int) -> tuple[Labelled, np.ndarray]:
         """Prompts, and for each of the next `steps` the indices of its batch among them."""
@@ -199,18 +280,28 @@ class Batches:
     def draw_ahead(self, steps: int) -> None:
         """Have the fresh prompts of the next `steps` ready."""
         if self._plan.fresh_prompts:
-            missing = steps * self._plan.options.batch_size - sum(len(block[0]) for block in self._drawn)
+            missing = steps * self._plan.options.batch_size - sum(
+                len(block[0]) for block in self._drawn
+            )
             while missing > 0:
                 self._drawn.append(next(self._stream))
                 missing -= len(self._drawn[-1][0])
 
     def _gathered(self, blocks: Iterator[list[np.ndarray]], room: int) -> Labelled:
         length = self._stage.length
-        return gather(self._plan.architecture, blocks, room, length, self._plan.queries(length))
+        return gather(
+            self._plan.architecture, blocks, room, length, self._plan.queries(length)
+        )
 
-    def _blocks(self, count: float, purpose: str, first_block: int = 0) -> Iterator[list[np.ndarray]]:
+    def _blocks(
+        self, count: float, purpose: str, first_block: int = 0
+    ) -> Iterator[list[np.ndarray]]:
         """A stage with a shorter context has the same prompts, cut short."""
-        architecture, length, seed = self._plan.architecture, self._stage.length, self._plan.options.seed
+        architecture, length, seed = (
+            self._plan.architecture,
+            self._stage.length,
+            self._plan.options.seed,
+        )
         draw: Any = sequence_blocks if architecture.is_endless else prompt_blocks
         blocks = draw(
             self._prompts,
@@ -225,15 +316,22 @@ class Batches:
         for index, (x, y, *queries) in zip(itertools.count(first_block), blocks):
             if architecture.any_shape:
                 rng = stream(seed, f"{purpose}/lengths", self._repeat, index)
-                yield at_random_lengths(rng, x, y, queries[0], queries[1], self._plan.queries(length))
+                yield at_random_lengths(
+                    rng, x, y, queries[0], queries[1], self._plan.queries(length)
+                )
             else:
-                asked = (part[:, : length + 1] if architecture.causal else part for part in queries[:2])
+                asked = (
+                    part[:, : length + 1] if architecture.causal else part
+                    for part in queries[:2]
+                )
                 yield [x[:, :length], y[:, :length], *asked]
 
     def _from_step(self, done: int) -> Iterator[list[np.ndarray]]:
         # A run that goes on from saved weights must not meet the prompts that made them.
         purpose = f"training{self._plan.options.init or ''}"
-        first_block, passed = divmod(done * self._plan.options.batch_size, Sampler(self._prompts).rows)
+        first_block, passed = divmod(
+            done * self._plan.options.batch_size, Sampler(self._prompts).rows
+        )
         blocks = self._blocks(math.inf, purpose, first_block)
         yield [part[passed:] for part in next(blocks)]
         yield from blocks
@@ -260,10 +358,19 @@ def at_random_lengths(
     Half keep their whole length, and for the rest k is uniform.
     """
     count, length = y.shape
-    prompts, kept = np.arange(count)[:, None], np.minimum(length, rng.integers(1, 2 * length + 1, (count, 1)))
-    rows, asked = np.arange(length) - (length - kept), (kept + np.arange(queries)) % (length + 1)
+    prompts, kept = (
+        np.arange(count)[:, None],
+        np.minimum(length, rng.integers(1, 2 * length + 1, (count, 1))),
+    )
+    rows, asked = (
+        np.arange(length) - (length - kept),
+        (kept + np.arange(queries)) % (length + 1),
+    )
     blank = rows < 0
-    context = np.where(blank[..., None], 0, x[prompts, rows]), np.where(blank, np.nan, y[prompts, rows])
+    context = (
+        np.where(blank[..., None], 0, x[prompts, rows]),
+        np.where(blank, np.nan, y[prompts, rows]),
+    )
     return [*context, x_queries[prompts, asked], y_queries[prompts, asked]]
 
 
@@ -272,7 +379,9 @@ class BatchOrder:
 
     def __init__(self, n_prompts: int, batch_size: int, seed: int, repeat: int) -> None:
         self._batch_size, self._seed, self._repeat = batch_size, seed, repeat
-        self._epochs = np.broadcast_to(np.arange(n_prompts), (-(-_SHUFFLED_AT_ONCE // n_prompts), n_prompts))
+        self._epochs = np.broadcast_to(
+            np.arange(n_prompts), (-(-_SHUFFLED_AT_ONCE // n_prompts), n_prompts)
+        )
         self._held = (-1, np.empty(0))
 
     def _shuffled(self, block: int) -> np.ndarray:
@@ -282,7 +391,11 @@ class BatchOrder:
         return self._held[1]
 
     def batches(self, done: int, count: int) -> np.ndarray:
-        start, stop, size = done * self._batch_size, (done + count) * self._batch_size, self._epochs.size
+        start, stop, size = (
+            done * self._batch_size,
+            (done + count) * self._batch_size,
+            self._epochs.size,
+        )
         pieces = [
             self._shuffled(block)[max(0, start - block * size) : stop - block * size]
             for block in range(start // size, -(-stop // size))
@@ -297,7 +410,9 @@ def _in_live_dimensions(
     if dims == prompts.dim:
         return prompts, pool
     values, live = feature_covariance(prompts).values, np.arange(prompts.dim) < dims
-    prompts = prompts.replace(feature_cov=values * (live if values.ndim == 1 else np.outer(live, live)))
+    prompts = prompts.replace(
+        feature_cov=values * (live if values.ndim == 1 else np.outer(live, live))
+    )
     if type(prompts.task) is not Sparse:
         return prompts, pool
     if pool is None:
@@ -314,8 +429,16 @@ class _LiveSparse(Sparse):
     live: int = 1
 
     def draw(
-        self, rng: np.random.Generator, count: int, dim: int, vectors: Callable[[int], np.ndarray]
+        self,
+        rng: np.random.Generator,
+        count: int,
+        dim: int,
+        vectors: Callable[[int], np.ndarray],
     ) -> np.ndarray:
         family = Sparse(min(self.count, self.live))
-        tasks = family.draw(rng, count, self.live, lambda rows: vectors(rows)[:, : self.live])
-        return np.pad(tasks * math.sqrt(dim / self.live), ((0, 0), (0, dim - self.live)))
+        tasks = family.draw(
+            rng, count, self.live, lambda rows: vectors(rows)[:, : self.live]
+        )
+        return np.pad(
+            tasks * math.sqrt(dim / self.live), ((0, 0), (0, dim - self.live))
+        )

@@ -49,14 +49,21 @@ def each_prompt(matrix: Array, columns: Array) -> Array:
 def _each_backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     """Transposes the one matrix. The derived rule would transpose each prompt's copy, at thrice the cost."""
     matrix, columns = saved
-    return jnp.einsum("bit,bjt->bij", gradient, columns).sum(0), each_prompt(matrix.T, gradient)
+    return jnp.einsum("bit,bjt->bij", gradient, columns).sum(0), each_prompt(
+        matrix.T, gradient
+    )
 
 
-each_prompt.defvjp(lambda matrix, columns: (each_prompt(matrix, columns), (matrix, columns)), _each_backward)
+each_prompt.defvjp(
+    lambda matrix, columns: (each_prompt(matrix, columns), (matrix, columns)),
+    _each_backward,
+)
 
 
 def _standardised(tokens: Array) -> Array:
-    return jax.nn.standardize(tokens, 1, variance=tokens.var(1, keepdims=True), epsilon=1e-5)
+    return jax.nn.standardize(
+        tokens, 1, variance=tokens.var(1, keepdims=True), epsilon=1e-5
+    )
 
 
 class _Block(eqx.Module):
@@ -75,7 +82,10 @@ class _Embedding(eqx.Module):
 
     def __call__(self, context: Array, query: Array) -> tuple[Array, Array]:
         context = each_prompt(self.matrix, context)
-        return context @ self.matrix.T if self.of_gram else context, query @ self.matrix.T
+        return (
+            context @ self.matrix.T if self.of_gram else context,
+            query @ self.matrix.T,
+        )
 
 
 class _Mlp(_Block):
@@ -84,8 +94,12 @@ class _Mlp(_Block):
 
     def __call__(self, context: Array, query: Array) -> tuple[Array, Array]:
         if not self.query_only:
-            context += each_prompt(self.second, jax.nn.gelu(each_prompt(self.first, self.normed(context))))
-        return context, query + jax.nn.gelu(self.normed(query) @ self.first.T) @ self.second.T
+            context += each_prompt(
+                self.second, jax.nn.gelu(each_prompt(self.first, self.normed(context)))
+            )
+        return context, query + jax.nn.gelu(
+            self.normed(query) @ self.first.T
+        ) @ self.second.T
 
 
 class _Linear(_Block):
@@ -103,11 +117,15 @@ class _Linear(_Block):
             gram = tokens @ tokens.mT / tokens.shape[-1]
         if self.query_only:
             probes = jnp.einsum(
-                "bhs,hsc->bhc", jnp.einsum("bc,hsc->bhs", self.normed(query), self.queries), self.keys
+                "bhs,hsc->bhc",
+                jnp.einsum("bc,hsc->bhs", self.normed(query), self.queries),
+                self.keys,
             )
             gains = jnp.einsum("bhc,hsc->bhs", probes @ gram, self.values)
             return context, query + _join_heads(gains, width, 1)
-        mixed = each_prompt(self.values.reshape(-1, width), gram).reshape(-1, *self.values.shape)
+        mixed = each_prompt(self.values.reshape(-1, width), gram).reshape(
+            -1, *self.values.shape
+        )
         update = _join_heads(mixed @ self.keys.mT @ self.queries, width, 1)
         query += jnp.einsum("bwc,bc->bw", update, self.normed(query))
         if self.of_gram:
@@ -135,17 +153,24 @@ class _Softmax(_Block):
         query = gain + (query if self.skip is None else query @ self.skip.T)
         if not self.query_only:
             gains = each_prompt(self.output, self._context_rows(tokens))
-            context = gains + (context if self.skip is None else each_prompt(self.skip, context))
+            context = gains + (
+                context if self.skip is None else each_prompt(self.skip, context)
+            )
         return context, query
 
     def _query_row(self, tokens: Array, query: Array) -> Array:
         probes = jnp.einsum("bc,hsc->bhs", query, self.queries)
         if self.keys is not None:
             probes = jnp.einsum("bhs,hsc->bhc", probes, self.keys)
-        scores, own_score = probes @ tokens, (probes * query[:, None]).sum(-1, keepdims=True)
+        scores, own_score = (
+            probes @ tokens,
+            (probes * query[:, None]).sum(-1, keepdims=True),
+        )
         if not self.attend_self:
             own_score = jnp.full_like(own_score, -jnp.inf)
-        top = jax.lax.stop_gradient(jnp.maximum(scores.max(-1, keepdims=True), own_score))
+        top = jax.lax.stop_gradient(
+            jnp.maximum(scores.max(-1, keepdims=True), own_score)
+        )
         odds, own_odds = jnp.exp(scores - top), jnp.exp(own_score - top)
         pooled = jnp.einsum("bht,bct->bhc", odds, tokens) + own_odds * query[:, None]
         pooled /= odds.sum(-1, keepdims=True) + own_odds
@@ -159,13 +184,23 @@ class _Softmax(_Block):
         def by_head(matrix: Array | None) -> Array:
             if matrix is None:
                 return tokens
-            return each_prompt(matrix.reshape(-1, channels), tokens).reshape(-1, matrix.shape[1], length)
+            return each_prompt(matrix.reshape(-1, channels), tokens).reshape(
+                -1, matrix.shape[1], length
+            )
 
-        queries, keys, values = by_head(self.queries), by_head(self.keys), by_head(self.values)
+        queries, keys, values = (
+            by_head(self.queries),
+            by_head(self.keys),
+            by_head(self.values),
+        )
         band = _BAND * math.ceil(length / (_BAND * _MAX_BANDS))
         pooled = []
-        for start, stop in itertools.pairwise([0, *range(band, length - band // 4, band), length]):
-            scores = jnp.einsum("bsj,bsi->bji", keys[..., :stop], queries[..., start:stop])
+        for start, stop in itertools.pairwise(
+            [0, *range(band, length - band // 4, band), length]
+        ):
+            scores = jnp.einsum(
+                "bsj,bsi->bji", keys[..., :stop], queries[..., start:stop]
+            )
             rows = jnp.arange(start, stop)
             latest = rows if self.attend_self else jnp.maximum(rows - 1, 0)
             scores = jnp.where(jnp.arange(stop)[:, None] <= latest, scores, -jnp.inf)
@@ -187,12 +222,18 @@ class _Network(eqx.Module):
 
 
 def fuse(
-    stack: Stack, frame: _Weights, by_block: Sequence[_Weights], depth: int, reads_gram: bool
+    stack: Stack,
+    frame: _Weights,
+    by_block: Sequence[_Weights],
+    depth: int,
+    reads_gram: bool,
 ) -> _Network:
     """The network, with every constant factor multiplied in. `frame` has any embedding and readout."""
     embedding, root = frame.get("embedding"), math.sqrt(stack.width or 0)
     stages: list[_Embedding | _Mlp | _Linear | _Softmax] = []
-    if embedding is not None and (stack.layer_norm or isinstance(stack.blocks[0], MLP | LinearAttention)):
+    if embedding is not None and (
+        stack.layer_norm or isinstance(stack.blocks[0], MLP | LinearAttention)
+    ):
         stages.append(_Embedding(embedding, reads_gram))
         embedding = None
     for index, (block, own) in enumerate(zip(stack.blocks, by_block, strict=True)):
@@ -200,7 +241,9 @@ def fuse(
         if isinstance(block, MLP):
             stages.append(_Mlp(*flags, own["W1"], own["W2"] / (root * depth)))
         elif isinstance(block, LinearAttention):
-            queries, keys, values = (_split_heads(own[name], block.heads, 0) for name in "QKV")
+            queries, keys, values = (
+                _split_heads(own[name], block.heads, 0) for name in "QKV"
+            )
             stages.append(_Linear(*flags, queries, keys, values / depth, reads_gram))
         else:
             assert isinstance(block, SoftmaxAttention)
@@ -210,21 +253,39 @@ def fuse(
 
 
 def _softmax(
-    flags: tuple[bool, bool], own: _Weights, block: SoftmaxAttention, layers: int, embedding: Array | None
+    flags: tuple[bool, bool],
+    own: _Weights,
+    block: SoftmaxAttention,
+    layers: int,
+    embedding: Array | None,
 ) -> _Softmax:
     width, heads = len(own["O"]), block.heads
-    queries, keys, values = (own[name] if embedding is None else own[name] @ embedding for name in "QKV")
-    queries, output = queries / (width * math.sqrt(width / heads)), own["O"] / (math.sqrt(width) * layers)
+    queries, keys, values = (
+        own[name] if embedding is None else own[name] @ embedding for name in "QKV"
+    )
+    queries, output = (
+        queries / (width * math.sqrt(width / heads)),
+        own["O"] / (math.sqrt(width) * layers),
+    )
     if heads == 1:
         folded = (keys.T @ queries)[None]
-        return _Softmax(*flags, folded, None, None, output @ values, embedding, block.attend_self)
-    queries, keys, values = (_split_heads(matrix, heads, 0) for matrix in (queries, keys, values))
+        return _Softmax(
+            *flags, folded, None, None, output @ values, embedding, block.attend_self
+        )
+    queries, keys, values = (
+        _split_heads(matrix, heads, 0) for matrix in (queries, keys, values)
+    )
     output = _split_heads(output, heads, 1).reshape(width, -1)
     return _Softmax(*flags, queries, keys, values, output, embedding, block.attend_self)
 
 
 def dense_pass(
-    stack: Stack, frame: _Weights, by_block: Sequence[_Weights], depth: int, context: Array, queries: Array
+    stack: Stack,
+    frame: _Weights,
+    by_block: Sequence[_Weights],
+    depth: int,
+    context: Array,
+    queries: Array,
 ) -> DensePass:
     """The predictions and attention maps by the blocks' own definitions, with every row formed."""
     length = context.shape[-1]
@@ -238,12 +299,19 @@ def dense_pass(
             tokens = tokens @ frame["embedding"].T
         for index, (block, own) in enumerate(zip(stack.blocks, by_block, strict=True)):
             seen = _standardised(tokens) if stack.layer_norm else tokens
-            visible = jnp.asarray(whole_context if isinstance(block, LinearAttention) else earlier)
+            visible = jnp.asarray(
+                whole_context if isinstance(block, LinearAttention) else earlier
+            )
             if isinstance(block, _Mixer):
                 maps[index] = block._maps(own, seen, visible)
             tokens += block.branch(own, seen, visible) / depth
             asked.append(tokens[length:])
         ends = jnp.stack([asked[index] for index in stack._layer_ends])
-        return DensePass(ends @ frame["readout"] / math.sqrt(ends.shape[2]) if frame else ends[..., -1], maps)
+        return DensePass(
+            ends @ frame["readout"] / math.sqrt(ends.shape[2])
+            if frame
+            else ends[..., -1],
+            maps,
+        )
 
     return jax.lax.map(of_prompt, jnp.concatenate([context.mT, queries], axis=1))

@@ -9,10 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iclab._experiment.experiment import Experiment, check_experiment, fresh_unless_stated
+from iclab._experiment.experiment import (
+    Experiment,
+    check_experiment,
+    fresh_unless_stated,
+)
 from iclab._experiment.probes import Answers
 from iclab._experiment.sampler import Sampler, shares_queries
-from iclab._options import TrainingOptions
+from iclab._method_options import TrainingOptions
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.identity import fingerprint, label_of
@@ -26,7 +30,7 @@ from iclab._training.architectures import (
     StackArchitecture,
     TableArchitecture,
     is_module,
-    is_own,
+    is_user_defined,
     module_class,
     require_jax,
 )
@@ -36,11 +40,18 @@ from iclab.tasks import Process
 REVISION = 2  # it rises when the same settings train another model, beyond the draw of random numbers
 MODEL_NAMES = (*LAYERS, "table")
 SHAPE_OPTIONS = ("layers", "heads", "width", "layer_norm", "positions", "loops")
-VALIDATION_PROMPTS = 1024  # of each kind; a multiple of every batch size that prediction is compiled for
+VALIDATION_PROMPTS = (
+    1024  # of each kind; a multiple of every batch size that prediction is compiled for
+)
 MAX_STRETCH = 250  # steps in one compiled call, and by default between checkpoints
 _DEFAULT_MODEL = "softmax"
 _CAUSAL_LAYERS = {"gpt": 3, "gated": 2, "delta": 2}
-_WARM_UP = {"constant": 10, "cosine": 10, "linear": 20, "triangle": 2}  # it takes one in so many steps
+_WARM_UP = {
+    "constant": 10,
+    "cosine": 10,
+    "linear": 20,
+    "triangle": 2,
+}  # it takes one in so many steps
 _FRESH_BYTES = 16 << 20
 
 
@@ -62,7 +73,9 @@ class RunPlan:
     starts: tuple[np.ndarray, ...] = field(default=(), compare=False, repr=False)
 
     def with_options(self, **changes: Any) -> "RunPlan":
-        return dataclasses.replace(self, options=dataclasses.replace(self.options, **changes))
+        return dataclasses.replace(
+            self, options=dataclasses.replace(self.options, **changes)
+        )
 
     @property
     def fresh_prompts(self) -> bool:
@@ -81,10 +94,14 @@ class RunPlan:
         """Their steps, from 0 to the last. Each costs its validations, as much as about ten steps."""
         steps = self.options.steps
         if self.options.checkpoints is None:
-            return np.append(np.arange(0, steps, min(MAX_STRETCH, max(25, steps // 20))), steps)
+            return np.append(
+                np.arange(0, steps, min(MAX_STRETCH, max(25, steps // 20))), steps
+            )
         kind, _, count = self.options.checkpoints.rpartition(":")
         places = (
-            np.geomspace(steps, 1, int(count)) if kind else np.linspace(steps, 0, int(count), endpoint=False)
+            np.geomspace(steps, 1, int(count))
+            if kind
+            else np.linspace(steps, 0, int(count), endpoint=False)
         )
         return np.unique([0, *places.round().astype(int)])
 
@@ -92,7 +109,9 @@ class RunPlan:
     def forgetting(self) -> float:
         """1 − the decay of the moving average. A rate that falls to 0 needs little averaging."""
         share = 10 if self.options.schedule == "constant" else 50
-        return 1 / (self.options.averaging or max(1, min(1000, self.options.steps / share)))
+        return 1 / (
+            self.options.averaging or max(1, min(1000, self.options.steps / share))
+        )
 
     def learning_rates(self, done: Any) -> np.ndarray:
         """Of the steps that have `done` steps before them.
@@ -103,8 +122,12 @@ class RunPlan:
         options, steps = self.options, np.asarray(done) + 1
         warm_up = math.ceil(options.steps / _WARM_UP[options.schedule])
         warm_up = warm_up if options.warm_up is None else max(1, options.warm_up)
-        left = np.minimum(1, (options.steps + 1 - steps) / (options.steps + 1 - warm_up))
-        fall = {"constant": 1, "cosine": np.sin(np.pi / 2 * left) ** 2}.get(options.schedule, left)
+        left = np.minimum(
+            1, (options.steps + 1 - steps) / (options.steps + 1 - warm_up)
+        )
+        fall = {"constant": 1, "cosine": np.sin(np.pi / 2 * left) ** 2}.get(
+            options.schedule, left
+        )
         return options.learning_rate * np.minimum(1, steps / warm_up) * fall
 
     def stage_after(self, done: int) -> Stage:
@@ -113,7 +136,11 @@ class RunPlan:
         Dimensions grow by sixteenths. The length grows by quarters, as each is compiled anew, and only
         for a network with a query at every position.
         """
-        dim, length, steps = self.experiment.dim, self.experiment.train.context_length, self.options.steps
+        dim, length, steps = (
+            self.experiment.dim,
+            self.experiment.train.context_length,
+            self.options.steps,
+        )
         passed = 24 * done // steps
         if not self.options.curriculum or passed >= 12:
             return Stage(steps, dim, length)
@@ -131,7 +158,9 @@ class RunPlan:
     def queries(self, length: int) -> int:
         """In a training prompt with a context of that length."""
         if self.architecture.any_shape and self._shares_queries:
-            return min(length + 1, length // 4 + -(length + length // 4) % 8 or 1)  # rows come in eights
+            return min(
+                length + 1, length // 4 + -(length + length // 4) % 8 or 1
+            )  # rows come in eights
         return length + 1 if self.architecture.causal else 1
 
     @property
@@ -148,26 +177,48 @@ class RunPlan:
     @property
     def bytes_per_seed(self) -> int:
         """The memory that one seed takes while it trains."""
-        experiment, architecture, batch_size = self.experiment, self.architecture, self.options.batch_size
-        held = 2 * self.capacity * batch_size if self.fresh_prompts else int(experiment.n_prompts)
+        experiment, architecture, batch_size = (
+            self.experiment,
+            self.architecture,
+            self.options.batch_size,
+        )
+        held = (
+            2 * self.capacity * batch_size
+            if self.fresh_prompts
+            else int(experiment.n_prompts)
+        )
         prompts = (held + 2 * VALIDATION_PROMPTS) * (self._prompt_bytes + 20)
         channels = experiment.dim + 1
         longest = max(experiment.train.context_length, experiment.test.context_length)
         working = 2 * architecture.working_bytes(longest) + 48 * channels * longest
         pool = 16 * int(experiment.n_tasks) * channels if self.has_pool else 0
-        return prompts + working + pool + 80 * architecture.size + 16 * MAX_STRETCH * batch_size
+        return (
+            prompts
+            + working
+            + pool
+            + 80 * architecture.size
+            + 16 * MAX_STRETCH * batch_size
+        )
 
     def check(self) -> None:
         """Refuse all that can be known to fail."""
         experiment, architecture = self.experiment, self.architecture
         architecture.check_length(experiment.train.context_length, "--context-length")
-        self.tested.check_length(experiment.test.context_length, "--test-context-length")
+        self.tested.check_length(
+            experiment.test.context_length, "--test-context-length"
+        )
         if self.options.init and self.options.init_scale:
-            raise InputError("--init and --init-scale both set the starting weights: give one")
+            raise InputError(
+                "--init and --init-scale both set the starting weights: give one"
+            )
         if self.options.init_scale and not architecture.hidden_matrices():
-            raise InputError("--init-scale draws matrices anew, and this model has none: leave it out")
+            raise InputError(
+                "--init-scale draws matrices anew, and this model has none: leave it out"
+            )
         if (self.options.warm_up or 0) > self.options.steps:
-            raise InputError("the warm-up would outlast the run: lower --warm-up, or raise --steps")
+            raise InputError(
+                "the warm-up would outlast the run: lower --warm-up, or raise --steps"
+            )
         if self.options.curriculum and isinstance(experiment.task, Process):
             raise InputError(
                 "a curriculum cannot switch off dimensions of a task that makes its own tokens: drop it"
@@ -199,7 +250,10 @@ def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def plan_run(experiment: Experiment, model: Any, options: Mapping[str, Any]) -> RunPlan:
     """`model` is as `train` takes it, or an architecture. Unset options take the defaults that suit it."""
-    given, length = given_options(options), check_experiment(experiment).train.context_length
+    given, length = (
+        given_options(options),
+        check_experiment(experiment).train.context_length,
+    )
     model = _DEFAULT_MODEL if model is None else model
     architecture = model
     if not isinstance(model, Architecture):
@@ -219,7 +273,8 @@ def plan_run(experiment: Experiment, model: Any, options: Mapping[str, Any]) -> 
         # A high rate stalls a long run of Muon.
         rate = min(0.02, architecture.muon_rate * math.sqrt(2000 / chosen.steps))
         chosen = dataclasses.replace(
-            chosen, learning_rate=0.1 if chosen.optimizer == "sgd" else float(f"{rate:.2g}")
+            chosen,
+            learning_rate=0.1 if chosen.optimizer == "sgd" else float(f"{rate:.2g}"),
         )
     if chosen.snapshots and chosen.snapshots[-1] > chosen.steps:
         raise InputError(
@@ -227,24 +282,37 @@ def plan_run(experiment: Experiment, model: Any, options: Mapping[str, Any]) -> 
             "choose earlier --snapshots, or raise --steps"
         )
     return RunPlan(
-        fresh_unless_stated(experiment) if architecture.is_endless else experiment, architecture, chosen
+        fresh_unless_stated(experiment) if architecture.is_endless else experiment,
+        architecture,
+        chosen,
     )
 
 
-def architecture_of(dim: int, length: int, model: Any, given: Mapping[str, Any]) -> Architecture:
-    label, shape = model_label(model), {name: given[name] for name in SHAPE_OPTIONS if name in given}
+def architecture_of(
+    dim: int, length: int, model: Any, given: Mapping[str, Any]
+) -> Architecture:
+    label, shape = (
+        model_label(model),
+        {name: given[name] for name in SHAPE_OPTIONS if name in given},
+    )
     if isinstance(model, str):
         model = _named(label, shape)
     else:
         options, defaults = TrainingOptions(**shape), TrainingOptions()
         for name in shape:
             if getattr(options, name) != getattr(defaults, name):
-                raise InputError(f"{name} is for named models: a Stack, a Table or a module holds its own")
+                raise InputError(
+                    f"{name} is for named models: a Stack, a Table or a module holds its own"
+                )
     if isinstance(model, Table):
         return TableArchitecture(dim, model)
     if not isinstance(model, Stack):
         return ModuleArchitecture(dim, model, length)
-    return CausalArchitecture(dim, model, length) if model.causal else PapersArchitecture(dim, model)
+    return (
+        CausalArchitecture(dim, model, length)
+        if model.causal
+        else PapersArchitecture(dim, model)
+    )
 
 
 def _named(label: str, shape: Mapping[str, Any]) -> Stack | Table:
@@ -252,7 +320,9 @@ def _named(label: str, shape: Mapping[str, Any]) -> Stack | Table:
     shape = {name: getattr(options, name) for name in shape}
     if "table" in names:
         if len(names) > 1:
-            raise InputError("a table has tokens of its own, so it joins no other model: give table alone")
+            raise InputError(
+                "a table has tokens of its own, so it joins no other model: give table alone"
+            )
         if shape.pop("layer_norm", False):
             raise InputError("a table has its own norms: leave out --layer-norm")
         return Table(**shape)
@@ -275,10 +345,16 @@ def is_model(model: Any) -> bool:
 def model_label(model: Any) -> str:
     """The one spelling of a model. It shows each parameter that is off its default."""
     if isinstance(model, str):
-        return "+".join(checks.choice("model", name, MODEL_NAMES) for name in model.split("+"))
+        return "+".join(
+            checks.choice("model", name, MODEL_NAMES) for name in model.split("+")
+        )
     if is_module(model):
         is_instance = isinstance(model, module_class(model))
-        return f"{type(model).__name__}#{(fingerprint(model) or '')[:6]}" if is_instance else label_of(model)
+        return (
+            f"{type(model).__name__}#{(fingerprint(model) or '')[:6]}"
+            if is_instance
+            else label_of(model)
+        )
     if isinstance(model, Table):
         return _shown(model, Table())
     if not isinstance(model, Stack):
@@ -286,12 +362,19 @@ def model_label(model: Any) -> str:
             f"{checks.shown(model)} is no model: give one of {', '.join(MODEL_NAMES)}, "
             "an iclab.models.Stack or Table, or the class of an Equinox module"
         )
-    blocks = [label_of(block) if is_own(block) else _shown(block, type(block)()) for block in model.blocks]
+    blocks = [
+        label_of(block) if is_user_defined(block) else _shown(block, type(block)())
+        for block in model.blocks
+    ]
     return _shown(model, Stack(*model.blocks), *blocks)
 
 
 def _shown(value: Any, default: Any, *first: str) -> str:
-    changed = [f"{name}={item}" for name, item in vars(value).items() if item != getattr(default, name)]
+    changed = [
+        f"{name}={item}"
+        for name, item in vars(value).items()
+        if item != getattr(default, name)
+    ]
     return f"{type(value).__name__}({', '.join([*first, *changed])})"
 
 
@@ -308,6 +391,8 @@ def settled(
     return plan.experiment, dataclasses.asdict(plan.options)
 
 
-def probe_model(experiment: Experiment, model: Any, options: Mapping[str, Any]) -> Answers:
+def probe_model(
+    experiment: Experiment, model: Any, options: Mapping[str, Any]
+) -> Answers:
     """What the user's own blocks or module do; empty if there are none."""
     return plan_run(experiment, model, options).architecture.answers

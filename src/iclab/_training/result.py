@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 import numpy as np
 
 from iclab._experiment.experiment import ExperimentResult, with_test
-from iclab._experiment.prompts import PromptDistribution, drift_correlation, noise_correlation
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    drift_correlation,
+    noise_correlation,
+)
 from iclab._experiment.sampler import task_pool
 from iclab._experiment.streams import prompt_blocks, regrouped
 from iclab._predictors.resolve import resolve
@@ -37,7 +41,9 @@ WORSE_THAN_ZERO = Caveat(
     "Raise `--steps`, add `--layer-norm`, or scale labels to order 1.",
 )
 STILL_FALLING = Caveat(
-    "still-falling", "Training is unfinished: the validation error was still falling.", "Raise `--steps`."
+    "still-falling",
+    "Training is unfinished: the validation error was still falling.",
+    "Raise `--steps`.",
 )
 ABOVE_FLOOR = Caveat(
     "above-the-floor",
@@ -60,9 +66,13 @@ FEW_CHECKPOINTS = Caveat(
     "Train again with a new `--out`.",
 )
 
-_FLOOR_WORK = 1 << 28  # multiplications that the floor may take, unless that is fewer prompts than the next
+_FLOOR_WORK = (
+    1 << 28
+)  # multiplications that the floor may take, unless that is fewer prompts than the next
 _FLOOR_PROMPTS = 128
-_FLOOR_LENGTH = 1024  # the longest context whose floor takes an ℓ×ℓ matrix for each prompt
+_FLOOR_LENGTH = (
+    1024  # the longest context whose floor takes an ℓ×ℓ matrix for each prompt
+)
 
 
 class _Errors(NamedTuple):
@@ -139,7 +149,9 @@ class Training(ExperimentResult):
     validation_errors: np.ndarray = field(repr=False)
     pool_validation_errors: np.ndarray = field(repr=False)
     _evidence: _Evidence = field(repr=False)
-    _training_warnings: tuple[str, ...] = field(repr=False)  # those that hold for any test
+    _training_warnings: tuple[str, ...] = field(
+        repr=False
+    )  # those that hold for any test
 
     def score(
         self,
@@ -155,14 +167,20 @@ class Training(ExperimentResult):
         """
         before, states, warnings, idg = self._evidence
         plan = replace(before, experiment=with_test(self.experiment, test))
-        plan = plan.with_options(**given_options({"select": select, "test_prompts": test_prompts}))
+        plan = plan.with_options(
+            **given_options({"select": select, "test_prompts": test_prompts})
+        )
         known_idg = idg if plan.options == before.options else ()
         plan = plan.with_options(**given_options({"test_loops": test_loops}))
         plan.tested.check_length(test.context_length, "--test-context-length")
         return scored(plan, states, warnings, lambda amount: None, known_idg)
 
     def plot(
-        self, path: PathLike | None = None, *, ax: "Axes | None" = None, **look: Unpack[Look]
+        self,
+        path: PathLike | None = None,
+        *,
+        ax: "Axes | None" = None,
+        **look: Unpack[Look],
     ) -> "Figure":
         """Draw the learning curves, on `ax` if it is given, and save them if `path` is (PNG, PDF or SVG)."""
         with drawing(path, ax, look, (6.4, 4.2)) as (figure, (axes,)):
@@ -170,7 +188,10 @@ class Training(ExperimentResult):
         return figure
 
     def _frames(self) -> dict[str, Tidy]:
-        seeds, errors = np.arange(self.seeds), ("icl_error", "idg_error", "last_icl_error", "last_idg_error")
+        seeds, errors = (
+            np.arange(self.seeds),
+            ("icl_error", "idg_error", "last_icl_error", "last_idg_error"),
+        )
         return super()._frames() | {
             "curves": {
                 "seed": seeds.repeat(len(self.curve_steps)),
@@ -197,18 +218,34 @@ def scored(
     experiment, options = plan.experiment, plan.options
 
     def score_seed(repeat: int, advance: Advance) -> tuple[_Errors, _Errors]:
-        icl = _errors(plan, states[repeat], experiment.test, "test", repeat, None, advance)
+        icl = _errors(
+            plan, states[repeat], experiment.test, "test", repeat, None, advance
+        )
         if known_idg:
             return icl, known_idg[repeat]
-        if experiment.test == experiment.train and plan.tested == plan.architecture and not plan.has_pool:
+        if (
+            experiment.test == experiment.train
+            and plan.tested == plan.architecture
+            and not plan.has_pool
+        ):
             return icl, icl
         pool = task_pool(experiment, options.seed, repeat)
-        return icl, _errors(plan, states[repeat], experiment.train, "idg", repeat, pool, advance)
+        return icl, _errors(
+            plan, states[repeat], experiment.train, "idg", repeat, pool, advance
+        )
 
-    icl, idg = zip(*engine.each_seed(score_seed, len(states), plan.bytes_per_seed, advance), strict=True)
-    floor, doubts = _floor(plan), (*warnings, *_doubts(plan, states), *_heavy_tails(idg, "IDG"))
+    icl, idg = zip(
+        *engine.each_seed(score_seed, len(states), plan.bytes_per_seed, advance),
+        strict=True,
+    )
+    floor, doubts = (
+        _floor(plan),
+        (*warnings, *_doubts(plan, states), *_heavy_tails(idg, "IDG")),
+    )
     short_of_floor = (
-        () if any(code_of(text) == STILL_FALLING.code for text in doubts) else _above_floor(plan, icl, floor)
+        ()
+        if any(code_of(text) == STILL_FALLING.code for text in doubts)
+        else _above_floor(plan, icl, floor)
     )
     return Training(
         experiment=experiment,
@@ -223,7 +260,9 @@ def scored(
         steps=options.steps,
         seeds=options.seeds,
         device=engine.device_name(),
-        models=tuple(TrainedModel._of(plan, repeat, state) for repeat, state in enumerate(states)),
+        models=tuple(
+            TrainedModel._of(plan, repeat, state) for repeat, state in enumerate(states)
+        ),
         curve_steps=states[0].curves.steps,
         training_losses=np.array([state.curves.training_loss for state in states]),
         validation_errors=np.array([state.curves.fresh_error for state in states]),
@@ -260,18 +299,34 @@ def _errors(
 
     def last(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         nonlocal last_overflows
-        predictions = engine.labels(architecture, state.optimizer.average, (x, y, x_query))
+        predictions = engine.labels(
+            architecture, state.optimizer.average, (x, y, x_query)
+        )
         last_overflows = last_overflows or not np.isfinite(predictions).all()
         return np.zeros_like(predictions) if last_overflows else predictions
 
-    scores, predictors = Scores(), [selected] if chosen.step == state.step else [selected, last]
-    blocks = prompt_blocks(
-        prompts, options.test_prompts, options.seed, purpose, repeat, pool=pool, dtype=np.float32
+    scores, predictors = (
+        Scores(),
+        [selected] if chosen.step == state.step else [selected, last],
     )
-    for batch in regrouped(blocks, engine.rows_per_call(architecture, prompts.context_length)):
+    blocks = prompt_blocks(
+        prompts,
+        options.test_prompts,
+        options.seed,
+        purpose,
+        repeat,
+        pool=pool,
+        dtype=np.float32,
+    )
+    for batch in regrouped(
+        blocks, engine.rows_per_call(architecture, prompts.context_length)
+    ):
         scores.add(predictors, batch)
         advance(len(batch.y) / options.batch_size)
-    return _Errors(scores.errors[0], math.inf if last_overflows else scores.errors[len(predictors) - 1].mean)
+    return _Errors(
+        scores.errors[0],
+        math.inf if last_overflows else scores.errors[len(predictors) - 1].mean,
+    )
 
 
 def _summary(errors: Sequence[_Errors], kind: str) -> dict[str, Any]:
@@ -280,8 +335,15 @@ def _summary(errors: Sequence[_Errors], kind: str) -> dict[str, Any]:
         np.array([each.last for each in errors]),
     )
     mean, stderr = mean_and_stderr(selected)
-    summary = {f"{kind}_error": mean, f"{kind}_stderr": stderr, f"{kind}_errors": selected}
-    return summary | {f"last_{kind}_error": float(last.mean()), f"last_{kind}_errors": last}
+    summary = {
+        f"{kind}_error": mean,
+        f"{kind}_stderr": stderr,
+        f"{kind}_errors": selected,
+    }
+    return summary | {
+        f"last_{kind}_error": float(last.mean()),
+        f"last_{kind}_errors": last,
+    }
 
 
 def _floor(plan: RunPlan) -> Tally | None:
@@ -298,7 +360,10 @@ def _floor(plan: RunPlan) -> Tally | None:
     if rule.warnings:  # it is not the floor
         return None
     work = length * (length if is_dense else min(length, test.dim)) ** 2
-    count, scores = min(plan.options.test_prompts, max(_FLOOR_PROMPTS, _FLOOR_WORK // work)), Scores()
+    count, scores = (
+        min(plan.options.test_prompts, max(_FLOOR_PROMPTS, _FLOOR_WORK // work)),
+        Scores(),
+    )
     with single_blas_thread.held():
         for batch in prompt_blocks(test, count, seed, "test"):
             scores.add([rule.predict], batch)
@@ -317,9 +382,17 @@ def _doubts(plan: RunPlan, states: Sequence[SeedState]) -> list[str]:
     on_pool = np.array([state.curves.pool_error_of_average for state in states])
     unvalidated = np.isnan(on_pool).any(axis=1)
     on_pool[unvalidated] = fresh[unvalidated]
-    errors, prompts = (fresh, "on fresh tasks") if select == "fresh" else (on_pool, "on new training prompts")
+    errors, prompts = (
+        (fresh, "on fresh tasks")
+        if select == "fresh"
+        else (on_pool, "on new training prompts")
+    )
     best, last, zero_error = errors.min(1), errors[:, -1], _zero_error(plan)
-    more_data = "--n-tasks or --n-prompts" if select == "fresh" else "--n-prompts (inf gives fresh ones)"
+    more_data = (
+        "--n-tasks or --n-prompts"
+        if select == "fresh"
+        else "--n-prompts (inf gives fresh ones)"
+    )
     found: list[str] = []
 
     def doubt(caveat: Caveat, concerned: np.ndarray, text: str) -> None:
@@ -373,7 +446,9 @@ def _doubts(plan: RunPlan, states: Sequence[SeedState]) -> list[str]:
     if 0 < len(plan.starts) < seeds:
         text = f"{seeds} seeds began from the {len(plan.starts)} saved in --init"
         found.append(
-            SHARED_START(f"{text}, so the standard errors are too small: give that run more --seeds")
+            SHARED_START(
+                f"{text}, so the standard errors are too small: give that run more --seeds"
+            )
         )
     return found
 
@@ -384,18 +459,26 @@ def _late_checkpoint(plan: RunPlan) -> int:
     A falling rate flattens the end of any curve, so the last tenth of the steps would not do.
     """
     steps = plan.checkpoints
-    spent = np.cumsum(np.diff(steps) * plan.learning_rates((steps[:-1] + steps[1:] - 1) / 2))
+    spent = np.cumsum(
+        np.diff(steps) * plan.learning_rates((steps[:-1] + steps[1:] - 1) / 2)
+    )
     return int(np.searchsorted(spent, 0.9 * spent[-1], side="right"))
 
 
 def _zero_error(plan: RunPlan) -> float:
-    blocks = prompt_blocks(plan.experiment.train, VALIDATION_PROMPTS // 2, plan.options.seed, "validation")
+    blocks = prompt_blocks(
+        plan.experiment.train, VALIDATION_PROMPTS // 2, plan.options.seed, "validation"
+    )
     return float(np.square(np.concatenate([block.y_query for block in blocks])).mean())
 
 
-def _above_floor(plan: RunPlan, icl: Sequence[_Errors], floor: Tally | None) -> list[str]:
+def _above_floor(
+    plan: RunPlan, icl: Sequence[_Errors], floor: Tally | None
+) -> list[str]:
     """A causal model can sit on a plateau, where no curve falls. With endless data, little else stops it."""
-    unlimited = plan.architecture.is_endless and plan.fresh_prompts and not plan.has_pool
+    unlimited = (
+        plan.architecture.is_endless and plan.fresh_prompts and not plan.has_pool
+    )
     if not (
         floor
         and unlimited
@@ -404,7 +487,9 @@ def _above_floor(plan: RunPlan, icl: Sequence[_Errors], floor: Tally | None) -> 
     ):
         return []
     error = float(np.mean([each.selected.mean for each in icl]))
-    if error < 1.5 * floor.mean + 4 * (floor.stderr or math.inf) + 1e-3 * _zero_error(plan):
+    if error < 1.5 * floor.mean + 4 * (floor.stderr or math.inf) + 1e-3 * _zero_error(
+        plan
+    ):
         return []
     text = (
         f"the error of {error:.3g} is far above the Bayes floor of {floor.mean:.3g}, so training is "
@@ -415,7 +500,10 @@ def _above_floor(plan: RunPlan, icl: Sequence[_Errors], floor: Tally | None) -> 
 
 def _heavy_tails(errors: Sequence[_Errors], kind: str) -> list[str]:
     """The warning of the first seed that has one."""
-    found = (each.selected.warnings(f"seed {seed}'s {kind} error") for seed, each in enumerate(errors))
+    found = (
+        each.selected.warnings(f"seed {seed}'s {kind} error")
+        for seed, each in enumerate(errors)
+    )
     return next(filter(None, found), [])
 
 
@@ -423,35 +511,66 @@ def _draw_curves(run: Training, axes: "Axes") -> None:
     from matplotlib import ticker
 
     plan, states, *_ = run._evidence
-    loss = "training loss (mean over positions)" if plan.architecture.is_endless else "training loss"
-    curves = {loss: run.training_losses, "validation, fresh tasks": run.validation_errors}
+    loss = (
+        "training loss (mean over positions)"
+        if plan.architecture.is_endless
+        else "training loss"
+    )
+    curves = {
+        loss: run.training_losses,
+        "validation, fresh tasks": run.validation_errors,
+    }
     if plan.has_pool and not np.isnan(run.pool_validation_errors).all():
         curves["validation, the pool's tasks"] = run.pool_validation_errors
-    for (label, values), colour in zip(curves.items(), (COLOURS[1], COLOURS[0], COLOURS[2]), strict=False):
-        lines = axes.plot(run.curve_steps, values.T, color=colour, alpha=1 if run.seeds == 1 else 0.6, lw=1.2)
+    for (label, values), colour in zip(
+        curves.items(), (COLOURS[1], COLOURS[0], COLOURS[2]), strict=False
+    ):
+        lines = axes.plot(
+            run.curve_steps,
+            values.T,
+            color=colour,
+            alpha=1 if run.seeds == 1 else 0.6,
+            lw=1.2,
+        )
         lines[0].set_label(label)
     steps = [model.step for model in run.models]
     marks = [
         state.curves.fresh_error_of_average[run.curve_steps == step][0]
         for state, step in zip(states, steps, strict=True)
     ]
-    axes.plot(steps, marks, "o", color="black", label="the model (averaged weights), fresh tasks")
+    axes.plot(
+        steps,
+        marks,
+        "o",
+        color="black",
+        label="the model (averaged weights), fresh tasks",
+    )
     drawn = np.concatenate(list(curves.values()))
     low, high = np.nanmin(drawn), np.nanmax(drawn)
     # The curves follow the training distribution. A floor far below them would flatten them.
-    if run.bayes_error and run.experiment.test == run.experiment.train and run.bayes_error > low / 10:
-        axes.axhline(low := run.bayes_error, color="grey", ls="--", lw=1, label="Bayes floor")
+    if (
+        run.bayes_error
+        and run.experiment.test == run.experiment.train
+        and run.bayes_error > low / 10
+    ):
+        axes.axhline(
+            low := run.bayes_error, color="grey", ls="--", lw=1, label="Bayes floor"
+        )
     if low > 0 and high > 10 * low:
         axes.set_yscale("log")
     axes.legend()
     if str(plan.options.checkpoints).startswith("log"):
         axes.set_xscale("log", nonpositive="mask")
     else:
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(
+            ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10])
+        )
     seeds = "1 seed" if run.seeds == 1 else f"{run.seeds} seeds"
     spread = "" if run.icl_stderr is None else f" ± {run.icl_stderr:.2g}"
     sizes = f"d = {run.experiment.dim}, ℓ = {run.experiment.train.context_length}"
-    title = f"{literal(run.model)}\n{sizes}, {seeds}: ICL error {run.icl_error:.3g}{spread}"
+    title = (
+        f"{literal(run.model)}\n{sizes}, {seeds}: ICL error {run.icl_error:.3g}{spread}"
+    )
     if run.bayes_error is not None:
         title += f", floor {round(run.bayes_error, 9):.2g}"
     axes.set(xlabel="step", ylabel="mean squared error", title=title)

@@ -7,14 +7,20 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from iclab._experiment.experiment import Experiment, check_experiment
-from iclab._keywords import TrainingKeywords
-from iclab._options import TrainingOptions
+from iclab._generated_keywords import TrainingKeywords
+from iclab._method_options import TrainingOptions
 from iclab._support.errors import ComputationError, InputError
 from iclab._support.files import PathLike
-from iclab._support.options import takes
+from iclab._support.option_schema import takes
 from iclab._support.running import Advance, progress_bar
 from iclab._training.checkpoint import RunFolder, SeedState
-from iclab._training.plan import SHAPE_OPTIONS, RunPlan, architecture_of, given_options, plan_run
+from iclab._training.plan import (
+    SHAPE_OPTIONS,
+    RunPlan,
+    architecture_of,
+    given_options,
+    plan_run,
+)
 from iclab._training.result import Training, scored
 
 
@@ -62,18 +68,30 @@ def train(
 
     folder = None
     if out is not None:
-        folder = RunFolder.start(Path(out), plan, plan.options.select if "select" in given else None)
+        folder = RunFolder.start(
+            Path(out), plan, plan.options.select if "select" in given else None
+        )
         plan, warnings = folder.plan, warnings + folder.training_warnings()
-    saved = [folder.read(repeat) if folder else None for repeat in range(plan.options.seeds)]
+    saved = [
+        folder.read(repeat) if folder else None for repeat in range(plan.options.seeds)
+    ]
 
     def train_seed(repeat: int, advance: Advance) -> SeedState:
         return loop.finish(plan, repeat, saved[repeat], folder, advance)
 
-    scoring = 2 * plan.options.test_prompts / plan.options.batch_size  # progress is counted in batches
-    total = sum(plan.options.steps - (state.step if state else 0) + scoring for state in saved)
-    with progress_bar("resuming" if any(saved) else "training", total, progress) as advance:
+    scoring = (
+        2 * plan.options.test_prompts / plan.options.batch_size
+    )  # progress is counted in batches
+    total = sum(
+        plan.options.steps - (state.step if state else 0) + scoring for state in saved
+    )
+    with progress_bar(
+        "resuming" if any(saved) else "training", total, progress
+    ) as advance:
         try:
-            states = engine.each_seed(train_seed, plan.options.seeds, plan.bytes_per_seed, advance)
+            states = engine.each_seed(
+                train_seed, plan.options.seeds, plan.bytes_per_seed, advance
+            )
         except ComputationError:
             if folder:
                 folder.release_if_empty()  # the remedy for divergence is another setting
@@ -86,7 +104,10 @@ def _from_saved_weights(
 ) -> tuple[RunPlan, tuple[str, ...]]:
     """The saved model decides the architecture, and what is given of it must agree. Also its warnings."""
     source = RunFolder.open(Path(str(TrainingOptions(init=given["init"]).init)), model)
-    architecture, saved = source.plan.architecture.for_dim(experiment.dim), source.plan.options
+    architecture, saved = (
+        source.plan.architecture.for_dim(experiment.dim),
+        source.plan.options,
+    )
     if architecture.dim != experiment.dim:
         raise InputError(
             f"the model in {source.path} reads dimension {architecture.dim}, not {experiment.dim}: "
@@ -102,9 +123,15 @@ def _from_saved_weights(
             | shape
         )
     if model is not None:
-        here = architecture_of(experiment.dim, architecture.longest or 1, model, shape).settings()
+        here = architecture_of(
+            experiment.dim, architecture.longest or 1, model, shape
+        ).settings()
     for name, value in here.items():
-        if (bool(there.get(name)) if name == "positions" and model is None else there.get(name)) != value:
+        if (
+            bool(there.get(name))
+            if name == "positions" and model is None
+            else there.get(name)
+        ) != value:
             raise InputError(
                 f"{source.path} holds another model: {name} is {there.get(name)} there and {value} here. "
                 "With --init, leave out the options that shape the model"
@@ -112,7 +139,13 @@ def _from_saved_weights(
     # An interrupted run gives the seeds that it has begun.
     states = [*filter(None, map(source.read, range(saved.seeds)))] or [source.saved(0)]
     starts = tuple(state.chosen(saved.select).weights for state in states)
-    digest = hashlib.sha256(b"".join(start.tobytes() for start in starts)).hexdigest()[:32]
-    options = {name: value for name, value in given.items() if name not in SHAPE_OPTIONS}
-    plan = plan_run(experiment, architecture, {"seeds": len(starts), **options, "init": digest})
+    digest = hashlib.sha256(b"".join(start.tobytes() for start in starts)).hexdigest()[
+        :32
+    ]
+    options = {
+        name: value for name, value in given.items() if name not in SHAPE_OPTIONS
+    }
+    plan = plan_run(
+        experiment, architecture, {"seeds": len(starts), **options, "init": digest}
+    )
     return replace(plan, starts=starts), source.code_warnings()

@@ -54,11 +54,19 @@ class TrainedModel(FittedModel):
         self._plan, self._architecture, self._repeat = plan, plan.tested, repeat
         self._step, self._weights = checkpoint.step, np.array(checkpoint.weights)
         self._weights.flags.writeable = False
-        self._snapshots, self._warnings, self._folder = dict(snapshots or {}), warnings, folder
+        self._snapshots, self._warnings, self._folder = (
+            dict(snapshots or {}),
+            warnings,
+            folder,
+        )
 
     @classmethod
     def _of(
-        cls, plan: RunPlan, repeat: int, state: SeedState, folder: RunFolder | None = None
+        cls,
+        plan: RunPlan,
+        repeat: int,
+        state: SeedState,
+        folder: RunFolder | None = None,
     ) -> "TrainedModel":
         warnings = []
         if state.step < plan.options.steps:
@@ -67,12 +75,24 @@ class TrainedModel(FittedModel):
                 "run the same training command again to finish it"
             )
             warnings.append(INTERRUPTED(text))
-        snapshots = dict(zip(plan.options.snapshots or (), state.snapshots, strict=False))
-        return cls(plan, repeat, state.chosen(plan.options.select), snapshots, tuple(warnings), folder)
+        snapshots = dict(
+            zip(plan.options.snapshots or (), state.snapshots, strict=False)
+        )
+        return cls(
+            plan,
+            repeat,
+            state.chosen(plan.options.select),
+            snapshots,
+            tuple(warnings),
+            folder,
+        )
 
     @cached_property
     def _provenance(self) -> Provenance:  # type: ignore[override]  # late: probing a user's code needs JAX
-        warnings = (*(self._folder.code_warnings() if self._folder else ()), *self._warnings)
+        warnings = (
+            *(self._folder.code_warnings() if self._folder else ()),
+            *self._warnings,
+        )
         return Provenance(
             self._architecture.in_words(),
             self.experiment,
@@ -84,7 +104,12 @@ class TrainedModel(FittedModel):
 
     @classmethod
     def load(
-        cls, folder: PathLike, index: int = 0, *, model: Any = None, select: str | None = None
+        cls,
+        folder: PathLike,
+        index: int = 0,
+        *,
+        model: Any = None,
+        select: str | None = None,
     ) -> "TrainedModel":
         """Read what `train(..., out=folder)` saved. Nothing is unpickled or imported.
 
@@ -96,7 +121,9 @@ class TrainedModel(FittedModel):
             select: "best", "fresh" or "last", in place of the checkpoint that the folder stands for.
         """
         run = RunFolder.open(Path(folder), model)
-        index = checks.integer("the index of the seed", index, 0, run.plan.options.seeds - 1)
+        index = checks.integer(
+            "the index of the seed", index, 0, run.plan.options.seeds - 1
+        )
         plan = run.plan if select is None else run.plan.with_options(select=select)
         return cls._of(plan, index, run.saved(index), run)
 
@@ -109,13 +136,25 @@ class TrainedModel(FittedModel):
     def stack(self) -> Stack:
         """Its blocks."""
         if not isinstance(self._architecture, StackArchitecture):
-            raise InputError("this model is no stack, so iclab knows no blocks of it: see its .weights")
+            raise InputError(
+                "this model is no stack, so iclab knows no blocks of it: see its .weights"
+            )
         return self._architecture.stack
 
     def with_loops(self, loops: int) -> "TrainedModel":
         """The same weights, passed through `loops` times. It must have been trained with several."""
-        plan, checkpoint = self._plan.with_options(test_loops=loops), Checkpoint(self._step, self._weights)
-        return TrainedModel(plan, self._repeat, checkpoint, self._snapshots, self._warnings, self._folder)
+        plan, checkpoint = (
+            self._plan.with_options(test_loops=loops),
+            Checkpoint(self._step, self._weights),
+        )
+        return TrainedModel(
+            plan,
+            self._repeat,
+            checkpoint,
+            self._snapshots,
+            self._warnings,
+            self._folder,
+        )
 
     @property
     def module(self) -> Any:
@@ -138,20 +177,22 @@ class TrainedModel(FittedModel):
     def snapshots(self) -> dict[int, "TrainedModel"]:
         """The weights of each step that the option `snapshots` named, as models. They are not averaged."""
         return {
-            step: TrainedModel(self._plan, self._repeat, Checkpoint(step, weights), folder=self._folder)
+            step: TrainedModel(
+                self._plan, self._repeat, Checkpoint(step, weights), folder=self._folder
+            )
             for step, weights in self._snapshots.items()
         }
 
     def __repr__(self) -> str:
-        return (
-            f"TrainedModel({self._architecture.in_words()}, dim={self._architecture.dim}, step={self.step})"
-        )
+        return f"TrainedModel({self._architecture.in_words()}, dim={self._architecture.dim}, step={self.step})"
 
     def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
         """The predicted label of each query, computed in float32."""
         return _predicting().labels(*self._call(x, y, x_query))
 
-    def by_position(self, x: ArrayLike, y: ArrayLike, x_queries: ArrayLike) -> np.ndarray:
+    def by_position(
+        self, x: ArrayLike, y: ArrayLike, x_queries: ArrayLike
+    ) -> np.ndarray:
         """Predictions [batch, ℓ + 1] for `x_queries[batch, ℓ + 1, d]`. Query j sees the first j tokens."""
         x, queries = np.asarray(x), np.asarray(x_queries)
         if x.ndim != 3 or queries.shape != (len(x), x.shape[1] + 1, x.shape[2]):
@@ -160,9 +201,13 @@ class TrainedModel(FittedModel):
                 "give (batch, ℓ, d) and (batch, ℓ + 1, d)"
             )
         architecture, weights, batch = self._call(x, y, queries[:, -1])
-        return _predicting().labels_by_position(architecture, weights, (*batch[:2], queries))
+        return _predicting().labels_by_position(
+            architecture, weights, (*batch[:2], queries)
+        )
 
-    def attention(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> dict[int, np.ndarray]:
+    def attention(
+        self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
+    ) -> dict[int, np.ndarray]:
         """By the index of each built-in mixing block, its maps [batch, heads, ℓ + 1, ℓ + 1].
 
         Entry (i, j) is the weight of token j's value in what token i gains. The query comes last.
@@ -173,7 +218,9 @@ class TrainedModel(FittedModel):
             )
         return _predicting().attention_maps(*self._call(x, y, x_query))
 
-    def implied_task(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
+    def implied_task(
+        self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
+    ) -> np.ndarray:
         """The gradient of each prediction with respect to its query, [batch, d]: the task that it acts on."""
         return _predicting().query_gradients(*self._call(x, y, x_query))
 
@@ -190,28 +237,46 @@ class TrainedModel(FittedModel):
         `versus` is a predictor, or a list, to score beside the readout after each layer. A baseline with a
         depth that is named without one, such as "best-descent" or "gdpp", takes that of each layer in turn.
         """
-        prompts = check_distribution(self.experiment.test if prompts is None else prompts)
-        architecture, experiment = self._architecture.for_dim(prompts.dim), self.experiment
+        prompts = check_distribution(
+            self.experiment.test if prompts is None else prompts
+        )
+        architecture, experiment = (
+            self._architecture.for_dim(prompts.dim),
+            self.experiment,
+        )
         check_distribution(prompts, architecture.dim)
         architecture.check_length(prompts.context_length, "the context length")
         experiment = (
-            with_test(experiment, prompts) if prompts.dim == experiment.dim else Experiment(train=prompts)
+            with_test(experiment, prompts)
+            if prompts.dim == experiment.dim
+            else Experiment(train=prompts)
         )
         batch = draw_prompts(
-            prompts, checks.integer("n_prompts", n_prompts, 2), checks.seed(seed), "inspection"
+            prompts,
+            checks.integer("n_prompts", n_prompts, 2),
+            checks.seed(seed),
+            "inspection",
         )
         require_jax()
         stages = dict(sorted((self._snapshots | {self._step: self._weights}).items()))
         rivals = versus if isinstance(versus, list | tuple) else [versus]
         return inspected(
-            experiment, architecture, stages, self._step, batch, rivals, self._provenance.warnings
+            experiment,
+            architecture,
+            stages,
+            self._step,
+            batch,
+            rivals,
+            self._provenance.warnings,
         )
 
     def _call(
         self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
     ) -> tuple[Architecture, np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """The arguments of the engine's functions."""
-        architecture = self._architecture.for_dim(max(1, np.shape(x)[-1]) if np.ndim(x) else 1)
+        architecture = self._architecture.for_dim(
+            max(1, np.shape(x)[-1]) if np.ndim(x) else 1
+        )
         batch = check_batch(x, y, x_query, architecture.dim)
         architecture.check_length(batch[1].shape[1], "--test-context-length")
         return architecture, self._weights, batch

@@ -31,7 +31,9 @@ class Option(NamedTuple):
     in_files: bool
 
 
-def option(default: Any, check: Check, help: str, *, swept: bool = True, in_files: bool = True) -> Any:
+def option(
+    default: Any, check: Check, help: str, *, swept: bool = True, in_files: bool = True
+) -> Any:
     """A field of an `Options`. A default of None is not checked, and `help` then says what it means."""
     about = {"check": check, "help": help, "swept": swept, "in_files": in_files}
     return dataclasses.field(default=default, metadata=about)
@@ -43,7 +45,9 @@ class Options:
 
     def __post_init__(self) -> None:
         for each in self.table():
-            if (value := getattr(self, each.name)) is not None or each.default is not None:
+            if (
+                value := getattr(self, each.name)
+            ) is not None or each.default is not None:
                 object.__setattr__(self, each.name, each.check(each.name, value))
 
     @classmethod
@@ -59,24 +63,36 @@ class Options:
 
 @cache
 def _table(options: Any) -> tuple[Option, ...]:
-    return tuple(Option(f.name, f.type, f.default, **f.metadata) for f in dataclasses.fields(options))
+    return tuple(
+        Option(f.name, f.type, f.default, **f.metadata)
+        for f in dataclasses.fields(options)
+    )
 
 
 def with_default(text: str, default: Any) -> str:
     """Help text, followed by the default unless that goes without saying."""
     if default is None or default is False:
         return text
-    return f"{text} Default {default:g}." if isinstance(default, float) else f"{text} Default {default}."
+    return (
+        f"{text} Default {default:g}."
+        if isinstance(default, float)
+        else f"{text} Default {default}."
+    )
 
 
-def spelled_out(keywords: Iterable[tuple[str, Any, str]]) -> Callable[[_Function], _Function]:
+def spelled_out(
+    keywords: Iterable[tuple[str, Any, str]],
+) -> Callable[[_Function], _Function]:
     """Show a function's `**keywords` by name, default and help, in `help()`, editors and the docs."""
 
     def decorate(function: _Function) -> _Function:
         signature = inspect.signature(function)
         *named, rest = signature.parameters.values()
         new = [row for row in keywords if row[0] not in signature.parameters]
-        shown = [inspect.Parameter(name, rest.KEYWORD_ONLY, default=default) for name, default, _ in new]
+        shown = [
+            inspect.Parameter(name, rest.KEYWORD_ONLY, default=default)
+            for name, default, _ in new
+        ]
         function.__signature__ = signature.replace(parameters=[*named, *shown])  # type: ignore[attr-defined]
         function.__doc__ = function.__doc__ and re.sub(
             rf"^( *)\*\*{rest.name}$",
