@@ -10,7 +10,7 @@ import iclab
 from iclab import ComputationError, Experiment, InputError
 from iclab._experiment.streams import draw_prompts
 from iclab._predictors.resolve import BASELINES
-from iclab._predictors.scoring import Tally
+from iclab._predictors.tally import Tally
 
 EXPERIMENT = Experiment(
     dim=4, context_length=12, kernel="exponential:2", query="correlated", noise_var=0.1

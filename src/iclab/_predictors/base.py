@@ -3,6 +3,7 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,14 @@ from iclab._support import checks
 from iclab._support.errors import InputError
 
 Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+class Estimator(Protocol):
+    """An estimator is a regressor with scikit-learn's two methods."""
+
+    def fit(self, x: np.ndarray, y: np.ndarray, /) -> object: ...
+
+    def predict(self, x: np.ndarray, /) -> ArrayLike: ...
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from iclab._experiment.experiment import Experiment
 from iclab._experiment.spelling import Catalogue
 from iclab._predictors.base import (
     Baseline,
+    Estimator,
     FittedModel,
     Predictor,
     Provenance,
@@ -171,6 +172,11 @@ class NamedPredictor:
             _checked(by_position) if by_position else partial(on_each_prefix, checked),
             predict.warnings if isinstance(predict, Rule) else warnings,
         )
+
+
+# This is anything that can be scored: a baseline or its name, a function or a fitted
+# model, or a regressor.
+PredictorLike = str | Baseline | Predictor | Estimator | NamedPredictor
 
 
 def resolve(

@@ -1,188 +1,140 @@
-"""The scorer of sampled prompts: the mean of a stream of losses, and how far it can be trusted."""
+"""This module holds the one scorer of sampled prompts."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from iclab._experiment.sampler import Prompts, Sequences
-from iclab._predictors.base import Predictor
-from iclab._support.errors import ComputationError
-from iclab._support.records import Caveat
-
-HEAVY_TAILS = Caveat(
-    "heavy-tails",
-    "One prompt makes up much of an error, so its standard error is unreliable.",
-    "Raise `--test-prompts` or `--repeats`, and see whether it settles.",
+from iclab._experiment.prompts import PromptDistribution
+from iclab._predictors.reports import IDG_PREDICTION_GAP, PREDICTION_GAP, Report
+from iclab._predictors.scores import (
+    SQUARED_ERROR,
+    KeyPair,
+    Prediction,
+    Score,
+    scores_for,
 )
-_GROUP_VALUES = 4096
-_UNRELIABLE = (
-    "the losses have heavy tails, so the error may be far larger, or infinite, and its standard error is "
-    "unreliable. Raise --test-prompts to see whether it settles"
-)
+from iclab._predictors.tally import Tally
 
 
-class Tally:
-    """Mean and standard error in flat memory, of one number a prompt or of a row of them.
+class Scorer:
+    """A scorer tallies every score that applies, for a predictor and any rival.
 
-    Values are summed in groups of a fixed size, so the way in which they arrive changes no digit.
-    Where each run of `together` prompts shares a random draw, the standard error is that among the runs.
-    """
+    Args:
+        prompts: The distribution that the prompts come from.
+        in_distribution: Whether they are training prompts with tasks from the pool.
+            Their scores are reported under the keys that begin with `idg_`.
+        together: How many consecutive prompts share a random draw: see `Tally`.
 
-    def __init__(self, together: int = 1) -> None:
-        self._together, self._open_run = together, np.empty(0)
-        self._runs = Tally() if together > 1 else None
-        self._waiting = np.empty(0)
-        self._summary: tuple[int, Any, Any] = (
-            0,
-            0.0,
-            0.0,
-        )  # count, mean, sum of squared deviations
-        self._largest: Any = 0.0
-
-    def add(self, values: np.ndarray) -> None:
-        self._largest = np.maximum(
-            self._largest, np.abs(values).max(axis=0), dtype=float
-        )
-        if not np.all(self._largest < 1e140):
-            raise ComputationError(
-                "the predictions are too large for their error to be computed: rescale them"
-            )
-        self._waiting = np.concatenate(
-            [self._waiting.reshape(-1, *values.shape[1:]), values]
-        )
-        group = max(64, _GROUP_VALUES // values[0].size)
-        while len(self._waiting) >= group:
-            self._summary = self._merged(self._waiting[:group])
-            self._waiting = self._waiting[group:]
-        if self._runs:
-            run = np.concatenate(
-                [self._open_run.reshape(-1, *values.shape[1:]), values]
-            )
-            closed, self._open_run = np.split(
-                run, [len(run) - len(run) % self._together]
-            )
-            if len(closed):
-                self._runs.add(
-                    closed.reshape(-1, self._together, *values.shape[1:]).mean(axis=1)
-                )
-
-    def _merged(self, group: np.ndarray) -> tuple[int, Any, Any]:
-        if not len(group):
-            return self._summary
-        count, mean, spread = self._summary
-        total, shift = count + len(group), group.mean(axis=0) - mean
-        spread = spread + len(group) * (group.var(axis=0) + shift**2 * count / total)
-        return total, mean + shift * len(group) / total, spread
-
-    @property
-    def count(self) -> int:
-        return self._summary[0] + len(self._waiting)
-
-    @property
-    def mean(self) -> Any:
-        """A float, or an array for rows."""
-        return _plain(self._merged(self._waiting)[1])
-
-    @property
-    def stderr(self) -> Any:
-        """Like `mean`; None for a single prompt."""
-        if self._runs:
-            return self._runs.stderr * math.sqrt(
-                self._runs.count * self._together / self.count
-            )
-        count, _, spread = self._merged(self._waiting)
-        return (
-            _plain(np.sqrt(spread / (count - 1)) / math.sqrt(count))
-            if count > 1
-            else None
-        )
-
-    def warnings(self, subject: str) -> list[str]:
-        """Says so if one loss dominates. A squared Gaussian error stays below 50 times its mean."""
-        count, mean = self.count, self.mean
-        # Rounding has no tails to speak of.
-        places = np.flatnonzero(
-            (mean > 1e-14) & (self._largest > max(50, 0.05 * count) * mean)
-        )
-        if not len(places):
-            return []
-        if np.ndim(mean):
-            where = ", ".join(map(str, places[:8])) + (
-                ", ..." if len(places) > 8 else ""
-            )
-            return [
-                HEAVY_TAILS(
-                    f"one prompt makes up over 5% of {subject} at {where} tokens: {_UNRELIABLE}"
-                )
-            ]
-        share = self._largest / (count * mean)
-        return [
-            HEAVY_TAILS(
-                f"one prompt of {count:,} makes up {share:.0%} of {subject}: {_UNRELIABLE}"
-            )
-        ]
-
-
-class Scores:
-    """The squared errors of one or more predictors on the same prompts. Predictor 0 is the subject.
-
-    Attributes:
-        errors: Each predictor's, at the last query.
-        by_position: Each predictor's after j = 0 … ℓ tokens, if the batches were `Sequences`.
-        differences: For each other predictor, the subject's error less its own.
-        gaps: For each other predictor, the squared gap between its prediction and the subject's.
-        accuracy: With `signs`, how often the subject has the label's sign. A 0 counts as half.
-        unanswered: For the predictors that may leave `gaps`, their NaN answers, which are scored as 0.
-        kept: With `keep`, each batch's labels and then each predictor's answers, stacked.
+    >>> scorer = Scorer(PromptDistribution(task="sign"))
+    >>> scorer.add(Prediction(np.array([1.0, 1.0])), np.array([1.0, -1.0]))
+    >>> scorer.report()["icl_error"], scorer.report()["accuracy"]
+    (2.0, 0.5)
     """
 
     def __init__(
         self,
+        prompts: PromptDistribution,
         *,
-        signs: bool = False,
+        in_distribution: bool = False,
         together: int = 1,
-        gaps: Sequence[int] = (),
-        keep: bool = False,
     ) -> None:
-        def tallies() -> dict[int, Tally]:
-            return defaultdict(lambda: Tally(together))
+        self._prompts = prompts
+        self._in_distribution = in_distribution
+        self._together = together
+        self._tallies: dict[KeyPair, Tally] = {}
+        # These are the tallies that may have heavy tails, and what a warning calls them.
+        self._subjects: dict[KeyPair, str] = {}
 
-        self.errors, self.by_position = tallies(), tallies()
-        self.differences, self.gaps = tallies(), tallies()
-        self.accuracy = Tally(together) if signs else None
-        self.unanswered = dict.fromkeys(gaps, 0)
-        self.kept: list[np.ndarray] | None = [] if keep else None
+    def add(
+        self,
+        prediction: Prediction,
+        labels: np.ndarray,
+        versus: Prediction | None = None,
+    ) -> None:
+        """Score a batch of predictions, and those of a rival for the same queries.
 
-    def add(self, predictors: Sequence[Predictor], batch: Prompts | Sequences) -> None:
-        """Score one batch. For `Sequences`, the predictors are the functions that go by position."""
-        *inputs, labels = batch[:4]
-        answers = [
-            predict(*(part.copy() for part in inputs)) for predict in predictors[:-1]
-        ]  # it may write
-        answers.append(predictors[-1](*inputs))
-        if self.kept is not None:
-            self.kept.append(np.stack([labels, *answers]))
-        for index in self.unanswered:
-            is_gap = np.isnan(answers[index])
-            self.unanswered[index] += int(is_gap.sum())
-            answers[index] = np.where(is_gap, 0, answers[index])
-        with np.errstate(over="ignore"):  # the tally reports it
-            if labels.ndim == 2:
-                for index, answer in enumerate(answers):
-                    self.by_position[index].add(np.square(answer - labels))
-                answers, labels = [answer[:, -1] for answer in answers], labels[:, -1]
-            losses = [np.square(answer - labels) for answer in answers]
-        for index, (answer, loss) in enumerate(zip(answers, losses, strict=True)):
-            self.errors[index].add(loss)
-            if index:
-                self.differences[index].add(losses[0] - loss)
-                self.gaps[index].add(np.square(answers[0] - answer))
-        if self.accuracy:
-            self.accuracy.add((1 + np.sign(answers[0]) * np.sign(labels)) / 2)
+        The arrays have one entry for each prompt, or a row with one entry for each
+        position. The overall scores are then those of the last position.
+        """
+        values = self._add_scores(prediction, labels, is_rival=False)
+        if versus is None:
+            return
+        rival_values = self._add_scores(versus, labels, is_rival=True)
+        gaps = _at_last_position(prediction.mean - versus.mean) ** 2
+        if self._in_distribution:
+            self._tally(IDG_PREDICTION_GAP).add(gaps)
+            return
+        self._tally(PREDICTION_GAP).add(gaps)
+        for score in values:
+            if score in rival_values:
+                differences = values[score] - rival_values[score]
+                self._tally(score.keys.difference).add(differences)
+
+    def _add_scores(
+        self, prediction: Prediction, labels: np.ndarray, is_rival: bool
+    ) -> dict[Score, np.ndarray]:
+        """Tally one predictor's scores, and return their values at the last query."""
+        last_values = {}
+        for score in scores_for(self._prompts, prediction):
+            with np.errstate(over="ignore"):  # The tally reports an overflow.
+                values = score(prediction, labels)
+            last_values[score] = _at_last_position(values)
+            parts = {self._overall_keys(score, is_rival): last_values[score]}
+            if values.ndim == 2:
+                keys = score.keys.versus_positions if is_rival else score.keys.positions
+                parts[keys] = values
+            for keys, part in parts.items():
+                self._tally(keys).add(part)
+                if math.isinf(score.highest):
+                    self._subjects[keys] = self._subject(score, is_rival)
+        return last_values
+
+    def _overall_keys(self, score: Score, is_rival: bool) -> KeyPair:
+        if self._in_distribution:
+            return score.keys.idg_versus if is_rival else score.keys.idg
+        return score.keys.versus if is_rival else score.keys.overall
+
+    def _subject(self, score: Score, is_rival: bool) -> str:
+        noun = f"IDG {score.noun}" if self._in_distribution else score.noun
+        return f"the {noun} of versus" if is_rival else f"the {noun}"
+
+    def _tally(self, keys: KeyPair) -> Tally:
+        if keys not in self._tallies:
+            self._tallies[keys] = Tally(self._together)
+        return self._tallies[keys]
+
+    def overall(self, score: Score = SQUARED_ERROR) -> Tally:
+        """Return the tally of one score of the predictor, at the last query."""
+        return self._tallies[self._overall_keys(score, is_rival=False)]
+
+    def report(self) -> Report:
+        """Return every mean and standard error so far, by its key in a result."""
+        report: Report = {}
+        for keys, tally in self._tallies.items():
+            report[keys.mean] = tally.mean
+            report[keys.stderr] = tally.stderr
+        return report
+
+    def warnings(self) -> list[str]:
+        """Return a warning for each mean that a single prompt dominates."""
+        found: list[str] = []
+        for keys, subject in self._subjects.items():
+            found += self._tallies[keys].warnings(subject)
+        return found
 
 
-def _plain(value: Any) -> Any:
-    return value if np.ndim(value) else float(value)
+def _at_last_position(values: np.ndarray) -> np.ndarray:
+    return values[:, -1] if values.ndim == 2 else values
+
+
+class Scores:  # TEMPORARY: use Scorer
+    def __init__(self) -> None:
+        self.errors: dict[int, Tally] = defaultdict(Tally)
+
+    def add(self, predictors: Sequence, batch: Sequence[np.ndarray]) -> None:
+        for index, predict in enumerate(predictors):
+            answer = predict(*(part.copy() for part in batch[:3]))
+            with np.errstate(over="ignore"):
+                self.errors[index].add(SQUARED_ERROR(Prediction(answer), batch[3]))

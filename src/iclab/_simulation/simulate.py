@@ -13,7 +13,7 @@ from iclab._experiment.sampler import task_pool
 from iclab._generated_keywords import SimulationKeywords
 from iclab._method_options import SimulationOptions
 from iclab._predictors.base import Provenance
-from iclab._predictors.scoring import HEAVY_TAILS
+from iclab._predictors.tally import HEAVY_TAILS
 from iclab._simulation.blocks import PATH_COSTS, Backend, JaxBackend, Stages
 from iclab._simulation.repeat import (
     Fitter,

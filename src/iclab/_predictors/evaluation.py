@@ -1,0 +1,193 @@
+"""This module holds the result of `iclab.evaluate`, with its tables and its plot."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from iclab._predictors.reports import ScoredResult, curve_keys
+from iclab._support.errors import InputError
+from iclab._support.files import PathLike, export_table
+from iclab._support.plotting import Look, drawing, literal
+from iclab._support.records import Tidy, table_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_FIGURE_INCHES = (6.4, 4.2)
+_BAND_STDERRS = 2
+
+# The axis ends at this multiple of a typical error, so that a peak, such as that of
+# least squares at d tokens, does not flatten the rest of a curve.
+_AXIS_HEADROOM = 2.5
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Evaluation(ScoredResult):
+    """This class holds what `evaluate` found.
+
+    What was not asked for is None, and is left out of tables and JSON. For `sign`
+    tasks the result also has `accuracy`, which is the share of predictions with the
+    label's sign, and `accuracy_stderr`. The manual's page on evaluation lists the keys
+    of the accuracy by position and against a rival.
+
+    `to_frame` gives the "positions" if there are any, and otherwise the "summary".
+    With `keep_predictions` it also has the "predictions".
+
+    Attributes:
+        icl_error: The mean squared error on the test prompts.
+        icl_stderr: Its standard error over those prompts. Like all the others, it is
+            None for a single prompt.
+        versus_error: The error of `versus` on the same prompts.
+        versus_stderr: Its standard error.
+        difference: `icl_error − versus_error`.
+        difference_stderr: The standard error of that paired difference.
+        prediction_gap: The mean squared gap between the two predictions.
+        prediction_gap_stderr: Its standard error.
+        idg_error: With `in_distribution`, the error on new training prompts, with
+            tasks from the pool.
+        idg_stderr: Its standard error.
+        idg_versus_error: The error of `versus` on those prompts.
+        idg_versus_stderr: Its standard error.
+        idg_prediction_gap: The gap to `versus` on those prompts.
+        idg_prediction_gap_stderr: Its standard error.
+        position_errors: With `by_position`, the error after j = 0 … ℓ context tokens.
+            It is NaN where a regressor refuses so short a context.
+        position_stderrs: Their standard errors.
+        versus_position_errors: The errors of `versus` at those positions.
+        versus_position_stderrs: Their standard errors.
+        unanswered: How many of a language model's answers were no number, and were
+            scored as 0.
+        versus_unanswered: The same count for `versus`.
+        test_prompts: How many prompts were scored.
+    """
+
+    icl_error: float
+    icl_stderr: float | None
+    versus_error: float | None = None
+    versus_stderr: float | None = None
+    difference: float | None = None
+    difference_stderr: float | None = None
+    prediction_gap: float | None = None
+    prediction_gap_stderr: float | None = None
+    idg_error: float | None = None
+    idg_stderr: float | None = None
+    idg_versus_error: float | None = None
+    idg_versus_stderr: float | None = None
+    idg_prediction_gap: float | None = None
+    idg_prediction_gap_stderr: float | None = None
+    position_errors: np.ndarray | None = None
+    position_stderrs: np.ndarray | None = None
+    versus_position_errors: np.ndarray | None = None
+    versus_position_stderrs: np.ndarray | None = None
+    unanswered: int | None = None
+    versus_unanswered: int | None = None
+    test_prompts: int
+    _predictions: dict[str, np.ndarray] | None = field(default=None, repr=False)
+    # These are the names of the predictor and of `versus`, for a legend.
+    _labels: tuple[str, ...] = field(default=(), repr=False)
+    # These keys were asked for, so they are shown even if their value is None.
+    _asked: frozenset[str] = field(default=frozenset(), repr=False)
+
+    def _shown(self) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in super()._shown().items()
+            if value is not None or key in self._asked
+        }
+
+    def _summary(self) -> dict[str, Any]:
+        """Return what is shown, without the curves by position."""
+        curves = curve_keys()
+        return {key: value for key, value in self._shown().items() if key not in curves}
+
+    def _curves(self) -> dict[str, np.ndarray]:
+        """Return the arrays that have one entry for each position, by their keys."""
+        curves = {key: getattr(self, key) for key in curve_keys()}
+        return {key: curve for key, curve in curves.items() if curve is not None}
+
+    def _frames(self) -> dict[str, Tidy]:
+        frames: dict[str, Tidy] = {}
+        if self.position_errors is not None:
+            positions = np.arange(len(self.position_errors))
+            frames["positions"] = {"position": positions, **self._curves()}
+        frames["summary"] = [{**self._summary(), "warnings": list(self.warnings)}]
+        if self._predictions is not None:
+            frames["predictions"] = self._predictions
+        return frames
+
+    def _table(self) -> str:
+        summary = table_text(self._summary().items())
+        if self.position_errors is None:
+            return summary
+        curves = self._curves()
+        positions = range(len(self.position_errors))
+        rows = zip(positions, *curves.values(), strict=True)
+        by_position = table_text([("position", *curves), *rows])
+        return f"{summary}\n\n{by_position}"
+
+    def save_predictions(self, path: PathLike) -> None:
+        """Write the kept predictions to a `.csv` or `.parquet` file.
+
+        The file has a row for each test prompt, or for each of its positions.
+        """
+        if self._predictions is None:
+            raise InputError(
+                "the predictions were not kept: evaluate with keep_predictions=True"
+            )
+        export_table(self.to_frame("predictions"), path)
+
+    def plot(
+        self,
+        path: PathLike | None = None,
+        *,
+        ax: "Axes | None" = None,
+        **look: Unpack[Look],
+    ) -> "Figure":
+        """Draw the error by position, with bands of two standard errors.
+
+        The figure is saved if `path` is given. `ax` is a Matplotlib panel to draw in.
+        `title`, `xlabel`, `yscale`, `ylim` and the like set its look.
+        """
+        if self.position_errors is None:
+            raise InputError(
+                "there is no curve to draw: "
+                "evaluate with --by-position (by_position=True)"
+            )
+        curves = [(self.position_errors, self.position_stderrs)]
+        if self.versus_position_errors is not None:
+            curves.append((self.versus_position_errors, self.versus_position_stderrs))
+        with drawing(path, ax, look, _FIGURE_INCHES) as (figure, (panel,)):
+            for label, (errors, stderrs) in zip(self._labels, curves, strict=True):
+                _draw_curve(panel, label, errors, stderrs)
+            panel.set(xlabel="context tokens seen", ylabel="ICL error")
+            panel.locator_params(axis="x", integer=True)
+            if "yscale" not in look:
+                panel.set_ylim(bottom=0)
+                if ax is None:
+                    _cut_off_peaks(panel, [errors for errors, _ in curves])
+            panel.legend()
+        return figure
+
+
+def _draw_curve(
+    panel: "Axes", label: str, errors: np.ndarray, stderrs: np.ndarray | None
+) -> None:
+    """Draw errors by position as a line, with a band if they have standard errors."""
+    positions = np.arange(len(errors))
+    (line,) = panel.plot(positions, errors, label=literal(label))
+    if stderrs is None:
+        return
+    low = np.maximum(errors - _BAND_STDERRS * stderrs, 0)
+    high = errors + _BAND_STDERRS * stderrs
+    colour = line.get_color()
+    panel.fill_between(positions, low, high, color=colour, alpha=0.2, linewidth=0)
+
+
+def _cut_off_peaks(panel: "Axes", curves: list[np.ndarray]) -> None:
+    """Lower the top of the axis to a few times the typical error of the curves."""
+    typical = max(max(errors[0], np.nanmedian(errors)) for errors in curves)
+    if typical:
+        top = panel.get_ylim()[1]
+        panel.set_ylim(top=min(top, _AXIS_HEADROOM * typical))

@@ -1,0 +1,106 @@
+"""This module carries scores from the scorer into the results of every method.
+
+A report is a flat dictionary from the keys of a result, such as `icl_error` and
+`accuracy_stderr`, to their values.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from iclab._experiment.experiment import ExperimentResult
+from iclab._predictors import scores
+from iclab._predictors.scores import SQUARED_ERROR, KeyPair, Score
+from iclab._predictors.tally import float_if_scalar
+
+Reading = float | np.ndarray | None
+Report = dict[str, Reading]
+
+# The gap between two predictions involves no label, so it is no score.
+PREDICTION_GAP = KeyPair.of("prediction_gap")
+IDG_PREDICTION_GAP = KeyPair.of("idg_prediction_gap")
+
+
+def key_pairs() -> list[KeyPair]:
+    """Return every pair of keys, of a mean and its standard error, in any report."""
+    pairs = [pair for score in scores.SCORES for pair in score.keys]
+    return [*pairs, PREDICTION_GAP, IDG_PREDICTION_GAP]
+
+
+def curve_keys() -> list[str]:
+    """Return the keys whose values have one entry for each position."""
+    keys: list[str] = []
+    for score in scores.SCORES:
+        keys += [*score.keys.positions, *score.keys.versus_positions]
+    return keys
+
+
+def over_repeats(reports: Sequence[Mapping[str, Any]]) -> Report:
+    """Return the mean of the reports of independent repeats, such as seeds.
+
+    Each standard error is that among the repeats. A single repeat keeps its own, which
+    covers the draw of the test prompts alone. Keys that belong to no score are left
+    out, so a report may be a result's `to_dict()`.
+    """
+    first = reports[0]
+    combined: Report = {}
+    for pair in key_pairs():
+        if first.get(pair.mean) is None:
+            continue
+        values = np.array([report[pair.mean] for report in reports], float)
+        combined[pair.mean] = float_if_scalar(values.mean(axis=0))
+        if len(reports) == 1:
+            combined[pair.stderr] = first.get(pair.stderr)
+        else:
+            stderr = values.std(axis=0, ddof=1) / math.sqrt(len(reports))
+            combined[pair.stderr] = float_if_scalar(stderr)
+    return combined
+
+
+def _keys_of(score: Score) -> list[str]:
+    return [key for pair in score.keys for key in pair]
+
+
+def _keys_without_fields() -> list[str]:
+    """Return the keys of every score but the squared error."""
+    others = [score for score in scores.SCORES if score != SQUARED_ERROR]
+    return [key for score in others for key in _keys_of(score)]
+
+
+def result_fields(report: Mapping[str, Reading]) -> dict[str, Any]:
+    """Return the keyword arguments by which a `ScoredResult` takes a report."""
+    without_fields = _keys_without_fields()
+    others = {key: report[key] for key in without_fields if key in report}
+    fields = {key: value for key, value in report.items() if key not in others}
+    return {**fields, "_other_scores": others}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class ScoredResult(ExperimentResult):
+    """This is the base of the results that report every score that applies.
+
+    A subclass declares fields for the squared error. The keys of any other score, such
+    as `accuracy`, need no declaration. They are attributes too, and are None and left
+    out of tables and JSON where the score does not apply.
+    """
+
+    _other_scores: Mapping[str, Reading] = field(default_factory=dict, repr=False)
+
+    def _shown(self) -> dict[str, Any]:
+        shown: dict[str, Any] = {}
+        for key, value in super()._shown().items():
+            shown[key] = value
+            if key == SQUARED_ERROR.keys.overall.stderr:
+                shown.update(self._other_scores)
+        return shown
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _keys_without_fields():
+            return self._other_scores.get(name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._other_scores]

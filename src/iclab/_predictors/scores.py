@@ -1,0 +1,157 @@
+"""This module defines a prediction, and the scores by which predictions are judged.
+
+A score turns predictions and labels into one value for each prompt. Training,
+validation, evaluation and simulation all use the objects here. To add a score, write
+its class and list it in `SCORES`: every result then reports it wherever it applies.
+"""
+
+import abc
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from iclab import tasks
+from iclab._experiment.prompts import PromptDistribution
+
+if TYPE_CHECKING:
+    import jax
+
+ArrayT = TypeVar("ArrayT", np.ndarray, "jax.Array")
+
+
+class Prediction(NamedTuple, Generic[ArrayT]):
+    """A prediction holds what a predictor says about the labels of some queries.
+
+    It is a named tuple so that JAX can pass it through compiled functions.
+
+    Attributes:
+        mean: The predicted label of each query.
+    """
+
+    mean: ArrayT
+
+
+class KeyPair(NamedTuple):
+    """These are the names under which a result holds a mean and its standard error."""
+
+    mean: str
+    stderr: str
+
+    @classmethod
+    def of(cls, name: str) -> "KeyPair":
+        """Return the usual pair, such as `accuracy` and `accuracy_stderr`."""
+        return cls(name, f"{name}_stderr")
+
+
+class ScoreKeys(NamedTuple):
+    """These are all the names under which results report one score.
+
+    Attributes:
+        overall: The score on test prompts.
+        versus: The score of the rival on the same prompts.
+        difference: The predictor's score less the rival's.
+        idg: The score on new training prompts, with tasks from the pool.
+        idg_versus: The score of the rival on those prompts.
+        positions: The scores after 0, 1, … ℓ context tokens.
+        versus_positions: The scores of the rival at those positions.
+    """
+
+    overall: KeyPair
+    versus: KeyPair
+    difference: KeyPair
+    idg: KeyPair
+    idg_versus: KeyPair
+    positions: KeyPair
+    versus_positions: KeyPair
+
+    @classmethod
+    def of(cls, name: str, plural: str) -> "ScoreKeys":
+        """Return the usual names for a score with this name and this plural."""
+        return cls(
+            overall=KeyPair.of(name),
+            versus=KeyPair.of(f"versus_{name}"),
+            difference=KeyPair.of(f"{name}_difference"),
+            idg=KeyPair.of(f"idg_{name}"),
+            idg_versus=KeyPair.of(f"idg_versus_{name}"),
+            positions=KeyPair(f"position_{plural}", f"position_{name}_stderrs"),
+            versus_positions=KeyPair(
+                f"versus_position_{plural}", f"versus_position_{name}_stderrs"
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class Score(abc.ABC):
+    """A score judges each prediction against its label.
+
+    A score is hashable, so it can be a static argument of a compiled function.
+
+    Attributes:
+        noun: What a sentence calls the score.
+        keys: The names under which results report it.
+        lowest: The least value that a prompt can have.
+        highest: The greatest value that a prompt can have.
+    """
+
+    noun: ClassVar[str]
+    keys: ClassVar[ScoreKeys]
+    lowest: ClassVar[float] = -math.inf
+    highest: ClassVar[float] = math.inf
+
+    @abc.abstractmethod
+    def __call__(self, prediction: Prediction[ArrayT], labels: ArrayT) -> ArrayT:
+        """Return the value of each prediction, for NumPy or JAX arrays of any shape."""
+
+    def applies_to(self, prompts: PromptDistribution, prediction: Prediction) -> bool:
+        """Say whether the score has a meaning for these prompts and this prediction."""
+        return True
+
+
+class SquaredError(Score):
+    """The squared error is (ŷ − y)². Its mean on test prompts is the ICL error."""
+
+    noun = "error"
+    lowest = 0.0
+    keys = ScoreKeys(
+        overall=KeyPair("icl_error", "icl_stderr"),
+        versus=KeyPair("versus_error", "versus_stderr"),
+        difference=KeyPair.of("difference"),
+        idg=KeyPair("idg_error", "idg_stderr"),
+        idg_versus=KeyPair("idg_versus_error", "idg_versus_stderr"),
+        positions=KeyPair("position_errors", "position_stderrs"),
+        versus_positions=KeyPair("versus_position_errors", "versus_position_stderrs"),
+    )
+
+    def __call__(self, prediction: Prediction[ArrayT], labels: ArrayT) -> ArrayT:
+        return (prediction.mean - labels) ** 2
+
+
+class Accuracy(Score):
+    """The accuracy is 1 where a prediction has its label's sign, and otherwise 0.
+
+    A prediction of exactly 0 counts as half.
+    """
+
+    noun = "accuracy"
+    lowest = 0.0
+    highest = 1.0
+    keys = ScoreKeys.of("accuracy", "accuracies")
+
+    def __call__(self, prediction: Prediction[ArrayT], labels: ArrayT) -> ArrayT:
+        sign = prediction.mean.__array_namespace__().sign
+        agreement = sign(prediction.mean) * sign(labels)
+        return (1 + agreement) / 2
+
+    def applies_to(self, prompts: PromptDistribution, prediction: Prediction) -> bool:
+        return type(prompts.task) is tasks.Sign
+
+
+SQUARED_ERROR = SquaredError()
+SCORES: tuple[Score, ...] = (SQUARED_ERROR, Accuracy())
+
+
+def scores_for(prompts: PromptDistribution, prediction: Prediction) -> list[Score]:
+    """Return the scores that apply, with the squared error first."""
+    return [score for score in SCORES if score.applies_to(prompts, prediction)]

@@ -1,0 +1,168 @@
+"""This module finds the mean of a stream of values, and how far it can be trusted.
+
+See "What the error bar covers" in docs/evaluation.md.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from iclab._support.errors import ComputationError
+from iclab._support.records import Caveat
+
+HEAVY_TAILS = Caveat(
+    "heavy-tails",
+    "One prompt makes up much of an error, so its standard error is unreliable.",
+    "Raise `--test-prompts` or `--repeats`, and see whether it settles.",
+)
+
+# A prompt dominates if it has this share of the sum, and this multiple of the mean.
+# The multiple protects small samples: a squared Gaussian error stays below it.
+DOMINANT_SHARE = 0.05
+_DOMINANT_MULTIPLE = 50
+
+# A mean loss below this is rounding, which has no tails to speak of.
+_ROUNDING = 1e-14
+
+# Sums of the squares of larger values could overflow.
+_LARGEST_VALUE = 1e140
+
+# Larger groups of values are summed faster, and take more memory.
+_GROUP_VALUES = 4096
+_FEWEST_GROUP_ROWS = 64
+
+_MOST_POSITIONS_NAMED = 8
+_UNRELIABLE = (
+    "the losses have heavy tails, so the error may be far larger, or infinite, and "
+    "its standard error is unreliable. Raise --test-prompts to see whether it settles"
+)
+
+
+class _RunningMoments(NamedTuple):
+    """These are the count of some values, their mean and their squared deviations."""
+
+    size: int
+    mean: np.ndarray
+    squared_deviations: np.ndarray
+
+    def including(self, group: np.ndarray) -> "_RunningMoments":
+        """Return the moments of these values together with the rows of `group`."""
+        if not len(group):
+            return self
+        total = self.size + len(group)
+        shift = group.mean(axis=0) - self.mean
+        spread = group.var(axis=0) + shift**2 * self.size / total
+        return _RunningMoments(
+            size=total,
+            mean=self.mean + shift * len(group) / total,
+            squared_deviations=self.squared_deviations + len(group) * spread,
+        )
+
+
+class Tally:
+    """A tally keeps the mean and standard error of values, in constant memory.
+
+    Each prompt gives one value, or a row with one value for each position. A position
+    at which any prompt has NaN has NaN for its mean. Values are summed in groups of a
+    fixed size, so the way in which they arrive changes no digit.
+
+    Args:
+        together: How many consecutive prompts share a random draw, such as a pool of
+            tasks. The standard error is then that among the means of those runs.
+    """
+
+    def __init__(self, together: int = 1) -> None:
+        self._together = together
+        self._run_means = Tally() if together > 1 else None
+        self._open_run = np.empty(0)
+        self._waiting = np.empty(0)
+        self._summed = _RunningMoments(0, np.zeros(()), np.zeros(()))
+        self._largest = np.zeros(())
+
+    def add(self, values: np.ndarray) -> None:
+        """Take the values of more prompts, which lie along the first axis."""
+        self._track_largest(values)
+        self._waiting = _appended(self._waiting, values)
+        rows = max(_FEWEST_GROUP_ROWS, _GROUP_VALUES // values[0].size)
+        while len(self._waiting) >= rows:
+            self._summed = self._summed.including(self._waiting[:rows])
+            self._waiting = self._waiting[rows:]
+        if self._run_means is not None:
+            self._close_runs(values, self._run_means)
+
+    def _track_largest(self, values: np.ndarray) -> None:
+        largest = np.abs(values).max(axis=0)
+        self._largest = np.maximum(self._largest, largest, dtype=float)
+        is_undefined = values.ndim == 1 and np.isnan(largest)
+        if is_undefined or np.any(self._largest >= _LARGEST_VALUE):
+            raise ComputationError(
+                "the predictions are too large for their error to be computed: "
+                "rescale them"
+            )
+
+    def _close_runs(self, values: np.ndarray, run_means: "Tally") -> None:
+        """Pass the mean of each run that `values` complete to the tally of runs."""
+        held = _appended(self._open_run, values)
+        end = len(held) - len(held) % self._together
+        self._open_run = held[end:]
+        if end:
+            runs = held[:end].reshape(-1, self._together, *values.shape[1:])
+            run_means.add(runs.mean(axis=1))
+
+    @property
+    def count(self) -> int:
+        """This is the number of prompts so far."""
+        return self._summed.size + len(self._waiting)
+
+    @property
+    def mean(self) -> Any:
+        """The mean is a float, or an array if each prompt gave a row."""
+        return float_if_scalar(self._summed.including(self._waiting).mean)
+
+    @property
+    def stderr(self) -> Any:
+        """The standard error has the mean's shape. It is None for a single prompt."""
+        if self._run_means is not None:
+            in_closed_runs = self._run_means.count * self._together
+            return self._run_means.stderr * math.sqrt(in_closed_runs / self.count)
+        if self.count < 2:
+            return None
+        moments = self._summed.including(self._waiting)
+        deviation = np.sqrt(moments.squared_deviations / (self.count - 1))
+        return float_if_scalar(deviation / math.sqrt(self.count))
+
+    def warnings(self, subject: str) -> list[str]:
+        """Return a warning if one prompt dominates the mean, which is the `subject`."""
+        mean = self.mean
+        multiple = max(_DOMINANT_MULTIPLE, DOMINANT_SHARE * self.count)
+        is_dominated = (mean > _ROUNDING) & (self._largest > multiple * mean)
+        if not np.any(is_dominated):
+            return []
+        if np.ndim(mean):
+            where = _listed(np.flatnonzero(is_dominated))
+            finding = (
+                f"one prompt makes up over {DOMINANT_SHARE:.0%} of {subject} "
+                f"at {where} tokens"
+            )
+        else:
+            share = self._largest / (self.count * mean)
+            finding = f"one prompt of {self.count:,} makes up {share:.0%} of {subject}"
+        return [HEAVY_TAILS(f"{finding}: {_UNRELIABLE}")]
+
+
+def float_if_scalar(value: np.ndarray) -> float | np.ndarray:
+    """Return a single number as a float, and any other array as it is."""
+    return value if np.ndim(value) else float(value)
+
+
+def _appended(held: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the rows of `held`, which may be empty, followed by those of `values`."""
+    return np.concatenate([held.reshape(-1, *values.shape[1:]), values])
+
+
+def _listed(positions: np.ndarray) -> str:
+    text = ", ".join(map(str, positions[:_MOST_POSITIONS_NAMED]))
+    if len(positions) > _MOST_POSITIONS_NAMED:
+        return f"{text}, ..."
+    return text
