@@ -23,7 +23,12 @@ from iclab._predictors.spectral import Measure
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat
-from iclab._theory.prediction import Estimate, Prediction, query_gain, settled
+from iclab._theory.prediction import (
+    FormulaAnswer,
+    FormulaEstimate,
+    query_gain,
+    sample_until_precise,
+)
 
 RARE_PROMPTS = Caveat(
     "rare-prompts",
@@ -70,7 +75,9 @@ def _has_limit(experiment: Experiment) -> bool:
     ) and spectral.is_rotation_invariant(experiment.test)
 
 
-def predict(experiment: Experiment, baseline: Descent, finite_size: bool) -> Prediction:
+def predict(
+    experiment: Experiment, baseline: Descent, finite_size: bool
+) -> FormulaAnswer:
     depths = Depths(experiment, finite_size)
     steps, found = depths.solved(baseline)
     limit, length = None, None
@@ -81,7 +88,7 @@ def predict(experiment: Experiment, baseline: Descent, finite_size: bool) -> Pre
             else found.error
         )
         length = _effective_length(experiment.train, baseline)
-    return Prediction(
+    return FormulaAnswer(
         icl_error=found.error,
         icl_stderr=found.stderr,
         asymptotic_icl_error=limit,
@@ -115,15 +122,15 @@ class Depths:
             else _limit_of(self._train)
         )
 
-    def solved(self, baseline: Descent) -> tuple[Steps, Estimate]:
+    def solved(self, baseline: Descent) -> tuple[Steps, FormulaEstimate]:
         steps = fitted(baseline, self._training)
         return steps, self._error(steps)
 
-    def floor(self) -> Estimate:
+    def floor(self) -> FormulaEstimate:
         """The error of the best p for the test, which is ridge regression."""
         return self._error(None)
 
-    def _error(self, steps: Steps | None) -> Estimate:
+    def _error(self, steps: Steps | None) -> FormulaEstimate:
         def losses(measure: Measure) -> np.ndarray:
             with np.errstate(over="ignore", invalid="ignore"):
                 response = (
@@ -137,11 +144,11 @@ class Depths:
 
         if not self._finite_size:
             error = self._test.noise_var + float(losses(_limit_of(self._test)))
-            return Estimate(
+            return FormulaEstimate(
                 error, None, _window_warnings(self._train, self._test)
             ).checked()
 
-        def estimate(batches: int) -> Estimate:
+        def estimate(batches: int) -> FormulaEstimate:
             if batches not in self._samples:
                 self._samples[batches] = spectral.sample(self._test, "score", batches)
             drawn = self._samples[batches]
@@ -152,15 +159,15 @@ class Depths:
             task_covariance(self._test).mean_variance
             * feature_covariance(self._test).mean_variance
         )
-        return settled(estimate, signal)
+        return sample_until_precise(lambda batches: estimate(batches).checked(), signal)
 
 
 def _controlled_mean(
     shares: np.ndarray, drawn: spectral.Sample, noise_var: float
-) -> Estimate:
+) -> FormulaEstimate:
     """From each prompt's share of the error, less what the known moments of S explain of them."""
     if not 0 < (total := float(shares.sum())) < math.inf:
-        return Estimate(noise_var + total, 0.0 if total == 0 else None)
+        return FormulaEstimate(noise_var + total, 0.0 if total == 0 else None)
     count = len(shares)
     design = np.column_stack([np.ones(count), drawn.controls])
     solution = np.linalg.lstsq(design, count * shares / total)[0]
@@ -174,7 +181,7 @@ def _controlled_mean(
             f"{1 / spectral.SCORED_RARITY:,.0f} are left out"
         )
         warnings.append(RARE_PROMPTS(text))
-    return Estimate(error, stderr, tuple(warnings))
+    return FormulaEstimate(error, stderr, tuple(warnings))
 
 
 def _windowed(prompts: PromptDistribution) -> TokenCorrelation:

@@ -1,8 +1,12 @@
-"""What the formula of a baseline gives, and how one that samples an integral reaches its precision."""
+"""This module holds what the formulas of the baselines share.
+
+Each formula returns a `FormulaAnswer`. A formula that takes an integral by sampling
+uses `sample_until_precise` to decide how many samples it needs.
+"""
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from iclab._experiment.experiment import Experiment
 from iclab._support.records import Caveat
@@ -10,66 +14,109 @@ from iclab._support.records import Caveat
 IMPRECISE = Caveat(
     "imprecise",
     "A formula's sampled integral has a standard error above 1%.",
-    "Check with `evaluate`.",
+    "Read the error with its `icl_stderr`. Fewer steps, or a test nearer to "
+    "training, make it more precise.",
 )
 OVERFLOWS = Caveat(
     "overflows",
     "A predictor's error on the test is too large to compute.",
     "Take fewer steps, or a test nearer to training.",
 )
-_TOLERANCE, _MOST_BATCHES = 0.01, 32
-_NEGLIGIBLE = 1e-12  # of the signal: an error that is as good as 0
+
+# Sampling stops once the standard error is this share of the error.
+_TOLERANCE = 0.01
+# An error below this share of the labels' signal is as good as 0.
+_NEGLIGIBLE = 1e-12
+# This many batches bound the time that one answer takes.
+_MOST_BATCHES = 32
+# If the tolerance would take more batches than this, no more are drawn at all.
+_HOPELESS_BATCHES = 8 * _MOST_BATCHES
+# The number of batches needed is itself an estimate, so somewhat more are drawn.
+_BATCH_MARGIN = 1.3
 
 
-class Prediction(NamedTuple):
-    """The fields of `Theory` that a formula fills. What it leaves None is null there."""
+class FormulaAnswer(NamedTuple):
+    """This class holds the fields of `Theory` that a baseline's formula fills.
+
+    A field that the formula leaves as None is None in the result too.
+    """
 
     icl_error: float
     icl_stderr: float | None = None
     asymptotic_icl_error: float | None = None
     query_gain: float | None = None
     effective_length: float | None = None
-    fitted: Mapping[str, Any] | None = None
+    fitted: Mapping[str, float | list[float]] | None = None
     warnings: tuple[str, ...] = ()
 
 
-class Estimate(NamedTuple):
-    """An error, with its standard error if it was sampled."""
+Prediction = FormulaAnswer  # TEMPORARY: use FormulaAnswer
+
+
+class FormulaEstimate(NamedTuple):
+    """This class holds an error, and its standard error if it was sampled."""
 
     error: float
     stderr: float | None
     warnings: tuple[str, ...] = ()
 
-    def checked(self) -> "Estimate":
-        if math.isfinite(self.error + (self.stderr or 0)):
+    def checked(self) -> "FormulaEstimate":
+        """Return this estimate, or infinity with a warning if it overflowed."""
+        has_finite_stderr = self.stderr is None or math.isfinite(self.stderr)
+        if math.isfinite(self.error) and has_finite_stderr:
             return self
-        text = "the predictor blows up on these test prompts: test on prompts that are more like training's"
-        return Estimate(math.inf, None, (OVERFLOWS(text),))
+        text = (
+            "the predictor blows up on these test prompts: test on prompts that are "
+            "more like training's"
+        )
+        return FormulaEstimate(math.inf, None, (OVERFLOWS(text),))
 
 
-def settled(estimate: Callable[[int], Estimate], signal: float) -> Estimate:
-    """`estimate(batches)`, with enough batches for a standard error of 1%, if that is within reach."""
+def sample_until_precise(
+    estimate: Callable[[int], FormulaEstimate], signal: float
+) -> FormulaEstimate:
+    """Return an estimate with a standard error of 1%, or a warning that it has more.
+
+    Args:
+        estimate: A function that estimates the error from a number of batches.
+        signal: The variance of a label without its noise.
+    """
     batches = 1
     while True:
-        found = estimate(batches).checked()
-        excess = (found.stderr or 0) / (
-            _TOLERANCE * found.error + _NEGLIGIBLE * signal or 1
-        )
-        if excess <= 1:
+        found = estimate(batches)
+        if found.stderr is None:
             return found
-        if batches >= _MOST_BATCHES or batches * excess**2 > 8 * _MOST_BATCHES:
-            text = f"a few prompts decide this error, and its standard error is {_TOLERANCE * excess:.1%}"
+        allowed = _TOLERANCE * found.error + _NEGLIGIBLE * signal
+        if found.stderr <= allowed or allowed <= 0:
+            return found
+        excess = found.stderr / allowed
+        needed = batches * excess**2
+        if batches >= _MOST_BATCHES or needed > _HOPELESS_BATCHES:
+            text = (
+                "a few prompts decide this error, and its standard error is "
+                f"{_TOLERANCE * excess:.1%}"
+            )
             return found._replace(warnings=(*found.warnings, IMPRECISE(text)))
-        batches = min(_MOST_BATCHES, math.ceil(1.3 * batches * excess**2))
+        batches = min(_MOST_BATCHES, math.ceil(_BATCH_MARGIN * needed))
 
 
 def query_gain(
-    experiment: Experiment, found: Estimate, solve: Callable[[Experiment], Estimate]
-) -> float:
-    """The error with both queries made independent, and the predictor tuned again, less the one `found`."""
+    experiment: Experiment,
+    found: FormulaEstimate,
+    solve: Callable[[Experiment], FormulaEstimate],
+) -> float | None:
+    """Return how much higher the error would be with independent queries.
+
+    Args:
+        experiment: The experiment, with its own queries.
+        found: The error in that experiment.
+        solve: A function that tunes the predictor for an experiment and scores it.
+
+    Returns:
+        The difference, or None if either error is infinite.
+    """
     if experiment.train.query == experiment.test.query == "independent":
         return 0.0
-    return (
-        solve(experiment.replace(query="independent", test_query="independent")).error
-        - found.error
-    )
+    unaided = experiment.replace(query="independent", test_query="independent")
+    gain = solve(unaided).error - found.error
+    return gain if math.isfinite(gain) else None

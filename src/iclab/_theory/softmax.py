@@ -35,7 +35,12 @@ from iclab._predictors.spectral import is_isotropic
 from iclab._support import checks, toeplitz
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat, mean_and_stderr
-from iclab._theory.prediction import Estimate, Prediction, query_gain, settled
+from iclab._theory.prediction import (
+    FormulaAnswer,
+    FormulaEstimate,
+    query_gain,
+    sample_until_precise,
+)
 
 FEW_STRETCHES = Caveat(
     "few-stretches",
@@ -85,7 +90,7 @@ def _has_limit(experiment: Experiment, baseline: SoftmaxLayer) -> bool:
 
 def predict(
     experiment: Experiment, baseline: SoftmaxLayer, finite_size: bool
-) -> Prediction:
+) -> FormulaAnswer:
     solved = _sampled if finite_size else _in_the_limit
     heads, found = solved(experiment, baseline)
     limit = (
@@ -93,7 +98,7 @@ def predict(
         if _has_limit(experiment, baseline)
         else None
     )
-    return Prediction(
+    return FormulaAnswer(
         icl_error=found.error,
         icl_stderr=found.stderr,
         asymptotic_icl_error=limit,
@@ -106,7 +111,9 @@ def predict(
     )
 
 
-def _sampled(experiment: Experiment, baseline: SoftmaxLayer) -> tuple[Heads, Estimate]:
+def _sampled(
+    experiment: Experiment, baseline: SoftmaxLayer
+) -> tuple[Heads, FormulaEstimate]:
     heads, test = (
         best_heads(Process.of(experiment.train), *baseline._shape()),
         Process.of(experiment.test),
@@ -117,16 +124,18 @@ def _sampled(experiment: Experiment, baseline: SoftmaxLayer) -> tuple[Heads, Est
         list[float](),
     )
 
-    def estimate(batches: int) -> Estimate:
+    def estimate(batches: int) -> FormulaEstimate:
         """Draws are stratified, so the standard error comes from independent sets of them."""
         with np.errstate(over="ignore", invalid="ignore"):
             for index in range(len(errors), _REPLICATES * batches):
                 errors.append(
                     reduction.error(heads, reduction.draw(pairs, "score", index))
                 )
-            return Estimate(*mean_and_stderr(errors))
+            return FormulaEstimate(*mean_and_stderr(errors))
 
-    return heads, settled(estimate, test.signal)
+    return heads, sample_until_precise(
+        lambda batches: estimate(batches).checked(), test.signal
+    )
 
 
 class _Pairs(NamedTuple):
@@ -209,7 +218,7 @@ def _best_in_the_limit(
 
 def _in_the_limit(
     experiment: Experiment, baseline: SoftmaxLayer
-) -> tuple[Heads, Estimate]:
+) -> tuple[Heads, FormulaEstimate]:
     (count, sees_itself), train, test = (
         baseline._shape(),
         Process.of(experiment.train),
@@ -246,7 +255,7 @@ def _in_the_limit(
     heads = Heads(
         (*(b * root / scale).tolist(), *idle), (*values.tolist(), *idle), sees_itself
     )
-    return heads, Estimate(error, None, tuple(warnings)).checked()
+    return heads, FormulaEstimate(error, None, tuple(warnings)).checked()
 
 
 def _effective_length(
