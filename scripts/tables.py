@@ -20,6 +20,7 @@ COMMANDS = {
 }
 AREAS = {
     "_theory": "Theory",
+    "_settling": "Theory",
     "_design": "Design",
     "_simulation": "Simulation",
     "_training": "Training",

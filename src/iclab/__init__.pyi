@@ -23,6 +23,8 @@ from ._series.backtest import Backtests as Backtests
 from ._series.backtest import backtest as backtest
 from ._series.diagnose import Diagnosis as Diagnosis
 from ._series.diagnose import diagnose as diagnose
+from ._settling.result import Theory as Theory
+from ._settling.theory import theory as theory
 from ._simulation.risk import ReducedModel as ReducedModel
 from ._simulation.simulate import Simulation as Simulation
 from ._simulation.simulate import simulate as simulate
@@ -34,8 +36,6 @@ from ._sweeps.sweep import export_sweep as export_sweep
 from ._sweeps.sweep import load_sweep as load_sweep
 from ._sweeps.sweep import sweep as sweep
 from ._sweeps.table import SweepWarning as SweepWarning
-from ._theory.theory import Theory as Theory
-from ._theory.theory import theory as theory
 from ._training.inspection import Inspection as Inspection
 from ._training.result import Training as Training
 from ._training.train import train as train

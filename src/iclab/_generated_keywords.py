@@ -114,6 +114,8 @@ class ExperimentKeywords(TypedDict, total=False):
 class TheoryKeywords(TypedDict, total=False):
     ridge: float
     finite_size: bool
+    formula_only: bool
+    seed: int
     predictor: str
 
 
@@ -160,8 +162,8 @@ class EvaluationKeywords(TypedDict, total=False):
 
 class SweepKeywords(TypedDict, total=False):
     ridge: float | None
-    repeats: int | None
     seed: int | None
+    repeats: int | None
     backend: str | None
     layers: int | None
     heads: int | None

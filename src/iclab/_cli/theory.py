@@ -1,4 +1,4 @@
-"""`iclab theory`."""
+"""This module holds the command `iclab theory`."""
 
 import iclab
 from iclab._cli.flags import (
@@ -17,7 +17,7 @@ from iclab._theory.theory import is_attention
 
 @option_flags(TheoryOptions.table())
 class TheoryFlags(Flags):
-    pass
+    """These flags are the options of `iclab.theory`."""
 
 
 _NO_OPTIONS = TheoryFlags()
@@ -31,13 +31,13 @@ def theory(
     options: TheoryFlags = _NO_OPTIONS,
     as_json: Json = False,
 ) -> None:
-    """Predict the error of reduced linear attention, or of a baseline, at the stated d."""
-    # A file's `predictor` is that of `evaluate`, and its `ridge` is attention's.
-    typed = options.given()
-    from_file = (
-        ("finite_size", "ridge")
-        if is_attention(typed.get("predictor"))
-        else ("finite_size",)
-    )
-    experiment, in_file = describe(file, flags, **dict.fromkeys(from_file))
-    report(iclab.theory(experiment, **in_file | typed), as_json)
+    """Predict the error of reduced linear attention, or of a baseline, from a formula.
+
+    Where the formula is rough at the stated d, a seeded simulation gives the answer.
+    """
+    experiment, given = describe(file, flags, **vars(options))
+    is_baseline = not is_attention(given.get("predictor"))
+    if is_baseline and "ridge" not in options.given():
+        # A file serves many commands, and its ridge is linear attention's alone.
+        given.pop("ridge", None)
+    report(iclab.theory(experiment, progress=True, **given), as_json)

@@ -8,8 +8,18 @@ from iclab._support.errors import InputError
 from iclab._support.option_schema import Options, option
 
 
+def _check_seed(name: str, value: object) -> int:
+    return checks.seed(value)
+
+
+def _leave_unchecked(name: str, value: object) -> object:
+    return value
+
+
 @dataclass(frozen=True, kw_only=True)
 class TheoryOptions(Options):
+    """This class holds the checked options of `iclab.theory`."""
+
     ridge: float = ridge_option()
     finite_size: bool = option(
         True,
@@ -17,19 +27,35 @@ class TheoryOptions(Options):
         "Answer for the stated d. Turned off, give the limit d → ∞.",
         swept=False,
     )
+    formula_only: bool = option(
+        False,
+        checks.switch,
+        "Never simulate. Give the formula's value, with a warning where it is rough.",
+        swept=False,
+    )
+    seed: int = option(
+        0, _check_seed, "Fixes the simulation that replaces a rough formula."
+    )
+    # `_theory/theory.py` checks the predictor, since it knows which have a formula.
     predictor: str = option(
         "attention",
-        lambda name, value: value,  # `_theory/theory.py` knows which have a formula
-        "attention, or a baseline that has a formula: ridge:PENALTY, least-squares, bayes-ridge, "
-        "paper-softmax, best-softmax:HEADS, gradient-descent:STEPS, best-descent:STEPS or gdpp:LAYERS.",
+        _leave_unchecked,
+        "attention, or a baseline that has a formula: ridge:PENALTY, least-squares, "
+        "bayes-ridge, paper-softmax, best-softmax:HEADS, gradient-descent:STEPS, "
+        "best-descent:STEPS or gdpp:LAYERS.",
         swept=False,
-        in_files=False,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.predictor != "attention" and self.ridge:
             raise InputError(
-                f"--ridge is attention's penalty in pretraining, which {self.predictor} does not have: "
-                "give --ridge 0 or leave it out. A regression's own penalty is --predictor ridge:PENALTY"
+                "--ridge is attention's penalty in pretraining, which "
+                f"{self.predictor} does not have: give --ridge 0 or leave it out. A "
+                "regression's own penalty is --predictor ridge:PENALTY"
             )
+
+    @property
+    def may_simulate(self) -> bool:
+        """Whether a simulation may replace a rough formula. None reaches d → ∞."""
+        return self.finite_size and not self.formula_only

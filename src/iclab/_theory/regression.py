@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,14 +14,13 @@ from iclab._experiment.prompts import (
     feature_covariance,
     task_covariance,
 )
-from iclab._support.errors import ComputationError
 from iclab._support.records import Caveat
 from iclab._theory import problem
 from iclab._theory.finite import NO_CORRECTION, ROUGH, TOLERATED
 from iclab._theory.geometry import Values, widened
 from iclab._theory.limit import DIVERGES, NEAR_PEAK, Finding, increasing_root
-from iclab._theory.prediction import Prediction
 from iclab._theory.problem import LINEAR, Labels, joint_matrix, lags_of
+from iclab._theory.result import FormulaResult
 
 LONG_MEMORY = Caveat(
     "long-memory",
@@ -32,12 +30,6 @@ LONG_MEMORY = Caveat(
 
 _WINDOWS = (512, 1024, 2048)
 _JITTER = 1e-8  # white noise that lets a singular noise kernel be whitened
-_CHEAP_WINDOW = 512
-_SAMPLED_PROMPTS, _FEWEST_PROMPTS, _SAMPLING_WORK = (
-    40_000,
-    2000,
-    4e9,
-)  # the last in multiplications
 
 
 class Modes(NamedTuple):
@@ -167,6 +159,7 @@ class RegressionErrors(NamedTuple):
     asymptotic: Values
     with_independent_query: Values
     findings: list[Finding]
+    neglected: Values = np.inf
 
 
 class FirstOrder(NamedTuple):
@@ -221,6 +214,7 @@ class Regression:
     """
 
     def __init__(self, prompts: PromptDistribution, penalty: float | None) -> None:
+        self._prompts = prompts
         self._dim = prompts.dim
         tasks, self._posterior = effective_task_covariance(prompts), penalty is None
         self._labels = Labels.of(prompts, tasks.mean_variance)
@@ -402,7 +396,25 @@ class Regression:
             diverges, rough=~is_exact & (doubt > TOLERATED), unsolved=np.isnan(icl)
         )
         return RegressionErrors(
-            icl, asymptotic, np.where(diverges, np.inf, corrected + noise), findings
+            icl,
+            asymptotic,
+            np.where(diverges, np.inf, corrected + noise),
+            findings,
+            doubt,
+        )
+
+    def result(self, finite_size: bool) -> FormulaResult:
+        errors = self.errors(self._prompts.alpha, finite_size)
+        icl = float(errors.icl)
+        gain = 0.0
+        if self._prompts.query == "correlated":
+            gain = float(errors.with_independent_query) - icl
+        return FormulaResult(
+            icl_error=icl,
+            asymptotic_icl_error=float(errors.asymptotic),
+            query_gain=gain,
+            neglected=float(errors.neglected),
+            warnings=tuple(finding.warning for finding in errors.findings),
         )
 
     def _is_textbook(self, alpha: Values) -> Values:
@@ -486,71 +498,10 @@ def check(experiment: Experiment, baseline: Any, finite_size: bool) -> None:
     (problem.BAYES if penalty_of(baseline) is None else problem.RIDGE).check(experiment)
 
 
-def _sampled(experiment: Experiment, baseline: Any, count: int) -> Prediction:
-    from iclab._predictors.evaluate import evaluate
-
-    found, gain = evaluate(experiment, baseline, test_prompts=count), 0.0
-    if experiment.test.query == "correlated":
-        unaided = evaluate(
-            experiment.replace(test_query="independent"), baseline, test_prompts=count
-        )
-        gain = unaided.icl_error - found.icl_error
-    return Prediction(
-        found.icl_error, found.icl_stderr, query_gain=gain, warnings=found.warnings
-    )
+def is_noisy_least_squares(test: PromptDistribution, baseline: Any) -> bool:
+    labels = Labels.of(test, effective_task_covariance(test).mean_variance)
+    return penalty_of(baseline) == 0 and labels.rest_variance > 0
 
 
-def predict(experiment: Experiment, baseline: Any, finite_size: bool) -> Prediction:
-    """Where the expansion is rough and sampling is quick, sampled prompts settle the error."""
-    test, penalty = experiment.test, penalty_of(baseline)
-    errors = Regression(test, penalty).errors(test.alpha, finite_size)
-    warnings = {finding.warning.code: finding.warning for finding in errors.findings}
-    if warnings.keys() & {ROUGH.code, NO_CORRECTION.code}:
-        work = (
-            test.context_length * test.dim * (min(test.context_length, test.dim) + 50)
-        )
-        # Near its peak, least squares has losses of infinite variance.
-        has_tails = (
-            penalty == 0
-            and abs(test.context_length - test.dim) < 8
-            and ROUGH.code in warnings
-        )
-        if (
-            count := min(_SAMPLED_PROMPTS, int(_SAMPLING_WORK / work))
-        ) >= _FEWEST_PROMPTS and not has_tails:
-            return _sampled(experiment, baseline, count)._replace(
-                asymptotic_icl_error=float(errors.asymptotic)
-            )
-    if NO_CORRECTION.code in warnings:
-        raise ComputationError(warnings[NO_CORRECTION.code])
-    icl = float(errors.icl)
-    return Prediction(
-        icl_error=icl,
-        asymptotic_icl_error=float(errors.asymptotic),
-        query_gain=float(errors.with_independent_query) - icl
-        if test.query == "correlated"
-        else 0.0,
-        warnings=tuple(warnings.values()),
-    )
-
-
-# Kept while their prompts are, so that the cells of a sweep share them.
-_floors: WeakKeyDictionary[PromptDistribution, dict[bool, float | None]] = (
-    WeakKeyDictionary()
-)
-
-
-def bayes_floor(experiment: Experiment, finite_size: bool = True) -> float | None:
-    """The error of the posterior mean, where it is known, cheap and free of doubt."""
-    if not problem.BAYES.covers(experiment):
-        return None
-    if finite_size not in (known := _floors.setdefault(experiment.test, {})):
-        regression, known[finite_size] = Regression(experiment.test, None), None
-        if regression.window <= _CHEAP_WINDOW:
-            errors = regression.errors(experiment.test.alpha, finite_size)
-            # That the limit is far from the stated d is no doubt about the limit.
-            is_sound = all(
-                each.warning.code == NEAR_PEAK.code for each in errors.findings
-            )
-            known[finite_size] = float(errors.icl) if is_sound else None
-    return known[finite_size]
+def predict(experiment: Experiment, baseline: Any, finite_size: bool) -> FormulaResult:
+    return Regression(experiment.test, penalty_of(baseline)).result(finite_size)

@@ -1,0 +1,111 @@
+"""This module gives the Bayes floor, and holds every formula's answer to it.
+
+The floor is the error of the posterior mean, which no predictor beats. An answer below
+it can only come from a formula that has failed.
+"""
+
+import math
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from iclab._experiment.experiment import Experiment
+from iclab._experiment.prompts import PromptDistribution, effective_task_covariance
+from iclab._support.records import code_of
+from iclab._theory import problem
+from iclab._theory.finite import NO_CORRECTION, TOLERATED
+from iclab._theory.limit import DIVERGES, NEAR_PEAK
+from iclab._theory.prediction import OVERFLOWS
+from iclab._theory.regression import Regression
+from iclab._theory.result import FormulaResult
+from iclab.kernels import Independent
+
+# The floor comes with every answer, so it may decompose no larger matrix of tokens.
+_CHEAP_WINDOW = 512
+# A sampled formula lies this many standard errors below its mean once in 30,000 times.
+_CHANCE = 4
+# An error below this share of the labels' variance is as good as 0.
+_NEGLIGIBLE = 1e-12
+# These warnings explain an error that is truly infinite, or too large for a float.
+_INFINITE_CODES = (DIVERGES.code, OVERFLOWS.code)
+
+# A floor is kept as long as its prompts are, so that the cells of a sweep share it.
+_floors: WeakKeyDictionary[PromptDistribution, dict[bool, FormulaResult | None]] = (
+    WeakKeyDictionary()
+)
+
+
+def floor_formula(experiment: Experiment, finite_size: bool) -> FormulaResult | None:
+    """Solve the floor's formula, or return None if it has none or would be slow."""
+    if not problem.BAYES.covers(experiment):
+        return None
+    known = _floors.setdefault(experiment.test, {})
+    if finite_size not in known:
+        known[finite_size] = _solved_floor(experiment.test, finite_size)
+    return known[finite_size]
+
+
+def _solved_floor(test: PromptDistribution, finite_size: bool) -> FormulaResult | None:
+    posterior_mean = Regression(test, penalty=None)
+    if posterior_mean.window > _CHEAP_WINDOW:
+        return None
+    return posterior_mean.result(finite_size)
+
+
+def is_sound(floor: FormulaResult) -> bool:
+    """Say whether the floor's formula can be taken as it is."""
+    # This warning says that the limit is far from the stated d. The limit itself holds.
+    return all(code_of(warning) == NEAR_PEAK.code for warning in floor.warnings)
+
+
+def least_possible_error(experiment: Experiment, finite_size: bool) -> float:
+    """Return the floor where its formula is sound, and otherwise a weaker bound."""
+    floor = floor_formula(experiment, finite_size)
+    if floor is not None and is_sound(floor):
+        return floor.icl_error
+    test = experiment.test
+    return test.noise_var if isinstance(test.noise_kernel, Independent) else 0.0
+
+
+def guarded(
+    result: FormulaResult, experiment: Experiment, finite_size: bool
+) -> FormulaResult:
+    """Return the result if it is possible, and otherwise mark it as having no solution.
+
+    The formula and the floor may each be a little off. An error that lies below the
+    floor by no more than that is raised to the floor.
+    """
+    error = result.icl_error
+    codes = [code_of(warning) for warning in result.warnings]
+    if NO_CORRECTION.code in codes:
+        return result
+    if error == math.inf and any(code in _INFINITE_CODES for code in codes):
+        return result
+    if not math.isfinite(error):
+        return _unsolved(result, "gives no finite error")
+
+    least = least_possible_error(experiment, finite_size)
+    if error >= least:
+        return result
+    leeway = TOLERATED * least + _CHANCE * (result.icl_stderr or 0.0)
+    rounding = negligible_error(experiment.test)
+    if error < least - leeway - rounding:
+        return _unsolved(
+            result, f"gives {error:.3g}, but no predictor gets below {least:.3g}"
+        )
+    if finite_size:
+        return replace(result, icl_error=least)
+    return replace(result, icl_error=least, asymptotic_icl_error=least)
+
+
+def negligible_error(test: PromptDistribution) -> float:
+    """Return an error so small, beside the test's labels, that it is as good as 0."""
+    signal = effective_task_covariance(test).mean_variance
+    return _NEGLIGIBLE * (signal + test.noise_var)
+
+
+def _unsolved(result: FormulaResult, symptom: str) -> FormulaResult:
+    warning = NO_CORRECTION(
+        f"the formula fails for this experiment, as it {symptom}: use `iclab simulate`, "
+        "or `iclab evaluate` for a baseline"
+    )
+    return replace(result, icl_error=math.nan, query_gain=None, warnings=(warning,))
