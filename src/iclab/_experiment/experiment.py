@@ -313,12 +313,19 @@ def follows_training_length(experiment: Experiment) -> bool:
     return not {"test_context_length", "test_alpha"} & experiment._given.keys()
 
 
+def unset_counts(experiment: Experiment) -> tuple[str, ...]:
+    """Return which of `n_prompts` and `n_tasks` were given in neither of their forms."""
+    given = experiment._given
+    return tuple(
+        key
+        for key in ("n_prompts", "n_tasks")
+        if key not in given and sizes.OTHER_FORM[key] not in given
+    )
+
+
 def fresh_unless_stated(experiment: Experiment) -> Experiment:
     """With endless prompts, and endless tasks, where their number was left unset."""
-    stated = {*experiment._given, *map(sizes.OTHER_FORM.get, experiment._given)}
-    unset: Any = {
-        key: math.inf for key in ("n_prompts", "n_tasks") if key not in stated
-    }
+    unset: Any = dict.fromkeys(unset_counts(experiment), math.inf)
     return experiment.replace(**unset) if unset else experiment
 
 

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from iclab import kernels, noise, spectra, tasks, tokens
 from iclab._support import checks, toeplitz
 from iclab._support.errors import InputError
-from iclab._support.identity import fingerprint, label_of
+from iclab._support.fingerprints import fingerprint
+from iclab._support.labels import label_of
 from iclab._support.matrices import ArrayValue
 from iclab._support.records import CodedText, code_of
 from iclab._support.references import is_reference
@@ -384,7 +385,7 @@ def _unlisted_label(value: Any) -> str:
     if isinstance(value, Absent):
         return value.label
     if is_user_defined(value):
-        return f"own:{label_of(value)}#{fingerprint(value) or 'unknown'}"
+        return f"own:{label_of(value)}#{fingerprint(value)}"
     if type(value) in MIXTURES:
         return "+".join(
             f"{label(term)}@{_number(weight)}" for term, weight in value.terms

@@ -1,9 +1,10 @@
 """Reading text, and writing files, arrays and tables so that nothing is lost."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from types import SimpleNamespace
@@ -168,3 +169,12 @@ def export_table(table: "pd.DataFrame", path: PathLike) -> None:
                 connection.from_df(flat).write_parquet(str(scratch.absolute()))
         except duckdb.IOException as error:
             raise OSError(f"cannot write {target}: {error}") from None
+
+
+def file_digest(path: PathLike) -> str | None:
+    """Return a digest of a regular file's content, or None if it cannot be read."""
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as stream:
+                return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+    return None

@@ -1,6 +1,5 @@
 """What tells one of a user's functions, classes or instances from another, and from its own later edits."""
 
-import dataclasses
 import dis
 import hashlib
 import inspect
@@ -13,15 +12,17 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from iclab._support.files import file_digest
+from iclab._support.labels import label_of  # noqa: F401  # TEMPORARY: use labels.label_of
+
 _MAX_PARTS = 1_000_000
-_MAX_LABEL = 100
 _WRAPPERS = (staticmethod, classmethod, property, cached_property)
 
 
@@ -63,52 +64,6 @@ def looked_up_globals(value: Any) -> dict[int, dict[str, Any]]:
     with suppress(RecursionError):
         deque(islice(walk.all_parts(value), _MAX_PARTS), maxlen=0)
     return walk.looked_up
-
-
-def label_of(value: Any) -> str:
-    """A short name that shows an object's parameters. If it is cut short, a digest keeps it distinct."""
-    text = " ".join(_label(value).split())
-    if len(text) <= _MAX_LABEL:
-        return text
-    return (
-        f"{text[: _MAX_LABEL - 10]}...#{hashlib.sha256(text.encode()).hexdigest()[:6]}"
-    )
-
-
-def _label(value: Any) -> str:
-    if isinstance(value, partial):
-        return _call(_label(value.func), value.keywords, *value.args)
-    if inspect.isroutine(value) or isinstance(value, type | np.ufunc):
-        closure = _closure(value) if isinstance(value, types.FunctionType) else {}
-        numbers = {
-            name: item
-            for name, item in closure.items()
-            if isinstance(item, int | float | str)
-        }
-        name = getattr(value, "__name__", "function").strip("<>")
-        return _call(name, numbers) if numbers else name
-    if isinstance(value, np.ndarray):
-        return f"array#{fingerprint(value) or ''}"[:12]
-    if dataclasses.is_dataclass(value):
-        shown = [field.name for field in dataclasses.fields(value) if field.repr]
-        return _call(
-            type(value).__name__, {name: getattr(value, name) for name in shown}
-        )
-    if type(value).__repr__ is object.__repr__:
-        state = getattr(value, "__dict__", {})
-        return _call(
-            type(value).__name__,
-            {name: item for name, item in state.items() if name[0] != "_"},
-        )
-    return repr(value)
-
-
-def _call(name: str, named: Mapping[str, Any], *unnamed: Any) -> str:
-    arguments = [
-        *map(_label, unnamed),
-        *(f"{key}={_label(item)}" for key, item in named.items()),
-    ]
-    return f"{name}({', '.join(arguments)})"
 
 
 def _closure(function: types.FunctionType) -> dict[str, Any]:
@@ -388,15 +343,6 @@ def files_read(but: Path | None = None) -> Iterator[dict[str, str | None]]:
             found[name] = (
                 file_digest(name) if _changed_at(name) == changed_at else "changed"
             )
-
-
-def file_digest(name: str) -> str | None:
-    """Of a regular file's content; None if there is none to read."""
-    with suppress(OSError, ValueError):
-        if os.path.isfile(name):
-            with open(name, "rb") as stream:
-                return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
-    return None
 
 
 def _changed_at(name: str) -> int:

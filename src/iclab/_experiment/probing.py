@@ -1,0 +1,228 @@
+"""Record what a user's object does on small fixed inputs, which are called a probe.
+
+A fingerprint (`_support/fingerprints.py`) sees only the object's own definition. Its
+answers also show the helpers, globals and files that the definition uses. They are
+stored beside a result, and compared before that result is reused. They are never part
+of a key, because another processor rounds them differently.
+
+Each array of answers is reduced to four numbers: its norm, and its projections on three
+fixed waves. Stored folders hold these numbers, so neither the inputs nor the waves may
+change. That is why the inputs come from none of iclab's random streams.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from iclab import noise, tasks, tokens
+from iclab._experiment import spelling
+from iclab._experiment.experiment import Experiment, content
+from iclab._support.devices import on_cpu
+from iclab._support.fingerprints import version_of
+
+if TYPE_CHECKING:
+    import equinox
+    import jax
+
+    from iclab.models import Block
+
+# This is how files hold a probe's answers. None means that there were none.
+StoredAnswers = Sequence[float] | None
+
+# These tolerances are shares of an array's norm. Single precision has seven digits and
+# double precision sixteen, and a long computation loses some of them.
+_SINGLE_TOLERANCE = 1e-4
+_DOUBLE_TOLERANCE = 1e-9
+
+# No two of the frequencies have a rational ratio, so the waves never fall into step.
+_FREQUENCIES = np.sqrt([2.0, 3.0, 5.0])
+
+# These limits keep a probe to milliseconds, while it still meets rare values.
+_MAX_LENGTH = 256
+_MAX_PROMPTS = 256
+_MAX_COORDINATES = 2**16
+_MODULE_PROMPTS = 4
+
+_WEIGHT_SHIFT = 0.1  # This is how far weights are moved from their start.
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """This class holds what an object did on its probe, for comparison with stored answers.
+
+    Attributes:
+        answers: The numbers to store. They are None if the object failed, gave a value
+            that is not finite, answered twice differently, or could not be asked.
+        tolerances: How far each stored number may lie from its answer.
+        has_version: Whether the user vouches for the object with a `version`.
+        failure: What the object raised, if anything.
+    """
+
+    answers: tuple[float, ...] | None
+    tolerances: tuple[float, ...] = ()
+    has_version: bool = False
+    failure: Exception | None = None
+
+    @property
+    def is_checkable(self) -> bool:
+        """Whether a result of this object can ever be reused."""
+        return self.answers is not None or self.has_version
+
+    def matches(self, stored: StoredAnswers) -> bool:
+        """Return whether a result with the stored answers may be reused.
+
+        The caller compares the fingerprints, and those include the version.
+        """
+        if self.answers is None or stored is None:
+            return self.has_version and self.answers is None and stored is None
+        if len(stored) != len(self.answers):
+            return False
+        differences = np.abs(np.subtract(self.answers, stored))
+        return bool(np.all(differences <= self.tolerances))
+
+
+def unprobed(subject: object) -> Behaviour:
+    """Return the behaviour of an object that cannot be asked, such as a `Method`."""
+    return Behaviour(None, has_version=_has_version(subject))
+
+
+def probe(
+    subject: object, ask: Callable[[np.random.Generator], Iterable[ArrayLike]]
+) -> Behaviour:
+    """Ask the subject twice, on the CPU, and return its behaviour.
+
+    `ask` takes its inputs from the generator that it is given, and returns the subject's
+    answers as arrays. Whatever it raises becomes the behaviour's `failure`.
+    """
+    has_version = _has_version(subject)
+    try:
+        with on_cpu():
+            first = _summarise(ask(np.random.default_rng(0)), has_version)
+            second = _summarise(ask(np.random.default_rng(0)), has_version)
+    except Exception as error:  # A user's code may raise anything.
+        return Behaviour(None, has_version=has_version, failure=error)
+    if first.matches(second.answers):
+        return first
+    return unprobed(subject)
+
+
+def _has_version(subject: object) -> bool:
+    if type(subject) is tasks.SingleIndex:  # Only its function is the user's.
+        subject = subject.f
+    return version_of(subject) is not None
+
+
+def _summarise(arrays: Iterable[ArrayLike], has_version: bool) -> Behaviour:
+    answers: list[float] = []
+    tolerances: list[float] = []
+    for array in arrays:
+        values = np.asarray(array, float).ravel()
+        waves = np.cos(np.outer(_FREQUENCIES, np.arange(len(values))))
+        with np.errstate(all="ignore"):
+            norm = float(np.linalg.norm(values))
+            summary = [norm, *(waves @ values).tolist()]
+            # The values tell their precision even after a cast to double.
+            is_single = np.array_equal(values, values.astype(np.float32))
+        share = _SINGLE_TOLERANCE if is_single else _DOUBLE_TOLERANCE
+        answers += summary
+        tolerances += [share * norm] * len(summary)
+    if not np.isfinite(answers).all():
+        return Behaviour(None, has_version=has_version)
+    return Behaviour(tuple(answers), tuple(tolerances), has_version)
+
+
+def probe_experiment(experiment: Experiment) -> dict[str, Behaviour]:
+    """Probe each task, token or noise class of the user's, and key it by its setting.
+
+    Kernels and spectra need no probe, because they count by their values.
+    """
+    behaviours = {}
+    for key, value in content(experiment).items():
+        if spelling.is_user_defined(value):
+            prompts = experiment.test if key.startswith("test_") else experiment.train
+            behaviours[key] = probe_setting(value, prompts.dim, prompts.context_length)
+    return behaviours
+
+
+def probe_setting(
+    setting: tasks.Family | tokens.Distribution | noise.Distribution,
+    dim: int,
+    length: int,
+) -> Behaviour:
+    """Probe a family of tasks, or a distribution of tokens or of noise."""
+    length = min(length, _MAX_LENGTH)
+    count = min(max(2, _MAX_COORDINATES // (length * dim)), _MAX_PROMPTS)
+
+    def ask(rng: np.random.Generator) -> list[ArrayLike]:
+        def draw_vectors(rows: int) -> np.ndarray:
+            return rng.standard_normal((rows, dim))
+
+        gaussian = rng.standard_normal((count, length, dim))
+        if isinstance(setting, tokens.Distribution):
+            return [setting.draw(rng, gaussian)]
+        if isinstance(setting, noise.Distribution):
+            return [setting.draw(rng, (count, length))]
+        drawn = np.asarray(setting.draw(rng, count, dim, draw_vectors))
+        if isinstance(setting, tasks.Process):
+            return list(setting.run(rng, drawn, length + 1, dim))
+        return [setting.label(drawn, gaussian / math.sqrt(dim))]
+
+    return probe(setting, ask)
+
+
+def probe_block(block: "Block", width: int, length: int) -> Behaviour:
+    """Probe a block's starting weights, and its branch at some distance from them."""
+    import jax.numpy as jnp
+
+    count = min(length, _MAX_LENGTH) + 1
+
+    def ask(rng: np.random.Generator) -> list[ArrayLike]:
+        start = block.weights(width, rng)
+        weights = {name: _shifted(array, rng) for name, array in start.items()}
+        rows = jnp.asarray(rng.standard_normal((count, width), np.float32))
+        visible = jnp.asarray(np.tri(count, dtype=bool))
+        return [*start.values(), block.branch(weights, rows, visible)]
+
+    return probe(block, ask)
+
+
+def probe_module(
+    source: "equinox.Module | Callable[..., equinox.Module]", dim: int, length: int
+) -> Behaviour:
+    """Probe an Equinox module, or what makes one from `dim` and `key`, like a block."""
+    import equinox as eqx
+    import jax
+
+    def ask(rng: np.random.Generator) -> list[ArrayLike]:
+        def draw(shape: tuple[int, ...], variance_divisor: int) -> "jax.Array":
+            values = rng.standard_normal((_MODULE_PROMPTS, *shape), np.float32)
+            return jax.numpy.asarray(values / np.float32(math.sqrt(variance_divisor)))
+
+        module = source
+        if not isinstance(source, eqx.Module):
+            module = source(dim=dim, key=jax.random.key(0))
+        start, rest = eqx.partition(module, eqx.is_inexact_array)
+        weights = jax.tree.map(lambda array: _shifted(array, rng), start)
+        shifted: Any = eqx.combine(weights, rest)
+
+        x = draw((length, dim), dim)
+        y = draw((length,), 1)
+        queries = draw((length + 1, dim), dim)
+        answers = [*jax.tree.leaves(start), jax.vmap(shifted)(x, y, queries[:, -1])]
+        if hasattr(shifted, "by_position"):
+            answers.append(jax.vmap(shifted.by_position)(x, y, queries))
+        return answers
+
+    return probe(source, ask)
+
+
+def _shifted(weights: ArrayLike, rng: np.random.Generator) -> "jax.Array":
+    """Move weights from their start, where zeros may hide what a network computes."""
+    import jax.numpy as jnp
+
+    shift = _WEIGHT_SHIFT * rng.standard_normal(np.shape(weights))
+    return jnp.asarray(np.asarray(weights) + shift, np.float32)
