@@ -1,4 +1,4 @@
-"""The ways in which a call fails, a missing extra among them."""
+"""Define the errors that iclab raises, and two helpers that word them."""
 
 import importlib.util
 import sys
@@ -7,20 +7,24 @@ from contextlib import contextmanager
 
 
 class InputError(ValueError):
-    """The request cannot be served as it stands. The message names the cause and the remedy."""
+    """The request cannot be served. The message names the cause and the remedy."""
 
 
 class ComputationError(RuntimeError):
-    """A valid request whose computation failed, such as a diverging loss or a root that was not found."""
+    """The request was valid but its computation failed, as when a loss diverges."""
+
+
+class DivergenceError(ComputationError):
+    """A model's predictions on some prompts were not finite."""
 
 
 class UnknownKeyword(InputError, TypeError):
-    """A misspelt keyword: bad input, and also what Python raises for one."""
+    """A keyword is misspelt. This is also a `TypeError`, as Python's own would be."""
 
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
-    """Say which setting an error is about."""
+    """Put the subject, such as a setting's name, before any `InputError` of the block."""
     try:
         yield
     except InputError as error:
@@ -28,21 +32,26 @@ def about(subject: str) -> Iterator[None]:
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Refuse, with the command that installs the extra, unless its `modules` can be imported.
+    """Refuse to go on unless the `modules` of one of iclab's extras can be imported.
 
-    The command names the dependencies themselves, so it works however iclab was installed.
+    The error gives a command that installs them. That command names the dependencies
+    themselves, so it works however iclab was installed.
     """
     if all(importlib.util.find_spec(module) for module in modules):
         return
-    from importlib.metadata import requires
-
-    declared = [line.partition(";") for line in requires("iclab") or []]
-    needed = [
-        name.strip()
-        for name, _, marker in declared
-        if f"'{extra}'" in marker.replace('"', "'")
-    ]
     # Double quotes are the ones that every shell takes, those of Windows too.
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    command = " ".join([python, "-m pip install", *(f'"{name}"' for name in needed)])
+    packages = [f'"{requirement}"' for requirement in _requirements_of(extra)]
+    command = " ".join([python, "-m pip install", *packages])
     raise InputError(f"this needs iclab's extra '{extra}'. Install it with: {command}")
+
+
+def _requirements_of(extra: str) -> list[str]:
+    from importlib.metadata import requires
+
+    requirements = []
+    for line in requires("iclab") or []:
+        requirement, _, marker = line.partition(";")
+        if f"'{extra}'" in marker.replace('"', "'"):
+            requirements.append(requirement.strip())
+    return requirements
