@@ -145,10 +145,9 @@ def progress_bar(label: str, total: float, enabled: bool) -> Iterator[Advance]:
                 done += amount
                 if (now := time.monotonic()) >= due:
                     due = now + _LINE_SECONDS
-                    print(
-                        f"{label}: {done / total:.0%} after {now - start:.0f} s",
-                        file=sys.stderr,
-                    )
+                    line = f"{label}: {done / total:.0%} after {now - start:.0f} s"
+                    with suppress(OSError):
+                        print(line, file=sys.stderr)
 
         yield advance
 
