@@ -1,4 +1,4 @@
-"""What `make demo` runs: the cost of correlated examples, as a picture and a few lines."""
+"""Show what correlated examples cost, in a picture and a few lines: `make demo`."""
 
 import warnings
 from pathlib import Path
@@ -8,14 +8,15 @@ import iclab
 PICTURE = Path("out/demo.png")
 LONGEST = 10
 
-warnings.simplefilter(
-    "ignore", iclab.SweepWarning
-)  # of the theory, which the simulation checks here
+# The formulas warn where they are rough. Here the simulation shows how rough.
+warnings.simplefilter("ignore", iclab.SweepWarning)
+
+# The method `finite-size` is the formula alone, so its agreement with `simulate` counts.
 experiment = iclab.Experiment(dim=32, context_length=128, kernel="exponential:0")
 table = iclab.sweep(
     experiment,
     vary={"kernel.length": range(LONGEST + 1), "query": ["independent", "correlated"]},
-    methods=["asymptotic", "theory", "simulate"],
+    methods=["asymptotic", "finite-size", "simulate"],
     repeats=8,
     progress=True,
 )
@@ -31,21 +32,24 @@ errors = table.pivot(
     index=["kernel.length", "query"], columns="method", values="icl_error"
 )
 simulated = errors["simulate"]
-plain, correlated, continued = simulated[
-    [(0, "independent"), (LONGEST, "independent"), (LONGEST, "correlated")]
-]
-gap = (errors["theory"] / simulated - 1).abs().max()
-worth = iclab.theory(
-    experiment.replace(kernel=f"exponential:{LONGEST}")
-).effective_length
-print(f"""\
-A linear attention model reads 128 examples of a linear function that it has never seen, and
-predicts the function's value at one more point, the query. Guessing 0 has an error of about 1.
+independent = simulated[0, "independent"]
+correlated = simulated[LONGEST, "independent"]
+continued = simulated[LONGEST, "correlated"]
+gap = (errors["finite-size"] / simulated - 1).abs().max()
+most_correlated = experiment.replace(kernel=f"exponential:{LONGEST}")
+worth = iclab.theory(most_correlated, formula_only=True).effective_length
 
-  {plain:.2f}  is its error when the examples are independent.
-  {correlated:.2f}  when each resembles the {LONGEST} or so before it: the 128 are then worth {worth:.0f}.
+print(f"""\
+A linear attention model reads 128 examples of a linear function that it has never
+seen, and predicts the function's value at one more point, the query. Guessing 0 has
+an error of about 1. The model's error is:
+
+  {independent:.2f}  when the examples are independent.
+  {correlated:.2f}  when each resembles the {LONGEST} or so before it. \
+The 128 are then worth {worth:.0f}.
   {continued:.2f}  when the query continues that series, which wins some back.
 
-{PICTURE} draws this against the correlation's length. Points are simulations. Solid lines are
-the theory, here within {gap:.1%} of every point, and dashed ones its limit of infinite dimension.
+{PICTURE} draws this against the correlation's length. Points are simulations.
+Solid lines are the formula, here within {gap:.1%} of every point, and dashed lines
+are its limit of infinite dimension.
 Next: docs/tutorial/first-curve.nb.md""")

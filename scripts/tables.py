@@ -1,4 +1,4 @@
-"""Write the docs' pages that list settings, options and warnings, from the tables in the code."""
+"""Write the manual's pages of settings and of warnings from the tables in the code."""
 
 import importlib
 import pkgutil
@@ -32,67 +32,65 @@ AREAS = {
 
 
 def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(
-        f"| {' | '.join(cell.replace('|', '&#124;') for cell in line)} |"
-        for line in lines
-    )
+    """Return a Markdown table."""
+    lines = []
+    for row in [header, ["---"] * len(header), *rows]:
+        cells = [cell.replace("|", "&#124;") for cell in row]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
 
 
 def shown(default):
+    """Return a default as its cell shows it. One that goes without saying is blank."""
     if default is None or default is False:
         return ""
-    return (
-        f"{default:g}"
-        if isinstance(default, float)
-        else f"`{default}`"
-        if isinstance(default, str)
-        else str(default)
-    )
+    if isinstance(default, float):
+        return f"{default:g}"
+    if isinstance(default, str):
+        return f"`{default}`"
+    return str(default)
 
 
 def parameters_of(name):
-    return ", ".join(
-        f"`{key.partition('.')[2]}`"
-        for key in parameter_keys()
-        if key.startswith(f"{name}.")
-    )
+    """List the parameters of a setting that a sweep can vary."""
+    prefix = f"{name}."
+    keys = [key for key in parameter_keys() if key.startswith(prefix)]
+    return ", ".join(f"`{key.removeprefix(prefix)}`" for key in keys)
+
+
+def setting_row(setting):
+    name = setting.name
+    default = shown(setting.default)
+    return f"`{flag(name)}`", default, described(setting), parameters_of(name)
+
+
+def option_row(option):
+    in_sweeps = "yes" if option.swept else ""
+    return f"`{flag(option.name)}`", shown(option.default), option.help, in_sweeps
 
 
 def settings_page():
-    settings = [
-        (
-            f"`{flag(each.name)}`",
-            shown(each.default),
-            described(each),
-            parameters_of(each.name),
-        )
-        for each in (*PROMPT_SETTINGS, *PRETRAINING_SETTINGS)
-    ]
+    settings = [setting_row(each) for each in (*PROMPT_SETTINGS, *PRETRAINING_SETTINGS)]
     parts = [
         "# Settings and options",
-        "In Python and in files, a flag's name has underscores: `--task-cov` is `task_cov`. "
-        "`make docs` writes this page from the tables in the code.",
+        "In Python and in files, a flag's name has underscores: `--task-cov` is "
+        "`task_cov`. `make docs` writes this page from the tables in the code.",
         "## Settings",
-        "These describe an [experiment](experiments.md). Each but `--dim` and the last four has a twin for "
-        "the test, such as `--test-kernel`, which follows pretraining unless it is given. A "
-        "[sweep](sweeps.md) can vary each, and its parameters, as in `--vary kernel.length=1,2`.",
+        "These describe an [experiment](experiments.md). Each but `--dim` and the last "
+        "four has a twin for the test, such as `--test-kernel`, which follows "
+        "pretraining unless it is given. A [sweep](sweeps.md) can vary each, and its "
+        "parameters, as in `--vary kernel.length=1,2`.",
         table(("Flag", "Default", "Meaning", "Parameters"), settings),
     ]
     for method, options in METHOD_OPTIONS.items():
-        rows = [
-            (f"`{flag(o.name)}`", shown(o.default), o.help, "yes" * o.swept)
-            for o in options.table()
-        ]
-        parts += [
-            f"## Options of {COMMANDS[method]}",
-            table(("Flag", "Default", "Meaning", "In sweeps"), rows),
-        ]
+        rows = [option_row(option) for option in options.table()]
+        parts.append(f"## Options of {COMMANDS[method]}")
+        parts.append(table(("Flag", "Default", "Meaning", "In sweeps"), rows))
     return "\n\n".join(parts) + "\n"
 
 
 def caveats():
-    """Each kind of warning, with the heading of the first area that has it."""
+    """Return each kind of warning, with the heading of the area that defines it."""
     found = {}
     for area, heading in AREAS.items():
         package = importlib.import_module(f"{iclab.__name__}.{area}")
@@ -108,9 +106,10 @@ def caveats():
 def warnings_page():
     parts = [
         "# Warnings",
-        "A result's `warnings` are strings that say why a number may not be trusted, and what to do. Their "
-        "wording may change, but each has a stable `.code`, and JSON lists those as `warning_codes`. "
-        "`make docs` writes this page from the code.",
+        "A result's `warnings` are strings that say why a number may not be trusted, "
+        "and what to do. Their wording may change, but each has a stable `.code`, and "
+        "JSON lists those as `warning_codes`. `make docs` writes this page from the "
+        "code.",
     ]
     found = caveats()
     for heading in dict.fromkeys(found.values()):

@@ -1,7 +1,7 @@
-"""In-context regression: describe an experiment once, then ask for its error in any way.
+"""Describe an experiment in in-context regression once, and get its error in any way.
 
-Names load on first use, so that asking for the theory imports neither JAX, pandas nor Matplotlib.
-`__init__.pyi` lists them.
+Names load on first use, so that asking for the theory imports neither JAX, pandas nor
+Matplotlib. `__init__.pyi` lists them.
 """
 
 import lazy_loader

@@ -16,8 +16,8 @@ from ._experiment.streams import Prompts as Prompts
 from ._experiment.streams import prompt_batches as prompt_batches
 from ._experiment.streams import sample_prompts as sample_prompts
 from ._experiment.streams import sample_tasks as sample_tasks
-from ._predictors.evaluate import Evaluation as Evaluation
 from ._predictors.evaluate import evaluate as evaluate
+from ._predictors.evaluation import Evaluation as Evaluation
 from ._series.backtest import Backtest as Backtest
 from ._series.backtest import Backtests as Backtests
 from ._series.backtest import backtest as backtest

@@ -1,4 +1,4 @@
-"""`python -m iclab`."""
+"""This module lets `python -m iclab` run the command line."""
 
 from iclab._cli.app import main
 

@@ -1,4 +1,7 @@
-"""The settings and options, for type checkers. `make docs` writes this file from their tables."""
+"""This module shows the settings and options to type checkers.
+
+`make docs` writes it from their tables, so do not edit it by hand.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class PromptFields:
+    """These are the fields of a distribution of prompts."""
+
     dim: int
     context_length: int
     noise_var: float
@@ -36,6 +41,8 @@ class PromptFields:
 
 
 class ExperimentAttributes:
+    """These are the attributes that an experiment takes from its prompts."""
+
     dim: int
     context_length: int
     alpha: float
@@ -64,6 +71,8 @@ class ExperimentAttributes:
 
 
 class PromptKeywords(TypedDict, total=False):
+    """These are the keywords of a distribution of prompts."""
+
     dim: int
     context_length: int | None
     alpha: float | None
@@ -80,6 +89,8 @@ class PromptKeywords(TypedDict, total=False):
 
 
 class ExperimentKeywords(TypedDict, total=False):
+    """These are the keywords of an experiment."""
+
     dim: int | None
     context_length: int | None
     alpha: float | None
@@ -112,6 +123,8 @@ class ExperimentKeywords(TypedDict, total=False):
 
 
 class TheoryKeywords(TypedDict, total=False):
+    """These are the keywords of theory."""
+
     ridge: float
     finite_size: bool
     formula_only: bool
@@ -120,6 +133,8 @@ class TheoryKeywords(TypedDict, total=False):
 
 
 class SimulationKeywords(TypedDict, total=False):
+    """These are the keywords of simulation."""
+
     ridge: float
     repeats: int
     seed: int
@@ -127,6 +142,8 @@ class SimulationKeywords(TypedDict, total=False):
 
 
 class TrainingKeywords(TypedDict, total=False):
+    """These are the keywords of training."""
+
     layers: int
     heads: int
     width: int | None
@@ -154,6 +171,8 @@ class TrainingKeywords(TypedDict, total=False):
 
 
 class EvaluationKeywords(TypedDict, total=False):
+    """These are the keywords of evaluation."""
+
     seed: int
     test_prompts: int
     in_distribution: bool
@@ -161,6 +180,8 @@ class EvaluationKeywords(TypedDict, total=False):
 
 
 class SweepKeywords(TypedDict, total=False):
+    """These are the keywords of a sweep's methods."""
+
     ridge: float | None
     seed: int | None
     repeats: int | None

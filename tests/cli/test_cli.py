@@ -111,7 +111,7 @@ def test_importing_changes_no_global_state():
 
 
 def test_results_print_well():
-    result = iclab.theory(iclab.Experiment(n_tasks=2))
+    result = iclab.theory(iclab.Experiment(n_tasks=2), formula_only=True)
     assert repr(result).splitlines()[0].split() == [
         "icl_error",
         f"{result.icl_error:.6g}",

@@ -1,1 +1,1 @@
-"""The command line: parse, call, print."""
+"""This package holds the command line. Each command has a module of its name."""

@@ -1,8 +1,10 @@
-"""The `iclab` command. Whatever is slow to import loads inside `run`, where Ctrl-C is caught."""
+"""This module holds the `iclab` command, and turns each failure into an exit status.
+
+Whatever is slow to import is loaded inside `run`, where Ctrl-C is caught.
+"""
 
 import gc
 import io
-import os
 import sys
 from collections.abc import Sequence
 from itertools import takewhile
@@ -11,9 +13,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cyclopts import App
 
-# Each command is described here, so that listing them imports none.
+_FAILED = 1
+_BAD_INPUT = 2
+# Shells report a process that Ctrl-C ended as 128 plus the signal's number.
+_INTERRUPTED = 130
+
+# Each command is described here, so that listing the commands imports none of them.
 _COMMANDS = {
-    "theory": "Predict the error of linear attention, or of a regression, from a formula.",
+    "theory": "Predict the error of linear attention or of a baseline from a formula.",
     "simulate": "Fit linear attention at finite size, and measure its error.",
     "train": "Train an attention network or a small GPT, and report its error.",
     "evaluate": "Score a baseline, a saved model or your own predictor.",
@@ -25,7 +32,7 @@ _COMMANDS = {
     "figure": "Redraw a figure of the gallery.",
     "explore": "Explore the theory in a browser.",
 }
-# A command's help ends with those that begin with its name.
+# A command's help ends with the examples that begin with its name.
 _EXAMPLES = (
     "theory --kernel exponential:5 --query correlated",
     "theory --predictor least-squares --alpha 2 --noise-var 0.1 --json",
@@ -45,25 +52,94 @@ _EXAMPLES = (
 )
 
 
-def _epilogue(arguments: Sequence[str]) -> str:
-    """Examples of the longest command that the arguments begin with."""
-    names = list(takewhile(str.isalpha, arguments))
-    for words in (names[:2], names[:1]):
-        if words and (
-            lines := [line for line in _EXAMPLES if line.split()[: len(words)] == words]
-        ):
-            return "\n  iclab ".join(["For example:", *lines])
-    return "`iclab COMMAND --help` has the flags and an example. Try: iclab theory"
+def main() -> None:
+    """Run the process's command line, and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Some terminals cannot show a letter such as ℓ. Standard error does the same.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Searching the libraries' objects for cycles, while they load and again at exit,
+    # would take a sixth of the time of `iclab theory`.
+    gc.disable()
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status.
+
+    The status is 2 for bad input, and 1 for a computation that failed.
+    """
+    try:
+        return _run(arguments)
+    except BaseException as error:
+        if not _is_interrupt(error):
+            raise
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """Say whether Ctrl-C caused an error. It can make an import fail with another."""
+    while error is not None:
+        if isinstance(error, KeyboardInterrupt):
+            return True
+        error = error.__context__
+    return False
+
+
+def _run(arguments: Sequence[str]) -> int:
+    from cyclopts import CycloptsError, ValidationError
+
+    from iclab._cli.output import discard_output, note
+    from iclab._support.errors import ComputationError, InputError
+    from iclab._support.files import guarding_outputs
+
+    # The libraries have loaded, so the collector that `main` paused can resume.
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
+
+    try:
+        with guarding_outputs():
+            app = _app(arguments)
+            status = app(list(arguments), exit_on_error=False, print_error=False)
+        return 0 if status is None else status
+    except ValidationError as error:
+        # The parser wraps the message of iclab's own check in one of its own.
+        reason = error if error.__cause__ is None else error.__cause__
+        note(f"error: {reason}")
+        return _BAD_INPUT
+    except (InputError, CycloptsError) as error:
+        note(f"error: {error}")
+        return _BAD_INPUT
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough.
+        discard_output(sys.stdout)
+        return _FAILED
+    except (ComputationError, OSError) as error:
+        note(f"error: {error}")
+        return _FAILED
+    except MemoryError:
+        note(
+            "error: the machine ran out of memory: "
+            "make the job smaller, or close other programs"
+        )
+        return _FAILED
 
 
 def _app(arguments: Sequence[str] = ()) -> "App":
+    """Build the parser. It imports a command's module only when that command is used."""
     from cyclopts import App, Parameter
 
     from iclab import __version__
 
     app = App(
         name="iclab",
-        help="In-context regression: how well a model learns a function from the examples in its prompt.",
+        help=(
+            "In-context regression: "
+            "how well a model learns a function from the examples in its prompt."
+        ),
         help_epilogue=_epilogue(arguments),
         version=__version__,
         help_format="plaintext",
@@ -72,76 +148,24 @@ def _app(arguments: Sequence[str] = ()) -> "App":
         result_action="return_value",
     )
     for place, (name, summary) in enumerate(_COMMANDS.items()):
-        listed = (
-            None if name in arguments[:1] else summary
-        )  # its own help has the whole docstring
+        # The help of the command in use is its whole docstring, and not its summary.
+        is_in_use = name in arguments[:1]
         module = "sweep" if name == "collect" else name
         app.command(
-            f"iclab._cli.{module}:{name}", name=name, help=listed, sort_key=place
+            f"iclab._cli.{module}:{name}",
+            name=name,
+            help=None if is_in_use else summary,
+            sort_key=place,
         )
     return app
 
 
-def run(arguments: Sequence[str]) -> int:
-    """Run a command line and return its exit status: 2 for bad input, 1 for a failed computation."""
-    try:
-        return _run(arguments)
-    except BaseException as error:
-        if not _is_interrupt(error):
-            raise
-        print("interrupted", file=sys.stderr)
-        return 130
-
-
-def _is_interrupt(error: BaseException | None) -> bool:
-    """An import that is interrupted may fail with another error."""
-    return isinstance(error, KeyboardInterrupt) or (
-        error is not None and _is_interrupt(error.__context__)
-    )
-
-
-def _run(arguments: Sequence[str]) -> int:
-    from cyclopts import CycloptsError, ValidationError
-
-    from iclab._cli.output import note
-    from iclab._support.errors import ComputationError, InputError
-    from iclab._support.files import guarding_outputs
-
-    if not gc.isenabled():  # see `main`
-        gc.freeze()
-        gc.enable()
-
-    try:
-        with guarding_outputs():
-            return (
-                _app(arguments)(list(arguments), exit_on_error=False, print_error=False)
-                or 0
-            )
-    except (InputError, CycloptsError) as error:
-        note(
-            f"error: {error.__cause__ if isinstance(error, ValidationError) and error.__cause__ else error}"
-        )
-        return 2
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (ComputationError, OSError) as error:
-        note(f"error: {error}")
-        return 1
-    except MemoryError:
-        note(
-            "error: the machine ran out of memory: make the job smaller, or close other programs"
-        )
-        return 1
-
-
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # as standard error has it: cp1252 lacks ℓ
-    # Searching the libraries' objects for cycles, while they load and at exit, would be a sixth of `theory`.
-    gc.disable()
-    status = run(sys.argv[1:])
-    gc.freeze()
-    sys.exit(status)
+def _epilogue(arguments: Sequence[str]) -> str:
+    """Return the examples for the command that the arguments begin with."""
+    names = list(takewhile(str.isalpha, arguments))
+    # A command such as `design ridge` has two words, and the longer match is tried first.
+    for words in (names[:2], names[:1]):
+        examples = [line for line in _EXAMPLES if line.split()[: len(words)] == words]
+        if words and examples:
+            return "\n  iclab ".join(["For example:", *examples])
+    return "`iclab COMMAND --help` has the flags and an example. Try: iclab theory"

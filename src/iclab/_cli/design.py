@@ -1,7 +1,8 @@
-"""`iclab design`."""
+"""This module holds the command `iclab design` and its four questions."""
 
+from collections.abc import Container
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
@@ -30,35 +31,55 @@ design = App(
 Target = Annotated[float | None, Parameter(help="The ICL error to reach.")]
 
 
+_VerifyFlag = Annotated[
+    bool, Parameter(help="Simulate the optimum beside the baseline.")
+]
+_RepeatsFlag = Annotated[
+    str | None,
+    Parameter(metavar="INT", help="Verify with so many training sets. Default 20."),
+]
+_SaveFlag = Annotated[
+    Path | None, output("--save", "Write the optimum, for --task-cov file:FILE.")
+]
+_PlotFlag = Annotated[
+    Path | None, output("--plot", "Draw the spectra to this PNG, PDF or SVG file.")
+]
+_DescentFlag = Annotated[
+    str | None,
+    Parameter(help="best-descent, gradient-descent or gdpp. Default best-descent."),
+]
+
+
 def _options(*names: str) -> list[Option]:
-    known = {
-        each.name: each for each in (*TheoryOptions.table(), *SimulationOptions.table())
-    }
-    return [known[name] for name in names]
+    """Return the options of the theory and the simulator that have these names."""
+    options = (*TheoryOptions.table(), *SimulationOptions.table())
+    by_name = {option.name: option for option in options}
+    return [by_name[name] for name in names]
 
 
 @option_flags(_options("finite_size"))
 class DepthFlags(Flags):
-    pass
+    """These flags are the options of `design depth`."""
 
 
 @option_flags(_options("finite_size", "seed"))
 class RidgeFlags(Flags):
-    pass
+    """These flags are the options of `design ridge`."""
 
 
 @option_flags(_options("ridge", "finite_size", "seed"))
 class FitFlags(Flags):
-    pass
+    """These flags are the options of `design spectrum` and `design length`."""
 
 
-_NO_DEPTH_FLAGS, _NO_RIDGE_FLAGS, _NO_FIT_FLAGS = DepthFlags(), RidgeFlags(), FitFlags()
+_NO_DEPTH_FLAGS = DepthFlags()
+_NO_RIDGE_FLAGS = RidgeFlags()
+_NO_FIT_FLAGS = FitFlags()
 
 
-def _with_target(given: dict[str, Any]) -> dict[str, Any]:
+def _check_has_target(given: Container[str]) -> None:
     if "target_error" not in given:
         raise InputError("there is no target: give --target-error, such as 0.2")
-    return given
 
 
 @design.command
@@ -68,35 +89,30 @@ def spectrum(
     *,
     flags: ExperimentFlags = NO_FLAGS,
     options: FitFlags = _NO_FIT_FLAGS,
-    verify: Annotated[
-        bool, Parameter(help="Simulate the optimum beside the baseline.")
-    ] = False,
-    repeats: Annotated[
-        str | None,
-        Parameter(metavar="INT", help="Verify with so many training sets. Default 20."),
-    ] = None,
-    save: Annotated[
-        Path | None, output("--save", "Write the optimum, for --task-cov file:FILE.")
-    ] = None,
-    plot: Annotated[
-        Path | None, output("--plot", "Draw the spectra to this PNG, PDF or SVG file.")
-    ] = None,
+    verify: _VerifyFlag = False,
+    repeats: _RepeatsFlag = None,
+    save: _SaveFlag = None,
+    plot: _PlotFlag = None,
     as_json: Json = False,
 ) -> None:
-    """The pretraining task covariance with the lowest test error."""
-    # A file's `repeats` are those of `simulate`, and do not ask for a simulation here.
-    verifying = {"repeats": repeats} if verify or repeats is not None else {}
-    experiment, given = describe(file, flags, **vars(options), **verifying)
+    """Find the pretraining task covariance with the lowest test error."""
+    experiment, given = describe(file, flags, repeats=repeats, **vars(options))
+    if not verify and repeats is None:
+        # A file's `repeats` are meant for `simulate`, and do not ask for a simulation.
+        given.pop("repeats", None)
     if save:
         check_writable(save)
     if plot:
         check_plot_path(plot)
     result = iclab.design.spectrum(experiment, verify=verify, progress=True, **given)
+    # Files come first, since the reader of the report may leave early.
+    if save:
+        result.save(save)
+        note(f"wrote {save}")
+    if plot:
+        result.plot(plot)
+        note(f"wrote {plot}")
     report(result, as_json)
-    for path, write in ((save, result.save), (plot, result.plot)):
-        if path:
-            write(path)
-            note(f"wrote {path}")
 
 
 @design.command
@@ -108,7 +124,7 @@ def ridge(
     options: RidgeFlags = _NO_RIDGE_FLAGS,
     as_json: Json = False,
 ) -> None:
-    """The ridge with the lowest test error, and what it saves."""
+    """Find the ridge with the lowest test error, and what it saves."""
     experiment, given = describe(file, flags, **vars(options))
     report(iclab.design.ridge(experiment, progress=True, **given), as_json)
 
@@ -123,13 +139,12 @@ def length(
     options: FitFlags = _NO_FIT_FLAGS,
     as_json: Json = False,
 ) -> None:
-    """The shortest context, for training and test alike, that reaches a target error."""
+    """Find the shortest context, for training and test, that reaches a target error."""
     experiment, given = describe(
         file, flags, target_error=target_error, **vars(options)
     )
-    report(
-        iclab.design.length(experiment, progress=True, **_with_target(given)), as_json
-    )
+    _check_has_target(given)
+    report(iclab.design.length(experiment, progress=True, **given), as_json)
 
 
 @design.command
@@ -138,19 +153,17 @@ def depth(
     /,
     *,
     target_error: Target = None,
-    predictor: Annotated[
-        str,
-        Parameter(help="best-descent, gradient-descent or gdpp. Default best-descent."),
-    ] = "best-descent",
+    predictor: _DescentFlag = None,
     flags: ExperimentFlags = NO_FLAGS,
     options: DepthFlags = _NO_DEPTH_FLAGS,
     as_json: Json = False,
 ) -> None:
-    """The fewest steps of descent that reach a target error."""
+    """Find the fewest steps of descent that reach a target error."""
     experiment, given = describe(
-        file, flags, target_error=target_error, **vars(options)
+        file, flags, target_error=target_error, predictor=predictor, **vars(options)
     )
-    report(
-        iclab.design.depth(experiment, predictor=predictor, **_with_target(given)),
-        as_json,
-    )
+    _check_has_target(given)
+    if predictor is None and "predictor" in given:
+        # A file's predictor, such as gdpp:3, has a depth. Only its kind is kept here.
+        given["predictor"], _, _ = str(given["predictor"]).partition(":")
+    report(iclab.design.depth(experiment, **given), as_json)

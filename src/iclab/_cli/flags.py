@@ -1,10 +1,13 @@
-"""The flags that describe an experiment and a method's options, and how they combine with a file."""
+"""This module makes flags from the tables of settings and options.
+
+It also combines what was typed with what an experiment file holds.
+"""
 
 import dataclasses
 import typing
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from cyclopts import Group, Parameter
 
@@ -22,69 +25,7 @@ from iclab._support.files import declare_output
 from iclab._support.option_schema import Option, with_default
 from iclab._support.references import referenced
 
-_Group = TypeVar("_Group", bound="Flags")
-Flag = tuple[str, Any, str, Group | None]  # name, type, help and heading
-
-
-class Flags:
-    """Base of a group of flags. Those that were not typed are None."""
-
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
-
-
-def _annotation(name: str, kind: Any, text: str, group: Group | None) -> Any:
-    kinds = typing.get_args(kind) or (kind,)
-    shown: dict[str, Any] = {"help": text} | ({"group": group} if group else {})
-    if bool in kinds:
-        negative = f"--no-{name.replace('_', '-')}"  # overrides a file
-        return Annotated[bool | None, Parameter(negative=negative, **shown)]
-    # Numbers stay text, so that flags, files and Python share one validation and its messages.
-    metavar = "INT" if int in kinds else "FLOAT" if float in kinds else "STR"
-    return Annotated[str | None, Parameter(metavar=metavar, **shown)]
-
-
-def flag_group(flags: Iterable[Flag]) -> Callable[[type[_Group]], type[_Group]]:
-    """Give a subclass of `Flags` these flags. A command takes it as one parameter."""
-
-    def decorate(group: type[_Group]) -> type[_Group]:
-        group.__annotations__ = {flag[0]: _annotation(*flag) for flag in flags}
-        for name in group.__annotations__:
-            setattr(group, name, None)
-        return Parameter(name="*")(
-            dataclasses.dataclass(frozen=True, kw_only=True)(group)
-        )
-
-    return decorate
-
-
-def option_flags(
-    options: Iterable[Option], group: Group | None = None, *, defaults: bool = True
-) -> Callable[[type[_Group]], type[_Group]]:
-    """`flag_group` for a method's options, as in `@option_flags(TheoryOptions.table())`."""
-    return flag_group(
-        (
-            each.name,
-            each.type,
-            with_default(
-                each.help.replace("`", ""), each.default if defaults else None
-            ),
-            group,
-        )
-        for each in options
-    )
-
-
-def output(flag: str, help: str, **more: Any) -> Parameter:
-    """A flag that names a file or folder to write: `Annotated[Path | None, output("--plot", "…")]`."""
-
-    def declare(kind: Any, path: Path | None) -> None:
-        if path is not None:
-            declare_output(flag, path)
-
-    return Parameter(name=flag, help=help, validator=declare, **more)
-
-
+_FlagsType = TypeVar("_FlagsType", bound="Flags")
 _TRAINING = Group("Pretraining", sort_key=1)
 _TEST = Group("Test (as in pretraining unless given)", sort_key=2)
 
@@ -96,54 +37,155 @@ Json = Annotated[
 ]
 
 
-def _flag(setting: Setting) -> Flag:
+class Flags:
+    """This is the base of a group of flags. A flag that was not typed is None."""
+
+    def given(self) -> dict[str, Any]:
+        """Return the flags that were typed, by name."""
+        return _without_none(vars(self))
+
+
+class Flag(NamedTuple):
+    """This class describes one flag, and the heading under which help lists it."""
+
+    name: str
+    type: object
+    help: str
+    group: Group | None
+
+    def annotation(self) -> object:
+        """Return the type annotation from which Cyclopts builds the flag."""
+        types = typing.get_args(self.type)
+        if not types:
+            types = (self.type,)
+        shown: dict[str, Any] = {"help": self.help}
+        if self.group is not None:
+            shown["group"] = self.group
+        if bool in types:
+            # The negative form overrides a file that turns the switch on.
+            negative = f"--no-{self.name.replace('_', '-')}"
+            return Annotated[bool | None, Parameter(negative=negative, **shown)]
+        # Numbers stay text, so that flags, files and Python share one validation.
+        return Annotated[str | None, Parameter(metavar=_metavar(types), **shown)]
+
+
+def _metavar(types: tuple[object, ...]) -> str:
+    """Return the word that stands for a flag's value in help."""
+    if int in types:
+        return "INT"
+    if float in types:
+        return "FLOAT"
+    return "STR"
+
+
+def flag_group(flags: Iterable[Flag]) -> Callable[[type[_FlagsType]], type[_FlagsType]]:
+    """Give a subclass of `Flags` these flags. A command takes it as one parameter."""
+
+    def decorate(group: type[_FlagsType]) -> type[_FlagsType]:
+        group.__annotations__ = {
+            flag[0]: Flag(*flag).annotation() for flag in flags
+        }  # TEMPORARY
+        for name in group.__annotations__:
+            setattr(group, name, None)
+        group = dataclasses.dataclass(frozen=True, kw_only=True)(group)
+        # The name "*" tells Cyclopts to spell each field as a flag of its own.
+        return Parameter(name="*")(group)
+
+    return decorate
+
+
+def option_flags(
+    options: Iterable[Option], group: Group | None = None, *, defaults: bool = True
+) -> Callable[[type[_FlagsType]], type[_FlagsType]]:
+    """Give a subclass of `Flags` a flag for each of a method's options.
+
+    Use it as in `@option_flags(TheoryOptions.table())`. With `defaults`, each flag's
+    help ends with its default.
+    """
+    flags = []
+    for option in options:
+        text = option.help.replace("`", "")
+        if defaults:
+            text = with_default(text, option.default)
+        flags.append(Flag(option.name, option.type, text, group))
+    return flag_group(flags)
+
+
+def output(flag: str, help: str, **more: Any) -> Parameter:
+    """Describe a flag that names a file or folder to write.
+
+    Use it as in `Annotated[Path | None, output("--plot", "…")]`. The path is refused if
+    it is also an input, or another output.
+    """
+
+    def declare(annotation: object, path: Path | None) -> None:
+        if path is not None:
+            declare_output(flag, path)
+
+    return Parameter(name=flag, help=help, validator=declare, **more)
+
+
+def _setting_flag(setting: Setting) -> Flag:
+    value_type = type(setting.example)
+    text = described(setting)
     if setting.name in TEST_KEYS:
-        return setting.name, type(setting.example), described(setting), _TEST
-    return (
-        setting.name,
-        type(setting.example),
-        with_default(described(setting), setting.default),
-        _TRAINING,
+        return Flag(setting.name, value_type, text, _TEST)
+    return Flag(
+        setting.name, value_type, with_default(text, setting.default), _TRAINING
     )
 
 
-@flag_group(map(_flag, SETTINGS.values()))
+@flag_group(map(_setting_flag, SETTINGS.values()))
 class ExperimentFlags(Flags):
-    pass
+    """These flags describe an experiment."""
 
 
 NO_FLAGS = ExperimentFlags()
 
 
 def typed_setting(key: str, text: Any) -> Any:
-    """A setting as typed in a flag, where `package.module:name` stands for the user's object."""
-    if key not in SETTINGS or (catalogue := SETTINGS[key].catalogue) is None:
+    """Read a setting as typed, where `package.module:name` names a user's object."""
+    if key not in SETTINGS:
+        return text
+    catalogue = SETTINGS[key].catalogue
+    if catalogue is None:
         return text
     with about(key):
         return referenced(text, catalogue.kinds)
 
 
 def gather(
-    file: Path | None, flags: ExperimentFlags, **own: Any
+    file: Path | None, flags: ExperimentFlags, **options: object
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The experiment's settings and the command's `own`, each from its flag or else from the file.
+    """Return an experiment's settings and a command's options.
 
-    What neither gives is left out, so that the Python function's default applies. Pass a group of
-    option flags as `**vars(group)`.
+    Each comes from its flag, or else from the file. What neither gives is left out, so
+    that the Python function's default applies.
+
+    Args:
+        file: An experiment file, if one was named.
+        flags: The settings as they were typed.
+        **options: Every option of the command, with None for those that were not typed.
+            Pass a group of flags as `**vars(group)`.
     """
     document = {} if file is None else read_document(file)
     sizes.check_one_form(document)
-    in_file = {key: document[key] for key in EXPERIMENT_KEYS if key in document}
-    typed = {key: typed_setting(key, text) for key, text in flags.given().items()}
-    options = {key: document[key] for key in own if key in document}
-    return sizes.overridden(in_file, typed), options | {
-        k: v for k, v in own.items() if v is not None
+    settings_in_file = {
+        key: document[key] for key in EXPERIMENT_KEYS if key in document
     }
+    options_in_file = {key: document[key] for key in options if key in document}
+    typed = {key: typed_setting(key, text) for key, text in flags.given().items()}
+    settings = sizes.overridden(settings_in_file, typed)
+    return settings, options_in_file | _without_none(options)
 
 
 def describe(
-    file: Path | None, flags: ExperimentFlags, **own: Any
+    file: Path | None, flags: ExperimentFlags, **options: object
 ) -> tuple[Experiment, dict[str, Any]]:
-    """`gather`, with the experiment built."""
-    settings, options = gather(file, flags, **own)
-    return Experiment(**settings), options
+    """Do as `gather` does, and build the experiment from its settings."""
+    settings, given = gather(file, flags, **options)
+    return Experiment(**settings), given
+
+
+def _without_none(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -16,9 +16,14 @@ METHOD_OPTIONS: dict[str, type[Options]] = {
     "training": TrainingOptions,
     "evaluation": EvaluationOptions,
 }
-_ALL = [option for options in METHOD_OPTIONS.values() for option in options.table()]
-# Where two methods share a name, it means the same and only its default may differ.
-SWEPT_OPTIONS: dict[str, Option] = {
-    option.name: option for option in _ALL if option.swept
-}
-FILE_OPTIONS = tuple(dict.fromkeys(option.name for option in _ALL if option.in_files))
+
+
+def _all_options() -> list[Option]:
+    return [option for options in METHOD_OPTIONS.values() for option in options.table()]
+
+
+# Where two methods share a name, it means the same, and only its default may differ.
+SWEPT_OPTIONS = {option.name: option for option in _all_options() if option.swept}
+FILE_OPTIONS = tuple(
+    dict.fromkeys(option.name for option in _all_options() if option.in_files)
+)

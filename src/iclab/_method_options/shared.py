@@ -1,7 +1,6 @@
 """These options mean the same in every method that takes them."""
 
 from functools import partial
-from typing import Any
 
 from iclab._support import checks
 from iclab._support.option_schema import option
@@ -9,14 +8,21 @@ from iclab._support.option_schema import option
 MAX_TEST_PROMPTS = 10**9
 
 
-def seed_option() -> Any:
-    return option(0, lambda name, value: checks.seed(value), "Fixes all randomness.")
+# Like `dataclasses.field`, these functions are typed as returning a field's own value.
+def seed_option(text: str = "Fixes all randomness.") -> int:
+    """Return the field `seed` of a method's options, with this text as its help."""
+    return option(0, lambda name, value: checks.seed(value), text)
 
 
-def ridge_option() -> Any:
-    text = "The reduced model's ridge λ, in the penalty (n/d) λ ‖Γ‖². At 0, the solution of least norm."
+def ridge_option() -> float:
+    """Return the field `ridge` of a method's options."""
+    text = (
+        "The reduced model's ridge λ, in the penalty (n/d) λ ‖Γ‖². "
+        "At 0, the solution of least norm."
+    )
     return option(0.0, lambda name, value: checks.ridge(value), text)
 
 
-def scored_prompts_option(default: int, text: str) -> Any:
+def scored_prompts_option(default: int, text: str) -> int:
+    """Return the field `test_prompts` of a method's options."""
     return option(default, partial(checks.integer, high=MAX_TEST_PROMPTS), text)

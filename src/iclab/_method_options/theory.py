@@ -2,14 +2,10 @@
 
 from dataclasses import dataclass
 
-from iclab._method_options.shared import ridge_option
+from iclab._method_options.shared import ridge_option, seed_option
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.option_schema import Options, option
-
-
-def _check_seed(name: str, value: object) -> int:
-    return checks.seed(value)
 
 
 def _leave_unchecked(name: str, value: object) -> object:
@@ -33,9 +29,7 @@ class TheoryOptions(Options):
         "Never simulate. Give the formula's value, with a warning where it is rough.",
         swept=False,
     )
-    seed: int = option(
-        0, _check_seed, "Fixes the simulation that replaces a rough formula."
-    )
+    seed: int = seed_option("Fixes the simulation that replaces a rough formula.")
     # `_theory/theory.py` checks the predictor, since it knows which have a formula.
     predictor: str = option(
         "attention",

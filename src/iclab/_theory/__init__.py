@@ -1,1 +1,1 @@
-"""Errors from formulas, of reduced linear attention and of baselines. docs/notation.md has the symbols."""
+"""This package holds the formulas. It never simulates. Start at `theory.py`."""
