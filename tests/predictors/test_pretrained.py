@@ -13,7 +13,7 @@ from support import give_up
 import iclab
 from iclab import Experiment, InputError
 from iclab._figures.catalogue import RECIPES, write_figure
-from iclab._predictors.pretrained import TextFormat, read_number
+from iclab._predictors.pretrained.text import TextFormat, read_number
 from iclab._sweeps.sweep import Runner
 from iclab.baselines import Chronos, Language
 
@@ -118,7 +118,7 @@ def test_a_language_model_answers_as_plain_greedy_decoding_of_each_prompt_alone(
     )
     x, y, x_query = iclab.sample_prompts(SMALL.test, 2)[:3]
     x[0], x[1] = -abs(x[0]), abs(x[1])
-    assert len({*map(len, model._tokens(x, y, x_query))}) == 2  # so that one is padded
+    assert len({*map(len, model._tokens(x, y, x_query))}) == 2  # They need two batches.
     alone = []
     for text in map(model.format.text, x, y, x_query):
         tokens = tokenizer(text)["input_ids"]

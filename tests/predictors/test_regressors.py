@@ -1,13 +1,23 @@
 """Regressors that are fitted on each context."""
 
+import pickle
+
+import numpy as np
 import pytest
-from sklearn.ensemble import GradientBoostingRegressor
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import GradientBoostingRegressor, VotingRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.kernel_approximation import RBFSampler
+from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import ExtraTreeRegressor
 
 import iclab
+from iclab._predictors.resolve import resolve
+from iclab.baselines import Regressor
 
 EXPERIMENT = iclab.Experiment(dim=4, context_length=12, noise_var=0.1)
 
@@ -56,3 +66,92 @@ def test_any_object_with_fit_and_predict_will_do():
         EXPERIMENT, MeanLabel(), versus=iclab.baselines.Nearest(12), test_prompts=20
     )
     assert abs(result.difference) + result.difference_stderr < 1e-12
+
+
+class Wrapper:
+    """An estimator that is none of scikit-learn's, and that its part refers back to."""
+
+    def __init__(self):
+        self.inner = ExtraTreeRegressor()
+        self.inner.owner = self
+
+    def fit(self, x, y):
+        self.inner.fit(x, y)
+
+    def predict(self, x):
+        return self.inner.predict(x)
+
+
+RANDOM_ESTIMATORS = {
+    "bare": ExtraTreeRegressor(),
+    "pipeline": make_pipeline(RBFSampler(n_components=3), Ridge(random_state=1)),
+    "nested": TransformedTargetRegressor(make_pipeline(ExtraTreeRegressor())),
+    "splitter": RidgeCV(np.geomspace(0.01, 9, 4), cv=KFold(2, shuffle=True)),
+    "grid": GridSearchCV(
+        Pipeline([("last", Ridge())]), {"last": [ExtraTreeRegressor()]}, cv=2
+    ),
+    "not cloned": Regressor(make_pipeline(ExtraTreeRegressor()), clone=False),
+    "own": Wrapper(),
+}
+
+
+@pytest.mark.parametrize("name", RANDOM_ESTIMATORS)
+def test_the_seed_reaches_each_random_state_and_leaves_the_users_object_alone(name):
+    estimator = RANDOM_ESTIMATORS[name]
+    before = pickle.dumps(estimator)
+    batch = iclab.sample_prompts(EXPERIMENT.test, 6)[:3]
+    first, again, other = (
+        resolve(estimator).rule(EXPERIMENT, seed)(*batch).tolist() for seed in (0, 0, 9)
+    )
+    assert first == again != other
+    assert pickle.dumps(estimator) == before
+
+
+def test_a_seed_acts_as_that_random_state_and_replaces_none_that_was_given():
+    def gap(first, second):
+        options = {"versus": second, "seed": 5, "test_prompts": 5}
+        return iclab.evaluate(EXPERIMENT, first, **options).prediction_gap
+
+    assert gap(ExtraTreeRegressor(), ExtraTreeRegressor(random_state=5)) == 0
+    assert gap(ExtraTreeRegressor(), ExtraTreeRegressor(random_state=6)) > 0
+
+
+def test_the_members_of_an_ensemble_get_different_seeds():
+    ensemble = VotingRegressor([(name, ExtraTreeRegressor()) for name in "ab"])
+    members = resolve(ensemble).estimator(2**32 - 1).estimators
+    assert [member.random_state for _, member in members] == [2**32 - 1, 0]
+
+
+def test_a_frozen_estimator_keeps_its_fit_and_its_parameters():
+    tree = ExtraTreeRegressor().fit(np.eye(4), np.arange(4.0))
+    result = iclab.evaluate(
+        EXPERIMENT,
+        FrozenEstimator(tree),
+        versus=lambda x, y, x_query: tree.predict(x_query),
+        test_prompts=5,
+    )
+    assert (result.prediction_gap, tree.random_state) == (0, None)
+
+
+def test_a_curve_starts_at_the_first_position_that_the_regressor_accepts(cli, tmp_path):
+    line = (
+        "evaluate --predictor sklearn.neighbors:KNeighborsRegressor --versus nearest:5 "
+        "--dim 3 --context-length 7 --test-prompts 10 --json"
+    )
+    files = ["--plot", tmp_path / "p.png", "--predictions", tmp_path / "p.csv"]
+    result = cli(line, *files).json
+    errors, expected = result["position_errors"], result["versus_position_errors"]
+    assert errors[1:5] == result["position_stderrs"][1:5] == [None] * 4
+    assert errors[5:] == pytest.approx(expected[5:])
+    assert (errors[0], errors[-1]) == pytest.approx((expected[0], result["icl_error"]))
+    assert result["warning_codes"] == ["short-context"]
+    assert "from 5 tokens on" in result["warnings"][0]
+    rows = (tmp_path / "p.csv").read_text().splitlines()[1:9]
+    assert [row.split(",")[3] == "" for row in rows] == [e is None for e in errors]
+
+
+@pytest.mark.parametrize("flags", ["", "--by-position"])
+def test_a_regressor_that_refuses_the_whole_context_is_named(cli, flags):
+    line = "evaluate --predictor sklearn.neighbors:KNeighborsRegressor --dim 2"
+    outcome = cli(f"{line} --context-length 3 --test-prompts 2 {flags}")
+    assert outcome.refused("KNeighborsRegressor", "n_neighbors", "--context-length")

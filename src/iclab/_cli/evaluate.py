@@ -1,6 +1,6 @@
-"""`iclab evaluate`."""
+"""This module holds the command `iclab evaluate`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +18,9 @@ from iclab._cli.flags import (
     output,
 )
 from iclab._cli.output import note, report
+from iclab._experiment.experiment import Experiment
 from iclab._method_options import EvaluationOptions
+from iclab._predictors.base import FittedModel
 from iclab._predictors.resolve import CHOICES, NamedPredictor, resolve_flag
 from iclab._support import checks
 from iclab._support.errors import InputError
@@ -29,10 +31,16 @@ from iclab._training.compilecache import keep_compiled_programs
 
 @option_flags(EvaluationOptions.table())
 class EvaluationFlags(Flags):
-    pass
+    """This class has one flag for each option of `iclab.evaluate`."""
 
 
-_DEFAULTS = EvaluationFlags()
+_NO_OPTIONS = EvaluationFlags()
+_PREDICTOR = Parameter(help=f"{CHOICES}.")
+_VERSUS = Parameter(help="A second predictor, to compare on the same prompts.")
+_PLOT = output("--plot", "Draw the error by position in this .png, .pdf or .svg.")
+_PREDICTIONS = output(
+    "--predictions", "Write each test prompt's prediction to .csv or .parquet."
+)
 
 
 def evaluate(
@@ -40,22 +48,11 @@ def evaluate(
     /,
     *,
     flags: ExperimentFlags = NO_FLAGS,
-    predictor: Annotated[str | None, Parameter(help=f"{CHOICES}.")] = None,
-    versus: Annotated[
-        str | None,
-        Parameter(help="A second predictor, to compare on the same prompts."),
-    ] = None,
-    own: EvaluationFlags = _DEFAULTS,
-    plot: Annotated[
-        Path | None,
-        output("--plot", "Draw the error by position in this .png, .pdf or .svg."),
-    ] = None,
-    predictions: Annotated[
-        Path | None,
-        output(
-            "--predictions", "Write each test prompt's prediction to .csv or .parquet."
-        ),
-    ] = None,
+    predictor: Annotated[str | None, _PREDICTOR] = None,
+    versus: Annotated[str | None, _VERSUS] = None,
+    own: EvaluationFlags = _NO_OPTIONS,
+    plot: Annotated[Path | None, _PLOT] = None,
+    predictions: Annotated[Path | None, _PREDICTIONS] = None,
     as_json: Json = False,
 ) -> None:
     """Score a baseline, a saved model or your own predictor on test prompts.
@@ -64,59 +61,74 @@ def evaluate(
     Of several seeds, the folder stands for the first; FOLDER/seed-1.npz names another.
     """
     keep_compiled_programs()
-    settings, options = gather(
-        file, flags, predictor=predictor, versus=versus, **vars(own)
-    )
+    typed = {"predictor": predictor, "versus": versus}
+    settings, options = gather(file, flags, **typed, **vars(own))
     if "predictor" not in options:
         raise InputError(f"name what to score with --predictor: {CHOICES}")
     if predictions is not None:
         check_export_path(predictions)
     if plot is not None:
         check_plot_path(plot)
-        if not options.setdefault("by_position", True):
+        options.setdefault("by_position", True)
+        if not options["by_position"]:
             raise InputError("--plot draws the error by position: add --by-position")
-    first, second = (
-        find_predictor(options.pop(key), file if flag is None else None)
-        if key in options
-        else None
-        for key, flag in (("predictor", predictor), ("versus", versus))
-    )
-    saved = [
-        found.provenance for found in (first, second) if found and found.provenance
-    ]
-    saved.sort(key=lambda each: each.reads_any_dim)
-    for each in saved:
-        dim = checks.integer("dim", settings.get("dim", saved[0].experiment.dim))
-        if dim != each.experiment.dim and not each.reads_any_dim:
-            raise InputError(
-                f"the model was trained in dimension {each.experiment.dim} and reads no other: "
-                "leave out --dim, and compare only models of one dimension"
-            )
-    experiment = (
-        saved[0].experiment.replace(**settings)
-        if saved
-        else iclab.Experiment(**settings)
-    )
+
+    named = {}
+    for key, flag in typed.items():
+        if key in options:
+            named_in = file if flag is None else None
+            named[key] = find_predictor(options.pop(key), named_in)
     result = iclab.evaluate(
-        experiment,
-        first,
-        **options,
-        versus=second,
+        _experiment_for(list(named.values()), settings),
+        named["predictor"],
+        versus=named.get("versus"),
         keep_predictions=predictions is not None,
         progress=True,
+        **options,
     )
-    report(result, as_json)
-    if predictions is not None:
-        result.save_predictions(predictions)
-        note(f"wrote {predictions}")
-    if plot is not None:
-        result.plot(plot)
-        note(f"wrote {plot}")
+
+    # The files come first, since a reader of the output may leave early.
+    try:
+        if predictions is not None:
+            result.save_predictions(predictions)
+            note(f"wrote {predictions}")
+        if plot is not None:
+            result.plot(plot)
+            note(f"wrote {plot}")
+    finally:
+        report(result, as_json)
+
+
+def _experiment_for(
+    named: Sequence[NamedPredictor], settings: Mapping[str, Any]
+) -> Experiment:
+    """Return the experiment that `settings` describe, on top of any saved model's."""
+    saved = [each.provenance for each in named if each.provenance is not None]
+    if not saved:
+        return Experiment(**settings)
+    # A model that reads only its own dimension has the first say.
+    of_fixed_dim = [each for each in saved if not each.reads_any_dim]
+    leading = of_fixed_dim[0] if of_fixed_dim else saved[0]
+    dim = checks.integer("dim", settings.get("dim", leading.experiment.dim))
+    for each in of_fixed_dim:
+        if each.experiment.dim != dim:
+            raise InputError(
+                f"the model was trained in dimension {each.experiment.dim} and reads "
+                "no other: leave out --dim, and compare only models of one dimension"
+            )
+    return leading.experiment.replace(**settings)
 
 
 def find_predictor(
-    text: Any, file: Path | None = None, others: Iterable[str] = ()
+    text: object, file: Path | None = None, others: Iterable[str] = ()
 ) -> NamedPredictor:
-    return resolve_flag(
-        text, lambda *run: iclab.TrainedModel.load(*run), file=file, others=others
-    )
+    """Return the predictor that a flag names, or a key of the experiment `file`.
+
+    `others` are further names that the caller knows, for the message about a wrong one.
+    """
+    return resolve_flag(text, _load_model, file=file, others=others)
+
+
+def _load_model(path: Path, index: int) -> FittedModel:
+    # Training's modules are imported only here, when a saved model is named.
+    return iclab.TrainedModel.load(path, index)

@@ -1,4 +1,4 @@
-"""`iclab simulate`."""
+"""This module holds the command `iclab simulate`."""
 
 import iclab
 from iclab._cli.flags import (
@@ -16,7 +16,7 @@ from iclab._method_options import SimulationOptions
 
 @option_flags(SimulationOptions.table())
 class SimulationFlags(Flags):
-    pass
+    """This class has one flag for each option of `iclab.simulate`."""
 
 
 _NO_OPTIONS = SimulationFlags()
@@ -32,4 +32,5 @@ def simulate(
 ) -> None:
     """Fit reduced linear attention at finite size, and compute its error."""
     experiment, given = describe(file, flags, **vars(options))
-    report(iclab.simulate(experiment, progress=True, **given), as_json)
+    result = iclab.simulate(experiment, progress=True, **given)
+    report(result, as_json)

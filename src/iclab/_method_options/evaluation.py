@@ -9,11 +9,14 @@ from iclab._support.option_schema import Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationOptions(Options):
+    """This class holds the checked options of one evaluation."""
+
     seed: int = seed_option()
     # A squared error's standard deviation is about 1.5 times its mean.
     test_prompts: int = scored_prompts_option(
         25_000,
-        "Prompts to score: 200 for a pretrained model, or 20 by position. 25,000 are good to about 1%.",
+        "The number of prompts to score. 25,000 give the error to about 1%. A "
+        "pretrained model gets 200 by default, or 20 with `--by-position`.",
     )
     in_distribution: bool = option(
         False,

@@ -12,15 +12,17 @@ MAX_REPEATS = 100_000
 
 @dataclass(frozen=True, kw_only=True)
 class SimulationOptions(Options):
+    """This class holds the checked options of one simulation."""
+
     ridge: float = ridge_option()
     repeats: int = option(
         20,
         partial(checks.integer, high=MAX_REPEATS),
-        "Independent training sets to simulate.",
+        "The number of independent training sets to simulate.",
     )
     seed: int = seed_option()
     backend: str = option(
         "numpy",
         partial(checks.choice, known=("numpy", "jax")),
-        "numpy, or jax to simulate on JAX's device.",
+        "The array library: numpy, or jax to simulate on JAX's device.",
     )

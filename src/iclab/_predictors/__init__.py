@@ -1,1 +1,1 @@
-"""The baselines, one kind a module. `iclab.baselines` gathers them."""
+"""This package holds the baselines, the scores, and the evaluation of predictors."""

@@ -1,4 +1,4 @@
-"""What a predictor is, and the seam for baselines."""
+"""This module says what a predictor is, and holds the base class of the baselines."""
 
 import abc
 from collections.abc import Callable
@@ -12,7 +12,11 @@ from iclab._experiment.experiment import Experiment, check_experiment
 from iclab._support import checks
 from iclab._support.errors import InputError
 
+# A predictor maps `(x[n, ℓ, d], y[n, ℓ], x_query[n, d])` to n predicted labels.
 Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+# These are NumPy's codes for booleans, integers and floats.
+REAL_KINDS = "biuf"
 
 
 class Estimator(Protocol):
@@ -23,15 +27,20 @@ class Estimator(Protocol):
     def predict(self, x: np.ndarray, /) -> ArrayLike: ...
 
 
+class RefusedContext(InputError):
+    """A regressor raises this when it cannot use a context, such as a short one."""
+
+
 @dataclass(frozen=True)
 class Rule:
-    """A predictor, with what else is known of it.
+    """A rule is a predictor together with what else is known of it.
 
     Attributes:
-        predict: `(x[n, ℓ, d], y[n, ℓ], x_query[n, d]) -> [n]`.
-        by_position: A fast path for `(x, y, x_queries[n, ℓ+1, d]) -> [n, ℓ+1]`, whose entry j uses j tokens.
-        warnings: `evaluate` passes them on.
-        dim: The dimension that it was made for, if the arguments are to be checked.
+        predict: The predictor.
+        by_position: A fast path that maps `(x, y, x_queries[n, ℓ+1, d])` to
+            predictions of shape `[n, ℓ+1]`, whose entry j uses only j tokens.
+        warnings: What `evaluate` should say about the predictor.
+        dim: The dimension that it was made for, if its arguments are to be checked.
     """
 
     predict: Predictor
@@ -40,16 +49,16 @@ class Rule:
     dim: int | None = None
 
     def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
-        batch = (
-            (x, y, x_query)
-            if self.dim is None
-            else check_batch(x, y, x_query, self.dim)
+        if self.dim is not None:
+            x, y, x_query = check_batch(x, y, x_query, self.dim)
+        return self.predict(
+            np.asarray(x, float), np.asarray(y, float), np.asarray(x_query, float)
         )
-        return self.predict(*(np.asarray(part, float) for part in batch))
 
     def at_every_position(
         self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
     ) -> np.ndarray:
+        """Return the predictions after 0, 1, … ℓ tokens, by any fast path."""
         if self.by_position is None:
             return on_each_prefix(self.predict, x, y, x_queries)
         return self.by_position(x, y, x_queries)
@@ -58,21 +67,44 @@ class Rule:
 def on_each_prefix(
     predict: Predictor, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
 ) -> np.ndarray:
-    """`by_position` for any predictor. With no context at all, the prediction is 0."""
+    """Return the predictions after 0, 1, … ℓ tokens, from one call for each length.
+
+    With no context at all, the prediction is 0. It is NaN at a length that a regressor
+    refuses, unless that is the whole context.
+    """
+    length = x_queries.shape[1] - 1
     predictions = np.zeros(x_queries.shape[:2])
-    for seen in range(
-        1, x_queries.shape[1]
-    ):  # copies, since a view would lead to the later labels
-        predictions[:, seen] = predict(
-            x[:, :seen].copy(), y[:, :seen].copy(), x_queries[:, seen].copy()
-        )
+    for seen in range(1, length + 1):
+        # The predictor gets copies, since a view would lead it to the later labels.
+        tokens = x[:, :seen].copy()
+        labels = y[:, :seen].copy()
+        try:
+            predictions[:, seen] = predict(tokens, labels, x_queries[:, seen].copy())
+        except RefusedContext:
+            if seen == length:
+                raise
+            predictions[:, seen] = np.nan
     return predictions
 
 
-class Baseline(abc.ABC):  # noqa: B024  (either of its two methods may be the one)
-    """A rule that gives a predictor once it knows the experiment. To add one, implement `predictor`.
+def in_chunks(
+    predict: Predictor, rows: int, x: np.ndarray, y: np.ndarray, x_query: np.ndarray
+) -> np.ndarray:
+    """Return a predictor's answers, asking for `rows` prompts at a time, or for one."""
+    rows = max(1, rows)
+    answers = []
+    for start in range(0, len(x), rows):
+        chunk = slice(start, start + rows)
+        answers.append(predict(x[chunk], y[chunk], x_query[chunk]))
+    return np.concatenate(answers)
 
-    A predictor that need not know the experiment needs no class: `iclab.evaluate` takes any function.
+
+# No method is abstract, since a subclass may implement either of the two.
+class Baseline(abc.ABC):  # noqa: B024
+    """A baseline gives a predictor once it knows the experiment.
+
+    To add one, implement `predictor`. A predictor that need not know the experiment
+    needs no class, since `iclab.evaluate` takes any function.
 
     >>> class ShrunkLastLabel(Baseline):
     ...     def predictor(self, experiment, *, seed=0):
@@ -85,22 +117,37 @@ class Baseline(abc.ABC):  # noqa: B024  (either of its two methods may be the on
     """
 
     def predictor(self, experiment: Experiment, *, seed: int = 0) -> Predictor:
-        """The function `(x, y, x_query) -> y_query` for this experiment. `seed` fixes the task pool."""
-        rule = self._for(check_experiment(experiment), checks.seed(seed))
-        return replace(
-            rule if isinstance(rule, Rule) else Rule(rule), dim=experiment.dim
-        )
+        """Return the function `(x, y, x_query) -> y_query` for this experiment.
+
+        `seed` fixes the pool of tasks, and any other randomness of the baseline.
+        """
+        found = self._for(check_experiment(experiment), checks.seed(seed))
+        rule = found if isinstance(found, Rule) else Rule(found)
+        return replace(rule, dim=experiment.dim)
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
-        """What the built-in baselines implement, to have their arguments checked."""
+        """Return the bare predictor, whose arguments `predictor` will have checked.
+
+        The built-in baselines implement this method.
+        """
         raise InputError(
-            f"{type(self).__name__} needs the method predictor(self, experiment, *, seed=0)"
+            f"{type(self).__name__} needs the method "
+            "predictor(self, experiment, *, seed=0)"
         )
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """Where a fitted model came from: it is the `repeat`-th run of `seed` on `experiment`."""
+    """A provenance says where a fitted model came from.
+
+    Attributes:
+        label: The model's name in tables and legends.
+        experiment: The experiment that it was fitted on.
+        seed: The seed of its run.
+        repeat: Which of that run's repeats it is, from 0.
+        warnings: What `evaluate` should say about it.
+        reads_any_dim: Whether it takes prompts of another dimension than its own.
+    """
 
     label: str
     experiment: Experiment
@@ -111,38 +158,45 @@ class Provenance:
 
 
 class FittedModel(abc.ABC):
-    """Base of the predictors that iclab itself fits. One made from bare weights has no provenance."""
+    """This is the base of the predictors that iclab itself fits.
+
+    One that is made from bare weights has no provenance.
+    """
 
     _provenance: Provenance | None = None
 
     @abc.abstractmethod
-    def __call__(
-        self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray
-    ) -> np.ndarray: ...
+    def __call__(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
+        """Return the predicted label of each prompt's query."""
 
 
 def check_batch(
     x: ArrayLike, y: ArrayLike, x_query: ArrayLike, dim: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The three as arrays, if they are prompts for a predictor of dimension `dim`."""
-    x, y, x_query = np.asarray(x), np.asarray(y), np.asarray(x_query)
-    if (
-        x.ndim != 3
-        or y.shape != x.shape[:2]
-        or x_query.shape != x.shape[::2]
-        or not x.shape[1]
-    ):
+    """Return the three as arrays, if they are prompts of dimension `dim`."""
+    x = np.asarray(x)
+    y = np.asarray(y)
+    x_query = np.asarray(x_query)
+    if not _are_prompt_shapes(x, y, x_query):
         raise InputError(
             f"x, y and x_query have shapes {x.shape}, {y.shape} and {x_query.shape}: "
             "give (batch, ℓ, d), (batch, ℓ) and (batch, d), with ℓ at least 1"
         )
-    if any(part.dtype.kind not in "biuf" for part in (x, y, x_query)):
+    if any(part.dtype.kind not in REAL_KINDS for part in (x, y, x_query)):
         raise InputError(
-            f"x, y and x_query hold {x.dtype}, {y.dtype} and {x_query.dtype}: give real numbers"
+            f"x, y and x_query hold {x.dtype}, {y.dtype} and {x_query.dtype}: "
+            "give real numbers"
         )
     if x.shape[2] != dim:
         raise InputError(
-            f"the predictor was made for dimension {dim}, and these prompts have {x.shape[2]}: "
-            f"set --dim {dim}"
+            f"the predictor was made for dimension {dim}, and these prompts have "
+            f"{x.shape[2]}: set --dim {dim}"
         )
     return x, y, x_query
+
+
+def _are_prompt_shapes(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> bool:
+    if x.ndim != 3:
+        return False
+    count, length, dim = x.shape
+    return length > 0 and y.shape == (count, length) and x_query.shape == (count, dim)

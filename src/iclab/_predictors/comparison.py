@@ -4,7 +4,7 @@ Which pool of training tasks is used follows "In distribution" in docs/evaluatio
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -99,11 +99,16 @@ class Comparison:
         test = self._experiment.test
         prompts_each = self._pools.prompts_each if self.uses_pool else count
         scorer = Scorer(test, together=prompts_each if prompts_each < count else 1)
-        draw = sequence_blocks if by_position else prompt_blocks
-        blocks = draw(test, count, self._seed, "test")
+        batches: Iterable[Prompts] | Iterable[Sequences]
+        if by_position:
+            sequences = sequence_blocks(test, count, self._seed, "test")
+            batches = regrouped(sequences, rows, prompts_each)
+        else:
+            prompts = prompt_blocks(test, count, self._seed, "test")
+            batches = regrouped(prompts, rows, prompts_each)
         rules = self.rules
         done = 0
-        for batch in regrouped(blocks, rows, prompts_each):
+        for batch in batches:
             if self.uses_pool and done % prompts_each == 0:
                 rules = self._rules_for(self._pool(done // prompts_each))
             self._score(rules, batch, scorer)

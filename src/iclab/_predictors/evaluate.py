@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import Unpack
 
+import numpy as np
+
 from iclab._experiment.experiment import Experiment, check_experiment, with_test
 from iclab._generated_keywords import EvaluationKeywords
 from iclab._method_options import EvaluationOptions
 from iclab._predictors.comparison import Comparison, choose_pools
 from iclab._predictors.evaluation import Evaluation
-from iclab._predictors.pretrained import NO_NUMBER
-from iclab._predictors.reports import result_fields
+from iclab._predictors.pretrained.language import NO_NUMBER
+from iclab._predictors.reports import Report, result_fields
 from iclab._predictors.resolve import NamedPredictor, PredictorLike, resolve
+from iclab._predictors.scores import SQUARED_ERROR
 from iclab._support import checks
 from iclab._support.option_schema import takes
 from iclab._support.records import Caveat
@@ -20,6 +23,11 @@ OTHER_POOL = Caveat(
     "other-pool",
     "A model was not trained on the pool of tasks that it is scored or compared with.",
     "Change only `--test-*` flags, and give models one `--seed`.",
+)
+SHORT_CONTEXT = Caveat(
+    "short-context",
+    "A regressor refuses the shortest contexts, so it has no error at those positions.",
+    "Read the curve from the first position that has one.",
 )
 
 # By default a predictor gets at most 4 MB of prompts in one call.
@@ -107,10 +115,11 @@ def evaluate(
     warnings = [warning for rule in on_test.rules for warning in rule.warnings]
     if chosen.in_distribution or on_test.uses_pool:
         warnings += _other_pool_warnings(experiment, named)
-    report = {}
+    report: Report = {}
     for scorer in scorers:
         report.update(scorer.report())
         warnings += scorer.warnings()
+    warnings += _short_context_warnings(named, report)
     for index, each in enumerate(named):
         if each.may_not_answer:
             missed = sum(comparison.unanswered[index] for comparison in comparisons)
@@ -160,6 +169,25 @@ def _chunk_rows(
         "lower chunk_size, --dim or --context-length",
     )
     return rows
+
+
+def _short_context_warnings(
+    named: Sequence[NamedPredictor], report: Report
+) -> list[str]:
+    """Return a warning for each regressor whose curve by position has a gap."""
+    curves = (SQUARED_ERROR.keys.positions, SQUARED_ERROR.keys.versus_positions)
+    warnings: list[str] = []
+    for each, keys in zip(named, curves, strict=False):
+        errors = report.get(keys.mean)
+        if errors is None or not np.isnan(errors).any():
+            continue
+        longest_refused = np.flatnonzero(np.isnan(errors))[-1]
+        text = (
+            f"{each.label} refuses the shortest contexts, so its errors are whole "
+            f"only from {longest_refused + 1} tokens on"
+        )
+        warnings.append(SHORT_CONTEXT(text))
+    return warnings
 
 
 def _unanswered_warnings(label: str, missed: int, n_answers: int) -> list[str]:

@@ -1,17 +1,18 @@
-"""From a predictor as it is given, by name or as an object, to one that can be scored."""
+"""This module turns a predictor, given by name or as an object, into one to score."""
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeGuard, TypeVar
 
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.spelling import Catalogue
 from iclab._predictors.base import (
+    REAL_KINDS,
     Baseline,
     Estimator,
     FittedModel,
@@ -20,37 +21,29 @@ from iclab._predictors.base import (
     Rule,
     on_each_prefix,
 )
-from iclab._predictors.bayes import (
-    BayesRidge,
-    GaussianProcess,
-    LabelsOnly,
-    PoolPosterior,
-)
+from iclab._predictors.bayes import BayesRidge, GaussianProcess
 from iclab._predictors.descent import GDPP, BestDescent, GradientDescent, OneStep
-from iclab._predictors.pretrained import (
-    PRETRAINED,
-    Language,
-    Pretrained,
-    names_pretrained,
-    read_pretrained,
-)
-from iclab._predictors.simple import (
+from iclab._predictors.labels_only import LabelsOnly
+from iclab._predictors.lasso import Lasso
+from iclab._predictors.pool import PoolPosterior
+from iclab._predictors.pretrained import PRETRAINED, names_pretrained, read_pretrained
+from iclab._predictors.pretrained.base import Pretrained
+from iclab._predictors.pretrained.language import Language
+from iclab._predictors.regressors import (
     Boosting,
     EstimatorBaseline,
     GreedyTree,
-    Lasso,
-    LeastSquares,
-    Nearest,
     Regressor,
-    Ridge,
-    Zero,
     is_regressor,
 )
+from iclab._predictors.simple import LeastSquares, Nearest, Ridge, Zero
 from iclab._predictors.softmax import BestSoftmax, PaperSoftmax
 from iclab._support import checks
-from iclab._support.errors import ComputationError, InputError
-from iclab._support.identity import label_of
+from iclab._support.errors import DivergenceError, InputError
+from iclab._support.labels import label_of
 from iclab._support.references import is_reference, referenced
+
+_Given = TypeVar("_Given")
 
 BASELINES = Catalogue(
     "baseline",
@@ -75,29 +68,30 @@ BASELINES = Catalogue(
         "labels-only": LabelsOnly,
     },
 )
-_NAMES = {kind: name for name, kind in BASELINES.kinds.items()}
+_BASELINE_NAMES = {kind: name for name, kind in BASELINES.kinds.items()}
 
 PREDICTOR_NAMES = (*BASELINES.kinds, *PRETRAINED)
 CHOICES = (
-    f"{BASELINES.forms}, a pretrained chronos:MODEL or language:MODEL[@FORMAT.toml], "
-    "a folder that `iclab train --out` wrote, or your own package.module:name"
+    f"{BASELINES.forms}, a pretrained chronos:MODEL[@REVISION] or "
+    "language:MODEL[@REVISION][@FORMAT.toml], a folder that `iclab train --out` wrote, "
+    "or your own package.module:name"
 )
 
 
-def names_baseline(text: Any) -> bool:
-    """Whether text begins with a baseline's name, as `nearest:5` and `chronos:MODEL` do."""
-    return (
-        isinstance(text, str)
-        and text.partition(":")[0].strip().lower() in PREDICTOR_NAMES
-    )
+def names_baseline(text: object) -> TypeGuard[str]:
+    """Say whether a value begins with a baseline's name, as `nearest:5` does."""
+    if not isinstance(text, str):
+        return False
+    return text.partition(":")[0].strip().lower() in PREDICTOR_NAMES
 
 
 @dataclass(frozen=True, eq=False)
 class NamedPredictor:
-    """Anything that can be scored, with what is known of it.
+    """This class holds anything that can be scored, with what is known of it.
 
     Attributes:
-        label: Its name in tables and legends. A built-in baseline has one spelling, such as `ridge:0.1`.
+        label: Its name in tables and legends. A built-in baseline has one spelling,
+            such as `ridge:0.1`.
         source: A `Baseline`, or a function `(x, y, x_query) -> y_query`.
         provenance: Where it came from, if iclab fitted it.
     """
@@ -108,38 +102,37 @@ class NamedPredictor:
 
     @property
     def is_built_in(self) -> bool:
-        """Whether its label and its `weights` say all about it."""
-        return type(self.source) in _NAMES or type(self.source) in PRETRAINED.values()
+        """Say whether its label and its `weights` tell all about it."""
+        kind = type(self.source)
+        return kind in _BASELINE_NAMES or kind in PRETRAINED.values()
 
     @property
     def is_pretrained(self) -> bool:
+        """Say whether it is a model that others have trained, which is slow to ask."""
         return isinstance(self.source, Pretrained)
 
     @property
     def weights(self) -> str | None:
-        """The digest of a pretrained model's files, as they are now."""
-        return (
-            self.source._checkpoint.digest
-            if isinstance(self.source, Pretrained)
-            else None
-        )
+        """This is the digest of a pretrained model's files, and None for all others."""
+        if isinstance(self.source, Pretrained):
+            return self.source._checkpoint.digest
+        return None
 
     @property
     def may_not_answer(self) -> bool:
+        """Say whether it may answer with something that is no number."""
         return isinstance(self.source, Language)
 
     @property
     def uses_pool(self) -> bool:
-        """Whether `rule` depends on the training tasks that it is given."""
+        """Say whether `rule` depends on the training tasks that it is given."""
         return isinstance(self.source, PoolPosterior)
 
-    def estimator(self, seed: int) -> Any:
-        """The object with `fit` and `predict` that it fits on each context, or None if it is no regressor."""
-        return (
-            self.source._estimator(seed)
-            if isinstance(self.source, EstimatorBaseline)
-            else None
-        )
+    def estimator(self, seed: int) -> Estimator | None:
+        """Return what it fits on each context, seeded, or None if it fits nothing."""
+        if isinstance(self.source, EstimatorBaseline):
+            return self.source._estimator(seed)
+        return None
 
     def rule(
         self,
@@ -149,29 +142,43 @@ class NamedPredictor:
         *,
         gaps: bool = False,
     ) -> Rule:
-        """Its rule for an experiment. The answers are checked, and it can always go by position.
+        """Return its rule, which checks every answer and can always go by position.
 
-        `pool` holds the training tasks; by default they are those of `seed`. A caller that counts the
-        `gaps` gets NaN where a language model gave no number.
+        Args:
+            experiment: The experiment that a baseline is made for.
+            seed: The seed of any randomness in the predictor.
+            pool: The training tasks. By default they are those of `seed`.
+            gaps: Whether the caller takes NaN where a language model gave no number.
         """
-        predict: Any = self.source
-        if isinstance(predict, PoolPosterior) and pool is not None:
-            predict = predict._over(experiment, pool)
-        elif isinstance(predict, Baseline):
-            predict = predict.predictor(experiment, seed=seed)
-            if not callable(predict):
-                name = type(self.source).__name__
-                raise InputError(
-                    f"{name}.predictor must return a function (x, y, x_query) -> y_query"
-                )
-        warnings = self.provenance.warnings if self.provenance else ()
-        checked = _checked(predict, gaps and self.may_not_answer)
-        by_position = getattr(predict, "by_position", None)
-        return Rule(
-            checked,
-            _checked(by_position) if by_position else partial(on_each_prefix, checked),
-            predict.warnings if isinstance(predict, Rule) else warnings,
-        )
+        predict = self._predictor(experiment, seed, pool)
+        checked = _checked(predict, allow_nan=gaps and self.may_not_answer)
+        by_position: Predictor = partial(on_each_prefix, checked)
+        fast_path = getattr(predict, "by_position", None)
+        if fast_path is not None:
+            by_position = _checked(fast_path)
+        warnings: tuple[str, ...] = ()
+        if isinstance(predict, Rule):
+            warnings = predict.warnings
+        elif self.provenance is not None:
+            warnings = self.provenance.warnings
+        return Rule(predict=checked, by_position=by_position, warnings=warnings)
+
+    def _predictor(
+        self, experiment: Experiment, seed: int, pool: np.ndarray | None
+    ) -> Predictor:
+        """Return the function that predicts, whose answers are not yet checked."""
+        source = self.source
+        if isinstance(source, PoolPosterior) and pool is not None:
+            return source._over(experiment, pool)
+        if not isinstance(source, Baseline):
+            return source
+        predict = source.predictor(experiment, seed=seed)
+        if not callable(predict):
+            raise InputError(
+                f"{type(source).__name__}.predictor must return a function "
+                "(x, y, x_query) -> y_query"
+            )
+        return predict
 
 
 # This is anything that can be scored: a baseline or its name, a function or a fitted
@@ -180,71 +187,94 @@ PredictorLike = str | Baseline | Predictor | Estimator | NamedPredictor
 
 
 def resolve(
-    given: Any, *, label: str | None = None, others: Iterable[str] = ()
+    given: PredictorLike, *, label: str | None = None, others: Iterable[str] = ()
 ) -> NamedPredictor:
-    """From a baseline or its spelling, a fitted model, a regressor or a function.
+    """Return any predictor as a `NamedPredictor`, or refuse what is none.
 
-    `label` replaces the one that it would get. `others` are the caller's own names, for the message.
+    Args:
+        given: A baseline or its spelling, a fitted model, a regressor or a function.
+        label: A name to replace the one that it would get.
+        others: Further names that the caller knows, for the message about a wrong one.
     """
-    if isinstance(given, NamedPredictor):
-        return NamedPredictor(label or given.label, given.source, given.provenance)
     if isinstance(given, str | os.PathLike):
-        given = _baseline(str(given), others)
-    if type(given) in _NAMES:
-        parameters = (repr(each).removesuffix(".0") for each in vars(given).values())
-        return NamedPredictor(
-            label or ":".join([_NAMES[type(given)], *parameters]), given
-        )
-    if type(given) in PRETRAINED.values():
-        return NamedPredictor(label or given._label, given)
-    if isinstance(given, FittedModel) and given._provenance:
-        return NamedPredictor(
-            label or given._provenance.label, given, given._provenance
-        )
+        given = _read_baseline(str(given), others)
+    named = _named(given)
+    return replace(named, label=label) if label else named
+
+
+def _named(given: object) -> NamedPredictor:
+    """Return a predictor that is given as an object, under its usual label."""
+    if isinstance(given, NamedPredictor):
+        return given
+    if isinstance(given, Baseline):
+        return NamedPredictor(_baseline_label(given), given)
+    if isinstance(given, FittedModel) and given._provenance is not None:
+        return NamedPredictor(given._provenance.label, given, given._provenance)
     if isinstance(given, type):
         raise InputError(
             f"the predictor is a class: pass an instance, {given.__name__}()"
         )
-    if is_regressor(given) and not isinstance(given, Baseline | Rule):
-        return NamedPredictor(label or label_of(given), Regressor(given))
-    if not (callable(given) or isinstance(given, Baseline)):
-        hint = (
-            "; for a result of train or simulate, one of its .models"
-            if hasattr(given, "models")
-            else ""
-        )
-        raise InputError(
-            f"cannot score a {type(given).__name__}: give a function (x, y, x_query) -> y_query, "
-            f"a regressor with fit and predict, or a baseline{hint}"
-        )
-    return NamedPredictor(label or label_of(given), given)
+    if is_regressor(given):
+        return NamedPredictor(label_of(given), Regressor(given))
+    if callable(given):
+        return NamedPredictor(label_of(given), given)
+    message = (
+        f"cannot score a {type(given).__name__}: give a function "
+        "(x, y, x_query) -> y_query, a regressor with fit and predict, or a baseline"
+    )
+    if hasattr(given, "models"):
+        message += "; for a result of train or simulate, one of its .models"
+    raise InputError(message)
 
 
-def _baseline(text: str, others: Iterable[str]) -> Baseline:
+def _baseline_label(baseline: Baseline) -> str:
+    """Return a built-in baseline's spelling, or the usual label of a user's own."""
+    if type(baseline) in _BASELINE_NAMES:
+        values = vars(baseline).values()
+        parameters = [repr(value).removesuffix(".0") for value in values]
+        return ":".join([_BASELINE_NAMES[type(baseline)], *parameters])
+    if isinstance(baseline, Pretrained) and type(baseline) in PRETRAINED.values():
+        return baseline._label
+    return label_of(baseline)
+
+
+def _read_baseline(text: str, others: Iterable[str]) -> Baseline:
+    """Return the baseline that text spells. In Python, text may name nothing else."""
+    if names_pretrained(text):
+        return read_pretrained(text)
     if names_baseline(text):
-        return read_pretrained(text) if names_pretrained(text) else BASELINES.read(text)
+        return BASELINES.read(text)
     if os.path.isdir(text):
         raise InputError(f"{text} is a folder: pass iclab.TrainedModel.load({text!r})")
-    unknown = checks.unknown(
-        "predictor", text, dict.fromkeys([*others, *PREDICTOR_NAMES])
-    )
     if is_reference(text):
         raise InputError(
-            f"{unknown}. Only a flag may name package.module:name; in Python, pass the object"
+            f"{_unknown(text, others)}. Only a flag may name package.module:name; "
+            "in Python, pass the object"
         )
-    raise unknown
+    raise _unknown(text, others)
+
+
+def _unknown(text: str, others: Iterable[str]) -> InputError:
+    known = dict.fromkeys([*others, *PREDICTOR_NAMES])
+    return checks.unknown("predictor", text, known)
 
 
 def resolve_flag(
-    text: Any,
-    load: Callable[[Path, int], Any],
+    text: object,
+    load: Callable[[Path, int], FittedModel],
     *,
     file: Path | None = None,
     others: Iterable[str] = (),
 ) -> NamedPredictor:
-    """`resolve` for the command line, where text may also name a saved model or the user's code.
+    """Return the predictor that a flag or an experiment file names.
 
-    `load(folder, index)` opens a saved model. `file` is the experiment file, if the text stood in one.
+    Here text may also name a saved model, and a flag may name the user's code.
+
+    Args:
+        text: The value of the flag or the key.
+        load: A function that opens a saved model, by its folder and its seed's index.
+        file: The experiment file, if the text stood in one.
+        others: Further names that the caller knows, for the message about a wrong one.
     """
     if not isinstance(text, str) or not text:
         raise InputError(f"{checks.shown(text)} is no predictor: give {CHOICES}")
@@ -252,52 +282,66 @@ def resolve_flag(
     if names_baseline(text):
         if os.path.isfile(path / "model.json"):
             raise InputError(
-                f"{text} names both a baseline and a saved model: write ./{text} for the model, "
-                "or rename its folder"
+                f"{text} names both a baseline and a saved model: write ./{text} for "
+                "the model, or rename its folder"
             )
         return resolve(text if file is None else beside(file, text))
     if os.path.isdir(path):
         return resolve(load(path, 0))
     if path.match("seed-*.npz") and os.path.isdir(path.parent):
-        return resolve(load(path.parent, checks.integer("the seed", path.stem[5:], 0)))
-    if is_reference(text):
-        if file is not None:
-            raise InputError(
-                f"{file} names the code {text}, and a file never runs code: use --predictor"
-            )
-        return resolve(referenced(text, PREDICTOR_NAMES), label=text.strip())
-    raise InputError(
-        f"{checks.unknown('predictor', text, dict.fromkeys([*others, *PREDICTOR_NAMES]))}, "
-        "a folder that `iclab train --out` wrote, or package.module:name"
-    )
+        index = checks.integer("the seed", path.stem.removeprefix("seed-"), 0)
+        return resolve(load(path.parent, index))
+    if not is_reference(text):
+        raise InputError(
+            f"{_unknown(text, others)}, a folder that `iclab train --out` wrote, "
+            "or package.module:name"
+        )
+    if file is not None:
+        raise InputError(
+            f"{file} names the code {text}, and a file never runs code: use --predictor"
+        )
+    return resolve(referenced(text, PREDICTOR_NAMES), label=text.strip())
 
 
-def beside(file: Path, given: Any) -> Any:
-    """As it stands in an experiment file, where a pretrained model's paths start at the file's folder."""
+def beside(file: Path, given: _Given) -> _Given | Pretrained:
+    """Return a predictor as it is meant in an experiment file.
+
+    There the paths of a pretrained model start at the file's folder.
+    """
     return read_pretrained(given, file.parent) if names_pretrained(given) else given
 
 
-def _checked(function: Callable[..., Any], gaps: bool = False) -> Predictor:
-    def predict(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
-        shape, answer = x_query.shape[:-1], function(x, y, x_query)
-        try:
-            values = np.asarray(answer)
-        except ValueError:
-            values = np.array(None)
-        if values.dtype.kind not in "biuf":
-            raise InputError(
-                f"the predictor returned {checks.shown(answer)}: return an array of real numbers"
-            )
+def _checked(predict: Predictor, allow_nan: bool = False) -> Predictor:
+    """Return a predictor that refuses all answers but a finite number a query."""
+
+    def checked(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
+        shape = x_query.shape[:-1]
+        values = _real_array(predict(x, y, x_query))
         if values.shape != shape:
             raise InputError(
                 f"the predictor returned shape {values.shape} for {len(x)} prompts: "
                 f"return one number for each query, in shape {shape}"
             )
-        if not (gaps or np.isfinite(values).all()):
-            raise ComputationError(
-                "the predictor returned NaN or infinity, so it has no finite error on these prompts: "
-                "check it on a few from iclab.sample_prompts(experiment.test, 10)"
+        if not allow_nan and not np.isfinite(values).all():
+            raise DivergenceError(
+                "the predictor returned NaN or infinity, so it has no finite error on "
+                "these prompts: check it on a few from "
+                "iclab.sample_prompts(experiment.test, 10)"
             )
-        return values.astype(float)
+        return values
 
-    return predict
+    return checked
+
+
+def _real_array(answer: object) -> np.ndarray:
+    """Return a predictor's answer as a new array of floats, if it holds numbers."""
+    try:
+        values = np.asarray(answer)
+    except ValueError:  # Its rows differ in length.
+        values = None
+    if values is None or values.dtype.kind not in REAL_KINDS:
+        raise InputError(
+            f"the predictor returned {checks.shown(answer)}: "
+            "return an array of real numbers"
+        )
+    return values.astype(float)

@@ -44,7 +44,7 @@ class Scorer:
         self._in_distribution = in_distribution
         self._together = together
         self._tallies: dict[KeyPair, Tally] = {}
-        # These are the tallies that may have heavy tails, and what a warning calls them.
+        # These tallies may have heavy tails. Each has its name for a warning.
         self._subjects: dict[KeyPair, str] = {}
 
     def add(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iclab._support.errors import ComputationError
+from iclab._support.errors import DivergenceError
 from iclab._support.records import Caveat
 
 HEAVY_TAILS = Caveat(
@@ -96,7 +96,7 @@ class Tally:
         self._largest = np.maximum(self._largest, largest, dtype=float)
         is_undefined = values.ndim == 1 and np.isnan(largest)
         if is_undefined or np.any(self._largest >= _LARGEST_VALUE):
-            raise ComputationError(
+            raise DivergenceError(
                 "the predictions are too large for their error to be computed: "
                 "rescale them"
             )

@@ -1,0 +1,147 @@
+"""These baselines fit a regressor with `fit` and `predict` on each context."""
+
+import abc
+import copy
+import sys
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import TypeGuard
+
+import numpy as np
+
+from iclab._experiment.experiment import Experiment
+from iclab._predictors.base import Baseline, Estimator, Predictor, RefusedContext
+from iclab._predictors.seeding import SEED_LIMIT, seeded
+from iclab._support import checks
+from iclab._support.errors import InputError, require_extra
+
+_DEEPEST_TREE = 10**6
+
+
+def is_regressor(value: object) -> TypeGuard[Estimator]:
+    """Say whether a value is an instance with the methods `fit` and `predict`."""
+    if isinstance(value, type):
+        return False
+    return hasattr(value, "fit") and hasattr(value, "predict")
+
+
+class EstimatorBaseline(Baseline):
+    """This is the base of the baselines that fit an estimator on each context."""
+
+    @abc.abstractmethod
+    def _estimator(self, seed: int) -> Estimator:
+        """Return an estimator that is ready to be fitted, and whose seed is fixed."""
+
+    def _renewed(self, estimator: Estimator) -> Estimator:
+        """Return the estimator to fit on the next prompt, given the unfitted one."""
+        return copy.copy(estimator)
+
+    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+        return partial(self._predict, self._estimator(seed))
+
+    def _predict(
+        self, estimator: Estimator, x: np.ndarray, y: np.ndarray, x_query: np.ndarray
+    ) -> np.ndarray:
+        """Fit the estimator anew on each context, and return its answers."""
+        answers = []
+        for tokens, labels, query in zip(x, y, x_query, strict=True):
+            fitted = self._renewed(estimator)
+            try:
+                fitted.fit(tokens, labels)
+                answer = fitted.predict(query[None])
+            except ValueError as error:
+                reason = " ".join(str(error).split()).rstrip(".")
+                raise RefusedContext(
+                    f"{type(fitted).__name__} refuses a context of length "
+                    f"{len(labels)} ({reason}): change its parameters, or raise "
+                    "--context-length"
+                ) from error
+            answers.append(np.squeeze(answer))
+        return np.array(answers)
+
+
+@dataclass(frozen=True)
+class Regressor(EstimatorBaseline):
+    """This baseline fits any estimator on each context. `evaluate` also takes one bare.
+
+    The seed reaches every `random_state` that is None, in nested estimators too. It is
+    set on a copy, so the given estimator keeps its parameters.
+
+    Attributes:
+        estimator: An object with `fit` and `predict`.
+        clone: Whether a scikit-learn estimator is cloned for each prompt. If not, one
+            instance is fitted again, which spares a pretrained model from being
+            constructed each time. Its `fit` must then forget the previous prompt.
+    """
+
+    estimator: Estimator
+    _: KW_ONLY
+    clone: bool = True
+
+    def __post_init__(self) -> None:
+        checks.switch("clone", self.clone)
+        if not is_regressor(self.estimator):
+            raise InputError(
+                f"{checks.shown(self.estimator)} is no regressor: "
+                "give an instance with fit and predict"
+            )
+        if not self.clone and getattr(self.estimator, "warm_start", False):
+            raise InputError(
+                "with warm_start and no cloning, each prompt would learn from the "
+                "last: turn one off"
+            )
+
+    def _estimator(self, seed: int) -> Estimator:
+        return seeded(self._renewed(self.estimator), seed)
+
+    def _renewed(self, estimator: Estimator) -> Estimator:
+        # If the estimator is one of scikit-learn's, that module has been loaded.
+        sklearn_base = sys.modules.get("sklearn.base")
+        if not self.clone or sklearn_base is None:
+            return estimator
+        if isinstance(estimator, sklearn_base.BaseEstimator):
+            return sklearn_base.clone(estimator)
+        return estimator
+
+
+@dataclass(frozen=True)
+class GreedyTree(EstimatorBaseline):
+    """This baseline is scikit-learn's regression tree. It needs the extra `trees`.
+
+    Attributes:
+        depth: The most splits on the way to a leaf.
+    """
+
+    depth: int = 2
+
+    def __post_init__(self) -> None:
+        name = "the greedy tree's depth"
+        depth = checks.integer(name, self.depth, high=_DEEPEST_TREE)
+        object.__setattr__(self, "depth", depth)
+
+    def _estimator(self, seed: int) -> Estimator:
+        require_extra("trees", "sklearn")
+        from sklearn.tree import DecisionTreeRegressor
+
+        return DecisionTreeRegressor(
+            max_depth=self.depth, random_state=seed % SEED_LIMIT
+        )
+
+
+@dataclass(frozen=True)
+class Boosting(EstimatorBaseline):
+    """This baseline is scikit-learn's gradient boosting. It needs the extra `trees`.
+
+    It fits 50 trees of depth 4, at the rate 0.1.
+    """
+
+    def _estimator(self, seed: int) -> Estimator:
+        require_extra("trees", "sklearn")
+        from sklearn.ensemble import GradientBoostingRegressor
+
+        return GradientBoostingRegressor(
+            n_estimators=50,
+            max_depth=4,
+            learning_rate=0.1,
+            random_state=seed % SEED_LIMIT,
+        )
