@@ -1,6 +1,6 @@
 """How the gap between the general theory and token-level simulation falls as d doubles.
 
-An argument sets the first of the three dimensions. The time grows 16-fold as it doubles.
+An argument sets the first of three dimensions. The time grows 16-fold as it doubles.
 """
 
 import math
@@ -18,7 +18,7 @@ REPEATS, TEST_PROMPTS = (300, 100, 30), 100_000
 
 
 def rotated(dim):
-    """A covariance with the eigenvalues 0.2 … 1.8, which commutes with no diagonal one."""
+    """A covariance with eigenvalues 0.2 … 1.8 that commutes with no diagonal one."""
     basis = np.linalg.qr(np.random.default_rng(dim).standard_normal((dim, dim))).Q
     return (basis * np.linspace(0.2, 1.8, dim)) @ basis.T
 
@@ -64,7 +64,7 @@ def cases(dim):
 
 
 def gap(experiment, options, repeats):
-    """How far the sampled ICL error lies above the theory's, and the standard error of that."""
+    """How far the sampled ICL error lies above the limit, with its standard error."""
     if "predictor" in options:
         sampled = iclab.evaluate(
             experiment, options["predictor"], test_prompts=TEST_PROMPTS
@@ -72,7 +72,8 @@ def gap(experiment, options, repeats):
     else:
         with mock.patch("iclab._simulation.repeat.block_sampler", TokenSampler):
             sampled = iclab.simulate(experiment, repeats=repeats, **options)
-    predicted = iclab.theory(experiment, **options).asymptotic_icl_error
+    formula = iclab.theory(experiment, formula_only=True, **options)
+    predicted = formula.asymptotic_icl_error
     return sampled.icl_error / predicted - 1, sampled.icl_stderr / predicted
 
 

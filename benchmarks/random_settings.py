@@ -114,7 +114,7 @@ def experiment_of(settings):
 def simulated(settings, ridge, precision, cache=None):
     """The ICL error, its standard error, and the same for the IDG error.
 
-    A pilot sets the repeats that reach the relative `precision`, up to a budget of work.
+    A pilot sets the repeats that reach the relative `precision`, within a budget.
     """
     text = json.dumps(
         [settings, ridge, precision], default=lambda array: array.round(9).tolist()

@@ -1,4 +1,4 @@
-"""The general formula and the regressions' errors, row by row on full matrices: slow, and literal."""
+"""Slow, literal twins of the general formula and the regressions, on full matrices."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Each paper's own formula, transcribed literally and solved with a general root finder."""
+"""Each paper's own formula, copied literally and solved by a general root finder."""
 
 import numpy as np
 from scipy.optimize import brentq

@@ -15,7 +15,7 @@ from iclab import (
     theory,
 )
 
-limit = partial(theory, finite_size=False)
+limit = partial(theory, finite_size=False, formula_only=True)
 BOTH_SIDES = [(4, 0), (0.5, 0), (1, 0.05), (0.25, 0.3), (3, 1)]
 CORRELATED = {"kernel": "exponential:10", "query": "correlated"}
 
@@ -37,8 +37,8 @@ CORRELATED = {"kernel": "exponential:10", "query": "correlated"}
             0.09751998167,
         ),
         (
-            "--dim 64 --kappa 0.5 --tau 0.5 --ridge 0.3 --task-cov powerlaw:0.5 --kernel exponential:1.5 "
-            "--query correlated --test-noise-var 0.2",
+            "--dim 64 --kappa 0.5 --tau 0.5 --ridge 0.3 --task-cov powerlaw:0.5 "
+            "--kernel exponential:1.5 --query correlated --test-noise-var 0.2",
             0.9852594579,
             0.3986606828,
             0.04961383829,
@@ -50,8 +50,8 @@ CORRELATED = {"kernel": "exponential:10", "query": "correlated"}
             -0.112834925,
         ),
         (
-            "--dim 64 --kappa 2 --feature-cov linear --task-cov powerlaw:0.5 --kernel exponential:2 "
-            "--query correlated",
+            "--dim 64 --kappa 2 --feature-cov linear --task-cov powerlaw:0.5 "
+            "--kernel exponential:2 --query correlated",
             0.4793465863,
             0.3983841557,
             0.04544470059,
@@ -59,7 +59,7 @@ CORRELATED = {"kernel": "exponential:10", "query": "correlated"}
     ],
 )
 def test_values_from_a_separate_implementation(cli, flags, icl, idg, gain):
-    found = cli(f"theory --no-finite-size --json {flags}").json
+    found = cli(f"theory --formula-only --no-finite-size --json {flags}").json
     assert [
         found["icl_error"],
         found["idg_error"],

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,11 +8,17 @@ from scipy.stats import binom, gamma
 from support import random_covariance
 
 from iclab import ComputationError, Experiment, asymptotics, simulate, tasks, theory
-from iclab._theory import finite
-from iclab._theory.finite import WeightedFit, sharing_term
-from iclab._theory.fluctuations import PoolSpectrum, WhiteProblem
-from iclab._theory.limit import solve_fixed_point
-from iclab._theory.theory import problem_of
+from iclab._theory.attention import problem_of
+from iclab._theory.finite import correction, leverage
+from iclab._theory.finite.expansion import Expansion
+from iclab._theory.finite.fit import WeightedFit
+from iclab._theory.finite.pool import PoolSpectrum
+from iclab._theory.finite.sharing import SharingTerm, sharing_term
+from iclab._theory.finite.weighting import LeverageLaw
+from iclab._theory.finite.white import WhiteProblem
+from iclab._theory.fixed_point import solve_fixed_point
+
+formula = partial(theory, formula_only=True)
 
 
 @pytest.mark.parametrize(
@@ -31,14 +38,17 @@ def test_it_agrees_with_a_separate_implementation_of_the_first_order(
     cli, flags, icl, idg
 ):
     """The two differ by terms in 1/d²."""
-    found = cli(f"theory --json {flags}").json
+    found = cli(f"theory --formula-only --json {flags}").json
     assert (found["icl_error"], found["idg_error"]) == pytest.approx(
         (icl, idg), rel=10 / 32**2
     )
 
 
 def test_the_default_is_for_the_stated_d_and_the_limit_is_one_flag_away(cli, tmp_path):
-    found, limit = cli("theory --json").json, cli("theory --json --no-finite-size").json
+    found, limit = (
+        cli("theory --formula-only --json").json,
+        cli("theory --formula-only --json --no-finite-size").json,
+    )
     assert (found["finite_size"], limit["finite_size"]) == (True, False)
     assert found["icl_error"] == pytest.approx(
         0.308, abs=0.002
@@ -50,8 +60,8 @@ def test_the_default_is_for_the_stated_d_and_the_limit_is_one_flag_away(cli, tmp
     )
     assert limit["idg_error"] == found["asymptotic_idg_error"]
     (file := tmp_path / "e.toml").write_text("finite_size = false\n")
-    assert cli("theory --json", file).json == limit
-    assert cli("theory --json --finite-size", file).json == found
+    assert cli("theory --formula-only --json", file).json == limit
+    assert cli("theory --formula-only --json --finite-size", file).json == found
 
 
 @pytest.mark.parametrize("features", ["isotropic", "linear"])
@@ -60,15 +70,15 @@ def test_the_query_gain_is_for_the_stated_d_too(features):
         dim=12, kernel="ar1:0.7", query="correlated", feature_cov=features
     )
     found, unaided = (
-        theory(experiment, ridge=0.1),
-        theory(experiment.replace(query="independent"), ridge=0.1),
+        formula(experiment, ridge=0.1),
+        formula(experiment.replace(query="independent"), ridge=0.1),
     )
     assert found.query_gain == pytest.approx(unaided.icl_error - found.icl_error)
 
 
 def test_the_law_of_leverage_gives_the_weights_of_a_gamma_variable():
     law, points = (
-        finite.LeverageLaw.of(0.3, 0.3, 1.0),
+        LeverageLaw.of(0.3, 0.3, 1.0),
         gamma(1 / 0.3, scale=0.3).ppf((np.arange(10**5) + 0.5) / 10**5),
     )
     for eta in (0.2, 0.7, 1.0):
@@ -76,8 +86,8 @@ def test_the_law_of_leverage_gives_the_weights_of_a_gamma_variable():
         found = [
             1 + eta * at.lost * 0.3,
             at.total,
-            at.mean_square(1, 0.3),
-            at.mean_square(2, 0.3),
+            at.square_with_leverage,
+            at.square_with_squared_leverage,
         ]
         expected = [
             weights,
@@ -97,7 +107,7 @@ def test_the_gradient_of_a_covariance_is_its_slope():
         query="correlated",
         task_cov="linear",
     )
-    _, pool, _, _, fluctuations = finite.Expansion.of(
+    _, pool, _, _, fluctuations = Expansion.of(
         WhiteProblem.of(solve_fixed_point(problem_of(experiment)))
     )
     weights, change = pool.nodes / (pool.nodes + 1), 1 / (pool.nodes + 2)
@@ -117,7 +127,7 @@ def test_the_gradient_of_a_covariance_is_its_slope():
     ("tau", "ridge"), [(4, 0), (0.5, 0), (1, 0.1), (math.inf, 0.1)]
 )
 def test_the_correction_falls_as_one_over_d(tau, ridge):
-    def correction(dim):
+    def added(dim):
         experiment = Experiment(
             dim=dim,
             tau=tau,
@@ -126,10 +136,10 @@ def test_the_correction_falls_as_one_over_d(tau, ridge):
             kernel="ar1:0.5",
             query="correlated",
         )
-        found = theory(experiment, ridge=ridge)
+        found = formula(experiment, ridge=ridge)
         return found.icl_error - found.asymptotic_icl_error
 
-    assert correction(500) / correction(5000) == pytest.approx(10, rel=0.05)
+    assert added(500) / added(5000) == pytest.approx(10, rel=0.05)
 
 
 def test_the_contour_gives_the_pools_exact_moments():
@@ -149,7 +159,7 @@ def test_the_contour_gives_the_pools_exact_moments():
 
 def test_the_peak_is_at_d_times_d_plus_one():
     def error(n_prompts):
-        return theory(Experiment(n_prompts=n_prompts))
+        return formula(Experiment(n_prompts=n_prompts))
 
     assert error(32 * 33).icl_error == math.inf
     assert "diverges at n = d(d+1)" in error(32 * 33).warnings[0]
@@ -176,23 +186,23 @@ def test_the_peak_is_at_d_times_d_plus_one():
     ],
 )
 def test_it_warns_where_it_fails(settings, reason):
-    assert any(reason in text for text in theory(Experiment(**settings)).warnings)
+    assert any(reason in text for text in formula(Experiment(**settings)).warnings)
 
 
 def test_a_missing_root_is_an_error_and_never_a_number(monkeypatch, cli):
-    monkeypatch.setattr(finite, "increasing_root", lambda *arguments: np.nan)
+    monkeypatch.setattr(leverage, "increasing_root", lambda *arguments: np.nan)
     with pytest.raises(ComputationError, match=r"no solution.*iclab simulate"):
-        theory(Experiment(tau=0.5))
-    failed = cli("theory --tau 0.5")
+        formula(Experiment(tau=0.5))
+    failed = cli("theory --formula-only --tau 0.5")
     assert (failed.status, failed.out) == (1, "")
-    assert cli("theory --tau 0.5 --no-finite-size").status == 0
+    assert cli("theory --formula-only --tau 0.5 --no-finite-size").status == 0
 
 
 def test_a_failed_point_spoils_no_other(monkeypatch):
-    alone = theory(Experiment(tau=0.7)).icl_error
-    found = finite.increasing_root
+    alone = formula(Experiment(tau=0.7)).icl_error
+    found = leverage.increasing_root
     monkeypatch.setattr(
-        finite, "increasing_root", lambda *given: found(*given) * [[np.nan], [1], [1]]
+        leverage, "increasing_root", lambda *given: found(*given) * [[np.nan], [1], [1]]
     )
     curve = asymptotics.curve(Experiment(), tau=[0.5, 717 / 1024, 33 / 32])
     assert curve.icl_error == pytest.approx([math.nan, alone, math.inf], nan_ok=True)
@@ -210,7 +220,7 @@ def test_curves_equal_single_points(axis, features):
     )
     values = [0.25, 0.75, 1.25, 1.5, 64]
     curve = asymptotics.curve(base, **{axis: values})
-    points = [theory(base.replace(**{axis: value})) for value in values]
+    points = [formula(base.replace(**{axis: value})) for value in values]
     assert curve.icl_error == pytest.approx(
         [point.icl_error for point in points], rel=1e-5
     )
@@ -218,18 +228,20 @@ def test_curves_equal_single_points(axis, features):
 
 
 def test_tasks_that_do_not_overlap_give_the_exact_error_of_separate_regressions():
-    """With endless contexts and k < d, task j fits d weights to n_j prompts, with error ρ d/(n_j − d − 1)."""
+    """With endless contexts and k < d, task j fits d weights to its own n_j prompts.
+
+    The excess error of that fit is ρ d/(n_j − d − 1).
+    """
     dim, noise = 4000, 1e-2
     experiment = Experiment(dim=dim, kappa=0.5, tau=2, noise_var=noise)
     problem = problem_of(experiment)
-    # Only the query's label is noisy: the context's estimate of the task is exact, and γ is held at 0.
+    # Only the query's label is noisy: the context's estimate of the task is exact, and
+    # γ is held at 0.
     asymptotic = solve_fixed_point(
         problem._replace(train=problem.train._replace(alpha=1e13), ridge=1e-6)
     )
-    expansion = finite.Expansion.of(
-        WhiteProblem.of(asymptotic)._replace(intercept_ridge=1e30)
-    )
-    fit = WeightedFit(expansion, finite.solve_leverage(expansion, 1e-6))
+    expansion = Expansion.of(WhiteProblem.of(asymptotic)._replace(intercept_ridge=1e30))
+    fit = WeightedFit(expansion, leverage.solve_leverage(expansion, 1e-6))
     counts = np.arange(15_000, 17_000)
     mean = binom.pmf(counts, experiment.n_prompts, 1 / experiment.n_tasks) @ (
         dim / (counts - dim - 1)
@@ -241,11 +253,11 @@ def test_tasks_that_do_not_overlap_give_the_exact_error_of_separate_regressions(
 
 def test_shared_tasks_explain_most_of_the_gap_with_long_contexts(monkeypatch):
     experiment = Experiment(dim=16, alpha=100, kappa=1, tau=1.6)
-    simulated, found = simulate(experiment, repeats=150), theory(experiment)
+    simulated, found = simulate(experiment, repeats=150), formula(experiment)
     monkeypatch.setattr(
-        finite, "sharing_term", lambda fit, risk: finite.SharingTerm(0.0, 0.0)
+        correction, "sharing_term", lambda fit, risk: SharingTerm(0.0, 0.0)
     )
-    without = theory(experiment)
+    without = formula(experiment)
     assert simulated.idg_error - without.idg_error > 6 * simulated.idg_stderr
     assert (
         abs(simulated.idg_error - found.idg_error)
@@ -263,11 +275,11 @@ def test_a_singular_or_scaled_covariance_is_a_white_problem_in_its_range():
         kernel="ar1:0.5",
     )
     white = singular.replace(dim=12, feature_cov="isotropic")
-    assert theory(singular).icl_error == pytest.approx(theory(white).icl_error)
+    assert formula(singular).icl_error == pytest.approx(formula(white).icl_error)
     dense = white.replace(
         feature_cov=random_covariance(12), task_cov=np.linalg.inv(random_covariance(12))
     )
-    assert theory(dense).icl_error == pytest.approx(theory(white).icl_error)
+    assert formula(dense).icl_error == pytest.approx(formula(white).icl_error)
 
 
 @pytest.mark.parametrize(

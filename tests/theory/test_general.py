@@ -15,11 +15,13 @@ from iclab import (
     tasks,
     theory,
 )
-from iclab._theory.geometry import Commuting
-from iclab._theory.problem import ContextNumbers, Labels
-from iclab._theory.theory import problem_of
+from iclab._theory.algebra import DiagonalAlgebra
+from iclab._theory.attention import problem_of
+from iclab._theory.contexts import ContextNumbers
+from iclab._theory.labels import Labels
 
-limit = partial(theory, finite_size=False)
+formula = partial(theory, formula_only=True)
+limit = partial(formula, finite_size=False)
 BASE = Experiment(
     dim=6,
     alpha=2,
@@ -37,7 +39,8 @@ SINGULAR = random_covariance(6, 3, rank=4)
     ("flags", "icl", "idg"),
     [
         (
-            "--kernel exponential:4 --noise-kernel exponential:4 --noise-var 0.5 --query correlated",
+            "--kernel exponential:4 --noise-kernel exponential:4 --noise-var 0.5 "
+            "--query correlated",
             1.15148886,
             1.13178448,
         ),
@@ -48,8 +51,9 @@ SINGULAR = random_covariance(6, 3, rank=4)
             0.243040055,
         ),
         (
-            "--feature-cov linear --test-feature-cov powerlaw:0.3 --task-cov powerlaw:0.6 --task relu "
-            "--kernel exponential:2 --noise-kernel exponential:3 --noise-var 0.2 --kappa 2 --ridge 0.05 "
+            "--feature-cov linear --test-feature-cov powerlaw:0.3 "
+            "--task-cov powerlaw:0.6 --task relu --kernel exponential:2 "
+            "--noise-kernel exponential:3 --noise-var 0.2 --kappa 2 --ridge 0.05 "
             "--test-alpha 2 --query correlated",
             1.66734796,
             1.21790067,
@@ -57,7 +61,7 @@ SINGULAR = random_covariance(6, 3, rank=4)
     ],
 )
 def test_values_from_a_separate_implementation(cli, flags, icl, idg):
-    found = cli(f"theory --no-finite-size --json {flags}").json
+    found = cli(f"theory --formula-only --no-finite-size --json {flags}").json
     assert (found["icl_error"], found["idg_error"]) == pytest.approx(
         (icl, idg), abs=1e-7
     )
@@ -137,7 +141,7 @@ def test_every_path_equals_the_literal_formula(settings, commutes, tau, ridge):
     )
     assert found.scalar_error + found.alignment_error == pytest.approx(found.icl_error)
     assert (
-        isinstance(problem_of(experiment, ridge).geometry.algebra, Commuting)
+        isinstance(problem_of(experiment, ridge).geometry.algebra, DiagonalAlgebra)
         == commutes
     )
 
@@ -329,7 +333,7 @@ def test_a_list_of_experiments_is_an_axis():
             experiments, ridge=[[0.05], [1]], finite_size=finite_size
         )
         for (i, j), error in np.ndenumerate(curve.icl_error):
-            point = theory(experiments[j], ridge=[0.05, 1][i], finite_size=finite_size)
+            point = formula(experiments[j], ridge=[0.05, 1][i], finite_size=finite_size)
             assert (error, curve.effective_length[i, j]) == pytest.approx(
                 (point.icl_error, point.effective_length)
             )

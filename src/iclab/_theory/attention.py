@@ -1,7 +1,7 @@
-"""This module gives the errors of reduced linear attention from its formula.
+"""The errors of reduced linear attention, from its formula.
 
-It joins the limit d → ∞ of `limit.py` to the correction for the stated d of
-`finite.py`. The manual's "Mathematics" derives both.
+This module joins the limit d → ∞ of `limit.py` to the correction for the stated d in
+the folder `finite`. docs/mathematics.md derives both.
 """
 
 import math
@@ -11,57 +11,70 @@ import numpy as np
 
 from iclab._experiment.experiment import Experiment, check_experiment
 from iclab._support import checks
-from iclab._theory import problem as scopes
-from iclab._theory.finite import corrected_errors, finite_size_findings
-from iclab._theory.geometry import Values, is_penalised
-from iclab._theory.limit import (
-    Finding,
-    Formula,
-    Penalty,
-    Resolvent,
-    asymptotic_findings,
-    solve_fixed_point,
-)
-from iclab._theory.problem import Problem
+from iclab._theory import scopes
+from iclab._theory.finite.correction import corrected_errors
+from iclab._theory.finite.findings import finite_size_findings
+from iclab._theory.fixed_point import Penalty, Resolvent, solve_fixed_point
+from iclab._theory.geometry import is_penalised
+from iclab._theory.limit import LimitFormula
+from iclab._theory.limit_warnings import asymptotic_findings
+from iclab._theory.pointwise import Finding, Pointwise
+from iclab._theory.problem import AttentionProblem
 from iclab._theory.result import FormulaResult
 
 
-class Answer(NamedTuple):
-    """This class holds the errors at one point, or at each point of an array.
+class PointwiseAnswer(NamedTuple):
+    """This class holds a formula's errors at one point, or at each point of a curve.
 
-    `scalar` and `alignment` sum to `asymptotic_icl`, whether or not `icl` is corrected.
+    A field that the predictor does not have is NaN.
+
+    Attributes:
+        icl: The ICL error, at the stated d if that was asked for.
+        asymptotic_icl: The ICL error in the limit d → ∞.
+        findings: The warnings, each with the points that it applies to.
+        idg: The IDG error.
+        asymptotic_idg: The IDG error in the limit.
+        scalar: The part of `asymptotic_icl` that ignores how the test's tasks lie.
+        alignment: The rest of `asymptotic_icl`.
+        neglected: The share of `icl` that the correction for finite d may miss.
     """
 
-    icl: Values
-    idg: Values
-    asymptotic_icl: Values
-    asymptotic_idg: Values
-    scalar: Values
-    alignment: Values
+    icl: Pointwise
+    asymptotic_icl: Pointwise
     findings: list[Finding]
-    neglected: Values = np.nan
+    idg: Pointwise = np.nan
+    asymptotic_idg: Pointwise = np.nan
+    scalar: Pointwise = np.nan
+    alignment: Pointwise = np.nan
+    neglected: Pointwise = np.nan
+
+
+Answer = PointwiseAnswer  # TEMPORARY: use PointwiseAnswer
 
 
 def problem_of(
     experiment: Experiment, ridge: float = 0.0, finite_size: bool = False
-) -> Problem:
+) -> AttentionProblem:
     """Reduce an experiment to the numbers that the formula reads, or refuse it."""
     ridge = checks.ridge(ridge)
     scopes.ATTENTION.check(check_experiment(experiment))
     penalised = is_penalised(experiment, ridge, experiment.tau, finite_size)
-    return Problem.of(experiment, ridge, penalised)
+    return AttentionProblem.of(experiment, ridge, penalised)
 
 
 def attention_answer(
-    resolvent: Resolvent, finite_size: bool, formula: Formula | None = None
-) -> Answer:
-    """Return the errors that follow from a solved fixed point."""
+    resolvent: Resolvent, finite_size: bool, formula: LimitFormula | None = None
+) -> PointwiseAnswer:
+    """Return the errors that follow from a solved fixed point.
+
+    A caller who already has the `formula` of these resolvents may pass it.
+    """
     problem = resolvent.penalty.problem
     if formula is None:
-        formula = Formula(resolvent)
+        formula = LimitFormula(resolvent)
     raw = formula.errors(problem.train, problem.test)
     limit = raw.or_infinity()
-    answer = Answer(
+    answer = PointwiseAnswer(
         icl=limit.icl,
         idg=limit.idg,
         asymptotic_icl=limit.icl,
@@ -85,11 +98,11 @@ def predict(experiment: Experiment, ridge: float, finite_size: bool) -> FormulaR
     """Solve the formula for one experiment."""
     problem = problem_of(experiment, ridge, finite_size)
     resolvent = solve_fixed_point(problem)
-    formula = Formula(resolvent)
+    formula = LimitFormula(resolvent)
     answer = attention_answer(resolvent, finite_size, formula)
     icl_error = float(answer.icl)
 
-    if not (problem.train.k0 or problem.test.k0):
+    if problem.train.k0 == 0 and problem.test.k0 == 0:
         query_gain = 0.0
     elif math.isfinite(icl_error):
         query_gain = _unaided_error(resolvent, formula, finite_size) - icl_error
@@ -110,14 +123,16 @@ def predict(experiment: Experiment, ridge: float, finite_size: bool) -> FormulaR
     )
 
 
-def _unaided_error(resolvent: Resolvent, formula: Formula, finite_size: bool) -> float:
+def _unaided_error(
+    resolvent: Resolvent, formula: LimitFormula, finite_size: bool
+) -> float:
     """Return the ICL error with independent queries, which share the same resolvent."""
     problem = resolvent.penalty.problem
     train = problem.train.with_independent_query()
     test = problem.test.with_independent_query()
-    errors = formula.errors(train, test)
+    limit = formula.errors(train, test)
     if not finite_size:
-        return float(errors.icl)
+        return float(limit.icl)
     unaided = problem._replace(train=train, test=test)
     penalty = Penalty(unaided, resolvent.penalty.effective_ridge)
-    return float(corrected_errors(Resolvent(penalty, resolvent.g), errors).icl)
+    return float(corrected_errors(Resolvent(penalty, resolvent.g), limit).icl)
