@@ -55,3 +55,14 @@ def everywhere(where: Mask) -> bool:
     if isinstance(where, np.ndarray):
         return bool(where.all())
     return bool(where)
+
+
+def choose(where: Mask, if_true: Pointwise, if_false: Pointwise) -> Pointwise:
+    """Return at each point one of two values, as `np.where` does.
+
+    A condition on a single point picks the value itself. That is far faster, and leaves
+    a plain number plain.
+    """
+    if isinstance(where, np.ndarray):
+        return np.where(where, if_true, if_false)
+    return if_true if where else if_false

@@ -5,15 +5,13 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import feature_covariance
 from iclab._support.errors import InputError
 from iclab._theory import contexts, labels, links, scopes  # TEMPORARY: see below
 from iclab._theory.contexts import ContextNumbers, contexts_of
 from iclab._theory.geometry import Covariances, Geometry, geometry_of
-from iclab._theory.pointwise import Pointwise
+from iclab._theory.pointwise import Pointwise, choose
 
 # This stands for an infinite τ where the formula would divide ∞ by ∞.
 _LARGEST_TAU = 1e300
@@ -84,11 +82,7 @@ class AttentionProblem(NamedTuple):
     @property
     def margin(self) -> Pointwise:
         """Return 1 − `peak`/τ, in a form that is exact near the peak."""
-        tau: Pointwise
-        if isinstance(self.tau, float):
-            tau = min(self.tau, _LARGEST_TAU)  # This is far faster than NumPy's.
-        else:
-            tau = np.minimum(self.tau, _LARGEST_TAU)
+        tau = choose(self.tau < _LARGEST_TAU, self.tau, _LARGEST_TAU)
         return (tau - self.peak) / tau
 
 

@@ -195,9 +195,9 @@ class Fluctuations:
         with_tasks = task_matrix * self._tasks
         task_trace = self._trace(with_tasks)
         error_trace = self._trace(error_matrix) / train.alpha
-        if cross_matrix is task_matrix:
-            cross_trace = task_trace
-        else:
+        # The commonest forms are those like [B], which can save a trace.
+        cross_trace = task_trace
+        if cross_matrix is not task_matrix:
             cross_trace = self._trace(cross_matrix * self._tasks)
 
         by_link = train.signal_slope * task_trace + added_task_slope
