@@ -11,9 +11,12 @@ from scipy.signal import lfilter
 
 import iclab
 
-ROWS, SENSORS, CONTEXT_LENGTH = 6000, 16, 128
+ROWS = 6000
+SENSORS = 16
+CONTEXT_LENGTH = 128
 
-# Hourly readings that drift and follow the day, saved as a European spreadsheet saves them.
+# The hourly readings drift and follow the day. They are saved as a European spreadsheet
+# would save them.
 rng = np.random.default_rng(0)
 drift = lfilter([1], [1, -0.6], rng.standard_normal((ROWS, SENSORS)), axis=0)
 day = np.sin(2 * np.pi * (np.arange(ROWS)[:, None] / 24 + rng.random(SENSORS)))
@@ -33,7 +36,7 @@ for kernel in ("independent", "lags:plant-kernel.txt"):
     experiment = iclab.Experiment(
         dim=SENSORS, context_length=CONTEXT_LENGTH, kernel=kernel
     )
-    theory = iclab.theory(experiment)
+    theory = iclab.theory(experiment, formula_only=True)
     simulation = iclab.simulate(experiment, repeats=20, seed=0)
     print(
         f"  {kernel:22} theory {theory.icl_error:.3f}, "

@@ -1,4 +1,4 @@
-"""Each value comes to its own column, under its own name, or the line at fault is named."""
+"""Each value comes under its own name, or the line at fault is named."""
 
 import numpy as np
 import pandas as pd
@@ -109,11 +109,13 @@ HEADERS = {
     ),
     "above many comments": ("temp load count\n" + "# nothing to say\n" * 600, SPACED),
     "attributes": (
-        "% a b c\n@relation r\n@attribute temp real\n@ATTRIBUTE 'load' REAL\n@attribute count real\n@data\n",
+        "% a b c\n@relation r\n@attribute temp real\n"
+        "@ATTRIBUTE 'load' REAL\n@attribute count real\n@data\n",
         COMMAS,
     ),
     "legends": (
-        '@ title "run"\n@ xaxis  label "temp"\n@TYPE xy\n@ s0 legend "load"\n@ s1 legend "count"\n',
+        '@ title "run"\n@ xaxis  label "temp"\n@TYPE xy\n'
+        '@ s0 legend "load"\n@ s1 legend "count"\n',
         SPACED,
     ),
     "numbered": ("# Column 1: temp\n# Column 2: load\n# Column 3: count\n", SPACED),

@@ -117,7 +117,8 @@ def test_marks_and_labels_that_can_be_told(tmp_path, text, values):
 
 def test_reading_an_array_needs_no_table_library(tmp_path):
     (tmp_path / "k.txt").write_text("1\n0.4\n")
-    script = f"import sys, iclab; iclab.theory(iclab.Experiment(kernel={'lags:' + str(tmp_path / 'k.txt')!r}))"
+    kernel = f"lags:{tmp_path / 'k.txt'}"
+    script = f"import sys, iclab; iclab.theory(iclab.Experiment(kernel={kernel!r}))"
     subprocess.run(
         [
             sys.executable,

@@ -1,4 +1,4 @@
-"""Files as people save them give the record of the clean table, or a message with the remedy."""
+"""Files as people save them give the clean record, or a message with the remedy."""
 
 import gzip
 import re

@@ -1,4 +1,4 @@
-"""Any text is read or refused, and what is written in any dialect comes back as it was."""
+"""Any text is read or refused, and a table in any dialect comes back as it was."""
 
 import contextlib
 import csv
@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from iclab import InputError
 from iclab._tables.arrays import read_array
-from iclab._tables.layout import Kind, ReadOptions, kind_of, numbers
+from iclab._tables.cells import Kind, kind_of, numbers
 from iclab._tables.measurements import read_series
+from iclab._tables.options import ReadOptions
 
 CELLS = (
     *(
@@ -78,7 +79,7 @@ CELLS = (
 
 @st.composite
 def texts(draw):
-    """Stretches of like lines, in which some cells count upwards, so that the reader finds tables in them."""
+    """Draw stretches of like lines with rising cells, which can pass for tables."""
     separator, lines = draw(st.sampled_from([",", ";", "\t", " ", "  ", ", "])), []
     cells = st.sampled_from(
         [

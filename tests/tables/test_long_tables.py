@@ -7,8 +7,8 @@ from series.samples import ar1, days, warned
 
 import iclab
 from iclab import InputError
-from iclab._tables.layout import ReadOptions
 from iclab._tables.measurements import read_series
+from iclab._tables.options import ReadOptions
 
 VALUES = (ar1(120, 6, 0.7) + 10 * np.arange(6)).round(3)
 

@@ -1,4 +1,4 @@
-"""Calendar columns by their values, codes for missing values, targets, and tables of other origins."""
+"""Calendar columns, codes for missing values, targets, and tables of other origins."""
 
 import datetime
 

@@ -1,4 +1,4 @@
-"""Any spelling, order or thinning of a record's dates gives the clean record, or an error."""
+"""Any spelling, order or thinning of dates gives the clean record, or an error."""
 
 import numpy as np
 import pandas as pd

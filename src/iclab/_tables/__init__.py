@@ -1,1 +1,13 @@
-"""The one reader, for series and array files alike."""
+"""This package is the one reader of users' files, as docs/files.md describes it.
+
+A series is read in four steps, which `measurements.read_series` takes in turn:
+
+1. `sources` reads a `Sheet` of named columns. Delimited text goes through the folder
+   `text`, and a table that has types of its own goes through `frames`.
+2. The folder `times` finds the columns that tell the time. Then `strays` leaves out
+   rows that are no data, and `longtables` finds the columns that name the series.
+3. `features` turns the remaining columns into numbers.
+4. `times.placement` puts the rows of each series on the steps of a `TimeAxis`.
+
+`arrays` reads a vector or a matrix, and shares the layout of text with step 1.
+"""

@@ -1,0 +1,227 @@
+"""This module finds the series of a long table, which holds several in its rows.
+
+The columns that name the series are called keys. See the section "Long tables" of
+docs/files.md.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from iclab._support.errors import InputError
+from iclab._support.wording import listed
+from iclab._tables.names import folded, words_of
+from iclab._tables.sheets import Columns, Sheet
+from iclab._tables.timeaxis import Clock
+
+MAX_SERIES = 100_000
+_MOST_KEYS = 3
+
+# This name suggests a key, as "unique id", "series name" and "item id" do.
+_KEY_NAME = re.compile(r"(unique )?id|(time ?)?series( id| name)?|item id")
+# A column with such a name is a key only if its series average this many rows.
+_FEWEST_ROWS_A_SERIES = 3
+# Up to this share of the rows may repeat a time in one series, as corrections.
+_FEW_REPEATS = 0.02
+# The keys must tell apart all but this share of the rows that repeat a time.
+_UNEXPLAINED_SHARE = 0.05
+# The keys must give fewer series than this many times the most rows at one time. Else a
+# measurement, which differs in every row, would pass for a key.
+_SERIES_FACTOR = 3
+# A key must be empty in less than this share of the rows.
+_EMPTY_KEY_SHARE = 0.01
+
+
+def find_keys(
+    table: Sheet, clock: Clock | None, candidates: list[str], counters: list[str]
+) -> list[str]:
+    """Return the candidates that name the table's series, or [] if it has only one.
+
+    `counters` are the columns that count rows, and so may differ between two copies.
+    """
+    named = _key_by_name(table, candidates)
+    # Where no time repeats, only its name shows a key.
+    if clock is None or clock.counts_rows:
+        if named is None:
+            return []
+        is_plain_id = words_of(named) == "id"
+        return [named] if not is_plain_id or _stands_in_runs(table, named) else []
+
+    times = _time_codes(clock)
+    timed_rows = np.count_nonzero(times >= 0)
+    repeats = timed_rows - (times.max() + 1)
+    if repeats > _FEW_REPEATS * timed_rows:
+        return _keys_by_times(table, times, candidates, counters, named)
+    if named is not None and _stands_in_runs(table, named):
+        return [named]
+    return []
+
+
+def _key_by_name(table: Sheet, candidates: list[str]) -> str | None:
+    """Return the first column that has a key's name, and several series in it."""
+    for name in candidates:
+        if _KEY_NAME.fullmatch(words_of(name)):
+            _, levels = table.columns[name].levels()
+            if 1 < len(levels) <= len(table.labels) / _FEWEST_ROWS_A_SERIES:
+                return name
+    return None
+
+
+def _stands_in_runs(table: Sheet, name: str) -> bool:
+    """Return whether the rows of each level of a column stand together."""
+    codes, _ = table.columns[name].levels()
+    return bool((np.diff(codes) >= 0).all())
+
+
+def _time_codes(clock: Clock) -> np.ndarray:
+    """Return a number from 0 for each different time, and -1 for a row without one."""
+    if (np.diff(clock.times) > 0).all():
+        return np.arange(len(clock.times))
+    codes, _ = pd.factorize(clock.times)
+    return codes
+
+
+class _KeyTrial(NamedTuple):
+    """This class ranks a column as the next key. The least trial is the best."""
+
+    repeats_left: int
+    lacks_key_name: bool
+    is_numeric: bool
+
+
+def _keys_by_times(
+    table: Sheet,
+    times: np.ndarray,
+    candidates: list[str],
+    counters: list[str],
+    named: str | None,
+) -> list[str]:
+    """Return the columns that tell apart the rows of each time, chosen one by one."""
+    codes = {name: table.columns[name].levels()[0] for name in candidates}
+    rows = _distinct_rows(table, times, codes, counters)
+    times = times[rows]
+    repeats = len(rows) - len(np.unique(times))
+    if repeats <= _FEW_REPEATS * len(rows):
+        return []
+    series_limit = _SERIES_FACTOR * np.bincount(times).max()
+    # One is added to each code, so that an empty cell has the code 0.
+    unused = {
+        name: each[rows] + 1
+        for name, each in codes.items()
+        if each.max() < series_limit and np.mean(each < 0) < _EMPTY_KEY_SHARE
+    }
+
+    def divided(series: np.ndarray, name: str) -> np.ndarray:
+        """Return each row's series once this column is a key as well."""
+        pairs = series * (series_limit + 1) + unused[name]
+        return pd.factorize(pairs)[0]
+
+    def trial(series: np.ndarray, name: str) -> _KeyTrial:
+        """Return how well this column would serve as a further key."""
+        finer = divided(series, name)
+        left = repeats
+        if finer.max() < series_limit:
+            pairs = finer * len(table.labels) + times
+            left = len(rows) - len(pd.unique(pairs))
+        return _KeyTrial(
+            repeats_left=left,
+            lacks_key_name=name != named,
+            is_numeric=not table.columns[name].is_text(),
+        )
+
+    keys: list[str] = []
+    series = np.zeros(len(rows), int)
+    while unused and len(keys) < _MOST_KEYS:
+        trials = {name: trial(series, name) for name in unused}
+        best = min(trials, key=lambda name: trials[name])
+        keys.append(best)
+        if trials[best].repeats_left <= _UNEXPLAINED_SHARE * repeats:
+            return sorted(keys, key=candidates.index)
+        series = divided(series, best)
+        del unused[best]
+    return []
+
+
+def _distinct_rows(
+    table: Sheet, times: np.ndarray, codes: dict[str, np.ndarray], counters: list[str]
+) -> np.ndarray:
+    """Return the rows that have a time and are no copy of an earlier row.
+
+    `codes` stand for the cells of the columns that may be keys.
+    """
+    compared = {"": times}
+    for name, column in table.columns.items():
+        if name in codes:
+            differs_in_every_row = codes[name].max() + 1 == len(times)
+            if not (name in counters and differs_in_every_row):
+                compared[name] = codes[name]
+        elif name not in counters:
+            compared[name] = column.values
+    rows = np.flatnonzero(times >= 0)
+    is_copy = pd.DataFrame(compared).iloc[rows].duplicated().to_numpy()
+    return rows[~is_copy]
+
+
+def split_series(
+    table: Sheet, keys: list[str], columns: Columns, clock: Clock | None
+) -> list[tuple[str, np.ndarray]]:
+    """Return the name and the rows of each series, in the order of first appearance.
+
+    A row that has a value in one of the `columns` must name its series.
+    """
+    codes = {}
+    levels = {}
+    for key in keys:
+        codes[key], levels[key] = table.columns[key].levels()
+    has_name = np.logical_and.reduce([codes[key] >= 0 for key in keys])
+    has_value = np.logical_or.reduce([~np.isnan(each) for each in columns.values()])
+    is_nameless = has_value & ~has_name
+    if is_nameless.any():
+        raise InputError(
+            f"{listed(keys)} names no series on {table.name_rows(is_nameless)}: "
+            "fill in the names"
+        )
+
+    rows = np.flatnonzero(has_name)
+    exact = _group_numbers([codes[key][rows] for key in keys])
+    series = _group_numbers([_folded(levels[key])[codes[key][rows]] for key in keys])
+    if series.max() < exact.max():
+        # "North" and "north" are one series, unless they share a time.
+        times = 0 if clock is None else clock.times[rows]
+        if _count_repeats(series, times) != _count_repeats(exact, times):
+            series = exact
+
+    count = series.max() + 1
+    if count > min(MAX_SERIES, len(rows) / 2):
+        raise InputError(
+            f"{listed(keys)} would split {len(rows):,} rows into {count:,} series: "
+            "choose another column with --series, "
+            f"or give at most {MAX_SERIES:,} series"
+        )
+    grouped = rows[np.argsort(series, kind="stable")]
+    ends = np.cumsum(np.bincount(series))
+    found = []
+    for own_rows in np.split(grouped, ends[:-1]):
+        first = own_rows[0]
+        name = "/".join(levels[key][codes[key][first]] for key in keys)
+        found.append((name, own_rows))
+    return found
+
+
+def _folded(levels: list[str]) -> np.ndarray:
+    """Return a code for each level, which different spellings of one name share."""
+    codes, _ = pd.factorize(np.array([folded(level) for level in levels]))
+    return codes
+
+
+def _group_numbers(codes: list[np.ndarray]) -> np.ndarray:
+    """Return a number for each row, which rows share if all their codes agree."""
+    rows = pd.Series(np.arange(len(codes[0])))
+    return rows.groupby(codes, sort=False).ngroup().to_numpy()
+
+
+def _count_repeats(series: np.ndarray, times: np.ndarray | int) -> int:
+    """Count the rows that repeat a time within their series."""
+    return pd.DataFrame({"series": series, "time": times}).duplicated().sum()

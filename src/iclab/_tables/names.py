@@ -1,0 +1,83 @@
+"""This module tidies the names in a table, and finds the columns that a user names."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+
+from iclab._support import checks
+from iclab._support.records import printable
+
+# A message about an unknown column draws on at most this many of the table's names.
+_MOST_OFFERED = 200
+# This is the place between two words in a name such as "dayOfWeek".
+_CHANGE_OF_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
+
+
+def clean_name(name: object) -> str:
+    """Return a name as printable text, with single spaces and composed accents."""
+    composed = unicodedata.normalize("NFC", str(name))
+    return printable(" ".join(composed.split()))
+
+
+def folded(name: str) -> str:
+    """Return a name without what typists vary: letter case, width and a final point."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
+def words_of(name: str) -> str:
+    """Return the words of a name in lower case, as "day of week" for "dayOf_Week"."""
+    spaced = _CHANGE_OF_CASE.sub(" ", name).lower()
+    return " ".join(_LETTERS_AND_DIGITS.findall(spaced))
+
+
+def default_name(place: int) -> str:
+    """Return the name of a column that has none. Places count from 1."""
+    return f"column{place}"
+
+
+def unique_names(written: Iterable[object]) -> list[str]:
+    """Return a different name for each column. A repeated one gets its place added."""
+    names: list[str] = []
+    taken = set()
+    for place, given in enumerate(written, start=1):
+        name = clean_name(given)
+        if not name:
+            name = default_name(place)
+        while name in taken:
+            name = f"{name}_{place}"
+        names.append(name)
+        taken.add(name)
+    return names
+
+
+def resolve_name(given: str, names: Collection[str]) -> str:
+    """Return the one of `names` that the user means, or refuse the given name.
+
+    Letter case matters only where it tells columns apart, and a unit in brackets may be
+    left off.
+    """
+    if given in names:
+        return given
+    alike = [name for name in names if given.lower() in _spellings(name)]
+    if len(alike) != 1:
+        raise checks.unknown("column", given, list(names)[:_MOST_OFFERED])
+    return alike[0]
+
+
+def _spellings(name: str) -> tuple[str, str]:
+    """Return a name in lower case, with its unit and without."""
+    with_unit = name.lower()
+    without_unit = with_unit.replace("[", "(").split(" (")[0]
+    return with_unit, without_unit
+
+
+def resolve_names(given: Iterable[str], names: Collection[str]) -> list[str]:
+    """Return the names that the user means. A text is one, or several with commas."""
+    resolved = []
+    for text in map(clean_name, given):
+        parts = [text] if text in names else text.split(",")
+        for part in map(str.strip, parts):
+            if part:
+                resolved.append(resolve_name(part, names))
+    return resolved
