@@ -1,4 +1,7 @@
-"""The speed of the softmax and depth formulas. `--train` checks two on trained layers, in four minutes."""
+"""This script times the softmax and depth formulas.
+
+With `--train` it checks two of them on trained layers, which takes four minutes.
+"""
 
 import argparse
 import math
@@ -6,8 +9,9 @@ import math
 from measure import best_seconds, print_table
 
 import iclab
-from iclab._predictors import softmax, spectral
-from iclab._theory import depth
+from iclab._predictors import softmax_search
+from iclab._predictors.spectral import gaussian
+from iclab._theory import depth_limit
 
 PLAIN = iclab.Experiment(n_prompts=math.inf, n_tasks=math.inf)
 CORRELATED = PLAIN.replace(kernel="exponential:10", query="correlated")
@@ -19,11 +23,11 @@ PREDICTORS = (
     "gdpp:3",
 )
 REMEMBERED = (
-    softmax.best_heads,
-    spectral.kernel_modes,
-    spectral._tilts,
-    spectral._tilted,
-    depth._limit,
+    softmax_search.best_heads,
+    gaussian.kernel_modes,
+    gaussian._ladders,
+    gaussian.tilted_batch,
+    depth_limit._white_measure,
 )
 
 
@@ -38,7 +42,9 @@ def cold_seconds(function, runs=2):
 
 def point(experiment, predictor, **options):
     return cold_seconds(
-        lambda: iclab.theory(experiment, predictor=predictor, **options)
+        lambda: iclab.theory(
+            experiment, predictor=predictor, formula_only=True, **options
+        )
     )
 
 
@@ -71,6 +77,11 @@ def print_speed():
         rows.append(
             [f"`best-softmax`, d = {dim:,}, ℓ = {length:,}", f"{seconds:.2f} s"]
         )
+    for dim, length in ((32, 128), (10**6, 32), (32, 10**7)):
+        seconds = point(PLAIN.replace(dim=dim, context_length=length), "best-descent")
+        rows.append(
+            [f"`best-descent`, d = {dim:,}, ℓ = {length:,}", f"{seconds:.2f} s"]
+        )
     print_table("Growth", ["Case", "Time"], rows)
 
 
@@ -82,10 +93,8 @@ def trained(experiment, model, predictor):
         "seeds": 3,
         "test_prompts": 20_000,
     }
-    run, formula = (
-        iclab.train(experiment, model, **options),
-        iclab.theory(experiment, predictor=predictor),
-    )
+    run = iclab.train(experiment, model, **options)
+    formula = iclab.theory(experiment, predictor=predictor, formula_only=True)
     return [
         f"`{model}`",
         f"{formula.icl_error:.3f}",

@@ -1,17 +1,32 @@
 """The softmax and depth baselines, and their formulas."""
 
 import math
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy.integrate import quad
 from scipy.optimize import minimize
+from scipy.special import betaln, gammaln, i0e, i1e, logsumexp
 from support import random_correlation
 
 import iclab
-from iclab import Experiment, InputError, evaluate, theory
-from iclab._predictors.spectral import log_sphere_mean
+from iclab import Experiment, InputError, evaluate, tokens
+from iclab._predictors.spectral.sampling import SpectralSampler
+from iclab._predictors.spectral.sphere import log_sphere_mean
+from iclab._theory import depth as depth_formula
+from iclab._theory import softmax as softmax_formula
+from iclab.baselines import (
+    GDPP,
+    BestDescent,
+    BestSoftmax,
+    GradientDescent,
+    PaperSoftmax,
+)
 from iclab.design import depth
+
+theory = partial(iclab.theory, formula_only=True)
 
 SOFTMAX = ["paper-softmax", "best-softmax:1", "best-softmax:2"]
 DESCENTS = ["gradient-descent:3", "best-descent:3", "gdpp:2"]
@@ -167,7 +182,7 @@ def test_values_at_the_papers_size(predictor, finite_size, errors):
 
 
 def test_gdpp_meets_the_table_of_vladymyrov_et_al():
-    """Their Table 1, divided by 5: GD++ with one layer, and the best of their three models with more."""
+    """The values are those of their Table 1, divided by 5."""
     experiment = Experiment(dim=10, context_length=20, noise_var=0)
     one, two, three = (
         theory(experiment, predictor=f"gdpp:{layers}").icl_error for layers in (1, 2, 3)
@@ -261,8 +276,230 @@ def test_the_mean_over_a_sphere(exponent):
         / math.pi
     )
     sphere = quad(lambda height: math.exp(exponent * height**2), 0, 1)[0]
-    found = [log_sphere_mean(np.eye(1, dim) * exponent + 1)[0] - 1 for dim in (2, 3)]
+    found = [
+        log_sphere_mean(np.eye(1, dim) * exponent + 1, np.ones(dim))[0] - 1
+        for dim in (2, 3)
+    ]
     assert found == pytest.approx(np.log([circle, sphere]), abs=0.002)
+
+
+@pytest.mark.parametrize("dim", [20, 1600, 10**6])
+@pytest.mark.parametrize("count", [1, 16])
+def test_the_mean_over_a_sphere_of_any_dimension_is_a_beta_integral(dim, count):
+    """The share of |v|² in some coordinates has a beta law. It is summed in logits."""
+    logits, spacing = np.linspace(-80, 30, 100_001, retstep=True)
+    log_shares = -np.logaddexp(0, -logits)
+    shapes = count / 2, (dim - count) / 2
+    log_density = shapes[0] * log_shares + shapes[1] * (log_shares - logits)
+    log_chances = log_density - betaln(*shapes) + math.log(spacing)
+    # Near d/2, the exponent starts to pull v into those coordinates.
+    for exponent in (-dim, 0, 0.4 * dim, dim / 2, dim / 2 + 3 * dim**0.5, 0.6 * dim):
+        expected = logsumexp(log_chances + exponent * np.exp(log_shares))
+        counts = np.array([dim - count, count])
+        (found,) = log_sphere_mean(np.array([[0.0, exponent]]), counts)
+        assert found == pytest.approx(expected, abs=0.002)
+
+
+@pytest.mark.parametrize("dim", [1, 6, 200])
+def test_the_mean_over_a_sphere_is_its_power_series_for_any_exponents(dim):
+    """Term n is the coefficient of tⁿ in Π (1 − a_j t)^−½, times Γ(d/2)/Γ(d/2 + n)."""
+    shape = np.random.default_rng(0).uniform(size=dim)
+    orders = np.arange(400)
+    power_sums = (shape[:, None] ** orders).sum(0) / 2
+    coefficients = [1.0]
+    for order in orders[1:]:
+        coefficients.append(power_sums[order:0:-1] @ coefficients / order)
+    log_terms = np.log(coefficients) + gammaln(dim / 2) - gammaln(dim / 2 + orders)
+    for size in (1, 30, 150):
+        expected = logsumexp(log_terms + orders * math.log(size))
+        (found,) = log_sphere_mean(size * shape[None], np.ones(dim))
+        assert found == pytest.approx(expected, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("dim", "length"), [(1, 1), (40, 4), (2000, 16), (10**6, 3), (4, 40), (3, 10**7)]
+)
+def test_weighted_spectra_have_the_moments_of_a_wishart_matrix(dim, length):
+    """This uses the weights alone, with none of the control variates."""
+    prompts = iclab.PromptDistribution(dim=dim, context_length=length)
+    sample = SpectralSampler(prompts).sample("score", 2)
+    square = 1 + (dim + 1) / length
+    cube = 1 + 3 * (dim + 1) / length + (dim**2 + 3 * dim + 4) / length**2
+    for power, mean in enumerate([1, 1, square, cube]):
+        each = sample.weights * np.vecdot(sample.masses, sample.values**power)
+        assert abs(each.mean() - mean) < 4.5 * each.std() / math.sqrt(len(each))
+    assert sample.chances_of_reaching(sample.top_values).min() < 1e-10
+
+
+@pytest.mark.parametrize("dim", [2000, 10**5, 10**6])
+@pytest.mark.parametrize("predictor", DESCENTS)
+def test_a_descent_learns_its_few_tokens_among_very_many_features(predictor, dim):
+    """The tokens are nearly orthogonal, so each teaches 1/(1 + ρ) of one direction."""
+    result = theory(Experiment(dim=dim, context_length=16), predictor=predictor)
+    assert 1.01 - result.icl_error == pytest.approx(16 / dim / 1.01, rel=1e-3)
+    assert not result.warnings
+
+
+def test_design_and_evaluate_hold_among_very_many_features():
+    experiment = BASE.replace(dim=2000, context_length=4, kernel="exponential:10")
+    bayes = theory(experiment, predictor="bayes-ridge").icl_error
+    found = depth(experiment, target_error=1.01 * bayes)
+    assert found.floor == pytest.approx(bayes, rel=1e-3)
+    assert found.floor <= found.icl_error <= 1.01 * bayes
+    assert_agrees(experiment, found.predictor, 1000)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"dim": 60, "context_length": 4},
+        {"dim": 2, "context_length": 40, "kernel": "independent"},
+        {"dim": 30, "context_length": 4, "feature_cov": "powerlaw:1"},
+        {"dim": 30, "context_length": 4, "tokens": "uniform", "query": "repeated"},
+    ],
+)
+def test_the_smaller_side_gives_the_error_on_whole_prompts(settings):
+    assert_agrees(BASE.replace(**settings), "best-descent:3")
+
+
+@pytest.mark.parametrize(("dim", "length"), [(10**5, 8), (8, 10**6)])
+def test_the_memory_of_a_descent_depends_on_the_smaller_side(dim, length):
+    experiment = Experiment(dim=dim, context_length=length)
+    tracemalloc.start()
+    try:
+        depth_formula.Depths(experiment, True).solved(BestDescent(3))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 50e6
+
+
+HUGE = {"feature_cov": "isotropic@1e12", "task_cov": "isotropic@1e12"}
+TINY = {"feature_cov": "isotropic@1e-12", "task_cov": "isotropic@1e-12"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"dim": 1, "context_length": 1},
+        {"dim": 10**6, "context_length": 1},
+        {"noise_var": 1e12},
+        {"noise_var": 0, **TINY},
+        {"noise_var": 1e12, **TINY},
+        {"kernel": "constant:1", "query": "correlated", **HUGE},
+    ],
+)
+def test_at_the_limits_each_formula_lies_between_the_noise_and_predicting_0(settings):
+    """The formulas are called directly, so that no later guard can mend them."""
+    experiment = Experiment(**{"dim": 3, "context_length": 6} | settings)
+    scale = 1e24 if settings.get("task_cov") == HUGE["task_cov"] else 1
+    scale = 1e-24 if settings.get("task_cov") == TINY["task_cov"] else scale
+    noise = experiment.noise_var
+    for formula, baselines in (
+        (depth_formula, [GradientDescent(1000), BestDescent(32), GDPP(3)]),
+        (softmax_formula, [PaperSoftmax(), BestSoftmax(2)]),
+    ):
+        for baseline in baselines:
+            found = formula.predict(experiment, baseline, True)
+            highest = scale + noise + 4.5 * found.icl_stderr
+            assert noise * (1 - 1e-9) <= found.icl_error <= highest * (1 + 1e-9)
+
+
+def test_the_limit_resolves_the_tiny_eigenvalues_of_a_square_context():
+    """At α = 1 the density of λ is √(4/λ − 1)/2π, which has closed integrals."""
+    square = Experiment(alpha=1, noise_var=0)
+    limit = partial(theory, square, finite_size=False)
+    many = limit(predictor="gradient-descent:100000")
+    exponent = 4 * 100_000 * many.fitted["rates"][0]
+    assert many.icl_error == pytest.approx(i0e(exponent) + i1e(exponent), rel=1e-3)
+    # No polynomial of the degree D leaves less than 1/(D + 1).
+    assert limit(predictor="gdpp:7").icl_error > 1 / (1093 + 1)
+    quiet = square.replace(noise_var=1e-10)
+    floor = depth(quiet, target_error=0.6, finite_size=False).floor
+    assert floor == pytest.approx(1e-5, rel=1e-3)
+
+
+def test_the_deepest_gdpp_is_not_fitted_to_the_gaps_of_a_coarse_measure():
+    experiment = Experiment(dim=8, context_length=8, noise_var=0)
+    depths = depth_formula.Depths(experiment, True)
+    assert depths.solved(GDPP(8))[1].error < depths.solved(GDPP(5))[1].error
+
+
+def codes(result):
+    return result.to_dict()["warning_codes"]
+
+
+STUDENT = Experiment(dim=4, context_length=16, tokens="student:8")
+
+
+@pytest.mark.parametrize("dof", [5, 8])
+def test_one_step_on_student_tokens_has_its_exact_error(dof):
+    """The error is 1 + ρ − 1/(E λ² + ρ/α), and E λ² has the scales' fourth moment."""
+    fourth_moment = (dof - 2) / (dof - 4)
+    mean_square = 15 / 16 + fourth_moment * (4 + 2) / 16
+    result = theory(STUDENT.replace(tokens=f"student:{dof}"), predictor="gdpp:1")
+    expected = 1.01 - 1 / (mean_square + 0.01 / 4)
+    assert abs(result.icl_error - expected) < 4.5 * result.icl_stderr < 0.06 * expected
+    assert "infinite-mean" not in codes(result)
+
+
+@pytest.mark.parametrize("predictor", ["gradient-descent", "best-descent:64", "gdpp:5"])
+def test_rates_are_safe_on_student_tokens_and_the_true_mean_is_named(predictor):
+    assert_agrees(STUDENT, predictor)
+    assert "infinite-mean" in codes(theory(STUDENT, predictor=predictor))
+    assert "infinite-mean" in codes(evaluate(STUDENT, predictor, test_prompts=10))
+
+
+@pytest.mark.parametrize(
+    ("predictor", "query", "needed"),
+    [
+        ("best-descent:2", "independent", 8),
+        ("gradient-descent:3", "repeated", 14),
+        ("gdpp:3", "independent", 52),
+    ],
+)
+def test_the_mean_is_finite_above_four_degrees_of_freedom_for_each_degree(
+    predictor, query, needed
+):
+    for dof, is_infinite in ((needed, True), (needed + 0.5, False)):
+        experiment = STUDENT.replace(tokens=f"student:{dof}", query=query)
+        result = evaluate(experiment, predictor, test_prompts=10)
+        assert ("infinite-mean" in codes(result)) == is_infinite
+
+
+def test_rates_for_gaussian_tokens_have_an_infinite_error_on_student_tokens():
+    shifted = STUDENT.replace(tokens="gaussian", test_tokens="student:8")
+    result = theory(shifted, predictor="gradient-descent")
+    assert (result.icl_error, codes(result)) == (math.inf, ["infinite-mean"])
+
+
+class OwnStudent(tokens.Distribution):
+    def draw(self, rng, gaussian):
+        return gaussian * np.sqrt(6 / rng.chisquare(8, (*gaussian.shape[:2], 1)))
+
+
+def table_with_an_outlier():
+    rows = np.random.default_rng(0).standard_normal((50_000, 4))
+    rows[777] = 20
+    return tokens.Table(rows)
+
+
+@pytest.mark.parametrize("make_tokens", [OwnStudent, table_with_an_outlier])
+@pytest.mark.parametrize("predictor", ["gradient-descent", "gdpp:5"])
+def test_rates_are_safe_on_tokens_whose_tail_is_not_known(predictor, make_tokens):
+    assert_agrees(STUDENT.replace(tokens=make_tokens()), predictor, 20_000)
+
+
+def test_a_rate_that_is_tuned_on_prompts_is_safe_on_student_tokens():
+    experiment = STUDENT.replace(task_cov="linear")
+    result = evaluate(experiment, "gradient-descent", versus="zero")
+    assert result.difference < -4.5 * result.difference_stderr
+
+
+def test_an_unknown_tail_in_the_test_is_not_passed_over():
+    shifted = STUDENT.replace(tokens="gaussian", test_tokens=OwnStudent())
+    result = theory(shifted, predictor="best-descent:3")
+    assert "rare-prompts" in codes(result)
 
 
 @pytest.mark.parametrize(

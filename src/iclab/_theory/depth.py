@@ -1,14 +1,16 @@
-"""The error of descent at any depth, from the spectral measure of `_predictors/spectral.py`.
+"""This module computes the error of a descent of any depth.
 
-At finite d the measure is sampled. As d → ∞ it has a density, which is found here.
+It follows the section "Depth" of docs/mathematics.md. A descent is fitted to the
+spectral measure of the training prompts, and scored on that of the test prompts. At
+finite d the measures are sampled, by `_predictors/spectral`. As d → ∞ they come from
+`depth_limit.py`.
 """
 
 import math
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, partial
 
 import numpy as np
 
-from iclab._experiment.correlation import StationaryArrays, TokenCorrelation
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import (
     PromptDistribution,
@@ -16,364 +18,312 @@ from iclab._experiment.prompts import (
     task_covariance,
     token_correlation,
 )
-from iclab._experiment.scope import Scope
-from iclab._predictors import spectral
-from iclab._predictors.descent import MEASURED, Descent, Steps, fitted
-from iclab._predictors.spectral import Measure
-from iclab._support import checks
+from iclab._predictors.descent import (
+    Descent,
+    fitted,
+    infinite_mean_warnings,
+    measure_scope,
+)
+from iclab._predictors.descent_steps import DescentSteps
+from iclab._predictors.spectral.measure import (
+    SCORED_RARITY,
+    SpectralMeasure,
+    is_isotropic,
+    is_rotation_invariant,
+)
+from iclab._predictors.spectral.sampling import SpectralSampler, check_can_be_sampled
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat
-from iclab._theory.prediction import (
-    FormulaAnswer,
+from iclab._theory.depth_limit import (
+    RIDGE_RULE,
+    NodeRule,
+    limit_measure,
+    quadrature,
+    window_warnings,
+)
+from iclab._theory.estimate import (
+    MOST_BATCHES,
+    NEGLIGIBLE,
+    TOLERANCE,
     FormulaEstimate,
     query_gain,
     sample_until_precise,
 )
+from iclab._theory.result import FormulaResult
 
 RARE_PROMPTS = Caveat(
     "rare-prompts",
     "Much of a predictor's error comes from prompts that few tests meet.",
     "Take fewer steps, and expect a sampled test to show less.",
 )
-SHORT_WINDOW = Caveat(
-    "short-window",
-    "The limit of a descent takes the kernel's spectrum from a short window.",
-    "Drop `--no-finite-size`.",
+
+_SCOPE = measure_scope(
+    "the theory of descent", "iclab evaluate --predictor gradient-descent"
 )
 
-_SCOPE = Scope(
-    "the theory of descent", "iclab evaluate --predictor gradient-descent", **MEASURED
-)
+# A prompt is rare if the 10,000 prompts of a default test seldom include its like.
 _RARE = 1e-4
-_WINDOW = 1024
-_NODES = 400
+# A warning is given if rare prompts make up more than this share of an error.
+_TOLERATED_RARE_SHARE = 0.1
+# Beyond this share, the sample of an infinite mean tells only where the rarest prompts
+# were cut off. The answer is then infinity.
+_DECISIVE_RARE_SHARE = 0.5
+
+# An effective length is found to this relative tolerance, by a search that is kept
+# quick by measures with few nodes.
+_LENGTH_TOLERANCE = 1e-3
+_LENGTH_NODES = 136
+# Beyond these log odds, the missed or the found signal is lost in rounding.
+_LARGEST_LOG_ODDS = 25
 
 
 def check(experiment: Experiment, baseline: Descent, finite_size: bool) -> None:
+    """Refuse an experiment that the theory of descent does not cover."""
     _SCOPE.check(experiment)
     train, test = experiment.train, experiment.test
-    for key, prompts in (("task_cov", train), ("test_task_cov", test)):
-        is_averaged = key == "test_task_cov" and spectral.is_rotation_invariant(test)
-        if not (is_averaged or spectral.is_isotropic(task_covariance(prompts))):
-            raise InputError(
-                f"{_SCOPE.name} needs {checks.flag(key)} isotropic. It takes any --test-task-cov only with "
-                f"Gaussian, isotropic test tokens and an independent or correlated query: "
-                f"use {_SCOPE.instead}"
-            )
-        if finite_size:
-            spectral.check_can_be_sampled(prompts)
-    if not (finite_size or _has_limit(experiment)):
+    if not is_isotropic(task_covariance(train)):
+        raise _anisotropy_error("--task-cov")
+    # Tokens that favour no direction see only the trace of the tasks' covariance.
+    if not (is_isotropic(task_covariance(test)) or is_rotation_invariant(test)):
+        raise _anisotropy_error("--test-task-cov")
+    if finite_size:
+        check_can_be_sampled(train)
+        check_can_be_sampled(test)
+    elif not _has_limit(experiment):
         raise InputError(
-            "the limit of descent is known for Gaussian tokens, an isotropic --feature-cov, and an "
-            "independent or correlated query: leave out --no-finite-size"
+            "the limit of descent is known for Gaussian tokens, an isotropic "
+            "--feature-cov, and an independent or correlated query: leave out "
+            "--no-finite-size"
         )
 
 
+def _anisotropy_error(flag: str) -> InputError:
+    return InputError(
+        f"{_SCOPE.name} needs {flag} isotropic. It takes any --test-task-cov only with "
+        "Gaussian, isotropic test tokens and an independent or correlated query: "
+        f"use {_SCOPE.instead}"
+    )
+
+
 def _has_limit(experiment: Experiment) -> bool:
-    return spectral.is_rotation_invariant(
-        experiment.train
-    ) and spectral.is_rotation_invariant(experiment.test)
+    """Return whether the measures of training and test are known as d → ∞."""
+    return all(map(is_rotation_invariant, (experiment.train, experiment.test)))
 
 
 def predict(
     experiment: Experiment, baseline: Descent, finite_size: bool
-) -> FormulaAnswer:
-    depths = Depths(experiment, finite_size)
-    steps, found = depths.solved(baseline)
-    limit, length = None, None
+) -> FormulaResult:
+    """Return what the theory says of a descent, in an experiment that it covers."""
+    steps, found = Depths(experiment, finite_size).solved(baseline)
+
+    def error_in(other: Experiment, finite_size: bool = finite_size) -> FormulaEstimate:
+        _, estimate = Depths(other, finite_size).solved(baseline)
+        return estimate
+
+    asymptotic_error = None
+    effective_length = None
     if _has_limit(experiment):
-        limit = (
-            Depths(experiment, False).solved(baseline)[1].error
-            if finite_size
-            else found.error
-        )
-        length = _effective_length(experiment.train, baseline)
-    return FormulaAnswer(
+        limit = error_in(experiment, finite_size=False) if finite_size else found
+        asymptotic_error = limit.error
+        effective_length = _effective_length(experiment.train, baseline)
+    return FormulaResult(
         icl_error=found.error,
         icl_stderr=found.stderr,
-        asymptotic_icl_error=limit,
-        query_gain=query_gain(
-            experiment,
-            found,
-            lambda each: Depths(each, finite_size).solved(baseline)[1],
-        ),
-        effective_length=length,
+        asymptotic_icl_error=asymptotic_error,
+        query_gain=query_gain(experiment, found, error_in),
+        effective_length=effective_length,
         fitted=steps.named(),
         warnings=found.warnings,
     )
 
 
 class Depths:
-    """An experiment's two measures, which serve every descent and every depth."""
+    """This class tunes and scores descents of any kind and depth in one experiment.
+
+    It keeps the measures of training and test, which serve all of them.
+    """
 
     def __init__(self, experiment: Experiment, finite_size: bool) -> None:
-        self._train, self._test, self._finite_size = (
-            experiment.train,
-            experiment.test,
-            finite_size,
-        )
-        self._samples: dict[int, spectral.Sample] = {}
+        self._experiment = experiment
+        self._test = experiment.test
+        self._finite_size = finite_size
+        feature_var = feature_covariance(self._test).mean_variance
+        self._signal = task_covariance(self._test).mean_variance * feature_var
+        self._train_sampler = SpectralSampler(experiment.train)
+        self._test_sampler = self._train_sampler
+        if experiment.test != experiment.train:
+            self._test_sampler = SpectralSampler(experiment.test)
 
     @cached_property
-    def _training(self) -> Measure:
-        return (
-            spectral.training_measure(self._train)
-            if self._finite_size
-            else _limit_of(self._train)
-        )
+    def _training_measure(self) -> SpectralMeasure:
+        return self._train_sampler.training_measure()
 
-    def solved(self, baseline: Descent) -> tuple[Steps, FormulaEstimate]:
-        steps = fitted(baseline, self._training)
-        return steps, self._error(steps)
+    def solved(self, baseline: Descent) -> tuple[DescentSteps, FormulaEstimate]:
+        """Return the steps that a descent chooses in training, and their test error."""
+        if not self._finite_size:
+            rule = NodeRule.for_degree(baseline._detail())
+            steps = fitted(baseline, limit_measure(self._experiment.train, rule))
+            return steps, self._limit_error(steps, rule)
+
+        steps = fitted(baseline, self._training_measure)
+        infinite_mean = infinite_mean_warnings(baseline, self._experiment)
+        found = self._finite_error(steps, has_mean=not infinite_mean)
+        if infinite_mean and math.isinf(found.error):
+            return steps, found._replace(warnings=infinite_mean)
+        return steps, found._replace(warnings=(*infinite_mean, *found.warnings))
 
     def floor(self) -> FormulaEstimate:
-        """The error of the best p for the test, which is ridge regression."""
-        return self._error(None)
+        """Return the test error of the best ridge regression, which no depth beats."""
+        if self._finite_size:
+            return self._finite_error(None, has_mean=True)
+        return self._limit_error(None, RIDGE_RULE)
 
-    def _error(self, steps: Steps | None) -> FormulaEstimate:
-        def losses(measure: Measure) -> np.ndarray:
-            with np.errstate(over="ignore", invalid="ignore"):
-                response = (
-                    measure.best_response()
-                    if steps is None
-                    else steps.response(measure.values)
-                )
-                return np.nan_to_num(
-                    measure.losses(response), nan=math.inf, posinf=math.inf
-                ).sum(-1)
+    def _limit_error(
+        self, steps: DescentSteps | None, rule: NodeRule
+    ) -> FormulaEstimate:
+        """Return the test error as d → ∞. No steps stand for the best ridge."""
+        loss = float(_loss(steps, limit_measure(self._test, rule)))
+        warnings = window_warnings(self._experiment.train, self._test)
+        return FormulaEstimate(self._test.noise_var + loss, None, warnings).checked()
 
-        if not self._finite_size:
-            error = self._test.noise_var + float(losses(_limit_of(self._test)))
-            return FormulaEstimate(
-                error, None, _window_warnings(self._train, self._test)
-            ).checked()
+    def _finite_error(
+        self, steps: DescentSteps | None, has_mean: bool
+    ) -> FormulaEstimate:
+        """Return the test error at the stated d.
 
-        def estimate(batches: int) -> FormulaEstimate:
-            if batches not in self._samples:
-                self._samples[batches] = spectral.sample(self._test, "score", batches)
-            drawn = self._samples[batches]
-            each = losses(drawn.measure(self._test, spectral.SCORED_RARITY))
-            return _controlled_mean(each, drawn, self._test.noise_var)
+        Args:
+            steps: The steps to score, or None for the best ridge regression.
+            has_mean: Whether the true mean error is finite, as far as is known.
+        """
+        estimate = partial(self._sampled_error, steps, has_mean)
+        found = sample_until_precise(estimate, self._signal)
+        unseen = self._test_sampler.unseen(self._test_sampler.sample("score"))
+        if _loss(steps, unseen) > TOLERANCE * found.error:
+            # A small sample seems precise only because it lacks the prompts that count.
+            return sample_until_precise(estimate, self._signal, batches=MOST_BATCHES)
+        return found
 
-        signal = (
-            task_covariance(self._test).mean_variance
-            * feature_covariance(self._test).mean_variance
-        )
-        return sample_until_precise(lambda batches: estimate(batches).checked(), signal)
+    def _sampled_error(
+        self, steps: DescentSteps | None, has_mean: bool, batches: int
+    ) -> FormulaEstimate:
+        """Return what `_finite_error` does, from this many batches of prompts."""
+        noise_var = self._test.noise_var
+        sample = self._test_sampler.sample("score", batches)
+        losses = _loss(steps, sample.measure(self._test, SCORED_RARITY))
+        total = float(losses.sum())
+        if total == 0 or total == math.inf:
+            return FormulaEstimate(noise_var + total, 0.0).checked()
+        # The losses are scaled to the mean 1, so that their squares cannot overflow.
+        scaled = len(losses) * (losses / total)
+        mean, stderr = _controlled_mean(scaled, sample.controls)
+        error = noise_var + total * max(mean, 0.0)
+        if error < NEGLIGIBLE * self._signal:
+            return FormulaEstimate(error, total * stderr)
 
-
-def _controlled_mean(
-    shares: np.ndarray, drawn: spectral.Sample, noise_var: float
-) -> FormulaEstimate:
-    """From each prompt's share of the error, less what the known moments of S explain of them."""
-    if not 0 < (total := float(shares.sum())) < math.inf:
-        return FormulaEstimate(noise_var + total, 0.0 if total == 0 else None)
-    count = len(shares)
-    design = np.column_stack([np.ones(count), drawn.controls])
-    solution = np.linalg.lstsq(design, count * shares / total)[0]
-    left = count * shares / total - design @ solution
-    stderr = total * math.sqrt(left @ left / (count - design.shape[1]) / count)
-    error, warnings = noise_var + total * max(float(solution[0]), 0.0), []
-    if (rare := shares[drawn.rarities() < _RARE].sum() / (noise_var + total)) > 0.1:
-        text = (
-            f"{rare:.0%} of the error comes from prompts rarer than one in {1 / _RARE:,.0f}, on which the "
-            "steps overshoot, so `iclab evaluate` will mostly show less. Prompts rarer than one in "
-            f"{1 / spectral.SCORED_RARITY:,.0f} are left out"
-        )
-        warnings.append(RARE_PROMPTS(text))
-    return FormulaEstimate(error, stderr, tuple(warnings))
-
-
-def _windowed(prompts: PromptDistribution) -> TokenCorrelation:
-    """The spectrum of a stationary kernel settles once the context is long."""
-    correlation = token_correlation(prompts)
-    if (arrays := correlation.arrays()).is_white:
-        return (
-            correlation._replace(length=1)
-            if isinstance(arrays, StationaryArrays)
-            else correlation
-        )
-    is_long = isinstance(arrays, StationaryArrays) and correlation.length > _WINDOW
-    return correlation._replace(length=_WINDOW) if is_long else correlation
+        is_rare = sample.chances_of_reaching(scaled / sample.weights) < _RARE
+        rare_share = losses[is_rare].sum() / (noise_var + total)
+        if not has_mean and rare_share > _DECISIVE_RARE_SHARE:
+            return FormulaEstimate(math.inf, None)
+        unseen_loss = _loss(steps, self._test_sampler.unseen(sample))
+        warnings: tuple[str, ...] = ()
+        if unseen_loss > _TOLERATED_RARE_SHARE * error:
+            warnings = (_unseen_prompts_warning(len(losses)),)
+        elif rare_share > _TOLERATED_RARE_SHARE:
+            warnings = (_rare_prompts_warning(rare_share),)
+        return FormulaEstimate(error, total * stderr, warnings).checked()
 
 
-def _window_warnings(*distributions: PromptDistribution) -> tuple[str, ...]:
-    for prompts in distributions:
-        whole, seen = (
-            each.arrays().low_moments()[2]
-            for each in (token_correlation(prompts), _windowed(prompts))
-        )
-        if seen < 0.98 * whole:
-            text = (
-                f"the limit takes the kernel's spectrum from {_WINDOW:,} tokens, which miss "
-                f"{1 - seen / whole:.0%} of the squared correlations. Check with `iclab evaluate`"
-            )
-            return (SHORT_WINDOW(text),)
-    return ()
+@np.errstate(over="ignore", invalid="ignore")
+def _loss(steps: DescentSteps | None, measure: SpectralMeasure) -> np.ndarray:
+    """Return what each row of a measure adds to the error of steps, or the best ridge.
 
-
-def _limit_of(prompts: PromptDistribution) -> Measure:
-    values, masses = _limit(_windowed(prompts), prompts.alpha)
-    scale = feature_covariance(prompts).mean_variance
-    return Measure.of(prompts, scale * values, scale * masses)
-
-
-@lru_cache(maxsize=256)
-def _limit(
-    correlation: TokenCorrelation, alpha: float
-) -> tuple[np.ndarray, np.ndarray]:
-    variances, couplings = spectral.kernel_modes(correlation)
-    return _density(variances, 1 / correlation.length, couplings, alpha)
-
-
-def _density(
-    variances: np.ndarray,
-    share: float,
-    couplings: np.ndarray,
-    alpha: float,
-    nodes: int = _NODES,
-) -> tuple[np.ndarray, np.ndarray]:
-    """A quadrature rule for M as d → ∞, given the eigenvalues μ of K, each a `share` of ℓ.
-
-    With ω = −1/δ = x + iy, the resolvent's equation is λ = ω/α + mean μω/(ω − μ). It is real, and M has mass,
-    where y > 0 solves mean μ²/|ω − μ|² = 1/α. So the support is followed along x, and has exact edges.
+    The loss is infinite where the steps overflow.
     """
-    pulls = alpha * share * variances**2
-    x, widths = _abscissae(variances, pulls, nodes)
-    offsets = x[:, None] - variances
-    squares = offsets**2
-    heights = np.maximum(
-        (pulls - squares).max(1), 1e-30 * x**2 + 1e-300
-    )  # y², from below
-    for _ in range(50):  # Newton's method on a concave function
-        inverse = 1 / (squares + heights[:, None])
-        total, curvature = inverse @ pulls, inverse**2 @ pulls
-        heights += (step := total * (total - 1).clip(0) / curvature)
-        if np.all(step <= 1e-11 * heights):
-            break
-    modulus = x * x + heights
-    values = modulus * share * (inverse @ variances)
-    stretch = 2 * (
-        heights * curvature + ((offsets * inverse**2) @ pulls) ** 2 / curvature
-    )  # α dλ/dx
-    aid = 1 + ((x[:, None] + offsets) * inverse) @ couplings
-    masses = (np.sqrt(heights) / modulus * aid * stretch * widths / np.pi).clip(0)
-    if (rank := alpha * share * len(variances)) >= 1 - 1e-12:
-        return values, masses / masses.sum()
-    if not couplings.any():
-        masses *= rank / masses.sum()
-    return np.append(values, 0.0), np.append(
-        masses, max(0.0, 1 - masses.sum())
-    )  # too few tokens span too little
+    values = measure.values
+    response = measure.best_response() if steps is None else steps.response(values)
+    losses = measure.losses(response)
+    return np.where(np.isnan(losses), math.inf, losses).sum(axis=-1)
 
 
-def _edges(
-    variances: np.ndarray, pulls: np.ndarray, modes: np.ndarray, direction: int
-) -> np.ndarray:
-    """Outwards from each of these eigenvalues, the x where Σ pulls/(x − μ)² falls to 1, or NaN."""
-    bounded = np.concatenate([[-np.inf], variances, [np.inf]])
-    x, beyond = (
-        variances[modes] + direction * np.sqrt(pulls[modes]),
-        bounded[modes + 1 + direction],
+def _controlled_mean(values: np.ndarray, controls: np.ndarray) -> tuple[float, float]:
+    """Return the mean of a sample and its standard error, helped by control variates.
+
+    The controls have the true mean 0. So the intercept of a regression on them is the
+    mean, less the noise that they explain.
+    """
+    count = len(values)
+    design = np.column_stack([np.ones(count), controls])
+    coefficients, *_ = np.linalg.lstsq(design, values)
+    residuals = values - design @ coefficients
+    variance = residuals @ residuals / (count - design.shape[1])
+    return float(coefficients[0]), math.sqrt(variance / count)
+
+
+def _rare_prompts_warning(share: float) -> str:
+    return RARE_PROMPTS(
+        f"{share:.0%} of the error comes from prompts rarer than one in "
+        f"{1 / _RARE:,.0f}, on which the steps overshoot or stall, so `iclab evaluate` "
+        f"will mostly show less. Prompts rarer than one in {1 / SCORED_RARITY:,.0f} "
+        "are left out"
     )
-    for _ in range(
-        60
-    ):  # Newton's method on its inverse root, which is concave between eigenvalues
-        x[~(direction * (beyond - x) > 0)] = np.nan
-        inverse = 1 / (x[:, None] - variances)
-        total, slope = inverse**2 @ pulls, (inverse**2 * inverse) @ pulls
-        step = (
-            total
-            * (np.sqrt(total) - 1)
-            / np.where(direction * slope > 0, slope, np.nan)
-        )
-        x += step
-        if not np.any(np.abs(step) > 1e-13 * variances[modes]):
-            break
-    return x
 
 
-def _abscissae(
-    variances: np.ndarray, pulls: np.ndarray, nodes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Points x and their widths, crowded towards the edges of each band and towards small eigenvalues."""
-    roots = np.cbrt(pulls)
-    apart = np.flatnonzero(
-        (roots[:-1] + roots[1:]) ** 3 < np.diff(variances) ** 2
-    )  # a gap needs this much
-    ends = _edges(variances, pulls, np.append(apart, len(variances) - 1), 1)
-    starts = _edges(variances, pulls, np.append(0, apart + 1), -1)
-    is_gap = ends[:-1] < starts[1:]
-    ends, starts = ends[np.append(is_gap, True)], starts[np.append(True, is_gap)]
-    firsts = np.append(0, apart[is_gap] + 1)
-    sizes = np.diff(firsts, append=len(variances)) / len(variances)
-    points, widths = [], []
-    for start, end, least, size in zip(
-        starts, ends, variances[firsts], sizes, strict=True
-    ):
-        count = 24 + int(
-            nodes * max(size, math.sqrt((end - start) / (ends[-1] - starts[0])))
-        )
-        angles = np.pi * (np.arange(count) + 0.5) / count
-        unit = max(least, 1e-6 * (end - start))
-        low, high = (math.asinh(edge / unit) for edge in (start, end))
-        places = low + (high - low) * np.sin(angles / 2) ** 2
-        points.append(unit * np.sinh(places))
-        widths.append(
-            unit * np.cosh(places) * (high - low) * np.sin(angles) * np.pi / (2 * count)
-        )
-    return np.concatenate(points), np.concatenate(widths)
+def _unseen_prompts_warning(count: int) -> str:
+    return RARE_PROMPTS(
+        f"the error is that of {count:,} prompts. By an extrapolation of their tail, "
+        "the steps overshoot on rarer ones, so the true mean may be far larger, or "
+        "infinite"
+    )
+
+
+def _log_odds_of_missing(
+    baseline: Descent, measure: SpectralMeasure, signal: float
+) -> float:
+    """Return the logarithm of the signal that a descent misses over what it finds.
+
+    This is nearly linear in log α, which makes a search for α quick.
+    """
+    response = fitted(baseline, measure).response(measure.values)
+    missed = measure.losses(response).sum() / signal
+    tiny = np.finfo(float).tiny
+    return math.log(max(missed, tiny)) - math.log(max(1 - missed, tiny))
 
 
 def _effective_length(prompts: PromptDistribution, baseline: Descent) -> float | None:
-    """The independent tokens with which it has the same error, in the limit and for an independent query."""
+    """Return how many independent tokens give a descent the same error as these.
+
+    Both errors are for d → ∞ and an independent query. The result is None if they are
+    too close to the floor, or to that of predicting 0, to tell.
+    """
     from scipy.optimize import brentq
 
-    if token_correlation(prompts).arrays().is_white:
+    kernel = token_correlation(prompts).arrays()
+    if kernel.is_white:
         return float(prompts.context_length)
-    own, scale = (
-        _limit_of(prompts.replace(query="independent")),
-        feature_covariance(prompts).mean_variance,
-    )
-
-    def log_odds(measure: Measure) -> float:
-        """Of the signal that is missed against that which is found: nearly linear in log α."""
-        missed = measure.losses(
-            fitted(baseline, measure).response(measure.values)
-        ).sum()
-        missed /= measure.task_var * scale
-        return math.log(max(missed, 1e-300) / max(1 - missed, 1e-300))
-
-    if (
-        not own.task_var * scale or abs(goal := log_odds(own)) > 25
-    ):  # both are lost in rounding
+    own_rule = NodeRule.for_degree(baseline._detail())
+    white_rule = NodeRule.for_degree(baseline._detail(), _LENGTH_NODES)
+    own = limit_measure(prompts.replace(query="independent"), own_rule)
+    scale = feature_covariance(prompts).mean_variance
+    signal = own.task_var * scale
+    if not signal:
+        return None
+    goal = _log_odds_of_missing(baseline, own, signal)
+    if abs(goal) > _LARGEST_LOG_ODDS:
         return None
 
-    @lru_cache
+    @cache
     def gap(log_alpha: float) -> float:
-        values, masses = _density(
-            np.ones(1), 1.0, np.zeros(1), math.exp(log_alpha), 136
-        )
-        return (
-            log_odds(
-                own._replace(
-                    values=scale * values,
-                    masses=scale * masses,
-                    alpha=math.exp(log_alpha),
-                )
-            )
-            - goal
-        )
+        """Return how far the log odds of independent tokens lie above the goal."""
+        alpha = math.exp(log_alpha)
+        values, masses = quadrature(np.ones(1), 1.0, np.zeros(1), alpha, white_rule)
+        white = own._replace(values=scale * values, masses=scale * masses, alpha=alpha)
+        return _log_odds_of_missing(baseline, white, signal) - goal
 
-    # One step has ℓ/k2, and more steps have more, up to about ℓ.
-    low, high = (
-        math.log(
-            prompts.alpha / token_correlation(prompts).arrays().low_moments()[2] / 1.5
-        ),
-        math.log(prompts.alpha * 1.01),
-    )
-    return (
-        prompts.dim * math.exp(brentq(gap, low, high, xtol=1e-3))
-        if gap(low) > 0 > gap(high)
-        else None
-    )
+    # To one step the context is worth ℓ/k2 tokens, and to more steps up to about ℓ.
+    # The search starts with a margin around both.
+    _, _, k2 = kernel.low_moments()
+    low = math.log(prompts.alpha / k2 / 1.5)
+    high = math.log(prompts.alpha * 1.01)
+    if not gap(low) > 0 > gap(high):
+        return None
+    return prompts.dim * math.exp(brentq(gap, low, high, xtol=_LENGTH_TOLERANCE))
