@@ -7,9 +7,10 @@ from scipy.stats import ortho_group
 import iclab
 from iclab import asymptotics, design
 from iclab._experiment.correlation import _moments
+from iclab._theory import floor
+from iclab._theory.contexts import remembered_context_of
 from iclab._theory.geometry import geometry_of
-from iclab._theory.problem import _remembered_context_of
-from iclab._theory.regression import _decomposed
+from iclab._theory.regression.modes import eigenbasis_of
 
 BASE = iclab.Experiment(
     kernel="exponential:5", query="correlated", task_cov="powerlaw:0.9"
@@ -18,12 +19,13 @@ COMMUTING = BASE.replace(feature_cov="powerlaw:1")
 
 
 def point(experiment, runs=20, **options):
-    """With nothing remembered from the call before."""
+    """Time one point of the formula, with nothing remembered from the call before."""
 
     def cold():
-        for cached in (_moments, geometry_of, _decomposed, _remembered_context_of):
+        for cached in (_moments, geometry_of, eigenbasis_of, remembered_context_of):
             cached.cache_clear()
-        iclab.theory(experiment, **options)
+        floor._floors.clear()
+        iclab.theory(experiment, formula_only=True, **options)
 
     return best_seconds(cold, runs)
 
@@ -42,7 +44,10 @@ def finite_curve(experiment, axis):
         lambda: asymptotics.curve(experiment, ridge=0.1, **{axis: values})
     )
     apart = best_seconds(
-        lambda: [iclab.theory(each, ridge=0.1) for each in experiments], 1
+        lambda: [
+            iclab.theory(each, ridge=0.1, formula_only=True) for each in experiments
+        ],
+        1,
     )
     return [f"{1e3 * together:.0f} ms", f"{apart / together:.0f}× point by point"]
 

@@ -11,7 +11,7 @@ LONGEST = 10
 # The formulas warn where they are rough. Here the simulation shows how rough.
 warnings.simplefilter("ignore", iclab.SweepWarning)
 
-# The method `finite-size` is the formula alone, so its agreement with `simulate` counts.
+# The method `finite-size` is the formula alone, which never leans on simulation.
 experiment = iclab.Experiment(dim=32, context_length=128, kernel="exponential:0")
 table = iclab.sweep(
     experiment,

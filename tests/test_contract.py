@@ -1,7 +1,7 @@
 """Every setting crossed with every method: it changes the answer, is refused, or is declared irrelevant."""
 
 import re
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -21,6 +21,9 @@ BASE = Experiment(train=PROMPTS, test=PROMPTS, n_prompts=130, n_tasks=20)
 WEIGHTS = np.random.default_rng(0).uniform(size=(5, 6))
 COUNTS = ("n_prompts", "tau", "n_tasks", "kappa")
 GIVEN_THE_TOKENS = ("context_length", "alpha", "kernel", "tokens", "feature_cov")
+
+
+formula = partial(iclab.theory, formula_only=True)
 
 
 def weights(experiment):
@@ -57,7 +60,7 @@ def designed_spectrum(experiment):
 
 # Each way to an answer, and the keys that are declared irrelevant to it.
 METHODS = {
-    "theory": (lambda e: iclab.theory(e).icl_error, ()),
+    "theory": (lambda e: formula(e).icl_error, ()),
     "asymptotic": (lambda e: iclab.theory(e, finite_size=False).icl_error, ()),
     "curve": (lambda e: asymptotics.curve(e).icl_error, ()),
     "alignment": (
@@ -65,16 +68,16 @@ METHODS = {
         in_test("noise_var", "noise_kernel"),
     ),
     "theory:ridge": (
-        lambda e: iclab.theory(e, predictor="ridge:0.1").icl_error,
+        lambda e: formula(e, predictor="ridge:0.1").icl_error,
         PRETRAINING_ONLY,
     ),
     # Least squares with more tokens than dimensions sees no task and no basis.
     "theory:least-squares": (
-        lambda e: iclab.theory(e, predictor="least-squares").icl_error,
+        lambda e: formula(e, predictor="least-squares").icl_error,
         (*PRETRAINING_ONLY, *in_test("task_cov", "feature_cov")),
     ),
     "theory:bayes-ridge": (
-        lambda e: iclab.theory(e, predictor="bayes-ridge").icl_error,
+        lambda e: formula(e, predictor="bayes-ridge").icl_error,
         PRETRAINING_ONLY,
     ),
     "lemma1": (lambda e: asymptotics.lemma1(weights(e), e.test), PRETRAINING_ONLY),

@@ -96,7 +96,11 @@ def test_the_example_file(cli):
         "sweep --json --repeats 4 --vary kernel.length=0,10",
         ROOT / "examples/effective-length.toml",
     ).json
-    assert [row["method"] for row in rows] == ["asymptotic", "theory", "simulate"] * 4
+    assert [row["method"] for row in rows] == [
+        "asymptotic",
+        "finite-size",
+        "simulate",
+    ] * 4
 
 
 def agrees(quoted, printed):

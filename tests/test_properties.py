@@ -136,7 +136,7 @@ def test_the_correction_answers_for_white_features_or_has_no_solution(
     white = experiment.replace(feature_cov="isotropic", test_feature_cov="isotropic")
     assume(has_labels(white))
     with suppress(ComputationError):
-        assert_sound(theory(white, ridge=ridge, finite_size=True))
+        assert_sound(theory(white, ridge=ridge, formula_only=True))
 
 
 @given(
@@ -153,7 +153,7 @@ def test_the_correction_has_a_solution_at_ordinary_sizes(
     experiment = Experiment(
         dim=dim, alpha=alpha, kappa=kappa, tau=tau, kernel=f"exponential:{length}"
     )
-    assert_sound(theory(experiment, ridge=ridge, finite_size=True))
+    assert_sound(theory(experiment, ridge=ridge, formula_only=True))
 
 
 @given(experiments(), ridges)
@@ -262,16 +262,16 @@ def test_a_sound_file_gives_the_theory_and_a_spoilt_one_is_run_or_refused(
     cli, tmp_path, sound, damage
 ):
     (tmp_path / "e.json").write_text(json.dumps(sound))
-    (row,) = cli("sweep --json", tmp_path / "e.json").json
+    (row,) = cli("sweep --json --method finite-size", tmp_path / "e.json").json
     experiment = Experiment(
         **{key: value for key, value in sound.items() if key != "ridge"}
     )
-    assert (
-        row["icl_error"]
-        == theory(experiment, ridge=sound.get("ridge", 0)).to_dict()["icl_error"]
-    )
+    formula = theory(experiment, ridge=sound.get("ridge", 0), formula_only=True)
+    assert row["icl_error"] == formula.to_dict()["icl_error"]
 
-    (tmp_path / "e.json").write_text(json.dumps({"dim": 2} | damage))
+    (tmp_path / "e.json").write_text(
+        json.dumps({"dim": 2, "formula_only": True} | damage)
+    )
     outcome = cli("sweep --json", tmp_path / "e.json")
     assert outcome.status == 0 or outcome.refused()
 
@@ -298,5 +298,5 @@ def test_a_sound_array_file_is_read_and_any_other_is_read_or_refused(
     assert Experiment(kernel=f"lags:{file}").kernel == Lags([1, *lags])
 
     file.write_text(junk)
-    outcome = cli("theory --json --kernel", f"lags:{file}")
+    outcome = cli("theory --json --formula-only --kernel", f"lags:{file}")
     assert outcome.status == 0 or outcome.refused()

@@ -7,8 +7,9 @@ from support import random_correlation, random_covariance
 
 from iclab import Experiment, InputError, asymptotics, design, simulate, theory
 from iclab._design import estimates
-from iclab._design.spectrum import SpectrumObjective
-from iclab._theory.theory import problem_of
+from iclab._design.objective import SpectrumObjective
+from iclab._settling.effort import Goal
+from iclab._theory.attention import problem_of
 
 limit = partial(theory, finite_size=False)
 MIXED = Experiment(
@@ -181,8 +182,7 @@ def agrees_with_other_training_sets(found, ridge=0):
 
 
 def test_where_the_theory_is_rough_simulation_settles_the_ridge(monkeypatch):
-    monkeypatch.setattr(estimates, "_PRECISION", 0.03)
-    monkeypatch.setattr(estimates, "_MOST_REPEATS", 60)
+    monkeypatch.setattr(estimates, "_GOAL", Goal(precision=0.03, seconds=0.15))
     best = design.ridge(Experiment(dim=6, tau=2, kernel="exponential:8"))
     assert (best.source, best.warnings) == ("simulation", ())
     assert best.saving > 3 * math.hypot(best.icl_stderr, best.baseline_stderr)
@@ -251,7 +251,7 @@ def test_the_length_is_the_first_with_room_for_what_the_theory_neglects(
 
 
 def test_where_the_theory_is_rough_simulation_settles_the_length(monkeypatch):
-    monkeypatch.setattr(estimates, "_PRECISION", 0.015)
+    monkeypatch.setattr(estimates, "_GOAL", Goal(precision=0.015, seconds=1.5))
     found = design.length(Experiment(dim=4, tau=8), target_error=0.3)
     assert (found.reached, found.source, found.warnings) == (True, "simulation", ())
     assert 0.9 * 0.3 < found.icl_error + 2 * found.icl_stderr <= 0.3

@@ -189,12 +189,20 @@ def test_only_the_test_matters():
     )
 
 
-def test_a_files_predictor_is_that_of_evaluate_and_its_ridge_is_attentions(
-    cli, tmp_path
-):
-    (file := tmp_path / "e.toml").write_text('predictor = "nearest"\nridge = 0.5\n')
-    assert cli("theory --json", file).json["ridge"] == 0.5
-    assert cli("theory --json --predictor least-squares", file).json["ridge"] is None
+def test_a_files_predictor_is_used_and_its_ridge_is_attentions(cli, tmp_path):
+    file = tmp_path / "e.toml"
+    file.write_text(
+        'dim = 6\nnoise_var = 0.5\nridge = 0.5\npredictor = "least-squares"'
+    )
+    from_file = cli("theory --json", file).json
+    assert from_file["ridge"] is None
+    # With 24 tokens, the mean of an inverse Wishart matrix gives ρ (1 + d/(ℓ − d − 1)).
+    assert from_file["icl_error"] == pytest.approx(0.5 * (1 + 6 / 17))
+    overridden = cli("theory --json --formula-only --predictor attention", file).json
+    assert overridden["ridge"] == 0.5
+
+    file.write_text('predictor = "nearest"')
+    assert cli("theory", file).refused("nearest", "iclab evaluate")
 
 
 def test_the_limit_warns_near_the_peak():

@@ -89,6 +89,7 @@ def _is_interrupt(error: BaseException | None) -> bool:
 
 
 def _run(arguments: Sequence[str]) -> int:
+    """Run a command, and report a failure that users can meet in one line."""
     from cyclopts import CycloptsError, ValidationError
 
     from iclab._cli.output import discard_output, note
@@ -129,7 +130,7 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def _app(arguments: Sequence[str] = ()) -> "App":
-    """Build the parser. It imports a command's module only when that command is used."""
+    """Build the parser. It imports only the module of the command that is used."""
     from cyclopts import App, Parameter
 
     from iclab import __version__
@@ -163,7 +164,7 @@ def _app(arguments: Sequence[str] = ()) -> "App":
 def _epilogue(arguments: Sequence[str]) -> str:
     """Return the examples for the command that the arguments begin with."""
     names = list(takewhile(str.isalpha, arguments))
-    # A command such as `design ridge` has two words, and the longer match is tried first.
+    # A command such as `design ridge` has two words, so two are tried first.
     for words in (names[:2], names[:1]):
         examples = [line for line in _EXAMPLES if line.split()[: len(words)] == words]
         if words and examples:

@@ -1,1 +1,1 @@
-"""Inverse questions, answered with the asymptotic theory."""
+"""This package finds the setting of an experiment that gives a low error."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import PromptDistribution, feature_covariance
 from iclab._method_options import TheoryOptions
-from iclab._predictors.evaluate import Evaluation, evaluate
+from iclab._predictors.evaluate import evaluate
+from iclab._predictors.evaluation import Evaluation
 from iclab._predictors.resolve import resolve
 from iclab._settling.effort import (
     Goal,
@@ -17,10 +18,11 @@ from iclab._settling.effort import (
 from iclab._simulation.simulate import Simulation, simulate
 from iclab._support.errors import ComputationError, InputError
 from iclab._support.records import Caveat
-from iclab._theory import regression
-from iclab._theory.finite import TOLERATED
+from iclab._theory.finite.findings import TOLERATED
 from iclab._theory.floor import negligible_error
+from iclab._theory.regression import Regression, penalty_of
 from iclab._theory.result import FormulaResult
+from iclab.baselines import LeastSquares, Ridge
 
 NOISY_SIMULATION = Caveat(
     "noisy-simulation",
@@ -51,14 +53,15 @@ class SampledResult:
         """Say whether this error is likely to be nearer the truth than a formula's."""
         if math.isnan(formula.icl_error):
             return True
-        doubt = max(formula.neglected, TOLERATED)
-        return self.icl_stderr <= doubt * self.icl_error or math.isinf(doubt)
+        if not math.isfinite(formula.neglected):
+            return True
+        return self.icl_stderr <= max(formula.neglected, TOLERATED) * self.icl_error
 
 
 def sampled_error(
     experiment: Experiment, options: TheoryOptions, progress: bool
 ) -> SampledResult | None:
-    """Sample the error of `options.predictor`, or return None if that takes too long."""
+    """Sample the error of `options.predictor`, or return None if that is too slow."""
     if _has_infinite_variance(experiment, options):
         return None
     if options.predictor == "attention":
@@ -85,9 +88,12 @@ def _has_infinite_variance(experiment: Experiment, options: TheoryOptions) -> bo
         return options.ridge == 0 and distance <= _WISHART_MARGIN
     test = experiment.test
     distance = abs(test.context_length - _feature_rank(test))
+    if distance > _WISHART_MARGIN:
+        return False
     baseline = resolve(options.predictor).source
-    is_noisy_least_squares = regression.is_noisy_least_squares(test, baseline)
-    return is_noisy_least_squares and distance <= _WISHART_MARGIN
+    if not isinstance(baseline, LeastSquares | Ridge):
+        return False
+    return Regression(test, penalty_of(baseline)).is_noisy_least_squares
 
 
 def _feature_rank(prompts: PromptDistribution) -> int:

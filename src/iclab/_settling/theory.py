@@ -12,8 +12,8 @@ from iclab._settling.result import Theory
 from iclab._support.errors import ComputationError
 from iclab._support.option_schema import takes
 from iclab._support.records import code_of
-from iclab._theory.finite import NO_CORRECTION, ROUGH
-from iclab._theory.regression import LONG_MEMORY
+from iclab._theory.finite.findings import NO_CORRECTION, ROUGH
+from iclab._theory.regression.formula import LONG_MEMORY
 from iclab._theory.result import FormulaResult
 from iclab._theory.theory import checked_options, solve_formula
 
@@ -86,6 +86,7 @@ def _settled(experiment: Experiment, options: TheoryOptions, progress: bool) -> 
 def _from_formula(
     formula: FormulaResult, experiment: Experiment, options: TheoryOptions
 ) -> Theory:
+    """Return the result that the formula gives by itself."""
     is_attention = options.predictor == "attention"
     prompts = experiment.train if is_attention else experiment.test
     kernel = token_correlation(prompts).moments()

@@ -11,10 +11,9 @@ from weakref import WeakKeyDictionary
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import PromptDistribution, effective_task_covariance
 from iclab._support.records import code_of
-from iclab._theory import problem
-from iclab._theory.finite import NO_CORRECTION, TOLERATED
-from iclab._theory.limit import DIVERGES, NEAR_PEAK
-from iclab._theory.prediction import OVERFLOWS
+from iclab._theory import scopes
+from iclab._theory.finite.findings import NO_CORRECTION, TOLERATED
+from iclab._theory.limit_warnings import DIVERGES, NEAR_PEAK
 from iclab._theory.regression import Regression
 from iclab._theory.result import FormulaResult
 from iclab.kernels import Independent
@@ -26,7 +25,8 @@ _CHANCE = 4
 # An error below this share of the labels' variance is as good as 0.
 _NEGLIGIBLE = 1e-12
 # These warnings explain an error that is truly infinite, or too large for a float.
-_INFINITE_CODES = (DIVERGES.code, OVERFLOWS.code)
+# The last two are spelled out, since the modules that define them are slow to load.
+_INFINITE_CODES = (DIVERGES.code, "overflows", "infinite-mean")
 
 # A floor is kept as long as its prompts are, so that the cells of a sweep share it.
 _floors: WeakKeyDictionary[PromptDistribution, dict[bool, FormulaResult | None]] = (
@@ -36,7 +36,7 @@ _floors: WeakKeyDictionary[PromptDistribution, dict[bool, FormulaResult | None]]
 
 def floor_formula(experiment: Experiment, finite_size: bool) -> FormulaResult | None:
     """Solve the floor's formula, or return None if it has none or would be slow."""
-    if not problem.BAYES.covers(experiment):
+    if not scopes.BAYES.covers(experiment):
         return None
     known = _floors.setdefault(experiment.test, {})
     if finite_size not in known:
@@ -86,9 +86,10 @@ def guarded(
     least = least_possible_error(experiment, finite_size)
     if error >= least:
         return result
-    leeway = TOLERATED * least + _CHANCE * (result.icl_stderr or 0.0)
-    rounding = negligible_error(experiment.test)
-    if error < least - leeway - rounding:
+    leeway = TOLERATED * least + negligible_error(experiment.test)
+    if result.icl_stderr is not None:
+        leeway += _CHANCE * result.icl_stderr
+    if error < least - leeway:
         return _unsolved(
             result, f"gives {error:.3g}, but no predictor gets below {least:.3g}"
         )
@@ -105,7 +106,7 @@ def negligible_error(test: PromptDistribution) -> float:
 
 def _unsolved(result: FormulaResult, symptom: str) -> FormulaResult:
     warning = NO_CORRECTION(
-        f"the formula fails for this experiment, as it {symptom}: use `iclab simulate`, "
-        "or `iclab evaluate` for a baseline"
+        f"the formula fails for this experiment, as it {symptom}: "
+        "use `iclab simulate`, or `iclab evaluate` for a baseline"
     )
     return replace(result, icl_error=math.nan, query_gain=None, warnings=(warning,))

@@ -10,11 +10,6 @@ from iclab._method_options import TheoryOptions
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._theory import attention
-from iclab._theory.attention import (  # noqa: F401  # TEMPORARY: use _theory.attention
-    Answer,
-    attention_answer,
-    problem_of,
-)
 from iclab._theory.floor import guarded
 from iclab._theory.result import FormulaResult
 
@@ -84,12 +79,12 @@ def _kind_of(label: str) -> str:
 def formula_for(
     experiments: Iterable[Experiment], options: TheoryOptions
 ) -> tuple[BaselineFormula, "Baseline"]:
-    """Return a baseline's formula and the baseline, or refuse one of the experiments."""
+    """Return a baseline's formula and the baseline, or refuse an experiment."""
     from iclab._predictors.resolve import resolve
 
     module_name = FORMULAS[_kind_of(options.predictor)]
     formula = cast(BaselineFormula, import_module(f"iclab._theory.{module_name}"))
-    baseline = resolve(options.predictor).source
+    baseline = cast("Baseline", resolve(options.predictor).source)
     for experiment in experiments:
         formula.check(check_experiment(experiment), baseline, options.finite_size)
     return formula, baseline
@@ -114,14 +109,4 @@ def solve_formula(experiment: Experiment, options: TheoryOptions) -> FormulaResu
     else:
         formula, baseline = formula_for([experiment], options)
         result = formula.predict(experiment, baseline, options.finite_size)
-        if not isinstance(result, FormulaResult):  # TEMPORARY
-            result = FormulaResult(**result._asdict())
     return guarded(result, experiment, options.finite_size)
-
-
-# TEMPORARY: use solve_formula and FormulaResult
-Theory = FormulaResult
-
-
-def theory(experiment: Experiment, **options: Unpack[TheoryKeywords]) -> FormulaResult:
-    return solve_formula(experiment, checked_options(options))
