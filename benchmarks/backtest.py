@@ -1,4 +1,6 @@
-"""The backtest's time, memory and scaling; or with `--known`, its answers on records whose truth is known.
+"""Measure the backtest's time, memory and scaling.
+
+With `--known`, check its answers on records whose truth is known instead.
 
 forecasts.py has its errors on public series.
 """
@@ -20,7 +22,7 @@ ROWS, LENGTH, SERIES = 17_000, 128, 200
 
 
 def record(rows):
-    """Six hourly sensors that follow the day, and a target whose relation to them drifts."""
+    """Return six hourly sensors, and a target whose relation to them drifts."""
     rng = np.random.default_rng(0)
     x = lfilter([0.4], [1, -0.9], rng.standard_normal((rows, 6)), axis=0)
     x += np.sin(2 * np.pi * (np.arange(rows)[:, None] / 24 + rng.random(6)))
@@ -183,7 +185,10 @@ def on_random_walks(records=60, rows=400):
         claims.append(
             (result.beats_last_label, not result.verdict.startswith("Nothing beats"))
         )
-    title = f"Random walks of {rows} days, at horizons 0, 1 and 5. Every other one lacks a quarter of its rows"
+    title = (
+        f"Random walks of {rows} days, at horizons 0, 1 and 5. Every other one lacks a "
+        "quarter of its rows"
+    )
     header = ["Records", "The last label is beaten", "The verdict claims anything"]
     print_table(title, header, [[records, *np.sum(claims, axis=0)]])
 

@@ -1,11 +1,13 @@
 """The default backtest against forecasting libraries, on public series.
 
-The series and the peers need the dependency group `peers`. Both are kept in the folder `--cache`, so they
-are computed once; `--peers-only` fills it in an environment without iclab. `--design` gives the series that
-`stacked` was designed on, in place of the held-out ones.
+The series and the peers need the dependency group `peers`. Both are kept in the folder
+`--cache`, so they are computed once; `--peers-only` fills it in an environment without
+iclab. `--design` gives the series that `stacked` was designed on, in place of the
+held-out ones.
 
-Each peer forecasts the same rows as iclab does, from values up to the row itself, and is fitted again five
-times in the second half (MSTL sixty times). The best peer is picked in hindsight.
+Each peer forecasts the same rows as iclab does, from values up to the row itself, and
+is fitted again five times in the second half (MSTL sixty times). The best peer is
+picked in hindsight.
 """
 
 import argparse
@@ -15,7 +17,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-# Name: the package and data set of Rdatasets, the target and the other columns, the first time, the step.
+# By name, each series has its package and data set in Rdatasets, the target and the
+# other columns, the first time, and the step.
 HELD_OUT = {
     "Victoria's electricity": (
         "fpp2",
@@ -104,13 +107,16 @@ def load(package, item, columns, start, step):
 
 
 def stretches(count, refits):
-    """The origins that each fit serves. They start early, since gaps and the horizon move the split."""
+    """Return the origins that each fit serves.
+
+    They start early, since gaps and the horizon move the split.
+    """
     ends = [int(0.4 * count), *np.linspace(0.48 * count, count, refits + 1).astype(int)]
     return [np.arange(*pair) for pair in itertools.pairwise(ends) if pair[0] < pair[1]]
 
 
 def ets_ahead(fitted, values, origins, horizon):
-    """A fitted AutoETS, run once over the values with its parameters fixed: each origin's path."""
+    """Return each origin's path by a fitted AutoETS, with its parameters fixed."""
     from statsforecast.ets import forward_ets, pegelsfcast_C
 
     model = forward_ets(fitted.model_, y=values)
@@ -142,7 +148,10 @@ def ets(y, horizon, seasons):
 
 
 def mstl(y, horizon, seasons):
-    """As statsforecast's MSTL: the last cycle of each season, and AutoETS on what they leave."""
+    """Forecast as statsforecast's MSTL does.
+
+    It adds the last cycle of each season to AutoETS on what the seasons leave.
+    """
     from statsforecast.models import AutoETS
     from statsforecast.mstl import mstl as decompose
 
@@ -177,7 +186,10 @@ def mstl(y, horizon, seasons):
 
 
 def on_lags(table, horizon, seasons):
-    """Ridge and LightGBM, each for the change from the last label, on lags and the label's calendar."""
+    """Forecast by ridge and LightGBM, on lags and the label's calendar.
+
+    Each learns the change from the last label.
+    """
     from lightgbm import LGBMRegressor
     from sklearn.linear_model import RidgeCV
     from sklearn.pipeline import make_pipeline
@@ -245,7 +257,10 @@ def on_lags(table, horizon, seasons):
 
 
 def peer_forecasts(table, seasons):
-    """Columns "HORIZON PEER", by the time at which they are made. A gap takes the value before it."""
+    """Return forecasts in columns "HORIZON PEER", by the time at which they are made.
+
+    A gap takes the value before it.
+    """
     table = table.ffill().bfill()
     y, columns = table["y"].to_numpy(), {}
     paths = {"ETS": ets(y, seasons[0], seasons), "MSTL": mstl(y, seasons[0], seasons)}

@@ -1,4 +1,4 @@
-"""The time and memory of `iclab diagnose`, and its lag sums against a loop over lags."""
+"""Measure the time and memory of `iclab diagnose`, and its lag sums against a loop."""
 
 import os
 import tempfile
@@ -11,7 +11,7 @@ import pandas as pd
 from measure import print_table, run_command
 from scipy.signal import lfilter
 
-from iclab._series import moments
+from iclab._series import lagsums
 
 
 def seasonal_series(rows, dim):
@@ -82,7 +82,7 @@ def against_literal(reach=8320):
             for t in range(reach + 1)
         ]
     )
-    fast, *fast_times = timed(lambda: moments.squared_products(z, reach))
+    fast, *fast_times = timed(lambda: lagsums.squared_products(z, reach))
     np.testing.assert_allclose(fast, slow, rtol=1e-4)
     yield row(
         f"fourth moments at {reach:,} lags of 17,000 × 7, lag by lag", *slow_times

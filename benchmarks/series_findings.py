@@ -1,6 +1,7 @@
-"""How often `diagnose` reports noise as a finding on stationary Gaussian records, and its interval holds.
+"""Count how often `diagnose` reports noise as a finding, and its interval holds.
 
-The argument is the number of records a row. Ridge has no part in any finding, so it is not measured here.
+The records are stationary and Gaussian, and the argument is their number for each row
+of the table. Ridge has no part in any finding, so it is not measured here.
 """
 
 import math
@@ -12,8 +13,8 @@ from measure import print_table
 from scipy.signal import lfilter
 
 import iclab
-from iclab._series.diagnose import _Analysis
-from iclab._series.lengths import WindowRegression
+from iclab._series.diagnose.analysis import SeriesAnalysis
+from iclab._series.diagnose.regression import WindowRegression
 
 NOISE_VAR = 0.01
 SETTINGS = [  # d, ξ, T, ℓ, and the share of blank rows
@@ -32,7 +33,7 @@ FINDINGS = ("halves-differ", "bursts", "even-windows", "season")
 
 
 def outcome(result, truth):
-    """The law, each other finding, a stride that gains nothing, and whether the interval holds the truth."""
+    """Return which findings were made, and whether the interval holds the truth."""
     codes = {warning.code for warning in result.warnings}
     doubts_law = result.verdict.startswith(("The law does not", "The law holds only"))
     is_useless = result.recommended_stride > 1 and truth == result.context_length
@@ -76,10 +77,11 @@ def report(settings, records):
         mock.patch.object(WindowRegression, "ridge_errors", return_value=(0.5, 0.5)),
         mock.patch.object(WindowRegression, "rough_ridge_length", return_value=1.0),
         mock.patch.object(WindowRegression, "one_step_next_error", return_value=0.5),
-        mock.patch.object(_Analysis, "_by_length", return_value=[]),
+        mock.patch.object(SeriesAnalysis, "_by_length", return_value=[]),
     ):
         print_table(
-            f"Gaussian AR(1), {records} records a row. Targets: findings at most 5%, coverage at least 90%",
+            f"Gaussian AR(1), {records} records a row. Targets: findings at most 5%, "
+            "coverage at least 90%",
             (
                 "d",
                 "ξ",

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from iclab._series.relation import Relation
-from iclab._series.timeline import Timeline
+from iclab._series.backtest.relation import Relation
+from iclab._series.backtest.timeline import Timeline
 
 DRIFTING = Relation(
     lasting_var=1,
@@ -20,7 +20,7 @@ DRIFTING = Relation(
 
 
 def ar1(rng, length, *shape):
-    """Stationary, with variance 1 and the correlation exp(−t/length) down the first axis."""
+    """Return stationary columns with variance 1 and the correlation exp(−t/length)."""
     keep = math.exp(-1 / length)
     shocks = rng.standard_normal(shape)
     shocks[1:] *= math.sqrt(1 - keep**2)
@@ -45,7 +45,7 @@ def described(rows, dim=4, seed=0, relation=DRIFTING):
 
 
 def seasonal(rows, period=24, seed=0):
-    """An hourly load that repeats a jagged profile, and a sensor that has nothing to do with it."""
+    """Return an hourly load that repeats a jagged profile, and an unrelated sensor."""
     rng = np.random.default_rng(seed)
     load = (
         50 + 5 * np.resize(rng.standard_normal(period), rows) + 2 * ar1(rng, 10, rows)
@@ -70,7 +70,7 @@ def timeline_of(table, delay=1):
 
 
 def literal_posterior(relation, x, y, times):
-    """The mean and deviation of the last row's label, given the labels of the others."""
+    """Return the mean and deviation of the last row's label, given the other labels."""
     lags = np.abs(times[:, None] - times)
     task = relation.lasting_var + relation.drifting_var * np.exp(
         -lags / relation.drift_length

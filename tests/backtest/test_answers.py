@@ -16,8 +16,10 @@ from backtest.records import (
     with_gaps,
 )
 from iclab import backtest, evaluate
-from iclab._series import scoring
-from iclab._series.relation import FittedRelation, Relation, summarise
+from iclab._series.backtest import estimates
+from iclab._series.backtest.fitting import FittedRelation
+from iclab._series.backtest.relation import Relation
+from iclab._series.backtest.summary import summarise
 
 LENGTH = 48
 
@@ -170,7 +172,7 @@ def test_a_relation_that_changes_at_the_split_is_judged_in_hindsight():
 def test_the_interval_of_an_error_respects_serial_correlation(memory):
     losses = ar1(np.random.default_rng(0), memory, 4000, 400) ** 2
     intervals = np.array(
-        [scoring.estimate(each, 1).positive_interval() for each in losses.T]
+        [estimates.estimate(each, 1).positive_interval() for each in losses.T]
     )
     covered = np.mean((intervals[:, 0] < 1) & (intervals[:, 1] > 1))
     assert abs(covered - 0.95) < 4 * math.sqrt(0.95 * 0.05 / 400)
@@ -180,11 +182,11 @@ def test_luck_among_many_candidates_seldom_displaces_a_better_favourite():
     losses = np.random.default_rng(0).standard_normal((100, 11, 500)) ** 2
     losses[:, 0] *= 0.9
     kept = [
-        np.mean([scoring.choose(list(each), 1, favourite) == 0 for each in losses])
+        np.mean([estimates.choose(list(each), 1, favourite) == 0 for each in losses])
         for favourite in (0, None)
     ]
     assert kept[0] - kept[1] > 4 * math.sqrt(2 * 0.25 / 100)
-    assert scoring.choose([losses[0, 0], losses[0, 1] / 2], 1, 0) == 1
+    assert estimates.choose([losses[0, 0], losses[0, 1] / 2], 1, 0) == 1
 
 
 @pytest.mark.parametrize(

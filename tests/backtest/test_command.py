@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from series.samples import closed_pipe
+from sklearn.tree import ExtraTreeRegressor
 
 import iclab
 from backtest.records import seasonal
+from iclab._series.backtest.backtester import Backtester
 
 QUICK = "backtest load.csv --target load --context-length 16"
 
@@ -54,7 +57,8 @@ def test_the_default_run(cli):
 
 def test_the_report_and_its_files(cli, tmp_path):
     outcome = cli(
-        f"{QUICK} --horizon 2 --missing=-200 --plot a.png --predictions a.csv --save-experiment a.toml"
+        f"{QUICK} --horizon 2 --missing=-200 --plot a.png --predictions a.csv "
+        "--save-experiment a.toml"
     )
     assert outcome.out.startswith("Use ")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
@@ -83,9 +87,13 @@ def test_several_series_and_leads(cli, tmp_path):
     pd.concat(
         [table.assign(shop="a"), table.assign(shop="b", load=2 * table["load"])]
     ).to_csv("long.csv", index=False)
-    flags = "--target load --missing=-200 --predictor ridge --context recent --horizon 1:2 --known sensor"
+    flags = (
+        "--target load --missing=-200 --predictor ridge --context recent --horizon 1:2 "
+        "--known sensor"
+    )
     found = cli(
-        f"backtest long.csv {flags} --series shop --json --predictions long-out.csv --plot long.png"
+        f"backtest long.csv {flags} --series shop --json --predictions long-out.csv "
+        "--plot long.png"
     ).json
     assert [
         (each["name"], [lead["horizon"] for lead in each["leads"]])
@@ -137,12 +145,14 @@ def test_a_model_pretrained_on_the_twin_enters(cli):
     assert cli(f"{QUICK} --predictor ridge --save-experiment twin.toml").status == 0
     assert (
         cli(
-            "train twin.toml --model linear --steps 2 --seeds 1 --test-prompts 16 --out model"
+            "train twin.toml --model linear --steps 2 --seeds 1 --test-prompts 16 "
+            "--out model"
         ).status
         == 0
     )
     found = cli(
-        f"{QUICK} --predictor model --predictor zero --context recent --context stride:2 --json"
+        f"{QUICK} --predictor model --predictor zero --context recent "
+        "--context stride:2 --json"
     ).json
     assert sorted(row["predictor"] for row in found["results"]) == [
         "last-label",
@@ -168,6 +178,50 @@ def test_a_model_pretrained_on_the_twin_enters(cli):
 )
 def test_refusals(cli, flags, words):
     assert cli(f"{QUICK} {flags}").refused(words)
+
+
+@pytest.fixture
+def no_work(monkeypatch):
+    """Write a long table whose second series is short, and forbid any prediction."""
+    table = pd.read_csv("load.csv")
+    shops = [table.assign(shop="a"), table[:100].assign(shop="b")]
+    pd.concat(shops).to_csv("long.csv", index=False)
+    monkeypatch.setattr(Backtester, "run", lambda *_: pytest.fail("work was done"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("absent.csv --horizon 1:2 --save-experiment a.toml", "one horizon"),
+        ("absent.csv --predictor seasonal-naive:x", "whole number"),
+        ("long.csv --series shop --save-experiment a.toml", "long table"),
+        ("long.csv --series shop --predictor seasonal-naive:200", "at most 100"),
+    ],
+)
+def test_refusals_come_before_the_work(cli, no_work, arguments, words):
+    assert cli(f"backtest {arguments} --target load").refused(words)
+
+
+def test_files_are_written_though_nobody_reads_the_report(cli, tmp_path):
+    files = "--predictions a.csv --save-experiment a.toml --plot a.svg"
+    with closed_pipe():
+        assert cli(f"{QUICK} --predictor ridge --context recent {files}").status == 1
+    assert len(pd.read_csv("a.csv")) == 200
+    assert iclab.Experiment.load("a.toml").context_length == 16
+    assert (tmp_path / "a.svg").read_text().endswith("</svg>\n")
+
+
+@pytest.mark.parametrize("context", ["recent", "lags"])
+def test_the_seed_repeats_a_regressor_without_a_random_state(context):
+    tree = ExtraTreeRegressor()
+    first, again, other = (
+        iclab.backtest(
+            seasonal(80), target="load", predictor=tree, context=context, seed=seed
+        ).results
+        for seed in (1, 1, 2)
+    )
+    assert first == again != other
+    assert tree.random_state is None
 
 
 def test_future_rows_that_hold_only_a_category_are_forecast(cli, tmp_path):

@@ -15,9 +15,14 @@ from backtest.records import (
     timeline_of,
     with_gaps,
 )
-from iclab._series import candidates, stacking, univariate
-from iclab._series.candidates import as_context
-from iclab._series.relation import Posterior, Windows
+from iclab._series.backtest import contexts, stacking
+from iclab._series.backtest.contexts import as_context
+from iclab._series.backtest.fitting import FitWindows
+from iclab._series.backtest.lags import LagInputs
+from iclab._series.backtest.means import running_mean
+from iclab._series.backtest.posterior import RelationPosterior
+from iclab._series.backtest.seasons import Seasons
+from iclab._series.backtest.smoothing import Smoothing
 from iclab._tables.timeaxis import TimeAxis
 
 LENGTH = 20
@@ -85,7 +90,7 @@ def test_a_stride_looks_back_across_a_long_gap():
 
 def test_random_contexts_are_uniform_over_the_known_past():
     queries = np.arange(
-        61 - candidates.GROUP, 61
+        61 - contexts.QUERIES_IN_GROUP, 61
     )  # the last of a group has the most updated reservoir
     rows = np.array(
         [
@@ -105,7 +110,7 @@ def test_random_contexts_are_uniform_over_the_known_past():
 
 
 def test_nearest_thins_a_long_past_but_keeps_the_newer_rows(monkeypatch):
-    monkeypatch.setattr(candidates, "NEAREST_POOL", 200)
+    monkeypatch.setattr(contexts, "NEAREST_POOL", 200)
     query = QUERIES[-1:]
     [rows], known = (
         as_context("nearest").rows(GAPPY, query, LENGTH),
@@ -130,12 +135,14 @@ def test_posterior(spelling):
         for prompt in np.column_stack([rows, QUERIES])
     ]
     np.testing.assert_allclose(
-        Posterior(DRIFTING, GAPPY)(rows, QUERIES, context.period).T, expected, atol=1e-7
+        RelationPosterior(DRIFTING, GAPPY)(rows, QUERIES, context.period).T,
+        expected,
+        atol=1e-7,
     )
 
 
 def test_the_likelihood_and_its_gradient():
-    windows, logs = Windows(GAPPY), np.log(DRIFTING)
+    windows, logs = FitWindows(GAPPY), np.log(DRIFTING)
     losses, gradients = windows.losses(logs)
     task, rest = DRIFTING.by_lag(windows.distinct_lags)
     labels, places = windows.labels[0], windows.places[0]
@@ -148,7 +155,7 @@ def test_the_likelihood_and_its_gradient():
 
 
 def test_the_information_is_the_variance_of_the_gradient():
-    windows, rng = Windows(timeline_of(described(60))), np.random.default_rng(0)
+    windows, rng = FitWindows(timeline_of(described(60))), np.random.default_rng(0)
     information, (task, rest) = (
         windows.information(DRIFTING),
         DRIFTING.by_lag(windows.distinct_lags),
@@ -177,25 +184,25 @@ def test_running_mean(span):
         if span == np.inf
         else frame.ewm(alpha=1 / span, ignore_na=True).mean()
     )
-    np.testing.assert_allclose(univariate.running_mean(table, span), expected)
+    np.testing.assert_allclose(running_mean(table, span), expected)
 
 
 def test_smoothing_is_holt_winters(monkeypatch):
-    monkeypatch.setattr(univariate, "_LAST_RESTART", 2)
+    monkeypatch.setattr("iclab._series.backtest.smoothing._LAST_RESTART", 2)
     table = with_gaps(seasonal(150, period=6)).assign(
         load=lambda table: table["load"] - 30
     )
     timeline, periods, row = timeline_of(table, delay=4), (3, 6), 100
     smoothing, zero = (
-        univariate.Smoothing(timeline, timeline.values, periods),
+        Smoothing(timeline, timeline.values, periods),
         -timeline.centre / timeline.scale,
     )
-    found, starts = smoothing.forecasts()[row], smoothing.start(0, 13)
-    assert set(smoothing.series) == {0, 1}
+    found, starts = smoothing.forecasts()[row], smoothing.starting_state(0, 13)
+    assert set(smoothing.series_index) == {0, 1}
     for model in range(0, len(found), 17):
         values = (
             np.log(timeline.values - zero)
-            if smoothing.series[model]
+            if smoothing.series_index[model]
             else timeline.values
         )
         level, slope, tables = (
@@ -212,13 +219,14 @@ def test_smoothing_is_holt_winters(monkeypatch):
                 else 0
             )
             level, slope = (
-                level + slope + smoothing.alpha[model] * error,
-                slope + smoothing.beta[model] * error,
+                level + slope + smoothing.level_gain[model] * error,
+                slope + smoothing.slope_gain[model] * error,
             )
-            for each, gamma in zip(tables, smoothing.gammas, strict=True):
+            for each, gamma in zip(tables, smoothing.season_gains, strict=True):
                 each[step % len(each)] += gamma[model] * error
         assert found[model] == pytest.approx(
-            np.exp(forecast) + zero if smoothing.series[model] else forecast, abs=1e-4
+            np.exp(forecast) + zero if smoothing.series_index[model] else forecast,
+            abs=1e-4,
         )
 
 
@@ -229,7 +237,7 @@ def test_stacked_is_ridge_on_the_known_past(monkeypatch, spike):
     timeline = timeline_of(with_gaps(seasonal(200, period=6)), delay=2)
     timeline.x[150] += spike
     axis, guesses = TimeAxis(np.arange(200), "row"), np.sin(timeline.times)
-    lags = stacking.Lags(timeline, univariate.Seasons((6,), (6,), (6,), None), axis)
+    lags = LagInputs(timeline, Seasons((6,), (6,), (6,), None), axis)
     stacked = stacking.Stacked(timeline, lags, guesses, 150, 0)
     past, [asked] = (
         slice(timeline.first_with(4), timeline.known[150]),
@@ -242,7 +250,7 @@ def test_stacked_is_ridge_on_the_known_past(monkeypatch, spike):
     assert (leverage > 1) == (spike > 0)
     plain = (guesses[150] + lags.smoothed[150]) / 2
     for found, penalty, used in zip(
-        stacked.ridges()[150], (5.0, 7.0), (None, stacked.linear), strict=True
+        stacked.ridges()[150], (5.0, 7.0), (None, stacked.linear_inputs), strict=True
     ):
         change = (
             Ridge(penalty, fit_intercept=False).fit(design[:, :used], misses).coef_

@@ -1,4 +1,4 @@
-"""Naive rules, choices, forecasts and intervals on ordinary records, and that nothing sees the future."""
+"""Forecasts and their intervals on ordinary records. Nothing may see the future."""
 
 import math
 
@@ -17,7 +17,7 @@ BOUNDS = ["prediction", "lower", "upper"]
 
 
 def assert_blind(table, cuts, **options):
-    """Whatever follows a cut, the predictions up to it, the fit and the first half's errors stay."""
+    """What follows a cut changes no earlier prediction, fit or first half's error."""
     before, late = (
         backtest(table, target="load", **options),
         options.get("label_delay", 1),
@@ -229,7 +229,12 @@ def test_a_range_scores_each_lead_and_forecasts_the_path(promotions):
         "context": "recent",
     }
     result = backtest(promotions, horizon="1:3", **options)
-    assert result.leads[1].results == backtest(promotions, horizon=2, **options).results
+    alone = backtest(promotions, horizon=2, **options)
+    # The last rows are solved together with the forecast's, so rounding may differ.
+    for row, expected in zip(result.leads[1].results, alone.results, strict=True):
+        for key, value in expected.items():
+            is_text = isinstance(value, str)
+            assert row[key] == (value if is_text else pytest.approx(value, rel=1e-12))
     assert all(
         lead.recommended["error"] < 25 * (1 + 4 * math.sqrt(2 / 200))
         for lead in result.leads

@@ -1,17 +1,22 @@
 """Generated series, and the reader's view of a table without the measurements."""
 
+import os
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from iclab._series.moments import prepare, require_rows
+from iclab._series.diagnose.preparation import prepare, require_rows
 from iclab._tables.layout import ReadOptions
 from iclab._tables.measurements import read_series
 
 
 def ar1(rows, dim, coefficient, seed=0):
-    """Stationary Gaussian columns of unit variance. The coefficient may differ by column."""
+    """Return stationary Gaussian columns of unit variance.
+
+    The coefficient may differ by column.
+    """
     values = np.random.default_rng(seed).standard_normal((rows, dim))
     values[1:] *= np.sqrt(1 - np.square(coefficient))
     for row in range(1, rows):
@@ -40,7 +45,7 @@ def read(data, *, difference=False, **options):
     [table] = read_series(
         data,
         ReadOptions.checked(**options),
-        require_rows=partial(require_rows, 8, False),
+        require_rows=partial(require_rows, 8),
     )
     return prepare(table, 8, difference)
 
@@ -48,6 +53,15 @@ def read(data, *, difference=False, **options):
 def measured(data, target=None, **options):
     [table] = read_series(data, ReadOptions.checked(**options), target=target)
     return table
+
+
+@contextmanager
+def closed_pipe():
+    """Send standard output into a pipe whose reader has left, as `head` does."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w", encoding="utf-8") as pipe, redirect_stdout(pipe):
+        yield
 
 
 def warned(result, *words):

@@ -76,7 +76,7 @@ def test_ridge_as_a_predictor_has_the_length_of_ridge(gaussian):
 
 
 def test_function_gains_nothing_from_copies_of_a_row():
-    """Nearest neighbours on rows that each come four times: a window of 32 holds 8 or 9 different rows."""
+    """Each row comes four times, so a window of 32 holds 8 or 9 different rows."""
 
     def nearest(x, y, x_query):
         return y[

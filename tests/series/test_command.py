@@ -10,7 +10,7 @@ import iclab
 from iclab._cli.diagnose import WindowFlags
 from iclab._cli.diagnose import diagnose as command
 from iclab._cli.fileflags import FileFlags
-from series.samples import ar1, days
+from series.samples import ar1, closed_pipe, days
 
 FRAME = pd.DataFrame(
     ar1(600, 3, 0.7).round(3), columns=["a", "b", "c"], index=days(600).rename("date")
@@ -27,7 +27,10 @@ def test_json_has_the_promised_keys_and_the_python_result(cli, path):
     found = cli(
         "diagnose --json --context-length 32 --noise-var 0.1 --exclude c", path
     ).json
-    promised = "law_length one_step_length one_step_interval ridge_length k2 rows columns_used warnings"
+    promised = (
+        "law_length one_step_length one_step_interval ridge_length k2 rows "
+        "columns_used warnings"
+    )
     assert set(promised.split()) < set(found)
     assert found["columns_dropped"] == {"date": "date", "c": "excluded"}
     assert (
@@ -49,13 +52,24 @@ def test_flags_are_the_python_arguments():
     assert arguments - flags == {"data", "predictor", "progress"}
 
 
+def test_files_are_written_though_nobody_reads_the_report(cli, path, tmp_path):
+    files = ["--save-kernel", tmp_path / "kernel.txt", "--plot", tmp_path / "a.svg"]
+    with closed_pipe():
+        assert cli("diagnose --context-length 8", path, *files).status == 1
+    assert (tmp_path / "kernel.txt").read_text().startswith("1\n")
+    assert (tmp_path / "a.svg").read_text().endswith("</svg>\n")
+
+
 def test_reading_flags(cli, tmp_path):
     frame = FRAME.rename(columns={"a": "é"})
     frame.iloc[[10, 50], [0, 1]] = [[-200, 1], [1, -999]]
     (tmp_path / "t.txt").write_text(
         "title\n" + frame.to_csv(sep="|", decimal=","), encoding="cp1252"
     )
-    reading = "--separator | --decimal , --skip-rows 1 --header-rows 1 --max-rows 500 --encoding cp1252"
+    reading = (
+        "--separator | --decimal , --skip-rows 1 --header-rows 1 --max-rows 500 "
+        "--encoding cp1252"
+    )
     choice = "--columns é,b --missing=-200 --missing=-999 --difference"
     found = cli(f"diagnose --json {reading} {choice}", tmp_path / "t.txt").json
     assert (found["rows"], found["complete_rows"], found["columns_used"]) == (

@@ -6,19 +6,13 @@ import numpy as np
 import pytest
 from scipy import linalg, stats
 
-from iclab._series import moments
-from iclab._series.findings import Unusual
-from iclab._series.lengths import (
-    FourthMoments,
-    Law,
-    WindowRegression,
-    equivalent_length,
-    one_step_interval,
-    random_rows,
-    real_windows,
-    valid_kernel,
-)
-from iclab._series.moments import whiten
+from iclab._series import lagsums
+from iclab._series.diagnose.kernel import valid_kernel
+from iclab._series.diagnose.moments import FourthMoments, Law, one_step_interval
+from iclab._series.diagnose.regression import WindowRegression
+from iclab._series.diagnose.unusual import UnusualWindows
+from iclab._series.diagnose.whitening import whiten
+from iclab._series.diagnose.windows import equivalent_length, random_rows, real_windows
 from series.samples import agrees, ar1
 
 SINGLE = 1e-4  # the record is kept in float32
@@ -79,11 +73,11 @@ def test_lag_sums(rows, dim, reach):
     by_lag = [dots(z, lag) for lag in range(reach + 1)]
     sums, squares = [each.sum() for each in by_lag], [each @ each for each in by_lag]
     np.testing.assert_allclose(
-        moments.products(z, reach), sums, atol=SINGLE * sums[0] / 10
+        lagsums.products(z, reach), sums, atol=SINGLE * sums[0] / 10
     )
     for found in (
-        moments._by_tiles(z, reach),
-        moments._by_fourier(moments._coordinate_pairs, z, reach, 0, rows),
+        lagsums._by_tiles(z, reach),
+        lagsums._by_fourier(lagsums._coordinate_pairs, z, reach, 0, rows),
     ):
         np.testing.assert_allclose(found, squares, atol=SINGLE * squares[0] / 10)
 
@@ -95,7 +89,7 @@ def test_pair_counts(blank, start, stop):
     counts = [
         np.sum((present[: 300 - lag] & present[lag:])[start:stop]) for lag in range(50)
     ]
-    assert moments.pair_counts(present, 49, start, stop).tolist() == counts
+    assert lagsums.pair_counts(present, 49, start, stop).tolist() == counts
 
 
 @pytest.mark.parametrize("stride", [1, 3])
@@ -142,14 +136,14 @@ def test_one_step_length_and_its_jackknife():
 
 
 def test_lag_form_is_the_mean_over_windows():
-    """Zeros at both ends let every pair of rows lie in as many windows as its distance allows."""
+    """Zeros at both ends put each pair in as many windows as its distance allows."""
     record, length = record_of(400, 3), 12
     padded = np.pad(record.z.astype(float), [(length - 1, length - 1), (0, 0)])
     total = sum(
         np.sum((w.T @ w) ** 2)
         for w in (padded[a : a + length] for a in range(400 + length - 1))
     )
-    sums = moments.squared_products(record.z, length - 1)
+    sums = lagsums.squared_products(record.z, length - 1)
     assert linalg.toeplitz(sums).sum() == pytest.approx(total, rel=SINGLE)
 
 
@@ -161,7 +155,9 @@ def test_unusual_windows(dim, length):
     ]
     scores = np.array([np.sum((w.T @ w / length - np.eye(dim)) ** 2) for w in windows])
     np.testing.assert_allclose(
-        Unusual.measure(record, length).scores, scores / scores.mean(), rtol=SINGLE
+        UnusualWindows.measure(record, length).scores,
+        scores / scores.mean(),
+        rtol=SINGLE,
     )
 
 

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from iclab import diagnose
-from iclab._series import findings
-from iclab._series.lengths import FourthMoments, Law, one_step_interval
+from iclab._series.diagnose import twins
+from iclab._series.diagnose.moments import FourthMoments, Law, one_step_interval
 from series.samples import agrees, ar1, ar1_k2, read
 
 
@@ -102,9 +102,9 @@ def test_lower_end_is_withheld_where_the_record_is_too_short():
 def test_test_against_twins_has_its_level():
     rng = np.random.default_rng(0)
     draws = [iter(rng.standard_normal(100)) for _ in range(3000)]
-    assert agrees([findings.is_beyond_chance(next(each), each) for each in draws], 0.01)
+    assert agrees([twins.is_beyond_chance(next(each), each) for each in draws], 0.01)
     endless = iter(np.resize([0.0, 1.0], 200))
-    assert findings.is_beyond_chance(100, endless)
+    assert twins.is_beyond_chance(100, endless)
     assert len(list(endless)) > 180
 
 
@@ -115,12 +115,12 @@ def test_twins_have_the_kernel_and_the_gaps_of_their_record():
     law = Law.measure(record, 96)
     lawful = list(
         itertools.islice(
-            findings.lawful_twins(record, law.correlations, law.k2(32), 32, 0), 20
+            twins.lawful_twins(record, law.correlations, law.k2(32), 32, 0), 20
         )
     )
     assert np.array_equal(lawful[0].present, record.present)
     assert agrees([Law.measure(twin, 31).k2(32) for twin in lawful], law.k2(32))
-    shifted = next(findings.phase_twins(record, 32, 0))
+    shifted = next(twins.phase_twins(record, 32, 0))
     np.testing.assert_allclose(
         Law.measure(shifted, 8).correlations, law.correlations[:9], atol=0.01
     )

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from iclab import InputError, diagnose
-from iclab._series.lengths import Law
+from iclab._series.diagnose.moments import Law
 from series.samples import agrees, ar1, ar1_k2, days, lengths, read, readings, warned
 
 

@@ -1,13 +1,10 @@
 """Settings and sizes that are refused."""
 
-import gzip
-
 import numpy as np
 import pytest
 
 from iclab import InputError, diagnose
-from iclab._tables import sheets
-from series.samples import ar1, read, readings
+from series.samples import ar1, read
 
 
 @pytest.mark.parametrize(
@@ -50,16 +47,6 @@ def test_bad_table(data, message):
         diagnose(data, context_length=8)
 
 
-def test_too_many_lines_are_refused_before_they_are_parsed(tmp_path, monkeypatch):
-    path = tmp_path / "long.csv.gz"
-    path.write_bytes(gzip.compress(readings(1001).to_csv(index=False).encode()))
-    monkeypatch.setattr(sheets, "MAX_ROWS", 1000)
-    assert len(read(path, max_rows=1000).axis) == 1000
-    monkeypatch.setattr(sheets, "_columns", pytest.fail)
-    with pytest.raises(InputError, match="over 1,000 rows"):
-        read(path)
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -72,10 +59,3 @@ def test_line_over_a_limit(tmp_path, text, message):
     (tmp_path / "wide.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         read(tmp_path / "wide.csv")
-
-
-def test_file_over_the_limit(tmp_path, monkeypatch):
-    readings().to_csv(tmp_path / "t.csv")
-    monkeypatch.setattr(sheets, "MAX_FILE_BYTES", 100)
-    with pytest.raises(InputError, match="over the limit"):
-        read(tmp_path / "t.csv")

@@ -1,119 +1,149 @@
-"""`iclab backtest`."""
+"""This module holds the command `iclab backtest`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-import iclab
 from iclab._cli.evaluate import find_predictor
-from iclab._cli.fileflags import NO_FILE_FLAGS, FileFlags, SeriesFile
+from iclab._cli.fileflags import NO_FILE_FLAGS, FileFlags, ReportPlot, SeriesFile
 from iclab._cli.flags import Json, output
 from iclab._cli.output import note, report
-from iclab._series.candidates import OWN_NAMES, is_own
+from iclab._series.backtest.plan import plan_backtest
+from iclab._series.backtest.request import BacktestRequest
+from iclab._series.backtest.result import NO_SINGLE_TWIN, Backtest, Backtests
+from iclab._series.backtest.run import run_plan
+from iclab._series.backtest.sources import (
+    BUILT_IN_FORECASTERS,
+    Source,
+    is_built_in_forecaster,
+)
+from iclab._support.errors import InputError
 from iclab._support.files import check_export_path, check_writable
 from iclab._support.plotting import check_plot_path
+from iclab._tables.layout import ReadOptions
 
-_HORIZON = "How many rows ahead, h. Default 0: from the same row. 1:24 scores each lead and forecasts the path."
-_KNOWN = "A,B: columns whose future is known, such as promotions."
-_PREDICTORS = (
-    "fitted-bayes, stacked, seasonal-naive:P, or any that `iclab evaluate` takes. Repeatable. "
-    "The naive rules always enter."
+_TARGET = Parameter(help="The column to predict.")
+_HORIZON = Parameter(
+    help="How many rows ahead to predict, h. The default of 0 predicts from the same "
+    "row. A range such as 1:24 scores each lead and forecasts the path."
 )
-_CONTEXTS = (
-    "recent, stride:S, season:P, random, nearest, a mixture such as recent+nearest, or for a regressor lags. "
-    "Repeatable."
+_KNOWN = Parameter(
+    help="Columns whose future is known, such as promotions, written as A,B.",
+    json_list=False,
 )
+_LABEL_DELAY = Parameter(
+    help="The age, in rows, at which a row's label is known. Default max(h, 1)."
+)
+_CONTEXT_LENGTH = Parameter(
+    help="The rows in a context, ℓ. Default 128, or less if the record is short."
+)
+_PREDICTOR = Parameter(
+    help="A predictor to try: fitted-bayes, stacked, seasonal-naive:P, or any that "
+    "`iclab evaluate` takes. Repeatable. The naive rules always enter.",
+    json_list=False,
+)
+_CONTEXT = Parameter(
+    help="A context to try: recent, stride:S, season:P, random, nearest, a mixture "
+    "such as recent+nearest, or for a regressor lags. Repeatable.",
+    json_list=False,
+)
+_PREDICTIONS = output(
+    "--predictions", "Write the predictions and the forecast to .csv or .parquet."
+)
+_SAVE_EXPERIMENT = output(
+    "--save-experiment",
+    "Write the fitted description of one series at one horizon as an experiment file.",
+)
+_SEED = Parameter(help="Fixes all randomness. Default 0.")
 
 
 def backtest(
     file: SeriesFile,
     /,
     *,
-    target: Annotated[str, Parameter(help="The column to predict.")],
-    horizon: Annotated[str, Parameter(help=_HORIZON)] = "0",
-    known: Annotated[list[str] | None, Parameter(help=_KNOWN, json_list=False)] = None,
-    label_delay: Annotated[
-        int | None,
-        Parameter(
-            help="The age, in rows, at which a row's label is known. Default max(h, 1)."
-        ),
-    ] = None,
-    context_length: Annotated[
-        int | None,
-        Parameter(
-            help="Rows in a context, ℓ. Default 128, or less if the record is short."
-        ),
-    ] = None,
-    predictor: Annotated[
-        list[str] | None, Parameter(help=_PREDICTORS, json_list=False)
-    ] = None,
-    context: Annotated[
-        list[str] | None, Parameter(help=_CONTEXTS, json_list=False)
-    ] = None,
-    plot: Annotated[
-        Path | None,
-        output("--plot", "Draw the report to this .png, .pdf or .svg file."),
-    ] = None,
-    predictions: Annotated[
-        Path | None,
-        output(
-            "--predictions",
-            "Write the predictions and the forecast to .csv or .parquet.",
-        ),
-    ] = None,
-    save_experiment: Annotated[
-        Path | None,
-        output(
-            "--save-experiment", "Write the fitted description as an experiment file."
-        ),
-    ] = None,
-    seed: Annotated[int, Parameter(help="Fixes all randomness. Default 0.")] = 0,
+    target: Annotated[str, _TARGET],
+    horizon: Annotated[str, _HORIZON] = "0",
+    known: Annotated[list[str] | None, _KNOWN] = None,
+    label_delay: Annotated[int | None, _LABEL_DELAY] = None,
+    context_length: Annotated[int | None, _CONTEXT_LENGTH] = None,
+    predictor: Annotated[list[str] | None, _PREDICTOR] = None,
+    context: Annotated[list[str] | None, _CONTEXT] = None,
+    plot: ReportPlot = None,
+    predictions: Annotated[Path | None, _PREDICTIONS] = None,
+    save_experiment: Annotated[Path | None, _SAVE_EXPERIMENT] = None,
+    seed: Annotated[int, _SEED] = 0,
     reading: FileFlags = NO_FILE_FLAGS,
     as_json: Json = False,
 ) -> None:
-    """Find the context and the predictor that work best for a column of your own series, and forecast it.
+    """Find the best context and predictor for a column of your series, and forecast it.
 
     The first half of the record fits and chooses, and the second half is scored.
     """
-    outputs = {
-        check_export_path: predictions,
-        check_writable: save_experiment,
-        check_plot_path: plot,
-    }
-    for check, path in outputs.items():
-        if path:
-            check(path)
-    found = {
-        name: name if is_own(name) else find_predictor(name, others=OWN_NAMES)
-        for name in predictor or ()
-    }
-    result = iclab.backtest(
-        file,
+    if predictions is not None:
+        check_export_path(predictions)
+    if save_experiment is not None:
+        check_writable(save_experiment)
+    if plot is not None:
+        check_plot_path(plot)
+    request = BacktestRequest.checked(
         target=target,
         horizon=horizon,
         known=known,
         label_delay=label_delay,
         context_length=context_length,
-        predictor=found or None,
+        predictor=_find_predictors(predictor) if predictor else None,
         context=context,
         seed=seed,
-        **reading.given(),
-        progress=True,
+        reading=ReadOptions.checked(**reading.given()),
     )
-    report(result, as_json)
-    if predictions:
-        result.save_predictions(predictions)
-        note(f"wrote {predictions}")
-    if plot:
-        result.plot(plot)
-        note(f"wrote {plot}")
-    if save_experiment:
-        result.experiment.save(save_experiment)
-        is_delayed = isinstance(result, iclab.Backtest) and result.label_delay > 1
-        unlike = (
-            ", in which a query follows its context at once, with no label delay"
-            if is_delayed
-            else ""
+    if save_experiment is not None and request.is_path:
+        raise InputError(
+            f"--save-experiment got a range of horizons, but {NO_SINGLE_TWIN}"
         )
-        note(f"wrote {save_experiment}{unlike}")
+    plan = plan_backtest(file, request)
+    if save_experiment is not None and plan.is_long_table:
+        raise InputError(f"--save-experiment got a long table, but {NO_SINGLE_TWIN}")
+    result = run_plan(plan, progress=True)
+
+    # The files come first, since printing fails if the reader of a pipe has left.
+    notes = _write_files(result, predictions, save_experiment, plot)
+    report(result, as_json)
+    for text in notes:
+        note(text)
+
+
+def _find_predictors(names: list[str]) -> dict[str, Source]:
+    """Return the predictor that each name stands for, such as a model in a folder."""
+    found: dict[str, Source] = {}
+    for name in names:
+        if is_built_in_forecaster(name):
+            found[name] = name
+        else:
+            found[name] = find_predictor(name, others=BUILT_IN_FORECASTERS)
+    return found
+
+
+def _write_files(
+    result: Backtest | Backtests,
+    predictions: Path | None,
+    experiment: Path | None,
+    plot: Path | None,
+) -> list[str]:
+    """Write each file that has a path, and return a note on each."""
+    notes = []
+    if predictions is not None:
+        result.save_predictions(predictions)
+        notes.append(f"wrote {predictions}")
+    if experiment is not None:
+        result.experiment.save(experiment)
+        text = f"wrote {experiment}"
+        if isinstance(result, Backtest) and result.label_delay > 1:
+            text += (
+                ", in which a query follows its context at once, with no label delay"
+            )
+        notes.append(text)
+    if plot is not None:
+        result.plot(plot)
+        notes.append(f"wrote {plot}")
+    return notes

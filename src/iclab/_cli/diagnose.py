@@ -1,4 +1,4 @@
-"""`iclab diagnose`."""
+"""This module holds the command `iclab diagnose`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,24 +6,25 @@ from typing import Annotated
 from cyclopts import Group, Parameter
 
 import iclab
-from iclab._cli.fileflags import NO_FILE_FLAGS, FileFlags, SeriesFile
-from iclab._cli.flags import Flags, Json, flag_group, output
+from iclab._cli.fileflags import NO_FILE_FLAGS, FileFlags, ReportPlot, SeriesFile
+from iclab._cli.flags import Flag, Flags, Json, flag_group, output
 from iclab._cli.output import note, report
 from iclab._support.files import check_writable
 from iclab._support.plotting import check_plot_path
 
 _WINDOW = Group("Window", sort_key=0)
+_WINDOW_FLAGS = [
+    Flag("context_length", int, "The rows in a window, ℓ. Default 128.", _WINDOW),
+    Flag("noise_var", float, "The label noise's variance ρ. Default 0.01.", _WINDOW),
+    Flag("seed", int, "Fixes all randomness. Default 0.", _WINDOW),
+]
+_DIFFERENCE = Parameter(help="Analyse changes in place of levels.")
+_SAVE_KERNEL = output("--save-kernel", "Write the correlations for --kernel lags:FILE.")
 
 
-@flag_group(
-    [
-        ("context_length", int, "Rows in a window, ℓ. Default 128.", _WINDOW),
-        ("noise_var", float, "Variance ρ of the label noise. Default 0.01.", _WINDOW),
-        ("seed", int, "Fixes all randomness. Default 0.", _WINDOW),
-    ]
-)
+@flag_group(_WINDOW_FLAGS)
 class WindowFlags(Flags):
-    pass
+    """These flags describe the window that is diagnosed."""
 
 
 _DEFAULT_WINDOW = WindowFlags()
@@ -34,32 +35,29 @@ def diagnose(
     /,
     *,
     window: WindowFlags = _DEFAULT_WINDOW,
-    difference: Annotated[
-        bool, Parameter(help="Analyse changes in place of levels.")
-    ] = False,
-    plot: Annotated[
-        Path | None,
-        output("--plot", "Draw the report to this .png, .pdf or .svg file."),
-    ] = None,
-    save_kernel: Annotated[
-        Path | None,
-        output("--save-kernel", "Write the correlations for --kernel lags:FILE."),
-    ] = None,
+    difference: Annotated[bool, _DIFFERENCE] = False,
+    plot: ReportPlot = None,
+    save_kernel: Annotated[Path | None, _SAVE_KERNEL] = None,
     reading: FileFlags = NO_FILE_FLAGS,
     as_json: Json = False,
 ) -> None:
     """Say how many independent rows a window of your own series is worth."""
-    if plot:
+    if plot is not None:
         check_plot_path(plot)
-    if save_kernel:
+    if save_kernel is not None:
         check_writable(save_kernel)
     result = iclab.diagnose(
         file, **window.given(), **reading.given(), difference=difference, progress=True
     )
-    report(result, as_json)
-    if save_kernel:
+
+    # The files come first, since printing fails if the reader of a pipe has left.
+    written = []
+    if save_kernel is not None:
         result.save_kernel(save_kernel)
-        note(f"wrote {save_kernel}")
-    if plot:
+        written.append(save_kernel)
+    if plot is not None:
         result.plot(plot)
-        note(f"wrote {plot}")
+        written.append(plot)
+    report(result, as_json)
+    for path in written:
+        note(f"wrote {path}")

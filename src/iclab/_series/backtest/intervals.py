@@ -1,0 +1,92 @@
+"""This module gives each prediction a 90% interval, from the misses known by then.
+
+A *miss* is the distance of a prediction from its label. The method is that of "The
+choice and the intervals" in docs/backtest.md. Its constants trade following a change in
+the misses quickly against steady widths.
+"""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from iclab._series.backtest.backtester import CandidateForecast
+from iclab._series.backtest.means import at, running_mean
+from iclab._series.backtest.timeline import Timeline
+
+COVERAGE = 0.9
+# This share of a width is allowed for rounding, when a miss lies just on its edge.
+ROUNDING = 1e-9
+
+# The size of recent misses is their running mean over this many rows.
+_SIZE_SPAN = 30
+# The quantile is taken over this many of the latest misses.
+_CALIBRATION_ROWS = 500
+# A label outside its interval raises the logarithm of later widths by about this much.
+_WIDENING = 0.1
+_LARGEST_LOG_WIDENING = math.log(4)
+# This keeps a unit positive where every miss has been 0.
+_TINY = 1e-12
+
+
+def half_widths(timeline: Timeline, forecast: CandidateForecast) -> np.ndarray:
+    """Return half the width of each row's interval, or NaN if it knows of no miss."""
+    count = len(timeline.y)
+    misses = np.abs(timeline.y - forecast.means[:count])
+    widths = _calibrated_widths(timeline, misses, forecast.deviations)
+    widths = np.maximum(widths, _least_widths(timeline, misses))
+    return widths * _widening(timeline, misses, widths[:count])
+
+
+def _calibrated_widths(
+    timeline: Timeline, misses: np.ndarray, deviations: np.ndarray
+) -> np.ndarray:
+    """Return the widths that would have covered the wanted share of the latest misses.
+
+    Each row has a unit, which is its deviation scaled to the size of recent misses.
+    Its width is that unit times a quantile of the misses, each in its own unit.
+    """
+    count = len(misses)
+    newest = timeline.known - 1
+    span = _SIZE_SPAN * math.sqrt(timeline.delay)
+    sizes = at(running_mean(misses / deviations[:count], span), newest)
+    units = deviations * (sizes + _TINY)
+    latest = pd.Series(misses / units[:count]).rolling(_CALIBRATION_ROWS, min_periods=1)
+    quantiles = latest.quantile(COVERAGE, interpolation="higher").to_numpy()
+    return units * at(quantiles, newest)
+
+
+def _least_widths(timeline: Timeline, misses: np.ndarray) -> np.ndarray:
+    """Return a width for where nine labels in ten are hit exactly, as in sparse counts.
+
+    It is the finest step between labels, or the root mean square miss if that is less.
+    """
+    finest_step = np.diff(np.unique(timeline.y[: timeline.fit_end])).min()
+    mean_squares = at(running_mean(misses**2, math.inf), timeline.known - 1)
+    return np.minimum(finest_step, np.sqrt(mean_squares))
+
+
+def _widening(timeline: Timeline, misses: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Return each row's factor on its width, which grows while too few are covered.
+
+    The factor's logarithm rises after a label outside its interval, and falls after one
+    inside. The two balance when the wanted share is covered.
+    """
+    rate = _WIDENING / math.sqrt(timeline.delay)
+    after_outside = rate * COVERAGE
+    after_inside = -rate * (1 - COVERAGE)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        needed_logs = np.log(misses / widths).tolist()
+    known_counts = timeline.known[: len(misses)].tolist()
+
+    # Entry n is the factor's logarithm for a row that knows n labels.
+    logs = [0.0]
+    for needed, known in zip(needed_logs, known_counts, strict=True):
+        is_outside = needed > logs[known] + ROUNDING
+        log = logs[-1] + (after_outside if is_outside else after_inside)
+        if log < 0:
+            log = 0.0
+        elif log > _LARGEST_LOG_WIDENING:
+            log = _LARGEST_LOG_WIDENING
+        logs.append(log)
+    return np.exp(logs)[timeline.known]

@@ -1,0 +1,41 @@
+"""This module computes running means of values that may have gaps."""
+
+import numpy as np
+from scipy.signal import lfilter
+
+
+def running_mean(values: np.ndarray, span: float) -> np.ndarray:
+    """Return at each place the weighted mean of the values so far, down the first axis.
+
+    Each value weighs 1 − 1/span times as much as the next one that exists. So a span
+    of 1 gives the newest value, and an infinite span the plain mean. The result is NaN
+    before the first value.
+    """
+    columns = values.reshape(len(values), -1)
+    present = np.isfinite(columns)
+    # Moving the values that exist to the front closes the gaps up.
+    order = np.argsort(~present, axis=0, kind="stable")
+    closed_up = np.take_along_axis(np.where(present, columns, 0), order, axis=0)
+    fading = [1, 1 / span - 1]
+    sums = lfilter([1], fading, closed_up, axis=0)
+    total_weights = lfilter([1], fading, np.ones(len(values)))
+    means = sums / total_weights[:, None]
+
+    counts = present.cumsum(axis=0)
+    in_place = np.take_along_axis(means, counts - 1, axis=0)
+    return np.where(counts > 0, in_place, np.nan).reshape(values.shape)
+
+
+def seasonal_mean(values: np.ndarray, period: int, span: float) -> np.ndarray:
+    """Return at each step the running mean of it and the steps whole periods before."""
+    padding = np.full(-len(values) % period, np.nan)
+    cycles = np.append(values, padding).reshape(-1, period)
+    return running_mean(cycles, span).ravel()[: len(values)]
+
+
+def at(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Return the values at these places.
+
+    A negative place gives NaN, and one beyond the end gives the last value.
+    """
+    return np.where(places >= 0, values.take(places, mode="clip"), np.nan)

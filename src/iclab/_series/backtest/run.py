@@ -1,0 +1,201 @@
+"""This module holds `iclab.backtest`, which plans a backtest and carries it out."""
+
+from collections.abc import Hashable, Iterable
+
+from iclab._series.backtest.comparison import ForecastComparison
+from iclab._series.backtest.doubts import context_doubts, score_doubts
+from iclab._series.backtest.joining import join_leads, join_series
+from iclab._series.backtest.plan import BacktestPlan, PlannedTest, plan_backtest
+from iclab._series.backtest.predictions import forecast_rows, prediction_table
+from iclab._series.backtest.request import BacktestRequest
+from iclab._series.backtest.result import Backtest, Backtests
+from iclab._series.backtest.sources import Predictors, needs_fit, thread_count
+from iclab._series.backtest.summary import summarise
+from iclab._series.inputs import RecordLike
+from iclab._support.running import Advance, Mapper, progress_bar, threaded
+from iclab._tables.layout import ReadOptions
+
+
+def backtest(
+    data: RecordLike,
+    *,
+    target: Hashable,
+    horizon: int | str | range = 0,
+    known: str | Iterable[Hashable] | None = None,
+    label_delay: int | None = None,
+    context_length: int | None = None,
+    predictor: Predictors | None = None,
+    context: str | Iterable[str] | None = None,
+    seed: int = 0,
+    columns: str | Iterable[Hashable] | None = None,
+    exclude: str | Iterable[Hashable] | None = None,
+    series: str | Iterable[Hashable] | None = None,
+    time_format: str | None = None,
+    missing: float | str | Iterable[float | str] | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int | None = None,
+    header_rows: int | None = None,
+    max_rows: int | None = None,
+    encoding: str | None = None,
+    progress: bool = False,
+) -> Backtest | Backtests:
+    """Compare predictors and contexts on a real target, and recommend one.
+
+    Row t has the features x_t and the label y_(t+h). It is predicted from a context of
+    ℓ earlier rows whose labels are known by then. The first half of the complete rows
+    fits and chooses, and the second half is scored.
+
+    Args:
+        data: A DataFrame, an array with a row for each time step, or a file that
+            `iclab.diagnose` reads.
+        target: The column to predict. An array's columns are called 0, 1, ….
+        horizon: The number h of rows from the features to the label. Above 0, the
+            target's present value is a feature unless `exclude` names it. A range,
+            such as "1:24" or `range(1, 25)`, scores each lead and forecasts the path
+            from the last row.
+        known: Columns whose future is known, such as promotions. They also enter at
+            the time of the label.
+        label_delay: The age, in rows, at which a row's label is known. It is max(h, 1)
+            by default, and cannot be less.
+        context_length: The number ℓ of rows in a context. It is 128 by default, or
+            less if the record is short.
+        predictor: One predictor, a list, or a dict by name. Each is "fitted-bayes",
+            "stacked", "seasonal-naive:P" or anything that `iclab.evaluate` takes. The
+            naive rules always enter.
+        context: One or a list of "recent", "stride:S", "season:P", "random" and
+            "nearest", or of mixtures such as "recent+nearest". Every predictor is
+            tried on every context. The context "lags" gives a regressor the whole
+            known past, with the lags and the calendar of "stacked". The predictor
+            "chronos:MODEL" reads the whole known past in its order, or the last ℓ
+            steps if "recent" is given.
+        seed: Fixes the random contexts, the random inputs of "stacked", and a
+            regressor whose `random_state` is None.
+        columns: The features. By default they are all other columns that hold numbers
+            and do not tell the time.
+        exclude: Columns that are no features.
+        series: The column that says which series a row belongs to, or "none". It is
+            found unless it is given.
+        time_format: How the times are written, in the codes of `strptime`. It is
+            found unless it is given.
+        missing: Codes that stand for a missing value, such as -200.
+        separator: The mark between cells. It and the next five options are for
+            delimited text, and work as in `iclab.diagnose`.
+        decimal: The decimal mark, "." or ",".
+        skip_rows: The number of lines to pass over at the top.
+        header_rows: The number of lines in the header, or 0 if there is none.
+        max_rows: The number of lines of data to read.
+        encoding: The text's encoding, which is UTF-8 by default.
+        progress: Whether to show progress on standard error.
+
+    Returns:
+        A `Backtest`, or `Backtests` for a long table or a range of horizons.
+
+    Raises:
+        InputError: If the table cannot be read, or the target cannot be tested. The
+            message names the remedy.
+
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> x, noise = np.random.default_rng(0).standard_normal((2, 1000))
+    >>> table = pd.DataFrame({"x": x, "y": 2 * x + noise})
+    >>> result = backtest(table, target="y", predictor="ridge", context="recent")
+    >>> result.recommended["predictor"], round(result.recommended["error"])
+    ('ridge', 1)
+    >>> result.scored_rows
+    500
+    """
+    reading = ReadOptions.checked(
+        columns=columns,
+        exclude=exclude,
+        series=series,
+        time_format=time_format,
+        missing=missing,
+        separator=separator,
+        decimal=decimal,
+        skip_rows=skip_rows,
+        header_rows=header_rows,
+        max_rows=max_rows,
+        encoding=encoding,
+    )
+    request = BacktestRequest.checked(
+        target=target,
+        horizon=horizon,
+        known=known,
+        label_delay=label_delay,
+        context_length=context_length,
+        predictor=predictor,
+        context=context,
+        seed=seed,
+        reading=reading,
+    )
+    return run_plan(plan_backtest(data, request), progress=progress)
+
+
+def run_plan(plan: BacktestPlan, *, progress: bool) -> Backtest | Backtests:
+    """Run every test of a plan, and return the result that `backtest` returns."""
+    request = plan.request
+    test_count = len(plan.series) * len(request.delays)
+    by_series: list[Backtest | Backtests] = []
+    with (
+        progress_bar("backtesting", test_count, progress) as show_progress,
+        threaded(thread_count(request.sources.values())) as threads,
+    ):
+        advance = threads.stoppable(show_progress)
+        for tests in plan.series:
+            leads = [_run_test(test, request, threads.map, advance) for test in tests]
+            by_series.append(join_leads(leads) if request.is_path else leads[0])
+    if plan.is_long_table:
+        return join_series(by_series, plan.skipped)
+    return by_series[0]
+
+
+def _run_test(
+    test: PlannedTest, request: BacktestRequest, apply: Mapper, advance: Advance
+) -> Backtest:
+    """Return the backtest of one series at one horizon."""
+    problem = test.problem
+    backtester = test.backtester
+    timeline = problem.timeline
+    forecasts = backtester.run(test.candidates, apply, advance)
+    comparison = ForecastComparison(timeline, forecasts, backtester.start)
+    results = comparison.rows()
+    predictions, lead_warnings = prediction_table(
+        problem, backtester, comparison.chosen.forecast, apply
+    )
+    fitted = None
+    if any(needs_fit(source) for source in request.sources.values()):
+        fitted = summarise(backtester.fit)
+
+    warnings = list(problem.warnings)
+    if request.contexts is not None:
+        warnings += context_doubts(problem, request.contexts)
+    warnings += backtester.warnings
+    warnings += score_doubts(problem, comparison.chosen)
+    warnings += lead_warnings
+    return Backtest(
+        name=problem.name,
+        verdict=comparison.verdict(),
+        recommended=results[0],
+        results=results,
+        last_label_error=comparison.last_label.error,
+        beats_last_label=comparison.chosen_beats(comparison.last_label),
+        best_naive=comparison.row(comparison.best_naive),
+        beats_naive=comparison.chosen_beats(comparison.best_naive),
+        coverage=results[0]["coverage"],
+        fitted=fitted,
+        forecast=forecast_rows(predictions, timeline.leads),
+        seasons=backtester.seasons.shown,
+        target=problem.target,
+        horizon=timeline.horizon,
+        label_delay=timeline.delay,
+        context_length=problem.length,
+        rows=len(timeline.values),
+        complete_rows=len(timeline.y),
+        scored_rows=len(timeline.y) - timeline.split,
+        columns_used=tuple(problem.features),
+        columns_dropped=problem.dropped,
+        predictions=predictions,
+        warnings=tuple(warnings),
+        _backtester=backtester,
+    )
