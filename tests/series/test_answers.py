@@ -75,21 +75,41 @@ def test_ridge_as_a_predictor_has_the_length_of_ridge(gaussian):
         )
 
 
+def nearest(x, y, x_query):
+    distances = np.square(x - x_query[:, None]).sum(axis=2)
+    return y[np.arange(len(y)), distances.argmin(axis=1)]
+
+
 def test_function_gains_nothing_from_copies_of_a_row():
     """Each row comes four times, so a window of 32 holds 8 or 9 different rows."""
-
-    def nearest(x, y, x_query):
-        return y[
-            np.arange(len(y)),
-            np.square(x - x_query[:, None]).sum(axis=2).argmin(axis=1),
-        ]
-
     records = [np.repeat(ar1(500, 2, 0, seed), 4, axis=0) for seed in range(6)]
     found = [
         diagnose(each, context_length=32, predictor=nearest, seed=seed)
         for seed, each in enumerate(records)
     ]
     assert agrees([result.predictor_length for result in found], 8.75)
+
+
+def test_a_rough_length_is_measured_again_on_more_tasks():
+    """The wobble adds the same to every error, so the length stays near 8.75."""
+
+    def wobbly(x, y, x_query):
+        return nearest(x, y, x_query) + 1.7 * np.sin(1e3 * x_query[:, 0])
+
+    values = np.repeat(ar1(500, 2, 0), 4, axis=0)
+    result = diagnose(values, context_length=32, predictor=wobbly)
+    assert not warned(result, "length is rough")
+    assert 8.75 / 1.5 < result.predictor_length < 8.75 * 1.5
+
+
+def test_the_kernel_of_a_short_periodic_record_has_its_k2():
+    """So few rows blur a wave's spectrum, and the kernel must sharpen it again."""
+    result = diagnose(np.sin(0.7 * np.arange(64))[:, None], context_length=32)
+    lags = np.abs(np.arange(32)[:, None] - np.arange(32))
+    matrix = result.kernel.evaluate(np.arange(32))[lags]
+    assert np.sum(matrix**2) / 32 == pytest.approx(result.k2, rel=0.02)
+    assert np.linalg.eigvalsh(matrix)[0] > -1e-9
+    assert not warned(result, "nearest valid kernel")
 
 
 def test_regressor_with_fit_and_predict():

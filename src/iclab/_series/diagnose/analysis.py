@@ -9,7 +9,7 @@ from iclab._experiment.correlation import StationaryArrays
 from iclab._predictors.resolve import NamedPredictor
 from iclab._series.diagnose.doubts import find_doubts
 from iclab._series.diagnose.evidence import DiagnosisEvidence, WindowWorth
-from iclab._series.diagnose.kernel import valid_kernel
+from iclab._series.diagnose.kernel import matches_k2, valid_kernel
 from iclab._series.diagnose.moments import FourthMoments, Law, one_step_interval
 from iclab._series.diagnose.predictor import PredictorWorth, measure_predictor
 from iclab._series.diagnose.preparation import PreparedSeries
@@ -41,8 +41,6 @@ KERNEL_MISFIT = Caveat(
 )
 
 _MOST_STRIDES_SHOWN = 12
-# The saved kernel's k2 may differ from the series' by this share without a warning.
-_KERNEL_TOLERANCE = 0.02
 # The worth is traced from 1/128 of the context length to four times that length.
 _LENGTH_FACTORS = 2.0 ** np.arange(-7, 3)
 
@@ -283,7 +281,7 @@ def _season_warnings(seasonal: list[int]) -> list[str]:
 
 def _kernel_warnings(kernel_k2: float, k2: float) -> list[str]:
     """Warn if the saved kernel misses the series' k2."""
-    if abs(kernel_k2 / k2 - 1) <= _KERNEL_TOLERANCE:
+    if matches_k2(kernel_k2, k2):
         return []
     text = f"the nearest valid kernel has k2 = {kernel_k2:.3g}, and the series {k2:.3g}"
     return [KERNEL_MISFIT(text)]

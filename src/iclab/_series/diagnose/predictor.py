@@ -6,6 +6,7 @@ in docs/series.md.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +20,14 @@ from iclab._support.records import Caveat
 
 PREDICTOR_LENGTH = Caveat(
     "predictor-length",
-    "A predictor's equivalent length is rough, or does not exist.",
+    "A predictor's equivalent length is rough even with more tasks, or does not exist.",
     "Compare its errors instead.",
 )
 
 # These numbers of prompts trade time against noise. Where prompts are large, fewer are
 # used, so that all together have at most so many entries.
 _PROMPTS = 4096
+_PROMPTS_IF_ROUGH = 4 * _PROMPTS
 _FEWEST_PROMPTS = 256
 _MOST_CELLS = 2**26
 # The predictor is given prompts with about so many entries at a time.
@@ -159,9 +161,13 @@ def measure_predictor(
     length = windows.shape[1] - 1
     affordable = max(_FEWEST_PROMPTS, _MOST_CELLS // (length * record.dim))
     count = min(_PROMPTS, affordable)
-    trial = _PredictorTrial(
-        predictor, record, windows, noise_var=noise_var, seed=seed, count=count
+    trial_with = partial(
+        _PredictorTrial, predictor, record, windows, noise_var=noise_var, seed=seed
     )
+    trial = trial_with(count=count)
+    larger_count = min(_PROMPTS_IF_ROUGH, affordable)
+    if trial.has_length() and trial.is_rough() and larger_count > count:
+        trial = trial_with(count=larger_count)
 
     warnings: list[str] = []
     if predictor.provenance is not None:
