@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from iclab._series.diagnose.preparation import prepare, require_rows
-from iclab._tables.layout import ReadOptions
 from iclab._tables.measurements import read_series
+from iclab._tables.options import ReadOptions
 
 
 def ar1(rows, dim, coefficient, seed=0):

@@ -21,7 +21,7 @@ from iclab._series.backtest.sources import (
 from iclab._support.errors import InputError
 from iclab._support.files import check_export_path, check_writable
 from iclab._support.plotting import check_plot_path
-from iclab._tables.layout import ReadOptions
+from iclab._tables.options import ReadOptions
 
 _TARGET = Parameter(help="The column to predict.")
 _HORIZON = Parameter(
@@ -101,7 +101,7 @@ def backtest(
         raise InputError(
             f"--save-experiment got a range of horizons, but {NO_SINGLE_TWIN}"
         )
-    plan = plan_backtest(file, request)
+    plan = plan_backtest(file, request, progress=True)
     if save_experiment is not None and plan.is_long_table:
         raise InputError(f"--save-experiment got a long table, but {NO_SINGLE_TWIN}")
     result = run_plan(plan, progress=True)

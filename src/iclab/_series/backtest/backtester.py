@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
-from iclab._predictors.pretrained import NO_NUMBER
+from iclab._predictors.pretrained.language import NO_NUMBER
 from iclab._predictors.resolve import NamedPredictor
 from iclab._series.backtest import naive
 from iclab._series.backtest.candidates import Candidate

@@ -85,7 +85,7 @@ def _ways_to_be_the_same_day(axis: TimeAxis, count: int) -> list[list[pd.Series]
     weeks_from_start = (date - 1) // _DAYS_IN_WEEK
     weeks_from_end = (month.map(_days_in_month) - date) // _DAYS_IN_WEEK
 
-    stamps = axis.stamps(steps).tz_localize(None)
+    stamps = axis.local_dates(steps)
     since_easter = stamps.to_numpy("M8[D]") - easter_sundays(stamps.year)
     days_from_easter = pd.Series(since_easter.astype(int))
     feast = days_from_easter.where(days_from_easter.isin(_MOVABLE_FEASTS))

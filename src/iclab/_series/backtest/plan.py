@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 from iclab._series.backtest.backtester import Backtester
 from iclab._series.backtest.candidates import Candidate, list_candidates
-from iclab._series.backtest.problem import FeatureChoice, ForecastProblem, pose
+from iclab._series.backtest.problem import ForecastProblem, RequestedFeatures, pose
 from iclab._series.backtest.request import BacktestRequest
-from iclab._series.inputs import RecordLike
 from iclab._support.errors import InputError
-from iclab._support.running import single_blas_thread
+from iclab._support.running import progress_bar, single_blas_thread
 from iclab._tables.measurements import Measurements, read_series
+from iclab._tables.sources import TableSource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,9 @@ class BacktestPlan:
     skipped: dict[str, str]
 
 
-def plan_backtest(data: RecordLike, request: BacktestRequest) -> BacktestPlan:
+def plan_backtest(
+    data: TableSource, request: BacktestRequest, *, progress: bool
+) -> BacktestPlan:
     """Read the table, and return the plan of its tests.
 
     Raises:
@@ -55,8 +57,11 @@ def plan_backtest(data: RecordLike, request: BacktestRequest) -> BacktestPlan:
     is_long_table = table[0].name is not None
     planned = []
     skipped: dict[str, str] = {}
-    # The matrices are small, so that more threads would only slow them down.
-    with single_blas_thread.held():
+    with (
+        progress_bar("planning", len(table), progress) as advance,
+        # The matrices are small, so that more threads would only slow them down.
+        single_blas_thread.held(),
+    ):
         for series in table:
             try:
                 problems = _problems(series, choice, request)
@@ -64,8 +69,9 @@ def plan_backtest(data: RecordLike, request: BacktestRequest) -> BacktestPlan:
                 if series.name is None:
                     raise
                 skipped[series.name] = str(error)
-                continue
-            planned.append([_planned(problem, request) for problem in problems])
+            else:
+                planned.append([_planned(problem, request) for problem in problems])
+            advance(1)
     if not planned:
         name, reason = next(iter(skipped.items()))
         raise InputError(
@@ -77,14 +83,14 @@ def plan_backtest(data: RecordLike, request: BacktestRequest) -> BacktestPlan:
 
 
 def _read(
-    data: RecordLike, request: BacktestRequest
-) -> tuple[list[Measurements], FeatureChoice]:
+    data: TableSource, request: BacktestRequest
+) -> tuple[list[Measurements], RequestedFeatures]:
     """Return the table's series, and what the user said about their features."""
     # An excluded target is still read. Only its present value is then no feature.
     excluded = _without(request.reading.exclude, str(request.target))
     reading = dataclasses.replace(request.reading, exclude=excluded)
     table = read_series(data, reading, target=request.target, known=request.known)
-    choice = FeatureChoice(
+    choice = RequestedFeatures(
         known=_known_features(table, request.known),
         is_explicit=request.reading.columns is not None,
         uses_present=excluded == request.reading.exclude,
@@ -123,7 +129,7 @@ def _known_features(table: Sequence[Measurements], typed: tuple[str, ...]) -> li
 
 
 def _problems(
-    series: Measurements, choice: FeatureChoice, request: BacktestRequest
+    series: Measurements, choice: RequestedFeatures, request: BacktestRequest
 ) -> list[ForecastProblem]:
     """Return one series' problem at each horizon, with the shortest horizon first."""
     problems = []

@@ -22,7 +22,9 @@ from iclab._series.backtest.timeline import (
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat
 from iclab._support.wording import counted, listed
-from iclab._tables.measurements import Columns, Measurements, left_out
+from iclab._tables.features import left_out
+from iclab._tables.measurements import Measurements
+from iclab._tables.sheets import Columns
 from iclab._tables.timeaxis import TimeAxis
 
 SHORTENED_CONTEXT = Caveat(
@@ -47,7 +49,7 @@ _LARGEST_SCALE = 1e100
 
 
 @dataclass(frozen=True, kw_only=True)
-class FeatureChoice:
+class RequestedFeatures:
     """This class holds what the user said about the features.
 
     Attributes:
@@ -104,7 +106,7 @@ class _UsableFeatures:
 
 def pose(
     series: Measurements,
-    choice: FeatureChoice,
+    choice: RequestedFeatures,
     *,
     horizon: int,
     delay: int,
@@ -161,7 +163,7 @@ def pose(
 
 
 def _possible_features(
-    series: Measurements, choice: FeatureChoice, horizon: int, delay: int
+    series: Measurements, choice: RequestedFeatures, horizon: int, delay: int
 ) -> Columns:
     """Return each column that a row may know, by the row's step."""
     target = str(series.target)
@@ -183,7 +185,7 @@ def _possible_features(
 
 def _usable_features(
     series: Measurements,
-    choice: FeatureChoice,
+    choice: RequestedFeatures,
     horizon: int,
     delay: int,
     length: int | None,

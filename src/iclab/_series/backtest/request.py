@@ -1,6 +1,6 @@
 """This module checks the arguments of a backtest, before any table is read."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from iclab._series.backtest.sources import (
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.wording import listed
-from iclab._tables.layout import ReadOptions
+from iclab._tables.options import ReadOptions
 
 _LONGEST_CONTEXT = 2048
 _MOST_LEADS = 1000
@@ -37,7 +37,7 @@ class BacktestRequest:
         reading: How the table is read.
     """
 
-    target: Hashable
+    target: str | int
     delays: dict[int, int]
     is_path: bool
     known: tuple[str, ...]
@@ -51,9 +51,9 @@ class BacktestRequest:
     def checked(
         cls,
         *,
-        target: Hashable,
+        target: str | int,
         horizon: int | str | range,
-        known: str | Iterable[Hashable] | None,
+        known: str | Iterable[str | int] | None,
         label_delay: int | None,
         context_length: int | None,
         predictor: Predictors | None,

@@ -1,6 +1,6 @@
 """This module holds `iclab.backtest`, which plans a backtest and carries it out."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from iclab._series.backtest.comparison import ForecastComparison
 from iclab._series.backtest.doubts import context_doubts, score_doubts
@@ -11,25 +11,25 @@ from iclab._series.backtest.request import BacktestRequest
 from iclab._series.backtest.result import Backtest, Backtests
 from iclab._series.backtest.sources import Predictors, needs_fit, thread_count
 from iclab._series.backtest.summary import summarise
-from iclab._series.inputs import RecordLike
 from iclab._support.running import Advance, Mapper, progress_bar, threaded
-from iclab._tables.layout import ReadOptions
+from iclab._tables.options import ReadOptions
+from iclab._tables.sources import TableSource
 
 
 def backtest(
-    data: RecordLike,
+    data: TableSource,
     *,
-    target: Hashable,
+    target: str | int,
     horizon: int | str | range = 0,
-    known: str | Iterable[Hashable] | None = None,
+    known: str | Iterable[str | int] | None = None,
     label_delay: int | None = None,
     context_length: int | None = None,
     predictor: Predictors | None = None,
     context: str | Iterable[str] | None = None,
     seed: int = 0,
-    columns: str | Iterable[Hashable] | None = None,
-    exclude: str | Iterable[Hashable] | None = None,
-    series: str | Iterable[Hashable] | None = None,
+    columns: str | Iterable[str | int] | None = None,
+    exclude: str | Iterable[str | int] | None = None,
+    series: str | Iterable[str | int] | None = None,
     time_format: str | None = None,
     missing: float | str | Iterable[float | str] | None = None,
     separator: str | None = None,
@@ -129,7 +129,8 @@ def backtest(
         seed=seed,
         reading=reading,
     )
-    return run_plan(plan_backtest(data, request), progress=progress)
+    plan = plan_backtest(data, request, progress=progress)
+    return run_plan(plan, progress=progress)
 
 
 def run_plan(plan: BacktestPlan, *, progress: bool) -> Backtest | Backtests:

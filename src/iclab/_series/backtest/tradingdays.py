@@ -50,7 +50,7 @@ def trading_day_effects(timeline: Timeline, axis: TimeAxis) -> np.ndarray:
         sizes = np.nan_to_num(levels)
         values = np.log(np.where(values > 0, values, np.nan))
 
-    days = _day_counts(axis.stamps(steps).tz_localize(None).to_period("M"))
+    days = _day_counts(axis.local_dates(steps).to_period("M"))
     weights = _weights_so_far(days, values)
     weights_in_time = np.pad(weights, [(timeline.delay, 0), (0, 0)])[:count]
     return sizes * np.vecdot(days, weights_in_time)

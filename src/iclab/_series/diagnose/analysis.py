@@ -243,7 +243,7 @@ class SeriesAnalysis:
         axis = self._series.axis
         steps = self._series.steps[unusual.middles]
         if axis.is_dated:
-            places = axis.stamps(steps).tz_localize(None)
+            places = axis.local_dates(steps)
             unit = "time"
         else:
             places = axis.labels[steps]

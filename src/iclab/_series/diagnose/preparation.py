@@ -13,14 +13,10 @@ from iclab._series.diagnose.whitening import Whitened, mean_and_covariance, whit
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat
 from iclab._support.wording import listed
-from iclab._tables.measurements import (
-    Columns,
-    Measurements,
-    left_out,
-    require_columns,
-    worst_columns,
-)
-from iclab._tables.sheets import transposition_hint
+from iclab._tables.features import left_out, require_columns
+from iclab._tables.measurements import Measurements
+from iclab._tables.missing import worst_columns
+from iclab._tables.sheets import Columns, transposition_hint
 from iclab._tables.timeaxis import TimeAxis
 
 ONE_WAY = Caveat(

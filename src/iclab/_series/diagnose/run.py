@@ -1,14 +1,13 @@
 """This module holds `iclab.diagnose`, which reads a table and diagnoses each series."""
 
 import dataclasses
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 
 from iclab._predictors.resolve import NamedPredictor, PredictorLike, resolve
 from iclab._series.diagnose.analysis import SeriesAnalysis
 from iclab._series.diagnose.preparation import prepare, require_rows
 from iclab._series.diagnose.result import Diagnosis
-from iclab._series.inputs import RecordLike
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat
@@ -19,8 +18,9 @@ from iclab._support.running import (
     single_blas_thread,
 )
 from iclab._support.wording import each_kind_once, listed
-from iclab._tables.layout import ReadOptions
 from iclab._tables.measurements import Measurements, read_series
+from iclab._tables.options import ReadOptions
+from iclab._tables.sources import TableSource
 
 SHORT_SERIES = Caveat(
     "undiagnosed-series",
@@ -37,14 +37,14 @@ _READING_SHARE = 0.5
 
 
 def diagnose(
-    data: RecordLike,
+    data: TableSource,
     *,
     context_length: int = 128,
     noise_var: float = 0.01,
-    columns: str | Iterable[Hashable] | None = None,
-    exclude: str | Iterable[Hashable] | None = None,
+    columns: str | Iterable[str | int] | None = None,
+    exclude: str | Iterable[str | int] | None = None,
     missing: float | str | Iterable[float | str] | None = None,
-    series: str | Iterable[Hashable] | None = None,
+    series: str | Iterable[str | int] | None = None,
     time_format: str | None = None,
     difference: bool = False,
     predictor: PredictorLike | None = None,
