@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of in-context regression."""
+"""This package holds plumbing that knows nothing of in-context regression."""

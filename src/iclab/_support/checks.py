@@ -1,4 +1,8 @@
-"""Validation of single values, with messages that name the setting and the remedy."""
+"""Check single values, with messages that name the setting and the remedy.
+
+Each check returns the value in its standard type. Numbers may also be given as text,
+which is how flags arrive.
+"""
 
 import difflib
 import math
@@ -10,32 +14,55 @@ import numpy as np
 
 from iclab._support.errors import InputError, UnknownKeyword
 
+# This is room for 8,192 tokens and a query. Such a matrix takes 0.5 GB.
 MAX_MATRIX_SIZE = 8193
 
+# Variances and weights stay within these, so that their products cannot overflow.
+MIN_SCALE = 1e-12
+MAX_SCALE = 1e12
 
-def shown(value: Any) -> str:
-    """A value for a message, cut short if it is long."""
-    text = repr(value.item() if isinstance(value, np.generic) else value)
-    return text if len(text) <= 60 else text[:57] + "..."
+MAX_INTEGER = 10**18  # This is the largest power of ten that fits in 64 bits.
+
+_MAX_SEED = 2**63 - 1
+_MAX_DEGREES_OF_FREEDOM = 1e9
+
+# These limits, in characters, keep an absurd input from making a long message or wait.
+_MAX_SHOWN = 60
+_MAX_DIGITS = 39
+_MAX_MATCHED = 100
 
 
-def _real(value: Any) -> float:
-    """NaN for what is no number."""
+def shown(value: object) -> str:
+    """Return a value as a message shows it, cut short if it is long."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    text = repr(value)
+    if len(text) <= _MAX_SHOWN:
+        return text
+    return text[: _MAX_SHOWN - len("...")] + "..."
+
+
+def flag(name: str) -> str:
+    """Return the command line's flag for a keyword."""
+    return "--" + name.replace("_", "-")
+
+
+def _as_float(value: Any) -> float:
+    """Return the value as a float, or NaN if it is no number."""
+    if isinstance(value, bool | np.bool_):
+        return math.nan
     try:
-        return math.nan if isinstance(value, bool | np.bool_) else float(value)
+        return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def number(
-    name: str, value: Any, low: float = -math.inf, high: float = math.inf
+    name: str, value: object, low: float = -math.inf, high: float = math.inf
 ) -> float:
-    """A finite number in [low, high], given as a number or as its text."""
-    if not math.isfinite(result := _real(value)):
+    """Return the value as a finite number from `low` to `high`."""
+    result = _as_float(value)
+    if not math.isfinite(result):
         raise InputError(
             f"{name} must be a finite number such as 0.5, not {shown(value)}"
         )
@@ -43,27 +70,35 @@ def number(
         raise InputError(f"{name} must be at least {low:g}, not {result:g}")
     if result > high:
         raise InputError(f"{name} must be at most {high:g}, not {result:g}")
-    return result + 0.0  # -0.0 and 0.0 are one setting
+    return result + 0.0  # This turns -0.0 into 0.0, for they are one setting.
 
 
-def positive(name: str, value: Any, high: float = math.inf) -> float:
-    """A finite number in (0, high]."""
+def positive(name: str, value: object, high: float = math.inf) -> float:
+    """Return the value as a finite number above 0 and at most `high`."""
     result = number(name, value, high=high)
     if result <= 0:
         raise InputError(f"{name} must be above 0, not {result:g}")
     return result
 
 
-def integer(name: str, value: Any, low: int = 1, high: int = 10**18) -> int:
-    """A whole number in [low, high]. 1e6 and 32.0 are whole; 2.5 and True are not."""
-    is_digits = isinstance(value, str) and value.isdecimal() and len(value) < 40
-    if is_digits or (
-        isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    ):
-        result = int(value)
-    elif (real := _real(value)).is_integer():
-        result = int(real)
-    else:
+def _as_integer(value: object) -> int | None:
+    """Return the value as an integer, or None if it is not whole."""
+    # Integers and their digits do not pass through a float, which would round them.
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        return int(value)
+    if isinstance(value, str) and value.isdecimal() and len(value) <= _MAX_DIGITS:
+        return int(value)
+    real = _as_float(value)
+    return int(real) if real.is_integer() else None
+
+
+def integer(name: str, value: object, low: int = 1, high: int = MAX_INTEGER) -> int:
+    """Return the value as a whole number from `low` to `high`.
+
+    1e6 and 32.0 are whole, while 2.5 and True are not.
+    """
+    result = _as_integer(value)
+    if result is None:
         raise InputError(f"{name} must be a whole number, not {shown(value)}")
     if result < low:
         raise InputError(f"{name} must be at least {low:,}, not {shown(value)}")
@@ -72,32 +107,39 @@ def integer(name: str, value: Any, low: int = 1, high: int = 10**18) -> int:
     return result
 
 
-def seed(value: Any) -> int:
-    return integer("seed", value, 0, 2**63 - 1)
+def seed(value: object) -> int:
+    """Return the value as the seed of random streams."""
+    return integer("seed", value, 0, _MAX_SEED)
 
 
-def ridge(value: Any) -> float:
-    return number("ridge", value, 0, 1e12)
+def ridge(value: object) -> float:
+    """Return the value as a ridge penalty."""
+    return number("ridge", value, 0, MAX_SCALE)
 
 
-def degrees_of_freedom(value: Any) -> float:
-    if (dof := number("the degrees of freedom", value, high=1e9)) <= 2:
+def degrees_of_freedom(value: object) -> float:
+    """Return the value as the degrees of freedom of a Student's t with a variance."""
+    dof = number("the degrees of freedom", value, high=_MAX_DEGREES_OF_FREEDOM)
+    if dof <= 2:
         raise InputError(
-            f"Student's t with {dof:g} degrees of freedom has no variance: give more than 2"
+            f"Student's t with {dof:g} degrees of freedom has no variance: "
+            "give more than 2"
         )
     return dof
 
 
-def switch(name: str, value: Any) -> bool:
+def switch(name: str, value: object) -> bool:
+    """Return the value if it is true or false. Numbers and text are refused."""
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be true or false, not {shown(value)}")
     return bool(value)
 
 
-def unknown(kind: str, value: Any, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, with the nearest one suggested."""
+def unknown(kind: str, value: object, known: Iterable[str]) -> InputError:
+    """Return the error for a name that is not `known`, which suggests the nearest."""
     names = list(known)
-    nearest = difflib.get_close_matches(str(value)[:100].lower(), names, n=1)
+    typed = str(value)[:_MAX_MATCHED].lower()
+    nearest = difflib.get_close_matches(typed, names, n=1)
     hint = f"did you mean {nearest[0]!r}? " if nearest else ""
     return InputError(
         f"unknown {kind} {shown(value)}: {hint}Choose from {', '.join(names)}"
@@ -111,16 +153,21 @@ def keywords(kind: str, given: Iterable[str], known: Collection[str]) -> None:
             raise UnknownKeyword(str(unknown(kind, name, known)))
 
 
-def choice(kind: str, value: Any, known: Iterable[str]) -> str:
-    """One of the `known` names, in any letter case."""
+def choice(kind: str, value: object, known: Iterable[str]) -> str:
+    """Return the `known` name that the value spells, in any letter case."""
     names = list(known)
-    if isinstance(value, str) and value.strip().lower() in names:
-        return value.strip().lower()
+    if isinstance(value, str):
+        name = value.strip().lower()
+        if name in names:
+            return name
     raise unknown(kind, value, names)
 
 
-def real_array(name: str, values: Any, *, gaps: bool = False) -> np.ndarray:
-    """A read-only float64 copy of real values, all finite unless there may be `gaps`."""
+def real_array(name: str, values: object, *, gaps: bool = False) -> np.ndarray:
+    """Return a read-only float64 copy of real values.
+
+    They must all be finite, unless `gaps` is true.
+    """
     try:
         given = np.asarray(values)
     except ValueError:
@@ -132,23 +179,33 @@ def real_array(name: str, values: Any, *, gaps: bool = False) -> np.ndarray:
     if given.size == 0:
         raise InputError(f"{name} is empty: give at least one number")
     array = np.array(given, dtype=float, order="C")
-    if not gaps and not np.isfinite(array).all():
-        place = ", ".join(
-            str(index + 1)
-            for index in np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
-        )
-        raise InputError(
-            f"{name} holds NaN or infinity at position {place}: every entry must be finite"
-        )
+    if not gaps:
+        _require_finite(name, array)
     array.flags.writeable = False
     return array
 
 
-def returned(source: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """What a user's code returned, if it is an array of that shape with finite, real values."""
+def _require_finite(name: str, array: np.ndarray) -> None:
+    is_finite = np.isfinite(np.atleast_1d(array))
+    if is_finite.all():
+        return
+    first = np.argwhere(~is_finite)[0]
+    position = ", ".join(str(index + 1) for index in first)
+    raise InputError(
+        f"{name} holds NaN or infinity at position {position}: "
+        "every entry must be finite"
+    )
+
+
+def returned(source: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
+    """Return what a user's code gave, if it is finite, real and of that shape.
+
+    `source` names that code in the message.
+    """
     array = np.asarray(values)
-    if array.dtype.kind not in "biuf" or array.shape != shape:
-        found = f"shape {array.shape}" if array.dtype.kind in "biuf" else shown(values)
+    is_real = array.dtype.kind in "biuf"
+    if not is_real or array.shape != shape:
+        found = f"shape {array.shape}" if is_real else shown(values)
         raise InputError(
             f"{source} returned {found}: return real numbers in shape {shape}"
         )

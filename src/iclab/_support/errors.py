@@ -24,7 +24,7 @@ class UnknownKeyword(InputError, TypeError):
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
-    """Put the subject, such as a setting's name, before any `InputError` of the block."""
+    """Put a subject, such as a setting's name, before any `InputError` of the block."""
     try:
         yield
     except InputError as error:
@@ -49,8 +49,11 @@ def require_extra(extra: str, *modules: str) -> None:
 def _requirements_of(extra: str) -> list[str]:
     from importlib.metadata import requires
 
+    declared = requires("iclab")
+    if declared is None:
+        return []
     requirements = []
-    for line in requires("iclab") or []:
+    for line in declared:
         requirement, _, marker = line.partition(";")
         if f"'{extra}'" in marker.replace('"', "'"):
             requirements.append(requirement.strip())

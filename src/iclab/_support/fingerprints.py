@@ -21,6 +21,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Iterator
+from enum import Enum
 from functools import cached_property, partial, partialmethod
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -28,8 +29,7 @@ from typing import Any
 import numpy as np
 
 from iclab._support.definitions import definition_of
-
-DIGEST_LENGTH = 32  # In hexadecimal digits, which makes 128 bits.
+from iclab._support.files import DIGEST_LENGTH
 
 _SCALARS = (type(None), type(...), bool, int, float, complex, str)
 _METHOD_WRAPPERS = (staticmethod, classmethod, property, cached_property, partialmethod)
@@ -62,8 +62,10 @@ def version_of(value: object) -> object | None:
 
 def closure_of(function: FunctionType) -> dict[str, object]:
     """Return the variables that a function took from the functions around it."""
+    cells = function.__closure__
+    if cells is None:
+        return {}
     variables = {}
-    cells = function.__closure__ or ()
     for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
         try:
             variables[name] = cell.cell_contents
@@ -81,6 +83,7 @@ class _Digester:
         self._known: dict[int, tuple[object, str]] = {}
 
     def digest(self, value: object) -> str:
+        """Return a text that stands for the value. A scalar stands for itself."""
         if type(value) in _SCALARS:
             return ascii(value)
         if type(value) is bytes:
@@ -117,6 +120,8 @@ def _parts(value: Any) -> list[object]:
         return _function_parts(value)
     if isinstance(value, type):
         return _class_parts(value)
+    if isinstance(value, Enum):
+        return [kind.__name__, value.name, value.value]
     if isinstance(value, ModuleType | np.ufunc):
         return [kind.__name__, value.__name__]
     if isinstance(value, _METHOD_WRAPPERS):
@@ -180,10 +185,12 @@ def _is_written_method(name: str, member: Any) -> bool:
         return False
     if function.__code__.co_qualname.startswith("__create_fn__"):  # From `dataclass`.
         return False
-    return not _is_known_by_name(function.__globals__.get("__name__"))
+    module = str(function.__globals__.get("__name__"))
+    return not (module.startswith("namedtuple_") or _is_known_by_name(module))
 
 
 def _instance_parts(value: Any) -> list[object]:
+    """Return what a copy of an instance would be made from."""
     if hasattr(value, "__dlpack__") and not _holds_objects(value):
         return _array_parts(value)
     if isinstance(value, MethodType):

@@ -32,6 +32,7 @@ def label_of(value: object) -> str:
 
 
 def _full_label(value: object) -> str:
+    """Return the label of a value, however long it is."""
     if isinstance(value, partial):
         return _as_call(_full_label(value.func), value.keywords, value.args)
     if inspect.isroutine(value) or isinstance(value, type | np.ufunc):

@@ -1,4 +1,8 @@
-"""A method's options as one dataclass, from which its keywords, flags, file keys and identity derive."""
+"""Declare a method's options once, as a dataclass.
+
+Its keywords, its flags, its keys in files and its part of a sweep's keys all derive
+from that declaration. The declarations themselves are in `_method_options`.
+"""
 
 import dataclasses
 import inspect
@@ -9,17 +13,18 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from iclab._support import checks
 
+# A check takes a name, and a value or its text. It returns the value or refuses it.
 Check = Callable[[str, Any], Any]
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Option(NamedTuple):
-    """One field of an `Options`.
+    """This class describes one field of an `Options`.
 
     Attributes:
-        check: Takes the name and a value or its text, and returns the value or refuses it.
-        swept: A sweep takes it, and can vary it.
-        in_files: An experiment file may set it.
+        swept: Whether a sweep takes the option, and can vary it.
+        in_files: Whether an experiment file may set it.
     """
 
     name: str
@@ -34,77 +39,94 @@ class Option(NamedTuple):
 def option(
     default: Any, check: Check, help: str, *, swept: bool = True, in_files: bool = True
 ) -> Any:
-    """A field of an `Options`. A default of None is not checked, and `help` then says what it means."""
-    about = {"check": check, "help": help, "swept": swept, "in_files": in_files}
-    return dataclasses.field(default=default, metadata=about)
+    """Declare a field of an `Options`.
+
+    A default of None is not checked, and `help` should then say what it means.
+    """
+    metadata = {"check": check, "help": help, "swept": swept, "in_files": in_files}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """Base of each method's options. An instance holds checked values."""
+    """This is the base of each method's options. An instance holds checked values."""
 
     def __post_init__(self) -> None:
-        for each in self.table():
-            if (
-                value := getattr(self, each.name)
-            ) is not None or each.default is not None:
-                object.__setattr__(self, each.name, each.check(each.name, value))
+        for declared in self.table():
+            value = getattr(self, declared.name)
+            if value is None and declared.default is None:
+                continue
+            checked = declared.check(declared.name, value)
+            object.__setattr__(self, declared.name, checked)
 
     @classmethod
     def table(cls) -> tuple[Option, ...]:
-        return _table(cls)  # type: ignore[arg-type]  # a class is hashable
+        """Return the declaration of each option."""
+        return _table_of(cls)  # type: ignore[arg-type]  # A class is hashable.
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """From a call's keywords. A misspelt one is refused, with the nearest suggested."""
-        checks.keywords("option", given, [each.name for each in cls.table()])
+        """Make the options from a call's keywords, and refuse a misspelt one."""
+        names = [declared.name for declared in cls.table()]
+        checks.keywords("option", given, names)
         return cls(**given)
 
 
 @cache
-def _table(options: Any) -> tuple[Option, ...]:
+def _table_of(options: type[Options]) -> tuple[Option, ...]:
     return tuple(
-        Option(f.name, f.type, f.default, **f.metadata)
-        for f in dataclasses.fields(options)
+        Option(field.name, type=field.type, default=field.default, **field.metadata)
+        for field in dataclasses.fields(options)
     )
 
 
-def with_default(text: str, default: Any) -> str:
-    """Help text, followed by the default unless that goes without saying."""
+def with_default(text: str, default: object) -> str:
+    """Return help text followed by the default, unless that goes without saying."""
     if default is None or default is False:
         return text
-    return (
-        f"{text} Default {default:g}."
-        if isinstance(default, float)
-        else f"{text} Default {default}."
-    )
+    if isinstance(default, float):
+        return f"{text} Default {default:g}."
+    return f"{text} Default {default}."
 
 
 def spelled_out(
-    keywords: Iterable[tuple[str, Any, str]],
+    keywords: Iterable[tuple[str, object, str]],
 ) -> Callable[[_Function], _Function]:
-    """Show a function's `**keywords` by name, default and help, in `help()`, editors and the docs."""
+    """Return a decorator that lists a function's `**keywords` in `help()` and the docs.
+
+    Each keyword is a name, a default and its help. The names join the signature, and
+    their help replaces the docstring's line `**keywords`.
+    """
 
     def decorate(function: _Function) -> _Function:
         signature = inspect.signature(function)
-        *named, rest = signature.parameters.values()
-        new = [row for row in keywords if row[0] not in signature.parameters]
-        shown = [
-            inspect.Parameter(name, rest.KEYWORD_ONLY, default=default)
-            for name, default, _ in new
-        ]
-        function.__signature__ = signature.replace(parameters=[*named, *shown])  # type: ignore[attr-defined]
-        function.__doc__ = function.__doc__ and re.sub(
-            rf"^( *)\*\*{rest.name}$",
-            lambda line: "\n".join(f"{line[1]}{name}: {text}" for name, _, text in new),
-            function.__doc__,
-            flags=re.MULTILINE,
-        )
+        *parameters, catch_all = signature.parameters.values()
+        help_lines = []
+        for name, default, text in keywords:
+            if name not in signature.parameters:
+                kind = inspect.Parameter.KEYWORD_ONLY
+                parameters.append(inspect.Parameter(name, kind, default=default))
+                help_lines.append(f"{name}: {text}")
+
+        listed = signature.replace(parameters=parameters)
+        function.__signature__ = listed  # type: ignore[attr-defined]
+        if function.__doc__:
+            placeholder = f"**{catch_all.name}"
+            function.__doc__ = _replace_line(function.__doc__, placeholder, help_lines)
         return function
 
     return decorate
 
 
+def _replace_line(text: str, old_line: str, new_lines: list[str]) -> str:
+    """Replace a line of the text by several, which keep its indentation."""
+
+    def indented(match: re.Match[str]) -> str:
+        return "\n".join(match[1] + line for line in new_lines)
+
+    return re.sub(rf"^( *){re.escape(old_line)}$", indented, text, flags=re.MULTILINE)
+
+
 def takes(options: type[Options]) -> Callable[[_Function], _Function]:
-    """For `def method(..., **options: Unpack[...Keywords])`. A docstring line `**options` lists them."""
-    return spelled_out((each.name, each.default, each.help) for each in options.table())
+    """Return `spelled_out` for a function that takes these options as `**options`."""
+    return spelled_out([(row.name, row.default, row.help) for row in options.table()])

@@ -1,4 +1,4 @@
-"""The figure that plot functions return. Importing this loads Matplotlib."""
+"""Define the figure that plot functions return. Importing this loads Matplotlib."""
 
 import io
 
@@ -6,8 +6,9 @@ from matplotlib.figure import Figure
 
 
 class Picture(Figure):
-    """A figure that a notebook shows even if pyplot, which normally arranges that, was never imported."""
+    """A notebook shows this figure even if pyplot was never imported."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(image := io.BytesIO(), format="png")
+        image = io.BytesIO()
+        self.savefig(image, format="png")
         return image.getvalue()

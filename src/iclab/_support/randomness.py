@@ -1,40 +1,48 @@
-"""Named random streams, and fast normal deviates."""
+"""Make named random streams, and draw normal deviates quickly."""
 
 import math
 import zlib
 
 import numpy as np
 
+_INT32_SCALE = 2.0**-31  # This brings a signed 32-bit integer to between -1 and 1.
+
 
 def stream(seed: int, name: str, *indices: int) -> "np.random.Generator":
-    """The generator that belongs to a seed, a purpose and a place (a repeat, a block).
+    """Return the generator of a seed, a purpose and a place, such as a repeat.
 
-    Streams are independent, so no draw depends on the order or the thread in which work is done.
+    Streams are independent, so no draw depends on the order of work or on its thread.
     """
     key = (zlib.crc32(name.encode()), *indices)
-    return np.random.Generator(
-        np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key))
-    )
+    sequence = np.random.SeedSequence(seed, spawn_key=key)
+    return np.random.Generator(np.random.SFC64(sequence))
 
 
 def normals(rng: "np.random.Generator", shape: tuple[int, ...]) -> np.ndarray:
-    """Standard normal float32 deviates, by the Box-Muller transform on whole vectors.
+    """Draw standard normal float32 values, by the Box-Muller transform on vectors.
 
-    Several times faster than NumPy's scalar ziggurat while the result fits in cache. The radius
-    has 31 random bits, which cuts the tails at 6.7 standard deviations (probability 3e-11).
+    While the result fits in cache, this is several times faster than NumPy's scalar
+    ziggurat. The radius has 31 random bits, which cuts the tails at 6.7 standard
+    deviations. A normal value lies beyond that with probability 3e-11.
     """
     size = math.prod(shape)
-    bits = rng.bit_generator.random_raw((size + 1) // 2).view(np.int32)
+    pair_count = (size + 1) // 2
+    bits = rng.bit_generator.random_raw(pair_count).view(np.int32)
     pairs = bits.astype(np.float32).reshape(2, -1)
     radius, angle = pairs
+
+    # The radius is √(−2 log u), for u uniform in (0, 1]. All steps work in place.
     np.abs(radius, out=radius)
     radius += 0.5
-    radius *= 2.0**-31
+    radius *= _INT32_SCALE
     np.log(radius, out=radius)
     radius *= -2
     np.sqrt(radius, out=radius)
-    angle *= math.pi * 2.0**-31
-    cosine = np.cos(angle, out=bits.view(np.float32)[: angle.size])
+
+    # The two rows become radius · cos(angle) and radius · sin(angle).
+    angle *= math.pi * _INT32_SCALE
+    spare_memory = bits.view(np.float32)[:pair_count]
+    cosine = np.cos(angle, out=spare_memory)
     np.sin(angle, out=angle)
     angle *= radius
     radius *= cosine

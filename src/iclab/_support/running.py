@@ -24,6 +24,11 @@ _NO_LIMIT = (
 _ceiling: ContextVar[int | None] = ContextVar("ceiling", default=None)
 
 
+# A loop keeps each of its arrays to about this many values, which stay in cache. The
+# number also fixes the size of a block of prompts, and so what a seed draws.
+VALUES_IN_CACHE = 2**17
+
+
 class MemoryShortage(InputError):
     """A job that is refused only for its size, and that a larger machine could run."""
 
