@@ -1,4 +1,7 @@
-"""Add a kernel, compare theory with simulation on it, and sweep it with two workers and a folder."""
+"""Add a kernel, and compare the theory with simulation on it.
+
+A sweep then varies the kernel's period in two workers, and stores its cells.
+"""
 
 from dataclasses import dataclass
 
@@ -9,6 +12,8 @@ import iclab
 
 @dataclass(frozen=True)
 class DampedOscillation(iclab.kernels.Kernel):
+    """The correlation oscillates with `period`, and dies out over `length` tokens."""
+
     length: float
     period: float
 
@@ -19,15 +24,16 @@ class DampedOscillation(iclab.kernels.Kernel):
 experiment = iclab.Experiment(
     kernel=DampedOscillation(length=4, period=12), query="correlated"
 )
+formula = iclab.theory(experiment, formula_only=True)
 simulated = iclab.simulate(experiment)
-print(f"theory      {iclab.theory(experiment).icl_error:.3f}")
+print(f"theory      {formula.icl_error:.3f}")
 print(f"simulation  {simulated.icl_error:.3f} ± {simulated.icl_stderr:.3f}")
 
 # Run this again and the cells come from the folder.
 table = iclab.sweep(
     experiment,
     vary={"kernel.period": [2, 3, 4, 6, 12, 24, 48]},
-    methods=["theory", "simulate"],
+    methods=["finite-size", "simulate"],
     workers=2,
     out="out/own-kernel",
 )

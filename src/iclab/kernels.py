@@ -1,7 +1,9 @@
-"""How the tokens of a prompt correlate: E[x_a x_bᵀ] = K_ab Σ/d.
+"""A kernel says how the tokens of a prompt correlate: E[x_a x_bᵀ] = K_ab Σ/d.
 
-Wherever a kernel is expected, its command-line text (`"exponential:4"`), a vector of correlations by
-lag, or a joint correlation matrix serves as well.
+Most kernels give the correlation c(t) of two tokens that lie t positions apart, which
+is called their lag. Wherever a kernel is expected, its text on the command line
+(`"exponential:4"`), a vector of correlations by lag, or a joint correlation matrix
+serves as well.
 """
 
 import abc
@@ -27,11 +29,15 @@ __all__ = [
     "PowerLaw",
 ]
 
+# A number that must be 1 may miss it by this much, as it does after float32.
+_UNIT_TOLERANCE = 1e-6
+
 
 class Kernel(abc.ABC):
-    """A stationary kernel, K_ab = c(|a − b|). To add one, implement `evaluate`.
+    """This is the base of the stationary kernels, for which K_ab = c(|a − b|).
 
-    Make it a dataclass, and a sweep can vary its fields as `kernel.FIELD`.
+    To add one, implement `evaluate`. Make it a dataclass, and a sweep can vary its
+    fields as `kernel.FIELD`.
 
     >>> @dataclass(frozen=True)
     ... class Triangle(Kernel):
@@ -45,12 +51,12 @@ class Kernel(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
-        """The correlation c at each of the lags 0, 1, 2, …, with c(0) = 1."""
+        """Return the correlation c at each of the lags 0, 1, 2, …, with c(0) = 1."""
 
 
 @dataclass(frozen=True)
 class Independent(Kernel):
-    """c(t) = 0 for t > 0."""
+    """The tokens are independent, so c(t) = 0 for t > 0."""
 
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
         return np.equal(lags, 0).astype(float)
@@ -58,7 +64,10 @@ class Independent(Kernel):
 
 @dataclass(frozen=True)
 class Exponential(Kernel):
-    """c(t) = exp(−t/ξ) with ξ = `length`. A length of 0 is independent."""
+    """The correlation is c(t) = exp(−t/ξ), with ξ = `length`.
+
+    A length of 0 makes the tokens independent.
+    """
 
     length: float
 
@@ -66,21 +75,19 @@ class Exponential(Kernel):
         object.__setattr__(self, "length", checks.number("the length", self.length, 0))
 
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
-        return (math.exp(-1 / self.length) if self.length else 0.0) ** np.asarray(lags)
+        decay = math.exp(-1 / self.length) if self.length > 0 else 0.0
+        return decay ** np.asarray(lags)
 
 
 @dataclass(frozen=True)
 class AR1(Kernel):
-    """c(t) = φᵗ with φ = `coefficient`, between −1 and 1."""
+    """The correlation is c(t) = φᵗ, with φ = `coefficient` between −1 and 1."""
 
     coefficient: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self,
-            "coefficient",
-            checks.number("the coefficient", self.coefficient, -1, 1),
-        )
+        coefficient = checks.number("the coefficient", self.coefficient, -1, 1)
+        object.__setattr__(self, "coefficient", coefficient)
 
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
         return self.coefficient ** np.asarray(lags)
@@ -88,7 +95,7 @@ class AR1(Kernel):
 
 @dataclass(frozen=True)
 class PowerLaw(Kernel):
-    """c(t) = (1 + t)^−γ with γ = `power`."""
+    """The correlation is c(t) = (1 + t)^−γ, with γ = `power`."""
 
     power: float
 
@@ -101,16 +108,13 @@ class PowerLaw(Kernel):
 
 @dataclass(frozen=True)
 class Constant(Kernel):
-    """c(t) = `correlation` at every lag t > 0."""
+    """Any two tokens have the same `correlation`, however far apart they are."""
 
     correlation: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self,
-            "correlation",
-            checks.number("the correlation", self.correlation, -1, 1),
-        )
+        correlation = checks.number("the correlation", self.correlation, -1, 1)
+        object.__setattr__(self, "correlation", correlation)
 
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
         return np.where(np.equal(lags, 0), 1.0, self.correlation)
@@ -118,7 +122,9 @@ class Constant(Kernel):
 
 @dataclass(frozen=True, init=False)
 class Mixture(Kernel):
-    """c(t) = Σ_i p_i c_i(t), from pairs (kernel, p_i) whose weights sum to 1.
+    """The correlation is a weighted average of kernels, c(t) = Σ_i p_i c_i(t).
+
+    The arguments are pairs of a kernel and its weight p_i. The weights must sum to 1.
 
     >>> Mixture((Constant(1), 0.75), (Independent(), 0.25)).evaluate(np.arange(3.0))
     array([1.  , 0.75, 0.75])
@@ -128,59 +134,67 @@ class Mixture(Kernel):
 
     def __init__(self, *terms: tuple[Kernel, float]) -> None:
         object.__setattr__(self, "terms", weighted_terms(Kernel, terms))
-        if abs((total := sum(weight for _, weight in self.terms)) - 1) > 1e-6:
-            raise InputError(
-                f"the weights of a mixture of kernels must sum to 1, and these sum to {total:g}: "
-                "write it like exponential:4@0.9+independent@0.1"
-            )
+        _check_total_weight(sum(weight for _, weight in self.terms))
 
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
         values = [kernel.evaluate(lags) for kernel, _ in self.terms]
-        return np.average(values, axis=0, weights=[weight for _, weight in self.terms])
+        weights = [weight for _, weight in self.terms]
+        return np.average(values, axis=0, weights=weights)
+
+
+def _check_total_weight(total: float) -> None:
+    if abs(total - 1) > _UNIT_TOLERANCE:
+        raise InputError(
+            "the weights of a mixture of kernels must sum to 1, and these sum to "
+            f"{total:g}: write it like exponential:4@0.9+independent@0.1"
+        )
 
 
 class Lags(ArrayValue, Kernel):
-    """c(t) = `values[t]`, and 0 beyond the last value."""
+    """The correlation is c(t) = `values[t]`, and 0 beyond the last value."""
 
     def __init__(self, values: ArrayLike) -> None:
-        lags = checks.real_array("the list of lag correlations", values)
-        if lags.ndim != 1:
+        correlations = checks.real_array("the list of lag correlations", values)
+        if correlations.ndim != 1:
             raise InputError(
-                f"the lags have shape {lags.shape}: give one column, or use matrix:FILE for a matrix"
+                f"the lags have shape {correlations.shape}: "
+                "give one column, or use matrix:FILE for a matrix"
             )
-        if abs(lags[0] - 1) > 1e-6:
+        if abs(correlations[0] - 1) > _UNIT_TOLERANCE:
             raise InputError(
-                f"the correlation at lag 0 must be 1, not {lags[0]:g}: start at lag 0, "
-                "and divide covariances by the variance"
+                f"the correlation at lag 0 must be 1, not {correlations[0]:g}: "
+                "start at lag 0, and divide covariances by the variance"
             )
-        if np.abs(lags).max() > 1 + 1e-6:
-            lag = int(np.abs(lags).argmax())
+        strongest = int(np.abs(correlations).argmax())
+        if abs(correlations[strongest]) > 1 + _UNIT_TOLERANCE:
             raise InputError(
-                f"the kernel is not positive semi-definite: its correlation at lag {lag} is {lags[lag]:g}. "
+                "the kernel is not positive semi-definite: its correlation at lag "
+                f"{strongest} is {correlations[strongest]:g}. "
                 "Correlations lie between -1 and 1"
             )
-        self._keep(np.trim_zeros(np.concatenate([[1.0], lags[1:].clip(-1, 1)]), "b"))
+        exact = np.concatenate([[1.0], correlations[1:].clip(-1, 1)])
+        self._keep(np.trim_zeros(exact, "b"))
 
     def evaluate(self, lags: np.ndarray) -> np.ndarray:
-        return np.append(self.values, 0.0)[
-            np.minimum(lags, len(self.values)).astype(int)
-        ]
+        ending_in_zero = np.append(self.values, 0.0)
+        indices = np.minimum(lags, len(self.values)).astype(int)
+        return ending_in_zero[indices]
 
 
 class Matrix(ArrayValue):
-    """Any joint correlation matrix of the ℓ context tokens and the query, which comes last.
+    """This is any joint correlation matrix of the ℓ context tokens and the query.
 
-    It is (ℓ+1)×(ℓ+1) with a unit diagonal. An independent query ignores the last row and column.
+    It is (ℓ+1)×(ℓ+1) with a unit diagonal, and the query comes last. An independent
+    query ignores the last row and column.
     """
 
     def __init__(self, values: ArrayLike) -> None:
-        matrix = symmetric_matrix(
-            "the kernel matrix", checks.real_array("the kernel matrix", values)
-        )
-        if np.abs(matrix.diagonal() - 1).max() > 1e-6:
+        array = checks.real_array("the kernel matrix", values)
+        matrix = symmetric_matrix("the kernel matrix", array)
+        if np.abs(matrix.diagonal() - 1).max() > _UNIT_TOLERANCE:
             raise InputError(
-                "the kernel matrix must have 1 on its diagonal: divide each row and column "
-                "by its standard deviation"
+                "the kernel matrix must have 1 on its diagonal: "
+                "divide each row and column by its standard deviation"
             )
         np.fill_diagonal(matrix, 1.0)
         self._keep(matrix)

@@ -1,6 +1,7 @@
-"""Distributions of the label noise ε. It has variance ρ = `noise_var`, and follows `noise_kernel`.
+"""These are the distributions of the label noise ε.
 
-Wherever one is expected, its command-line text (`"student:5"`) serves as well.
+The noise has the variance ρ = `noise_var`, and follows `noise_kernel`. Wherever a
+distribution is expected, its text on the command line (`"student:5"`) serves as well.
 """
 
 import abc
@@ -16,27 +17,31 @@ __all__ = ["Distribution", "Gaussian", "Outliers", "Student"]
 
 
 class Distribution(abc.ABC):
-    """To add one, implement `draw`. Make it a dataclass, and a sweep can vary its fields as `noise.FIELD`.
+    """This is the base of all distributions of noise. To add one, implement `draw`.
+
+    Make it a dataclass, and a sweep can vary its fields as `noise.FIELD`.
 
     >>> class Laplace(Distribution):
     ...     def draw(self, rng, shape):
     ...         return rng.laplace(scale=0.5**0.5, size=shape)
     >>> import iclab
-    >>> round(iclab.evaluate(iclab.Experiment(dim=2, noise=Laplace(), noise_var=3), "zero").icl_error)
+    >>> experiment = iclab.Experiment(dim=2, noise=Laplace(), noise_var=3)
+    >>> round(iclab.evaluate(experiment, "zero").icl_error)
     4
     """
 
     @abc.abstractmethod
     def draw(self, rng: "np.random.Generator", shape: tuple[int, ...]) -> np.ndarray:
-        """Independent values of mean 0 and variance 1.
+        """Draw independent values of mean 0 and variance 1.
 
-        Under a noise kernel they are mixed linearly, so that the noise has exactly that covariance.
+        Under a noise kernel they are then mixed linearly, so that the noise has exactly
+        that covariance.
         """
 
 
 @dataclass(frozen=True)
 class Gaussian(Distribution):
-    """Normal noise."""
+    """The noise is normal."""
 
     def draw(self, rng: "np.random.Generator", shape: tuple[int, ...]) -> np.ndarray:
         return normals(rng, shape)
@@ -44,7 +49,7 @@ class Gaussian(Distribution):
 
 @dataclass(frozen=True)
 class Student(Distribution):
-    """Student's t with ν = `dof` above 2, scaled to variance ρ."""
+    """The noise is Student's t with ν = `dof` above 2, scaled to the variance ρ."""
 
     dof: float = 5.0
 
@@ -57,14 +62,16 @@ class Student(Distribution):
 
 @dataclass(frozen=True)
 class Outliers(Distribution):
-    """Normal noise; then each context label is replaced by a N(0, 25) draw with probability `share`."""
+    """The noise is normal, but some labels of the context are outliers.
+
+    With the probability `share`, each of them is replaced by a draw from N(0, 25).
+    """
 
     share: float = 0.05
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "share", checks.number("the share of outliers", self.share, 0, 1)
-        )
+        share = checks.number("the share of outliers", self.share, 0, 1)
+        object.__setattr__(self, "share", share)
 
     def draw(self, rng: "np.random.Generator", shape: tuple[int, ...]) -> np.ndarray:
         return normals(rng, shape)

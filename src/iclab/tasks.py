@@ -1,7 +1,8 @@
-"""Families of tasks: how a task f is drawn, and how it labels a token, y = f(x) + ε.
+"""A family of tasks says how a task f is drawn, and how it labels a token x.
 
-Tokens have norm about 1 and w ~ N(0, C), so each built-in family has E f(x)² = 1 at the defaults.
-Wherever a family is expected, its command-line text (`"sparse:3"`) serves as well.
+The label is y = f(x) + ε, where ε is the noise. Tokens have a norm of about 1, and w is
+drawn from N(0, C), so each built-in family has E f(x)² = 1 at the defaults. Wherever a
+family is expected, its text on the command line (`"sparse:3"`) serves as well.
 """
 
 import abc
@@ -13,6 +14,7 @@ import numpy as np
 
 from iclab._support import checks
 from iclab._support.errors import InputError
+from iclab._support.running import VALUES_IN_CACHE
 
 __all__ = [
     "Autoregressive",
@@ -31,11 +33,19 @@ __all__ = [
 _Vectors = Callable[[int], np.ndarray]
 _Link = Callable[[np.ndarray], np.ndarray]
 
+# These limits keep one task to some millions of numbers.
+_MAX_HIDDEN_UNITS = 100_000
+_MAX_TREE_DEPTH = 20
+
+# In few dimensions, this keeps an autoregression's default well short of a unit root.
+_MAX_DEFAULT_BOUND = 0.9
+
 
 class Family(abc.ABC):
-    """To add a family, implement `label`, and `draw` too unless a task is one vector w ~ N(0, C).
+    """This is the base of all families of tasks.
 
-    Make it a dataclass, and a sweep can vary its fields as `task.FIELD`.
+    To add one, implement `label`. Implement `draw` too, unless a task is one vector
+    w ~ N(0, C). Make it a dataclass, and a sweep can vary its fields as `task.FIELD`.
 
     >>> @dataclass(frozen=True)
     ... class Wave(Family):
@@ -44,14 +54,15 @@ class Family(abc.ABC):
     ...     def label(self, tasks, x):
     ...         return np.sin(self.frequency * np.vecdot(x, tasks[:, None]))
     >>> import iclab
-    >>> iclab.sample_prompts(iclab.PromptDistribution(dim=3, task=Wave(2)), 5).y.shape
+    >>> prompts = iclab.PromptDistribution(dim=3, task=Wave(2))
+    >>> iclab.sample_prompts(prompts, 5).y.shape
     (5, 12)
     """
 
     def draw(
         self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
     ) -> np.ndarray:
-        """`count` tasks, as one array with a task at each index of its first axis.
+        """Draw `count` tasks, as one array with a task at each index of its first axis.
 
         `vectors(n)` gives n rows from N(0, C). Take all other randomness from `rng`.
         """
@@ -59,24 +70,31 @@ class Family(abc.ABC):
 
     @abc.abstractmethod
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """f(x) without noise, as [n, m], for n tasks and m tokens of each, `x[n, m, d]`.
+        """Return the noiseless labels f(x) as [n, m], for n tasks and `x[n, m, d]`.
 
-        They come in the prompt's order, so a label may also depend on the tokens before it.
+        Each task has m tokens. They come in the prompt's order, so a label may also
+        depend on the tokens before it.
         """
 
 
 class Process(Family):
-    """A generator of whole prompts, whose tokens may depend on the task and on earlier labels.
+    """A process makes whole prompts, whose tokens may depend on the task and on labels.
 
-    Implement `run`, and `draw` as for any `Family`. The query is the step after the context, unless it is
-    set to "independent": then it comes from another run of the same task. Label noise is added afterwards.
+    Implement `run`, and `draw` as for any `Family`. The query is the step after the
+    context. If it is set to "independent", it comes from another run of the same task.
+    Label noise is added afterwards.
 
-    >>> class Rotation(Process):  # predict the first coordinate of a point that turns by the angle w_1
+    This example predicts the first coordinate of a point that turns by the angle w_1.
+
+    >>> class Rotation(Process):
     ...     def run(self, rng, tasks, steps, dim):
-    ...         angles = rng.uniform(0, 2 * np.pi, (len(tasks), 1)) + tasks[:, :1] * np.arange(steps + 1)
-    ...         return np.stack([np.cos(angles), np.sin(angles)], 2)[:, :-1], np.cos(angles[:, 1:])
+    ...         start = rng.uniform(0, 2 * np.pi, (len(tasks), 1))
+    ...         angles = start + tasks[:, :1] * np.arange(steps + 1)
+    ...         points = np.stack([np.cos(angles), np.sin(angles)], axis=2)
+    ...         return points[:, :-1], points[:, 1:, 0]
     >>> import iclab
-    >>> iclab.sample_prompts(iclab.PromptDistribution(dim=2, task=Rotation()), 5).x.shape
+    >>> prompts = iclab.PromptDistribution(dim=2, task=Rotation())
+    >>> iclab.sample_prompts(prompts, 5).x.shape
     (5, 8, 2)
     """
 
@@ -84,26 +102,26 @@ class Process(Family):
     def run(
         self, rng: "np.random.Generator", tasks: np.ndarray, steps: int, dim: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For n tasks, consecutive tokens `x[n, steps, dim]` and their labels `y[n, steps]`."""
+        """Return the tokens `x[n, steps, dim]` and labels `y[n, steps]` of n tasks."""
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """It has none for tokens that it did not make."""
+        """Refuse, since a process has no labels for tokens that it did not make."""
         raise InputError(
-            f"{type(self).__name__} makes its own tokens, and labels no others: call its run"
+            f"{type(self).__name__} makes its own tokens, and labels no others: "
+            "call its run"
         )
 
 
 def _projections(tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
-    return (
-        np.vecdot(x, tasks[:, None])
-        if x.shape[1] == 1
-        else (x @ tasks[:, :, None])[:, :, 0]
-    )
+    """Return x·w as [n, m], for the vectors `tasks[n, d]` and `x[n, m, d]`."""
+    if x.shape[1] == 1:  # For lone tokens this is faster than a matrix product.
+        return np.vecdot(x, tasks[:, None])
+    return (x @ tasks[:, :, None])[:, :, 0]
 
 
 @dataclass(frozen=True)
 class Linear(Family):
-    """f(x) = x·w."""
+    """The label is f(x) = x·w."""
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         return _projections(tasks, x)
@@ -111,23 +129,27 @@ class Linear(Family):
 
 @dataclass(frozen=True)
 class Sparse(Family):
-    """f(x) = √(d/s) x·w on s = `count` coordinates, drawn anew for each task. A task is that scaled w."""
+    """The label is f(x) = √(d/s) x·w, where w keeps only s = `count` coordinates.
+
+    Those are drawn anew for each task. A task is the vector w with its factor.
+    """
 
     count: int = 3
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "count", checks.integer("the sparse task's count", self.count)
-        )
+        count = checks.integer("the sparse task's count", self.count)
+        object.__setattr__(self, "count", count)
 
     def draw(
         self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
     ) -> np.ndarray:
-        dense, keys = vectors(count), rng.random((count, dim))
-        kept = (
-            keys <= np.partition(keys, self.count - 1, axis=1)[:, self.count - 1, None]
-        )
-        return dense * kept * math.sqrt(dim / self.count)
+        dense = vectors(count)
+        # The coordinates with the s smallest random keys are kept.
+        keys = rng.random((count, dim))
+        last = self.count - 1
+        threshold = np.partition(keys, last, axis=1)[:, last, None]
+        mask = keys <= threshold
+        return dense * mask * math.sqrt(dim / self.count)
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         return _projections(tasks, x)
@@ -135,21 +157,24 @@ class Sparse(Family):
 
 @dataclass(frozen=True)
 class SingleIndex(Family):
-    """The label is `f`(x·w), for a function `f` that acts on each entry of an array. It is not rescaled."""
+    """The label is `f`(x·w), for a function `f` that acts on each entry of an array.
+
+    The label is not rescaled.
+    """
 
     f: _Link
 
     def __post_init__(self) -> None:
         if not callable(self.f):
             raise InputError(
-                f"SingleIndex takes a function such as numpy.tanh, not {checks.shown(self.f)}"
+                "SingleIndex takes a function such as numpy.tanh, "
+                f"not {checks.shown(self.f)}"
             )
 
     def link(self, index: np.ndarray) -> np.ndarray:
-        """`f` at each value of x·w."""
-        return checks.returned(
-            "the function of SingleIndex", self.f(index), np.shape(index)
-        )
+        """Return `f` at each value of x·w."""
+        values = self.f(index)
+        return checks.returned("the function of SingleIndex", values, np.shape(index))
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         return self.link(_projections(tasks, x))
@@ -161,21 +186,21 @@ def _rectified(index: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Relu(SingleIndex):
-    """f(x) = √2 max(x·w, 0)."""
+    """The label is f(x) = √2 max(x·w, 0)."""
 
     f: _Link = field(default_factory=lambda: _rectified, init=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Sign(SingleIndex):
-    """f(x) = sign(x·w)."""
+    """The label is f(x) = sign(x·w)."""
 
     f: _Link = field(default_factory=lambda: np.sign, init=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Quadratic(Family):
-    """f(x) = √(d/3) Σ_j w_j x_j²."""
+    """The label is f(x) = √(d/3) Σ_j w_j x_j²."""
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         return math.sqrt(x.shape[2] / 3) * _projections(tasks, np.square(x))
@@ -183,19 +208,16 @@ class Quadratic(Family):
 
 @dataclass(frozen=True)
 class ReluNet(Family):
-    """f(x) = √(2/h) Σ_j a_j max(u_j·x, 0) over h = `hidden` units, with u_j ~ N(0, C) and a_j ~ N(0, 1).
+    """The label is f(x) = √(2/h) Σ_j a_j max(u_j·x, 0), over h = `hidden` units.
 
-    A task has the h rows (u_j, a_j).
+    A task has the h rows (u_j, a_j), with u_j ~ N(0, C) and a_j ~ N(0, 1).
     """
 
     hidden: int = 100
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self,
-            "hidden",
-            checks.integer("the hidden units", self.hidden, high=100_000),
-        )
+        hidden = checks.integer("the hidden units", self.hidden, high=_MAX_HIDDEN_UNITS)
+        object.__setattr__(self, "hidden", hidden)
 
     def draw(
         self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
@@ -205,105 +227,120 @@ class ReluNet(Family):
         return np.concatenate([inner, outer], axis=2)
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
-        inner, outer = tasks[:, :, :-1].mT, math.sqrt(2 / self.hidden) * tasks[:, :, -1]
-        step = max(
-            1, (1 << 17) // (len(x) * self.hidden)
-        )  # tokens whose units stay in cache
-        parts = [
-            np.maximum(x[:, at : at + step] @ inner, 0) @ outer[..., None]
-            for at in range(0, x.shape[1], step)
-        ]
-        return np.concatenate(parts, axis=1)[:, :, 0]
+        count, length, _ = x.shape
+        inner = tasks[:, :, :-1].mT
+        outer = math.sqrt(2 / self.hidden) * tasks[:, :, -1:]
+        tokens_at_once = max(1, VALUES_IN_CACHE // (count * self.hidden))
+        labels = []
+        for start in range(0, length, tokens_at_once):
+            tokens = x[:, start : start + tokens_at_once]
+            labels.append(np.maximum(tokens @ inner, 0) @ outer)
+        return np.concatenate(labels, axis=1)[:, :, 0]
 
 
 @dataclass(frozen=True)
 class Tree(Family):
-    """A full binary tree of that `depth`. Each node splits at 0 on a random coordinate; leaves are N(0, 1).
+    """The label is the leaf that a token reaches in a full binary tree of that `depth`.
 
-    A task lists the nodes level by level: each split's coordinate, counted from 0, and then the leaves.
+    Each node splits at 0 on a random coordinate, and each leaf is drawn from N(0, 1). A
+    task lists the nodes level by level: each split's coordinate, counted from 0, and
+    then the leaves.
     """
 
     depth: int = 4
 
     def __post_init__(self) -> None:
-        if (depth := checks.integer("the tree's depth", self.depth)) > 20:
+        depth = checks.integer("the tree's depth", self.depth)
+        if depth > _MAX_TREE_DEPTH:
             raise InputError(
-                f"each tree of depth {depth} would hold 2^{depth + 1} numbers in memory: "
-                "lower the depth to 20 or less"
+                f"each tree of depth {depth} would hold 2^{depth + 1} numbers in "
+                f"memory: lower the depth to {_MAX_TREE_DEPTH} or less"
             )
         object.__setattr__(self, "depth", depth)
 
     def draw(
         self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
     ) -> np.ndarray:
-        leaves = rng.standard_normal((count, 2**self.depth))
-        return np.concatenate(
-            [rng.integers(dim, size=(count, 2**self.depth - 1)), leaves], axis=1
-        )
+        leaf_count = 2**self.depth
+        leaves = rng.standard_normal((count, leaf_count))
+        splits = rng.integers(dim, size=(count, leaf_count - 1))
+        return np.concatenate([splits, leaves], axis=1)
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         count, length, dim = x.shape
-        splits, is_positive = (
-            tasks[:, : 2**self.depth - 1].astype(np.intp),
-            (x > 0).ravel(),
-        )
-        trees, tokens = (
-            np.arange(count)[:, None],
-            np.arange(count * length).reshape(count, length) * dim,
-        )
-        node = np.zeros((count, length), np.intp)
+        split_count = 2**self.depth - 1
+
+        # Flat arrays are the fastest to index. The starts locate each tree and token.
+        splits = tasks[:, :split_count].astype(np.intp).ravel()
+        tree_starts = split_count * np.arange(count)[:, None]
+        is_positive = (x > 0).ravel()
+        token_starts = dim * np.arange(count * length).reshape(count, length)
+
+        # The children of node i are 2i + 1 and, for a positive coordinate, 2i + 2.
+        nodes = np.zeros((count, length), np.intp)
         for _ in range(self.depth):
-            node = (
-                2 * node
-                + 1
-                + is_positive[tokens + splits.take(trees * splits.shape[1] + node)]
-            )
-        return np.take_along_axis(tasks, node, axis=1)
+            coordinates = splits.take(tree_starts + nodes)
+            nodes = 2 * nodes + 1 + is_positive[token_starts + coordinates]
+        return np.take_along_axis(tasks, nodes, axis=1)
 
 
 @dataclass(frozen=True)
 class Autoregressive(Process):
-    """A stationary AR(d) process of variance 1. A token is its last d values over √d, the newest first.
+    """The prompt comes from a stationary AR(d) series of variance 1.
 
-    The label is the next value. A task is the d partial autocorrelations π_j, uniform within ±a = `bound`,
-    by default min(0.9, √(3/d)). Knowing the task leaves the error E Π(1 − π_j²) + ρ = (1 − a²/3)^d + ρ.
+    A token is the series' last d values over √d, with the newest first, and its label
+    is the next value. A task is the d partial autocorrelations π_j. They are uniform
+    within ±a, where a = `bound` is min(0.9, √(3/d)) by default. Knowing the task leaves
+    the error E Π(1 − π_j²) + ρ = (1 − a²/3)^d + ρ.
     """
 
     bound: float | None = None
 
     def __post_init__(self) -> None:
         if self.bound is not None:
-            object.__setattr__(
-                self,
-                "bound",
-                checks.number("the autoregression's bound", self.bound, 0, 1),
-            )
+            bound = checks.number("the autoregression's bound", self.bound, 0, 1)
+            object.__setattr__(self, "bound", bound)
 
     def draw(
         self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
     ) -> np.ndarray:
-        bound = min(0.9, math.sqrt(3 / dim)) if self.bound is None else self.bound
+        bound = self.bound
+        if bound is None:
+            bound = min(_MAX_DEFAULT_BOUND, math.sqrt(3 / dim))
         return rng.uniform(-bound, bound, (count, dim))
 
     def run(
         self, rng: "np.random.Generator", tasks: np.ndarray, steps: int, dim: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        # The lattice form, which starts stationary and which rounding cannot make unstable.
-        # `backward[j]` is the error of predicting the value j steps back from the j after it.
-        partial, backward = tasks.T.astype(float), np.zeros((dim + 1, len(tasks)))
-        spreads = np.sqrt(
-            np.cumprod(
-                np.pad(1 - partial**2, ((1, 0), (0, 0)), constant_values=1), axis=0
-            )
-        )
-        values = rng.standard_normal((dim + steps, len(tasks)))
-        for step, value in enumerate(values):
-            order = min(step, dim)
-            terms = partial[:order] * backward[:order]
-            forward = spreads[order] * value + np.cumsum(terms[::-1], axis=0)[::-1]
-            backward[1 : order + 1] = backward[:order] - partial[:order] * forward
-            value[:] = backward[0] = forward[0] if order else value
-        windows = np.lib.stride_tricks.sliding_window_view(
-            values.T[:, :-1], dim, axis=1
-        )
-        return windows[:, :, ::-1] / math.sqrt(dim), values.T[:, dim:]
+        shocks = rng.standard_normal((dim + steps, len(tasks)))
+        series = _autoregress(tasks.T.astype(float), shocks).T
+        windows = np.lib.stride_tricks.sliding_window_view(series[:, :-1], dim, axis=1)
+        newest_first = windows[:, :, ::-1]
+        return newest_first / math.sqrt(dim), series[:, dim:]
+
+
+def _autoregress(partials: np.ndarray, shocks: np.ndarray) -> np.ndarray:
+    """Turn white `shocks[steps, n]` into n series, given their `partials[d, n]`.
+
+    This is the lattice form, which starts stationary and which rounding cannot make
+    unstable. `forward[j]` is the error of predicting the new value from the j before
+    it. `backward[j]` is the error of predicting the value j steps back from the j after
+    it, and `deviations[j]` is the standard deviation of either.
+    """
+    dim, count = partials.shape
+    unexplained = np.vstack([np.ones(count), 1 - partials**2])
+    deviations = np.sqrt(np.cumprod(unexplained, axis=0))
+
+    series = np.empty_like(shocks)
+    backward = np.zeros((dim + 1, count))
+    series[0] = shocks[0]
+    backward[0] = shocks[0]
+    for step in range(1, len(shocks)):
+        order = min(step, dim)
+        terms = partials[:order] * backward[:order]
+        sums_from_each = np.cumsum(terms[::-1], axis=0)[::-1]
+        forward = deviations[order] * shocks[step] + sums_from_each
+        backward[1 : order + 1] = backward[:order] - partials[:order] * forward
+        backward[0] = forward[0]
+        series[step] = forward[0]
+    return series

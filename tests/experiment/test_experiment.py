@@ -9,6 +9,7 @@ from support import random_correlation, random_covariance
 
 import iclab
 from iclab import Experiment, InputError, PromptDistribution, kernels, spectra
+from iclab._experiment.experiment import with_test
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +57,12 @@ def test_the_form_that_was_given_stays_fixed():
 
 def test_equal_content_is_equal_however_it_was_given():
     first = Experiment(
-        dim=4, alpha=2, kernel="Exponential: 2.0", task_cov=np.diag([1.0, 2, 3, 4])
+        dim=4,
+        alpha=2,
+        kernel="Exponential: 2.0",
+        task_cov=np.diag([1.0, 2, 3, 4]),
+        tau=4,
+        n_tasks=40,
     )
     prompts = PromptDistribution(
         dim=4, context_length=8, kernel=kernels.Exponential(2), task_cov=[1, 2, 3, 4]
@@ -66,6 +72,24 @@ def test_equal_content_is_equal_however_it_was_given():
     assert hash(first) == hash(second)
     assert first != first.replace(task_cov=[1, 2, 3, 5])
     assert pickle.loads(pickle.dumps(first)) == first
+
+
+@pytest.mark.parametrize("name", ["e.toml", "e.json"])
+def test_an_unset_count_differs_from_its_default_in_every_copy(tmp_path, name):
+    counts = [{}, {"tau": 4}, {"kappa": 10}, {"tau": 4, "kappa": 10}]
+    experiments = [Experiment(dim=2, **each) for each in counts]
+    for experiment in experiments:
+        experiment.save(tmp_path / name)
+        assert Experiment.load(tmp_path / name) == experiment
+        assert pickle.loads(pickle.dumps(experiment)) == experiment
+        assert experiment.replace(dim=3).replace(dim=2) == experiment
+        assert with_test(experiment, experiment.train) == experiment
+
+
+def test_a_file_names_its_methods_under_one_key(tmp_path):
+    (tmp_path / "e.toml").write_text('methods = ["theory"]')
+    with pytest.raises(InputError, match="did you mean 'method'"):
+        Experiment.load(tmp_path / "e.toml")
 
 
 def test_descriptions_cannot_be_changed():
@@ -171,7 +195,10 @@ def test_bad_descriptions_name_their_cause(settings, message):
 
 def test_a_file_as_people_type_it(tmp_path):
     (tmp_path / "lags.txt").write_text("1\n0.25\n")
-    text = '\ufeff# mine\r\nDim = 4.0\r\nnoise-var = "0.5"\r\nKERNEL = " Lags: lags.txt"\r\nkappa = inf\r\n'
+    text = (
+        '\ufeff# mine\r\nDim = 4.0\r\nnoise-var = "0.5"\r\n'
+        'KERNEL = " Lags: lags.txt"\r\nkappa = inf\r\n'
+    )
     (tmp_path / "e.toml").write_text(text, encoding="utf-8")
     assert Experiment.load(tmp_path / "e.toml") == Experiment(
         dim=4, noise_var=0.5, kernel=[1, 0.25], kappa="inf"

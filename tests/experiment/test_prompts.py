@@ -256,7 +256,7 @@ def test_a_repeated_query_is_any_earlier_token():
     assert_mean(same, np.tri(LENGTH + 1, LENGTH, -1) / np.maximum(LAGS, 1)[:, None])
 
 
-def test_an_independent_query_at_each_position_has_that_positions_task_and_no_later_token():
+def test_an_independent_query_has_its_positions_task_and_no_later_token():
     prompts = described(dim=1, kernel="ar1:0.9", task_drift="ar1:0.5", noise_var=0)
     block = next(sequence_blocks(prompts, 1000, 0, "test"))
     np.testing.assert_allclose(
@@ -295,7 +295,8 @@ def test_mixtures_of_files_are_found_beside_the_experiment_and_stored(tmp_path):
     np.save(tmp_path / "m.npy", np.ones((3, 3)))
     (tmp_path / "e.toml").write_text(
         'context_length = 2\nkernel = "lags:a+b.csv@0.5+independent@0.5"\n'
-        'noise_kernel = "lags:a+b.csv"\ntask_drift = "matrix:m.npy@0.5+lags:a+b.csv@0.5"'
+        'noise_kernel = "lags:a+b.csv"\n'
+        'task_drift = "matrix:m.npy@0.5+lags:a+b.csv@0.5"'
     )
     expected = Experiment(
         context_length=2,

@@ -1,4 +1,4 @@
-"""One contract for every task family, token distribution and noise distribution, ours or a user's."""
+"""All tasks, tokens and noise meet one contract, whether ours or a user's."""
 
 import json
 import math
@@ -123,7 +123,10 @@ def test_a_flag_names_a_users_object_and_a_file_cannot(cli, tmp_path):
     expected = iclab.evaluate(
         Experiment(dim=3, **own), outside.NoiseAwareMean(), versus=outside.last_label
     )
-    flags = "--task outside:Waves --tokens outside:Binary --noise outside:Laplace --versus outside:last_label"
+    flags = (
+        "--task outside:Waves --tokens outside:Binary --noise outside:Laplace "
+        "--versus outside:last_label"
+    )
     assert (
         cli(f"evaluate --dim 3 --json --predictor outside:NoiseAwareMean {flags}").json
         == expected.to_dict()

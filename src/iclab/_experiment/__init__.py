@@ -1,1 +1,1 @@
-"""The description of an experiment, and the arrays it stands for."""
+"""This package describes an experiment, and draws the prompts that it stands for."""

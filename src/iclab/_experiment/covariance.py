@@ -1,4 +1,8 @@
-"""A covariance in a given dimension, as arrays. Diagonal ones never become matrices."""
+"""Compute with a covariance in a given dimension. A diagonal one stays a vector.
+
+The covariances are C, of the tasks, and Σ, of the features. See "Covariances" in
+docs/experiments.md.
+"""
 
 from functools import cached_property, lru_cache
 
@@ -9,58 +13,75 @@ from iclab._experiment.spelling import AnyCovariance, portable_covariance
 from iclab._support.errors import InputError
 from iclab._support.matrices import check_semidefinite
 
+# A computed eigenvalue below this share of the largest is the rounding error of a 0.
+ZERO_EIGENVALUE = 1e-13
+
+_IDENTITY_TOLERANCE = 1e-12  # Eigenvalues this near to 1 differ only by rounding.
+
 
 class Covariance:
-    """`values` is the diagonal or the full matrix. `eigenvectors` is None for a diagonal."""
+    """This class holds a covariance with its eigenvalues and eigenvectors.
+
+    Attributes:
+        values: The diagonal, or the full matrix.
+        eigenvalues: For a diagonal these are its entries, in their own order.
+        eigenvectors: These are columns, or None for a diagonal.
+        mean_variance: The trace, divided by the dimension.
+    """
 
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
         self.dim = len(values)
         self.eigenvectors: np.ndarray | None = None
         eigenvalues = values
+        cutoff = 0.0
         if values.ndim == 2:
             eigenvalues, self.eigenvectors = np.linalg.eigh(values)
-        is_rounded = check_semidefinite("the covariance", values, eigenvalues)
-        rounding = 0 if values.ndim == 1 else 1e-13 * eigenvalues.max()
-        self.eigenvalues = np.where(eigenvalues > rounding, eigenvalues, 0.0)
-        if (
-            is_rounded and self.eigenvectors is not None
-        ):  # the nearest valid matrix, so that all methods agree
-            self.values = (self.eigenvectors * self.eigenvalues) @ self.eigenvectors.T
+            cutoff = ZERO_EIGENVALUE * eigenvalues.max()
+        was_rounded = check_semidefinite("the covariance", values, eigenvalues)
+        self.eigenvalues = np.where(eigenvalues > cutoff, eigenvalues, 0.0)
+        if was_rounded:
+            # All methods take the nearest valid matrix, so that they agree.
+            self.values = self._with_eigenvalues(self.eigenvalues)
         self.mean_variance = float(self.eigenvalues.mean())
+
+    def _with_eigenvalues(self, eigenvalues: np.ndarray) -> np.ndarray:
+        """Return the matrix, or the diagonal, with these eigenvalues instead."""
+        if self.eigenvectors is None:
+            return eigenvalues
+        return (self.eigenvectors * eigenvalues) @ self.eigenvectors.T
 
     @cached_property
     def is_identity(self) -> bool:
-        return bool((np.abs(self.eigenvalues - 1) < 1e-12).all())
+        """Whether this is the identity, up to rounding."""
+        return bool((np.abs(self.eigenvalues - 1) < _IDENTITY_TOLERANCE).all())
 
     @property
     def effective_rank(self) -> float:
-        """Tr(C)²/Tr(C²). It counts as infinite for 0, which crowds into no direction."""
-        squares = float(self.eigenvalues @ self.eigenvalues)
-        return (self.dim * self.mean_variance) ** 2 / squares if squares else np.inf
+        """Tr(C)²/Tr(C²). It is infinite for C = 0, which crowds into no direction."""
+        trace_of_square = float(self.eigenvalues @ self.eigenvalues)
+        if trace_of_square == 0:
+            return np.inf
+        return (self.dim * self.mean_variance) ** 2 / trace_of_square
 
     @property
     def matrix(self) -> np.ndarray:
+        """The full matrix, even for a diagonal."""
         return np.diag(self.values) if self.eigenvectors is None else self.values
 
     @cached_property
     def _root(self) -> np.ndarray:
-        roots = np.sqrt(self.eigenvalues)
-        return (
-            roots
-            if self.eigenvectors is None
-            else (self.eigenvectors * roots) @ self.eigenvectors.T
-        )
+        return self._with_eigenvalues(np.sqrt(self.eigenvalues))
 
     def colour(self, rows: np.ndarray) -> np.ndarray:
-        """Multiply the last axis by the symmetric root, which gives white rows this covariance."""
+        """Give white rows this covariance, by multiplying with its symmetric root."""
         if self.is_identity:
             return rows
         root = self._root.astype(rows.dtype, copy=False)
         return rows * root if self.eigenvectors is None else rows @ root
 
     def seen_through(self, features: "Covariance") -> "Covariance":
-        """Σ^½ C Σ^½: the task covariance that gives the same labels on white tokens."""
+        """Return Σ^½ C Σ^½, whose tasks give the same labels on white tokens."""
         if features.is_identity:
             return self
         if self.eigenvectors is None and features.eigenvectors is None:
@@ -69,7 +90,7 @@ class Covariance:
         return Covariance(factor.T @ factor)
 
     def diagonal_in(self, other: "Covariance") -> np.ndarray:
-        """This covariance's diagonal in the eigenbasis of `other`."""
+        """Return this covariance's diagonal in the eigenbasis of the other."""
         basis = other.eigenvectors
         if other is self or (basis is None and self.eigenvectors is None):
             return self.eigenvalues
@@ -81,6 +102,7 @@ class Covariance:
 
 
 def resolve_covariance(covariance: AnyCovariance, dim: int) -> Covariance:
+    """Return the arrays of a covariance in this dimension, or refuse it."""
     return _resolve(portable_covariance(covariance, dim), dim)
 
 
@@ -88,8 +110,10 @@ def resolve_covariance(covariance: AnyCovariance, dim: int) -> Covariance:
 def _resolve(covariance: AnyCovariance, dim: int) -> Covariance:
     if isinstance(covariance, spectra.Spectrum):
         return Covariance(covariance.variances(dim))
-    if (size := len(covariance.values)) != dim:
+    size = len(covariance.values)
+    if size != dim:
         raise InputError(
-            f"the covariance has dimension {size}, not {dim}: set --dim {size} or give another"
+            f"the covariance has dimension {size}, not {dim}: "
+            f"set --dim {size} or give another"
         )
     return Covariance(covariance.values)

@@ -52,7 +52,7 @@ _WEIGHT_SHIFT = 0.1  # This is how far weights are moved from their start.
 
 @dataclass(frozen=True)
 class Behaviour:
-    """This class holds what an object did on its probe, for comparison with stored answers.
+    """This class holds what an object did on its probe.
 
     Attributes:
         answers: The numbers to store. They are None if the object failed, gave a value
@@ -95,8 +95,8 @@ def probe(
 ) -> Behaviour:
     """Ask the subject twice, on the CPU, and return its behaviour.
 
-    `ask` takes its inputs from the generator that it is given, and returns the subject's
-    answers as arrays. Whatever it raises becomes the behaviour's `failure`.
+    `ask` takes its inputs from the generator that it is given, and returns the
+    subject's answers as arrays. Whatever it raises becomes the behaviour's `failure`.
     """
     has_version = _has_version(subject)
     try:
@@ -117,6 +117,7 @@ def _has_version(subject: object) -> bool:
 
 
 def _summarise(arrays: Iterable[ArrayLike], has_version: bool) -> Behaviour:
+    """Reduce each array to its four numbers, with the tolerance of its precision."""
     answers: list[float] = []
     tolerances: list[float] = []
     for array in arrays:

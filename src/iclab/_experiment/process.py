@@ -1,4 +1,9 @@
-"""The Gaussian process that tokens follow along a prompt, and the noise on its labels."""
+"""Draw values that correlate along a prompt, for its tokens and for its label noise.
+
+Independent normals are called white, and giving them a kernel's correlations is called
+colouring them. K is the kernel's matrix, and ℓ is the context length. See "Kernels" and
+"Tokens, queries and noise" in docs/experiments.md.
+"""
 
 import abc
 import math
@@ -8,31 +13,45 @@ import numpy as np
 
 from iclab import noise
 from iclab._experiment.correlation import StationaryArrays, TokenCorrelation
+from iclab._experiment.covariance import ZERO_EIGENVALUE
 from iclab._experiment.prompts import (
     PromptDistribution,
     noise_correlation,
     require_present,
 )
 from iclab._support import checks, toeplitz
-from iclab._support.checks import MAX_MATRIX_SIZE
 from iclab._support.errors import InputError
 from iclab._support.matrices import PSD_TOLERANCE
 from iclab._support.randomness import normals
 from iclab._support.running import require_memory
 
-_DENSE_LENGTH = 400  # up to here, one matrix product beats a recursion or an FFT
+_MAX_DENSE_LENGTH = 400  # Up to here, one matrix product beats a recursion or an FFT.
+
+# Smaller entries of a root are set to 0, since subnormal products are slow.
+_SMALLEST_ROOT_ENTRY = 1e-20
+
+_BYTES_PER_ENTRY = 48  # Decomposing a matrix is allowed six copies in float64.
+
+_OUTLIER_DEVIATION = 5  # This is the N(0, 25) of `noise.Outliers`.
 
 
 class Colouring(abc.ABC):
-    """Turns `noise_size` white normals, along the last axis, into ℓ context values and the query's."""
+    """This class turns white values into ones that follow a kernel.
+
+    Attributes:
+        noise_size: The number of white values that one prompt needs.
+    """
 
     noise_size: int
 
     @abc.abstractmethod
-    def colour(self, noise: np.ndarray) -> np.ndarray: ...
+    def colour(self, noise: np.ndarray) -> np.ndarray:
+        """Turn `noise[..., noise_size]` into ℓ context values and the query's."""
 
 
 class White(Colouring):
+    """This colouring is for independent tokens, and changes nothing."""
+
     def __init__(self, length: int) -> None:
         self.noise_size = length + 1
 
@@ -41,80 +60,85 @@ class White(Colouring):
 
 
 class Dense(Colouring):
-    """Any kernel, by the symmetric root of the joint matrix."""
+    """This colouring serves any kernel, by the symmetric root of its joint matrix."""
 
     def __init__(self, tokens: TokenCorrelation) -> None:
         check_dense_size(tokens.length)
+        self.noise_size = tokens.length + 1
         arrays = tokens.arrays()
         joint = np.block(
             [[arrays.context(), arrays.coupling[:, None]], [arrays.coupling, 1.0]]
         )
-        values, vectors = np.linalg.eigh(joint)
-        root = (
-            vectors * np.sqrt(np.where(values > 1e-13 * values[-1], values, 0))
-        ) @ vectors.T
-        root[np.abs(root) < 1e-20] = 0  # subnormal products are slow
-        self.noise_size = tokens.length + 1
-        self._roots = {root.dtype: root, np.dtype(np.float32): root.astype(np.float32)}
+        eigenvalues, eigenvectors = np.linalg.eigh(joint)
+        root = (eigenvectors * _roots_of(eigenvalues)) @ eigenvectors.T
+        root[np.abs(root) < _SMALLEST_ROOT_ENTRY] = 0
+        self._root_by_dtype = {
+            np.dtype(np.float64): root,
+            np.dtype(np.float32): root.astype(np.float32),
+        }
 
     def colour(self, noise: np.ndarray) -> np.ndarray:
-        return (noise.reshape(-1, self.noise_size) @ self._roots[noise.dtype]).reshape(
-            noise.shape
-        )
+        rows = noise.reshape(-1, self.noise_size)  # One large product is the fastest.
+        return (rows @ self._root_by_dtype[noise.dtype]).reshape(noise.shape)
 
 
 class LongColouring(Colouring):
-    """A stationary process that needs no ℓ×ℓ matrix."""
+    """This is the base of the colourings that need no ℓ×ℓ matrix."""
 
     @abc.abstractmethod
     def quadratic_form(self, rows: np.ndarray) -> np.ndarray:
-        """yᵀKy for each row y."""
+        """Return yᵀKy for each row y."""
 
 
 class Autoregression(LongColouring):
-    """s_a = φ s_(a−1) + √(1 − φ²) z_a, in O(ℓ)."""
+    """This colouring runs s_a = φ s_(a−1) + √(1 − φ²) z_a on white z, in time O(ℓ)."""
 
     def __init__(self, length: int, coefficient: float, correlated_query: bool) -> None:
         self.noise_size = length + 1
-        self._coefficient, self._correlated_query = coefficient, correlated_query
+        self._coefficient = coefficient
+        self._correlated_query = correlated_query
 
     def _accumulate(self, rows: np.ndarray) -> np.ndarray:
+        """Return s with s_a = φ s_(a−1) + rows_a."""
         from scipy.signal import lfilter
 
         return lfilter([1.0], [1.0, -self._coefficient], rows)
 
     def colour(self, noise: np.ndarray) -> np.ndarray:
         shocks = noise * math.sqrt(1 - self._coefficient**2)
-        shocks[..., 0] = noise[..., 0]
+        shocks[..., 0] = noise[..., 0]  # The first value has the full variance.
         values = self._accumulate(shocks).astype(noise.dtype, copy=False)
         if not self._correlated_query:
             values[..., -1] = noise[..., -1]
         return values
 
     def quadratic_form(self, rows: np.ndarray) -> np.ndarray:
+        # Accumulating multiplies by the lower triangle of K, with its diagonal.
         return np.vecdot(rows, 2 * self._accumulate(rows) - rows)
 
 
 class Circulant(LongColouring):
-    """A stretch of a periodic process with the same correlations, in O(ℓ log ℓ)."""
+    """This colouring cuts a prompt from a periodic process, in time O(ℓ log ℓ).
+
+    `eigenvalues` are those of `toeplitz.circulant_eigenvalues`.
+    """
 
     def __init__(
         self, length: int, eigenvalues: np.ndarray, correlated_query: bool
     ) -> None:
-        self._length, self._correlated_query = length, correlated_query
+        self._length = length
+        self._correlated_query = correlated_query
         self._period = 2 * (len(eigenvalues) - 1)
-        self._roots = np.sqrt(
-            np.where(eigenvalues > 1e-13 * eigenvalues.max(), eigenvalues, 0)
-        )
-        self.noise_size = self._period + 1
+        self._roots = _roots_of(eigenvalues)
+        self.noise_size = self._period + 1  # The last one is for an independent query.
 
     def _times_root(self, rows: np.ndarray) -> np.ndarray:
-        return np.fft.irfft(np.fft.rfft(rows, self._period) * self._roots, self._period)
+        spectrum = np.fft.rfft(rows, self._period)
+        return np.fft.irfft(spectrum * self._roots, self._period)
 
     def colour(self, noise: np.ndarray) -> np.ndarray:
-        values = self._times_root(noise[..., :-1])[..., : self._length + 1].astype(
-            noise.dtype
-        )
+        whole_period = self._times_root(noise[..., :-1])
+        values = whole_period[..., : self._length + 1].astype(noise.dtype)
         if not self._correlated_query:
             values[..., -1] = noise[..., -1]
         return values
@@ -123,24 +147,32 @@ class Circulant(LongColouring):
         return np.square(self._times_root(rows)).sum(axis=-1)
 
 
+def _roots_of(eigenvalues: np.ndarray) -> np.ndarray:
+    """Return the eigenvalues' square roots, with 0 for those that are only rounding."""
+    is_kept = eigenvalues > ZERO_EIGENVALUE * eigenvalues.max()
+    return np.sqrt(np.where(is_kept, eigenvalues, 0))
+
+
 def check_dense_size(length: int) -> None:
-    if length >= MAX_MATRIX_SIZE:
+    """Refuse a context that is too long for its kernel's matrix to be decomposed."""
+    if length >= checks.MAX_MATRIX_SIZE:
         raise InputError(
-            f"sampling this kernel needs its eigenvectors, which limits it to {MAX_MATRIX_SIZE - 1:,} "
-            "tokens: shorten --context-length, or let the correlations decay to 0 sooner"
+            "sampling this kernel needs its eigenvectors, which limits it to "
+            f"{checks.MAX_MATRIX_SIZE - 1:,} tokens: shorten --context-length, "
+            "or let the correlations decay to 0 sooner"
         )
-    require_memory(48 * length**2, "decomposing the kernel", "shorten --context-length")
+    needed = _BYTES_PER_ENTRY * length**2
+    require_memory(needed, "decomposing the kernel", "shorten --context-length")
 
 
 def long_process(tokens: TokenCorrelation) -> LongColouring | None:
-    """The process without a matrix, if the kernel has one."""
+    """Return a colouring that needs no matrix, or None if the kernel has none."""
     arrays = tokens.arrays()
     if not isinstance(arrays, StationaryArrays):
         return None
-    if arrays.ar1_coefficient is not None:
-        return Autoregression(
-            tokens.length, arrays.ar1_coefficient, tokens.correlated_query
-        )
+    coefficient = arrays.ar1_coefficient
+    if coefficient is not None:
+        return Autoregression(tokens.length, coefficient, tokens.correlated_query)
     eigenvalues = toeplitz.circulant_eigenvalues(arrays.lags, tokens.length + 1)
     if eigenvalues.min() < -PSD_TOLERANCE * eigenvalues.max():
         return None
@@ -149,36 +181,42 @@ def long_process(tokens: TokenCorrelation) -> LongColouring | None:
 
 @lru_cache(maxsize=8)
 def token_process(tokens: TokenCorrelation) -> Colouring:
+    """Return the fastest colouring for a kernel."""
     if tokens.arrays().is_white:
         return White(tokens.length)
-    return (tokens.length > _DENSE_LENGTH and long_process(tokens)) or Dense(tokens)
+    if tokens.length > _MAX_DENSE_LENGTH:
+        process = long_process(tokens)
+        if process is not None:
+            return process
+    return Dense(tokens)
 
 
 def white_noise(
     prompts: PromptDistribution, rng: np.random.Generator, shape: tuple[int, ...]
 ) -> np.ndarray:
-    """Independent values of variance ρ."""
+    """Draw independent values of the label noise, with the variance `noise_var`."""
     require_present({"noise": prompts.noise})
-    drawn = checks.returned(
-        f"{type(prompts.noise).__name__}.draw", prompts.noise.draw(rng, shape), shape
-    )
-    return math.sqrt(prompts.noise_var) * drawn.astype(
-        np.float32 if drawn.itemsize < 8 else float, copy=False
-    )
+    source = f"{type(prompts.noise).__name__}.draw"
+    drawn = checks.returned(source, prompts.noise.draw(rng, shape), shape)
+    # A colouring takes only float32 and float64.
+    is_narrow = drawn.itemsize < np.dtype(np.float64).itemsize
+    drawn = drawn.astype(np.float32 if is_narrow else np.float64, copy=False)
+    return math.sqrt(prompts.noise_var) * drawn
 
 
 def noise_along(
     prompts: PromptDistribution, rng: np.random.Generator, count: int
 ) -> np.ndarray:
-    """The noise of `count` prompts, [count, ℓ + 1], with the query's last."""
+    """Draw the noise of `count` prompts as [count, ℓ + 1], with the query's last."""
     process = token_process(noise_correlation(prompts))
-    return process.colour(white_noise(prompts, rng, (count, process.noise_size)))
+    white = white_noise(prompts, rng, (count, process.noise_size))
+    return process.colour(white)
 
 
 def with_outliers(
     outliers: noise.Outliers, rng: np.random.Generator, context_labels: np.ndarray
 ) -> np.ndarray:
-    shape = context_labels.shape
-    return np.where(
-        rng.random(shape) < outliers.share, 5 * normals(rng, shape), context_labels
-    )
+    """Return the labels with a random share of them replaced by outliers."""
+    is_outlier = rng.random(context_labels.shape) < outliers.share
+    replacements = _OUTLIER_DEVIATION * normals(rng, context_labels.shape)
+    return np.where(is_outlier, replacements, context_labels)

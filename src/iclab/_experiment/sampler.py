@@ -1,16 +1,32 @@
-"""One block of prompts: tokens, then tasks, then labels. This is what each setting means."""
+"""Draw one block of prompts: their tokens, then their noise, tasks and labels.
 
-import math
+This module defines what each setting of docs/experiments.md means. In shapes, n counts
+prompts, ℓ is the context length, and d is the dimension.
+"""
+
 from collections.abc import Callable
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from iclab import noise, tokens
-from iclab._experiment import spelling
-from iclab._experiment.experiment import Experiment
+from iclab._experiment import queries, spelling
+from iclab._experiment.labelling import (  # noqa: F401  # TEMPORARY: use labelling
+    LabelMemory,
+    draw_pool,
+    draw_tasks,
+    label_memory,
+    labels_by_each,
+    labels_of,
+    one_task,
+    require_lone_labels,
+    run_process,
+    shares_queries,
+    task_pool,
+)
 from iclab._experiment.process import (
     Colouring,
     noise_along,
@@ -28,228 +44,33 @@ from iclab._experiment.prompts import (
 )
 from iclab._support import checks
 from iclab._support.errors import InputError
-from iclab._support.matrices import ridge_weights
-from iclab._support.randomness import normals, stream
-from iclab._support.running import require_memory
-from iclab.tasks import Linear, Process, Sparse
+from iclab._support.randomness import normals
+from iclab._support.running import VALUES_IN_CACHE, require_memory
+from iclab.tasks import Process
 
-# Calls to a family of tasks, with a check of what a user's own returns.
-
-
-def draw_tasks(
-    prompts: PromptDistribution,
-    rng: np.random.Generator,
-    count: int,
-    vectors: Callable[[int], np.ndarray],
-) -> np.ndarray:
-    require_present({"task": prompts.task})
-    tasks = prompts.task.draw(rng, count, prompts.dim, vectors)
-    if not spelling.is_user_defined(prompts.task):
-        return tasks
-    source = f"{type(prompts.task).__name__}.draw"
-    if not isinstance(tasks, np.ndarray):
-        raise InputError(
-            f"{source} returned a {type(tasks).__name__}: join a task's parts into one array"
-        )
-    return checks.returned(source, tasks, (count, *tasks.shape[1:]))
-
-
-def labels_of(
-    prompts: PromptDistribution, tasks: np.ndarray, x: np.ndarray
-) -> np.ndarray:
-    """f(x) for n tasks and `x[n, m, d]`."""
-    if not spelling.is_user_defined(prompts.task):
-        return prompts.task.label(tasks, x)
-    labels = prompts.task.label(tasks.copy(), x.copy())  # it may write to them
-    return checks.returned(
-        f"{type(prompts.task).__name__}.label", labels, x.shape[:2]
-    ).astype(x.dtype)
-
-
-def _run_of(
-    prompts: PromptDistribution, rng: np.random.Generator, tasks: np.ndarray
-) -> list[np.ndarray]:
-    """The ℓ + 1 tokens and labels of a `Process`."""
-    family, shape = prompts.task, (len(tasks), prompts.context_length + 1, prompts.dim)
-    assert isinstance(family, Process)
-    found, source = (
-        family.run(rng, tasks.copy(), *shape[1:]),
-        f"{type(family).__name__}.run",
-    )
-    if not (isinstance(found, tuple | list) and len(found) == 2):
-        raise InputError(
-            f"{source} returned {checks.shown(found)}: return the pair (x, y)"
-        )
-    return [
-        checks.returned(source, *each)
-        for each in zip(found, (shape, shape[:2]), strict=True)
-    ]
-
-
-def label_memory(prompts: PromptDistribution) -> str:
-    """What a label depends on, beside its task and token: "nothing", the "past", or the "whole" prompt."""
-    if isinstance(prompts.task, Process):
-        return "past"
-    if not spelling.is_user_defined(prompts.task):
-        return "nothing"
-    rng, half = stream(0, "probe"), prompts.context_length // 2 + 1
-    count = max(2, min(32, _BLOCK_VALUES // (half * prompts.dim)))
-    labels = partial(labels_of, prompts, draw_pool(prompts, rng, count))
-    x, others = rng.standard_normal(
-        (2, count, prompts.context_length + 1, prompts.dim)
-    ) / math.sqrt(prompts.dim)
-    first = labels(x)[:, :half]
-
-    def is_same(found: np.ndarray) -> bool:
-        return bool(np.abs(found - first).max() <= 1e-5 * np.abs(first).max())
-
-    moved = np.concatenate([others[:, half:], x[:, :half]], axis=1)
-    if is_same(labels(moved)[:, -half:]) or not is_same(
-        labels(x)[:, :half]
-    ):  # or it has noise of its own
-        return "nothing"
-    return "past" if is_same(labels(x[:, :half])) else "whole"
-
-
-def require_lone_labels(prompts: PromptDistribution, subject: str, remedy: str) -> None:
-    if label_memory(prompts) != "nothing":
-        raise InputError(
-            f"{subject} needs labels that depend on one token each, and those of "
-            f"{spelling.named(prompts.task)} depend on the rest of the prompt: {remedy}"
-        )
-
-
-def shares_queries(prompts: PromptDistribution) -> bool:
-    """Whether the query of one position would serve at any other."""
-    return (
-        prompts.query == "independent"
-        and not drift_correlation(prompts)
-        and label_memory(prompts) == "nothing"
-    )
-
-
-def one_task(prompts: PromptDistribution) -> np.ndarray:
-    """Any task, for its shape."""
-    return draw_pool(prompts, stream(0, "probe"), 1)[0]
-
-
-def draw_pool(
-    prompts: PromptDistribution, rng: np.random.Generator, count: int
-) -> np.ndarray:
-    colour = task_covariance(prompts).colour
-    return draw_tasks(
-        prompts,
-        rng,
-        count,
-        lambda rows: colour(rng.standard_normal((rows, prompts.dim))),
-    )
-
-
-def seeded_pool(
-    prompts: PromptDistribution, n_tasks: int, seed: int, repeat: int
-) -> np.ndarray:
-    require_memory(
-        16 * n_tasks * one_task(prompts).size,
-        "the pool of tasks",
-        "lower --n-tasks, or set it to inf",
-    )
-    return draw_pool(prompts, stream(seed, "pool", repeat), n_tasks)
-
-
-def task_pool(experiment: Experiment, seed: int, repeat: int = 0) -> np.ndarray | None:
-    """The training tasks of one repeat, or None if every prompt has a fresh one."""
-    if math.isinf(experiment.n_tasks):
-        return None
-    return seeded_pool(experiment.train, int(experiment.n_tasks), seed, repeat)
-
-
-def check_pool(tasks: ArrayLike, prompts: PromptDistribution) -> np.ndarray:
-    pool, shape = checks.real_array("tasks", tasks), one_task(prompts).shape
-    if pool.ndim == 0 or pool.shape[1:] != shape:
-        each = (
-            f"row of {shape[0]} numbers"
-            if len(shape) == 1
-            else f"array of shape {shape}"
-        )
-        raise InputError(f"tasks has shape {pool.shape}: give one {each} for each task")
-    return pool
-
-
-def labels_by_each(
-    prompts: PromptDistribution, pool: np.ndarray, x: np.ndarray
-) -> np.ndarray:
-    """f(x) of every task in a pool on the same tokens `x[..., d]`, as [k, ...]."""
-    tokens = x.reshape(-1, prompts.dim)
-    if type(prompts.task) in (Linear, Sparse):
-        return (pool @ tokens.T).reshape(len(pool), *x.shape[:-1])
-    step = max(1, (1 << 17) // tokens.size)
-    parts = (pool[at : at + step] for at in range(0, len(pool), step))
-    labels = [
-        labels_of(prompts, part, np.broadcast_to(tokens, (len(part), *tokens.shape)))
-        for part in parts
-    ]
-    return np.concatenate(labels).reshape(len(pool), *x.shape[:-1])
-
-
-# Queries that are made from the context: orthogonal to it, or repeated from it.
-
-
-def _rescaled(rest: np.ndarray, fresh: np.ndarray) -> np.ndarray:
-    """`rest` with the norm of `fresh`; 0 where the token lay within the span, as a table's row can."""
-    kept, whole = np.vecdot(rest, rest), np.vecdot(fresh, fresh)
-    factors = np.divide(
-        whole, kept, out=np.zeros_like(kept), where=kept > 1e-20 * whole
-    )
-    return (rest * np.sqrt(factors)[..., None]).astype(fresh.dtype)
-
-
-def orthogonal(context: np.ndarray, fresh: np.ndarray) -> np.ndarray:
-    """`fresh[n, d]`, projected off the span of `context[n, ℓ, d]` and given back its norm."""
-    context = context.astype(float, copy=False)
-    return _rescaled(
-        fresh - ridge_weights(context, (context @ fresh[:, :, None])[:, :, 0], 0.0),
-        fresh,
-    )
-
-
-def _nested_basis(context: np.ndarray) -> np.ndarray:
-    """Orthonormal rows whose first j span the first j tokens. A token that adds no direction gives 0."""
-    basis, rounding = context.astype(float), (100 * np.finfo(context.dtype).eps) ** 2
-    for index in range(basis.shape[1]):
-        earlier, row = basis[:, :index], basis[:, index : index + 1]
-        whole = np.vecdot(row, row)
-        for _ in range(2):  # the second pass removes the first one's rounding
-            row -= row @ earlier.mT @ earlier
-        kept = np.vecdot(row, row)
-        row *= np.divide(
-            1, np.sqrt(kept), out=np.zeros_like(kept), where=kept > rounding * whole
-        )[..., None]
-    return basis
-
-
-def at_every_position(
-    kind: str, rng: np.random.Generator, context: np.ndarray, fresh: np.ndarray
-) -> np.ndarray:
-    """The query after j = 0 … ℓ tokens, from independent ones, `fresh[n, ℓ+1, d]`. The first stays fresh."""
-    count, length, _ = context.shape
-    if kind == "orthogonal":
-        basis = _nested_basis(context)
-        return _rescaled(fresh - np.tril(fresh @ basis.mT, -1) @ basis, fresh)
-    if kind == "repeated":
-        chosen = rng.integers(np.arange(1, length + 1), size=(count, length))
-        fresh[:, 1:] = context[np.arange(count)[:, None], chosen]
-    return fresh
-
-
-_BLOCK_VALUES = 1 << 17  # a block of tokens stays in cache
-# The generator of one named source of randomness. "" serves what every prompt needs.
+# This gives the generator of a named source of randomness, for one block. The name ""
+# serves what every prompt needs. Each further setting has its own name, so turning it
+# on leaves the other draws as they were.
 Sources = Callable[[str], np.random.Generator]
+
+# These two fix the size of a block, and so the prompts that a seed gives. A block's
+# tasks may take a few times the room of its tokens.
+_MAX_BLOCK_ROWS = 1024
+_TASK_ROOM = 4
+
+_BYTES_PER_TOKEN_VALUE = 48  # Drawing tokens is allowed six copies in float64.
 
 
 class Prompts(NamedTuple):
-    """A batch of prompts: `x[n, ℓ, d]`, `y[n, ℓ]`, `x_query[n, d]`, `y_query[n]` and `tasks[n, ...]`.
+    """This class holds a batch of n prompts.
 
-    A linear task is its vector w. If tasks drift, these are the queries' tasks.
+    Attributes:
+        x: The context's tokens, [n, ℓ, d].
+        y: Their labels, [n, ℓ].
+        x_query: The queries, [n, d].
+        y_query: Their labels, [n].
+        tasks: Each prompt's task, [n, ...]. A linear task is its vector w. If tasks
+            drift, these are the queries' tasks.
     """
 
     x: np.ndarray
@@ -260,7 +81,10 @@ class Prompts(NamedTuple):
 
 
 class Sequences(NamedTuple):
-    """Prompts with a query after each j = 0 … ℓ tokens: `x_queries[n, ℓ+1, d]` and `y_queries[n, ℓ+1]`."""
+    """This class holds prompts that have a query after each j = 0 … ℓ tokens.
+
+    The queries are `x_queries[n, ℓ+1, d]`, with the labels `y_queries[n, ℓ+1]`.
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -268,11 +92,23 @@ class Sequences(NamedTuple):
     y_queries: np.ndarray
 
 
-class _Run(NamedTuple):
-    """The ℓ + 1 positions of each prompt, query last. `as_queries` differs from `x` for an orthant."""
+@dataclass(frozen=True, kw_only=True)
+class _Block:
+    """This class holds all ℓ + 1 positions of some prompts, with the query last.
+
+    Attributes:
+        x: The tokens.
+        x_as_queries: What each token would be as a correlated query. This is `x`
+            itself, except for an orthant, whose queries stay plain.
+        tasks: Each query's task.
+        drifted: Each position's task, or None if tasks do not drift.
+        noise: The noise on each label.
+        y: The labels, with their noise.
+        y_context: The context's labels, with any outliers.
+    """
 
     x: np.ndarray
-    as_queries: np.ndarray
+    x_as_queries: np.ndarray
     tasks: np.ndarray
     drifted: np.ndarray | None
     noise: np.ndarray
@@ -280,8 +116,19 @@ class _Run(NamedTuple):
     y_context: np.ndarray
 
 
+class _Drift(NamedTuple):
+    """This class holds a drift's colouring, and its correlations with the query."""
+
+    process: Colouring
+    coupling: np.ndarray
+
+
 class Sampler:
-    """Draws blocks of `rows` prompts. Making one refuses what cannot be drawn."""
+    """This class draws blocks of `rows` prompts.
+
+    Making one refuses what cannot be drawn. With a `pool`, each prompt takes one of its
+    tasks at random, and otherwise a fresh one.
+    """
 
     def __init__(
         self,
@@ -290,210 +137,265 @@ class Sampler:
         dtype: DTypeLike = np.float64,
     ) -> None:
         require_present(prompts._content)
-        self._prompts, self._pool, self._dtype = prompts, pool, dtype
-        self._dim, self._length = prompts.dim, prompts.context_length
-        values = self._dim * (self._length + 1)
+        self._prompts = prompts
+        self._pool = pool
+        self._dtype = dtype
+        self._dim = prompts.dim
+        self._length = prompts.context_length
+
+        token_values = self._dim * (self._length + 1)
         require_memory(
-            48 * values, "the tokens of one prompt", "lower --dim or --context-length"
+            _BYTES_PER_TOKEN_VALUE * token_values,
+            "the tokens of one prompt",
+            "lower --dim or --context-length",
         )
-        self._task_cov, self._feature_cov = (
-            task_covariance(prompts),
-            feature_covariance(prompts),
-        )
+        self._task_cov = task_covariance(prompts)
+        self._feature_cov = feature_covariance(prompts)
         self._token_process = token_process(token_correlation(prompts))
-        drift = drift_correlation(prompts)
-        if drift:
-            require_lone_labels(prompts, "a drifting task", "leave out --task-drift")
-        self._drift = drift and (
-            token_process(drift),
-            np.append(drift.arrays().coupling, 1).astype(dtype),
-        )
-        self.rows = max(
-            1, min(1024, _BLOCK_VALUES // max(values, one_task(prompts).size // 4))
-        )
+        self._drift = _drift_of(prompts, dtype)
+
+        prompt_values = max(token_values, one_task(prompts).size // _TASK_ROOM)
+        self.rows = max(1, min(_MAX_BLOCK_ROWS, VALUES_IN_CACHE // prompt_values))
 
     def prompts(self, sources: Sources) -> Prompts:
-        run = self._run(sources)
+        """Draw a block of prompts."""
+        block = self._draw_block(sources)
         return Prompts(
-            run.x[:, :-1], run.y_context, run.x[:, -1], run.y[:, -1], run.tasks
+            x=block.x[:, :-1],
+            y=block.y_context,
+            x_query=block.x[:, -1],
+            y_query=block.y[:, -1],
+            tasks=block.tasks,
         )
 
     def sequences(self, sources: Sources) -> Sequences:
-        """The same prompts, with a query of the same kind at every earlier position."""
-        run, kind = self._run(sources), self._prompts.query
-        context = run.x[:, :-1]
-        if self._memory == "whole":
+        """Draw the same prompts, with a query of their kind at every position."""
+        block = self._draw_block(sources)
+        if self._label_memory == "whole":
             raise InputError(
-                f"the labels of {spelling.named(self._prompts.task)} depend on later tokens, so a shorter "
-                "prompt is no part of a longer one: sweep --context-length, with a model or a score that "
-                "reads the last query only"
+                f"the labels of {spelling.named(self._prompts.task)} depend on later "
+                "tokens, so a shorter prompt is no part of a longer one: sweep "
+                "--context-length, with a model or a score that reads the last query "
+                "only"
             )
-        if kind == "correlated":
-            is_same = run.as_queries is run.x
-            labels = (
-                run.y
-                if is_same
-                else self._query_signal(run, run.as_queries) + run.noise
-            )
-            return Sequences(context, run.y_context, run.as_queries, labels)
-        rng = sources("positions")
+        if self._prompts.query == "correlated":
+            x_queries, y_queries = self._next_tokens_as_queries(block)
+        else:
+            x_queries, y_queries = self._draw_queries(block, sources("positions"))
+        return Sequences(
+            x=block.x[:, :-1],
+            y=block.y_context,
+            x_queries=x_queries,
+            y_queries=y_queries,
+        )
+
+    # The steps of one block follow. Their order fixes what a seed draws.
+
+    def _draw_block(self, sources: Sources) -> _Block:
+        """Draw the tokens, noise, tasks and labels of all positions."""
+        rng = sources("")
         if isinstance(self._prompts.task, Process):
-            asked, labels = (
-                each.astype(self._dtype)
-                for each in _run_of(self._prompts, rng, run.tasks)
-            )
+            label_noise = self._draw_noise(rng)
+            tasks = self._draw_tasks(rng)
+            drifted = None
+            x, signal = self._draw_from_process(tasks, rng, sources)
+            x_as_queries = x
         else:
-            fresh = self._lone_tokens(
-                rng, normals(rng, run.x.shape).astype(self._dtype, copy=False)
-            )
-            asked = at_every_position(kind, rng, context, self._scaled(fresh))
-            labels = self._query_signal(run, asked)
-        labels = labels + white_noise(self._prompts, rng, run.y.shape).astype(
-            self._dtype
-        )
-        asked[:, -1], labels[:, -1] = run.x[:, -1], run.y[:, -1]
-        return Sequences(context, run.y_context, asked, labels)
-
-    @cached_property
-    def _memory(self) -> str:
-        return label_memory(self._prompts)
-
-    def _query_signal(self, run: _Run, asked: np.ndarray) -> np.ndarray:
-        """f of each query. Where labels remember, query j follows the first j tokens, and no other query."""
-        if self._memory == "nothing":
-            return self._signal(run.tasks, run.drifted, asked)
-        prompts = (
-            np.concatenate([run.x[:, :at], asked[:, at, None]], axis=1)
-            for at in range(asked.shape[1])
-        )
-        return np.column_stack(
-            [labels_of(self._prompts, run.tasks, x)[:, -1] for x in prompts]
-        )
-
-    def _run(self, sources: Sources) -> _Run:
-        rng, is_process = sources(""), isinstance(self._prompts.task, Process)
-        if not is_process:
-            x, as_queries = self._tokens(
-                self._along(self._token_process, rng, self._dtype), sources
-            )
-        errors = noise_along(self._prompts, rng, self.rows).astype(
-            self._dtype, copy=False
-        )
-        tasks = self._tasks(rng)
-        drifted = self._drifted(tasks, sources)
-        if is_process:
-            x, signal = (
-                each.astype(self._dtype) for each in _run_of(self._prompts, rng, tasks)
-            )
-            if self._prompts.query == "independent":
-                x[:, -1], signal[:, -1] = (
-                    each[:, -1]
-                    for each in _run_of(self._prompts, sources("query"), tasks)
-                )
-            as_queries = x
-        else:
+            x, x_as_queries = self._draw_tokens(rng, sources)
+            label_noise = self._draw_noise(rng)
+            tasks = self._draw_tasks(rng)
+            drifted = self._draw_drifted(tasks, sources)
             signal = self._signal(tasks, drifted, x)
-        y = signal + errors
-        y_context = y[:, :-1]
-        if isinstance(self._prompts.noise, noise.Outliers):
-            y_context = with_outliers(
-                self._prompts.noise, sources("outliers"), y_context
-            )
-        return _Run(x, as_queries, tasks, drifted, errors, y, y_context)
 
-    def _along(
+        y = signal + label_noise
+        y_context = y[:, :-1]
+        distribution = self._prompts.noise
+        if isinstance(distribution, noise.Outliers):
+            y_context = with_outliers(distribution, sources("outliers"), y_context)
+        return _Block(
+            x=x,
+            x_as_queries=x_as_queries,
+            tasks=tasks,
+            drifted=drifted,
+            noise=label_noise,
+            y=y,
+            y_context=y_context,
+        )
+
+    def _cast(self, values: np.ndarray) -> np.ndarray:
+        return values.astype(self._dtype, copy=False)
+
+    def _draw_noise(self, rng: np.random.Generator) -> np.ndarray:
+        return self._cast(noise_along(self._prompts, rng, self.rows))
+
+    def _draw_normals_along(
         self, process: Colouring, rng: np.random.Generator, dtype: DTypeLike
     ) -> np.ndarray:
-        """Standard normals [n, ℓ+1, d], with each coordinate following the process."""
-        white = normals(rng, (self.rows, self._dim, process.noise_size)).astype(
-            dtype, copy=False
-        )
-        return process.colour(white).swapaxes(1, 2)
+        """Draw standard normals [n, ℓ+1, d], whose coordinates follow the process."""
+        white = normals(rng, (self.rows, self._dim, process.noise_size))
+        coloured = process.colour(white.astype(dtype, copy=False))
+        return coloured.swapaxes(1, 2)
 
-    def _tokens(
-        self, gaussian: np.ndarray, sources: Sources
+    def _draw_tokens(
+        self, rng: np.random.Generator, sources: Sources
     ) -> tuple[np.ndarray, np.ndarray]:
-        distribution, kind = self._prompts.tokens, self._prompts.query
-        is_orthant = isinstance(distribution, tokens.Orthant)
-        if type(distribution) is tokens.Gaussian:
-            x = self._scaled(gaussian)
-        elif kind == "correlated" and not is_orthant:
-            x = self._scaled(self._token_runs(sources("tokens"), gaussian))
-        else:
-            rng = sources("tokens")
-            context = self._token_runs(rng, gaussian[:, :-1])
-            x = self._scaled(
-                np.concatenate(
-                    [context, self._lone_tokens(rng, gaussian[:, -1:])], axis=1
-                )
-            )
+        """Return the `x` and the `x_as_queries` of a block."""
+        gaussian = self._draw_normals_along(self._token_process, rng, self._dtype)
+        x = self._scale(self._standard_tokens(gaussian, sources))
+
+        kind = self._prompts.query
         if kind == "orthogonal":
-            x[:, -1] = orthogonal(x[:, :-1], x[:, -1])
+            x[:, -1] = queries.orthogonal(x[:, :-1], x[:, -1])
         elif kind == "repeated":
-            x[:, -1] = x[
-                np.arange(self.rows),
-                sources("query").integers(self._length, size=self.rows),
-            ]
-        return x, self._scaled(gaussian) if is_orthant and kind == "correlated" else x
+            chosen = sources("query").integers(self._length, size=self.rows)
+            x[:, -1] = x[np.arange(self.rows), chosen]
+        elif kind == "correlated" and self._is_orthant:
+            return x, self._scale(gaussian)
+        return x, x
+
+    @property
+    def _is_orthant(self) -> bool:
+        return isinstance(self._prompts.tokens, tokens.Orthant)
+
+    def _standard_tokens(self, gaussian: np.ndarray, sources: Sources) -> np.ndarray:
+        """Turn the normals of whole prompts into standard tokens, of variance 1."""
+        if type(self._prompts.tokens) is tokens.Gaussian:
+            return gaussian
+        rng = sources("tokens")
+        if self._prompts.query == "correlated" and not self._is_orthant:
+            return self._token_runs(rng, gaussian)
+        context = self._token_runs(rng, gaussian[:, :-1])
+        query = self._lone_tokens(rng, gaussian[:, -1:])
+        return np.concatenate([context, query], axis=1)
 
     def _token_runs(self, rng: np.random.Generator, gaussian: np.ndarray) -> np.ndarray:
+        """Turn normals into standard tokens, of which each row is one run."""
         distribution = self._prompts.tokens
         drawn = distribution.draw(rng, gaussian)
         if spelling.is_user_defined(distribution):
-            drawn = checks.returned(
-                f"{type(distribution).__name__}.draw", drawn, gaussian.shape
-            )
-        return drawn.astype(self._dtype, copy=False)
+            source = f"{type(distribution).__name__}.draw"
+            drawn = checks.returned(source, drawn, gaussian.shape)
+        return self._cast(drawn)
 
     def _lone_tokens(
         self, rng: np.random.Generator, gaussian: np.ndarray
     ) -> np.ndarray:
-        """Tokens that continue no run."""
-        if isinstance(self._prompts.tokens, tokens.Orthant):
+        """Turn normals into standard tokens that continue no run."""
+        if self._is_orthant:
             return gaussian
-        return self._token_runs(rng, gaussian.reshape(-1, 1, self._dim)).reshape(
-            gaussian.shape
-        )
+        runs_of_one = gaussian.reshape(-1, 1, self._dim)
+        return self._token_runs(rng, runs_of_one).reshape(gaussian.shape)
 
-    def _scaled(self, standard: np.ndarray) -> np.ndarray:
-        return self._feature_cov.colour(
-            np.multiply(standard, self._dim**-0.5, order="C")
-        )
+    def _scale(self, standard: np.ndarray) -> np.ndarray:
+        """Return the tokens x = Σ^½ z/√d, for standard tokens z."""
+        shrunk = np.multiply(standard, self._dim**-0.5, order="C")
+        return self._feature_cov.colour(shrunk)
 
-    def _tasks(self, rng: np.random.Generator) -> np.ndarray:
+    def _draw_tasks(self, rng: np.random.Generator) -> np.ndarray:
         if self._pool is not None:
-            return self._pool[rng.integers(len(self._pool), size=self.rows)].astype(
-                self._dtype
-            )
+            chosen = rng.integers(len(self._pool), size=self.rows)
+            return self._cast(self._pool[chosen])
 
         def vectors(count: int) -> np.ndarray:
-            return self._task_cov.colour(
-                normals(rng, (count, self._dim)).astype(self._dtype, copy=False)
-            )
+            white = self._cast(normals(rng, (count, self._dim)))
+            return self._task_cov.colour(white)
 
-        return draw_tasks(self._prompts, rng, self.rows, vectors).astype(
-            self._dtype, copy=False
-        )
+        return self._cast(draw_tasks(self._prompts, rng, self.rows, vectors))
 
-    def _drifted(self, tasks: np.ndarray, sources: Sources) -> np.ndarray | None:
-        """Each position's task, [n, ℓ+1, d], given the query's."""
+    def _draw_drifted(self, tasks: np.ndarray, sources: Sources) -> np.ndarray | None:
+        """Draw each position's task, as [n, ℓ+1, d], given the query's."""
         if self._drift is None:
             return None
-        process, coupling = self._drift
-        # The normals have float32's precision anyway, and it halves the cost.
-        free = self._along(process, sources("drift"), np.float32).astype(
-            self._dtype, order="C"
-        )
-        drifted = self._task_cov.colour(free)
-        drifted += np.einsum("a,nd->nad", coupling, tasks - drifted[:, -1])
+        # The normals have only the precision of float32, which halves the cost.
+        process = self._drift.process
+        free = self._draw_normals_along(process, sources("drift"), np.float32)
+        drifted = self._task_cov.colour(free.astype(self._dtype, order="C"))
+        # Conditioning on the query's task moves each position by its share of the gap.
+        gap = tasks - drifted[:, -1]
+        drifted += np.einsum("a,nd->nad", self._drift.coupling, gap)
         return drifted
 
     def _signal(
         self, tasks: np.ndarray, drifted: np.ndarray | None, x: np.ndarray
     ) -> np.ndarray:
+        """Return the labels of `x[n, ℓ+1, d]` without their noise."""
         if drifted is None:
             return labels_of(self._prompts, tasks, x)
-        each = labels_of(
-            self._prompts, drifted.reshape(-1, self._dim), x.reshape(-1, 1, self._dim)
-        )
-        return each.reshape(x.shape[:2])
+        task_of_each = drifted.reshape(-1, self._dim)
+        lone_tokens = x.reshape(-1, 1, self._dim)
+        return labels_of(self._prompts, task_of_each, lone_tokens).reshape(x.shape[:2])
+
+    def _draw_from_process(
+        self, tasks: np.ndarray, rng: np.random.Generator, sources: Sources
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return a process's tokens, and their labels without noise."""
+        x, signal = self._run_process(tasks, rng)
+        if self._prompts.query == "independent":
+            other_x, other_signal = self._run_process(tasks, sources("query"))
+            x[:, -1] = other_x[:, -1]
+            signal[:, -1] = other_signal[:, -1]
+        return x, signal
+
+    def _run_process(
+        self, tasks: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        x, signal = run_process(self._prompts, rng, tasks)
+        return x.astype(self._dtype), signal.astype(self._dtype)  # These are copies.
+
+    # The queries at earlier positions follow.
+
+    @cached_property
+    def _label_memory(self) -> LabelMemory:
+        return label_memory(self._prompts)
+
+    def _next_tokens_as_queries(self, block: _Block) -> tuple[np.ndarray, np.ndarray]:
+        """Return each position's correlated query, and its label."""
+        if block.x_as_queries is block.x:
+            return block.x, block.y
+        signal = self._query_signal(block, block.x_as_queries)
+        return block.x_as_queries, signal + block.noise
+
+    def _draw_queries(
+        self, block: _Block, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw a query of its own for each position, and return it with its label."""
+        if isinstance(self._prompts.task, Process):
+            x_queries, signal = self._run_process(block.tasks, rng)
+        else:
+            gaussian = self._cast(normals(rng, block.x.shape))
+            fresh = self._scale(self._lone_tokens(rng, gaussian))
+            context = block.x[:, :-1]
+            kind = self._prompts.query
+            x_queries = queries.at_every_position(kind, rng, context, fresh)
+            signal = self._query_signal(block, x_queries)
+        y_queries = signal + self._cast(white_noise(self._prompts, rng, block.y.shape))
+
+        # The last query is the prompt's own.
+        x_queries[:, -1] = block.x[:, -1]
+        y_queries[:, -1] = block.y[:, -1]
+        return x_queries, y_queries
+
+    def _query_signal(self, block: _Block, x_queries: np.ndarray) -> np.ndarray:
+        """Return each query's label without noise.
+
+        Where labels depend on the past, query j follows the first j tokens of the
+        context, and no other query.
+        """
+        if self._label_memory == "nothing":
+            return self._signal(block.tasks, block.drifted, x_queries)
+        signals = []
+        for position in range(x_queries.shape[1]):
+            query = x_queries[:, position, None]
+            prompt = np.concatenate([block.x[:, :position], query], axis=1)
+            signals.append(labels_of(self._prompts, block.tasks, prompt)[:, -1])
+        return np.column_stack(signals)
+
+
+def _drift_of(prompts: PromptDistribution, dtype: DTypeLike) -> _Drift | None:
+    correlation = drift_correlation(prompts)
+    if correlation is None:
+        return None
+    require_lone_labels(prompts, "a drifting task", "leave out --task-drift")
+    process = token_process(correlation)
+    coupling = np.append(correlation.arrays().coupling, 1)
+    return _Drift(process, coupling.astype(dtype))

@@ -1,4 +1,7 @@
-"""Closed by default: each way to an answer declares the settings that it understands."""
+"""Let each way to an answer declare the settings that it understands.
+
+Whatever it does not declare is refused, so a new setting is never ignored in silence.
+"""
 
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -12,7 +15,10 @@ from iclab._experiment.settings import EXPERIMENT_KEYS, SETTINGS, TEST_KEYS
 from iclab._support import checks
 from iclab._support.errors import InputError
 
-# What the two papers describe, and the keys of all that only pretraining sees.
+# This takes a setting's value, and returns whether it is understood.
+ValueTest = Callable[[Any], bool]
+
+# These are the settings that the correlation paper and the alignment paper describe.
 PAPERS = (
     "dim",
     "context_length",
@@ -24,77 +30,85 @@ PAPERS = (
     "n_prompts",
     "n_tasks",
 )
-PRETRAINING_ONLY = tuple(
-    key for key in EXPERIMENT_KEYS if key not in ("dim", *TEST_KEYS)
-)
-_PAPERS_VALUES: dict[str, Callable[[Any], bool]] = {
+
+# The papers have only some values of these settings.
+_PAPERS_VALUES: dict[str, ValueTest] = {
     "query": lambda query: query in ("independent", "correlated"),
     "n_prompts": math.isfinite,
 }
 
+# These keys concern pretraining, and not the test.
+PRETRAINING_ONLY = tuple(
+    key for key in EXPERIMENT_KEYS if key not in ("dim", *TEST_KEYS)
+)
 
-def anything(value: Any) -> bool:
+
+def anything(value: object) -> bool:
+    """Accept every value of a setting."""
     return True
 
 
-def of_kind(*kinds: type) -> Callable[[Any], bool]:
-    """Accepts instances of exactly these classes: a user's subclass may behave otherwise."""
+def of_kind(*kinds: type) -> ValueTest:
+    """Return a test for exactly these classes. A subclass may behave otherwise."""
     return lambda value: type(value) in kinds
 
 
 @dataclass(frozen=True, eq=False)
 class Scope:
-    """A setting that is neither read nor irrelevant is refused, unless it has its default.
+    """This class lists the settings that one way to an answer understands.
+
+    Any other setting is refused, unless it has its default. In `reads` and `only`, a
+    name covers its test twin too.
 
     Attributes:
         name: The way to an answer, as in "the theory".
         instead: A method that takes what this one refuses, as in "iclab simulate".
-        reads: The settings that it accounts for. A name covers its test twin too.
-        only: Settings that it accounts for at the values that pass a test. Unless they stand here, the
-            query must be independent or correlated, and the number of prompts finite.
-        irrelevant: Keys, such as `test_noise`, that cannot change its answer.
+        reads: The settings that it accounts for. Even so, the query must be independent
+            or correlated and the number of prompts finite, unless `only` lists them.
+        only: The settings that it accounts for at those values that pass a test.
+        irrelevant: The keys, such as `test_noise`, that cannot change its answer.
     """
 
     name: str
     instead: str
     reads: Collection[str] = PAPERS
-    only: Mapping[str, Callable[[Any], bool]] = field(default_factory=dict)
+    only: Mapping[str, ValueTest] = field(default_factory=dict)
     irrelevant: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        checks.keywords(
-            "setting", [*self.reads, *self.only, *self.irrelevant], SETTINGS
-        )
+        listed = [*self.reads, *self.only, *self.irrelevant]
+        checks.keywords("setting", listed, SETTINGS)
 
-    def _takes(self, key: str, value: Any) -> bool:
+    def _understands(self, key: str, value: object) -> bool:
+        if SETTINGS[key].is_default(value) or key in self.irrelevant:
+            return True
         name = key.removeprefix("test_")
         if name in self.only:
             return self.only[name](value)
-        return name in self.reads and _PAPERS_VALUES.get(name, anything)(value)
+        accepts = _PAPERS_VALUES.get(name, anything)
+        return name in self.reads and accepts(value)
 
     def refused(self, described: Experiment | PromptDistribution) -> dict[str, Any]:
-        """The settings that it does not understand."""
-        settings = (
-            content(described)
-            if isinstance(described, Experiment)
-            else described._content
-        )
+        """Return the settings that it does not understand, with their values."""
+        if isinstance(described, Experiment):
+            settings = content(described)
+        else:
+            settings = described._content
         return {
             key: value
             for key, value in settings.items()
-            if not (
-                SETTINGS[key].is_default(value)
-                or key in self.irrelevant
-                or self._takes(key, value)
-            )
+            if not self._understands(key, value)
         }
 
     def covers(self, described: Experiment | PromptDistribution) -> bool:
+        """Return whether it understands every setting."""
         return not self.refused(described)
 
     def check(self, described: Experiment | PromptDistribution) -> None:
+        """Refuse the first setting that it does not understand."""
         for key, value in self.refused(described).items():
             require_present({key: value})
             raise InputError(
-                f"{self.name} does not cover {checks.flag(key)} {spelling.named(value)}: use {self.instead}"
+                f"{self.name} does not cover {checks.flag(key)} "
+                f"{spelling.named(value)}: use {self.instead}"
             )

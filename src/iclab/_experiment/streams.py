@@ -1,45 +1,39 @@
-"""Streams of prompts, block by block, and the public functions that draw from them."""
+"""Draw streams of prompts block by block, and gather them into batches.
 
-import itertools
+A stream is named by a seed, a purpose and a repeat. Each of its blocks has generators
+of its own, so a block is the same whatever was drawn before it.
+"""
+
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from iclab._experiment.labelling import check_pool, one_task, seeded_pool
 from iclab._experiment.prompts import PromptDistribution, check_distribution
-from iclab._experiment.sampler import (
-    Prompts,
-    Sampler,
-    Sequences,
-    Sources,
-    check_pool,
-    one_task,
-    seeded_pool,
-)
+from iclab._experiment.sampler import Prompts, Sampler, Sequences, Sources
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.randomness import stream
 from iclab._support.running import prepare_for_temporaries, require_memory
 
-_Block = TypeVar("_Block", Prompts, Sequences)
+_Batch = TypeVar("_Batch", Prompts, Sequences)
 
 
 def sample_tasks(
     prompts: PromptDistribution, n_tasks: int, *, seed: int = 0
 ) -> np.ndarray:
-    """A pool of tasks, one at each index of the first axis. Linear ones are rows from N(0, C).
+    """Draw a pool of tasks, with one at each index of the first axis.
 
-    It is the pool that `simulate`, `train` and `evaluate` use for their first repeat with this seed.
+    Linear tasks are rows from N(0, C). This is the pool that `simulate`, `train` and
+    `evaluate` use for their first repeat with this seed.
     """
-    return seeded_pool(
-        check_distribution(prompts),
-        checks.integer("n_tasks", n_tasks),
-        checks.seed(seed),
-        0,
-    )
+    check_distribution(prompts)
+    n_tasks = checks.integer("n_tasks", n_tasks)
+    return seeded_pool(prompts, n_tasks, checks.seed(seed), repeat=0)
 
 
 def sample_prompts(
@@ -50,22 +44,22 @@ def sample_prompts(
     tasks: ArrayLike | None = None,
     dtype: DTypeLike = np.float64,
 ) -> Prompts:
-    """Draw prompts token by token. With one seed, a larger batch begins with the smaller one.
+    """Draw a batch of prompts. With one seed, a larger batch begins with a smaller one.
 
     Args:
         prompts: Their distribution, such as `experiment.train`.
-        n_prompts: How many.
-        seed: Fixes all randomness.
-        tasks: A pool as `sample_tasks` gives, from which each prompt draws uniformly with replacement.
-            By default each prompt has a fresh task.
+        n_prompts: The number of prompts.
+        seed: The seed that fixes all randomness.
+        tasks: A pool as `sample_tasks` gives, from which each prompt draws uniformly
+            with replacement. By default each prompt has a fresh task.
         dtype: float32 or float64.
 
     >>> sample_prompts(PromptDistribution(dim=3, context_length=5), 2).x.shape
     (2, 5, 3)
     """
-    return next(
-        _batches(prompts, checks.integer("n_prompts", n_prompts), seed, tasks, dtype)
-    )
+    n_prompts = checks.integer("n_prompts", n_prompts)
+    batches = prompt_batches(prompts, n_prompts, seed=seed, tasks=tasks, dtype=dtype)
+    return next(batches)
 
 
 def prompt_batches(
@@ -76,121 +70,24 @@ def prompt_batches(
     tasks: ArrayLike | None = None,
     dtype: DTypeLike = np.float32,
 ) -> Iterator[Prompts]:
-    """Fresh batches without end, in flat memory, for a training loop of your own.
+    """Return an endless iterator of fresh batches, for a training loop of your own.
 
-    They are the prompts of `sample_prompts` with the same arguments, in order, and never those on which
-    `evaluate` tests. Each array is contiguous and writable, as `torch.from_numpy` wants it.
+    They are the prompts of `sample_prompts` with the same arguments, in order, and
+    never those on which `evaluate` tests. The memory in use does not grow. Each array
+    is contiguous and writable, as `torch.from_numpy` wants it.
 
     >>> batches = prompt_batches(PromptDistribution(dim=3, context_length=5), 64)
     >>> next(batches).y.shape
     (64, 5)
     """
-    return _batches(
-        prompts, checks.integer("batch_size", batch_size), seed, tasks, dtype
-    )
-
-
-def _batches(
-    prompts: Any, size: int, seed: Any, tasks: ArrayLike | None, dtype: DTypeLike
-) -> Iterator[Prompts]:
-    pool = None if tasks is None else check_pool(tasks, check_distribution(prompts))
+    batch_size = checks.integer("batch_size", batch_size)
+    check_distribution(prompts)
+    pool = None if tasks is None else check_pool(tasks, prompts)
     checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
-    _require_room(check_distribution(prompts), size, dtype)
-    return regrouped(
-        prompt_blocks(
-            prompts, math.inf, checks.seed(seed), "prompts", pool=pool, dtype=dtype
-        ),
-        size,
-    )
-
-
-def _require_room(prompts: PromptDistribution, count: int, dtype: DTypeLike) -> None:
-    values = (prompts.context_length + 1) * (prompts.dim + 1) + one_task(prompts).size
-    require_memory(
-        np.dtype(dtype).itemsize * count * values,
-        f"holding the tokens of {count:,} prompts",
-        "lower --n-prompts, --context-length or --dim",
-    )
-
-
-def check_tasks(tasks: ArrayLike, dim: int) -> np.ndarray:
-    """A pool of tasks that are vectors."""
-    pool = checks.real_array("tasks", tasks)
-    if pool.ndim != 2 or pool.shape[1] != dim:
-        raise InputError(
-            f"tasks has shape {pool.shape}: give one row of {dim} numbers for each task"
-        )
-    return pool
-
-
-def _blocks(
-    draw: Callable[[Sampler, Sources], _Block],
-    prompts: PromptDistribution,
-    count: float,
-    seed: int,
-    purpose: str,
-    repeat: int = 0,
-    *,
-    pool: np.ndarray | None = None,
-    dtype: DTypeLike = np.float64,
-    first_block: int = 0,
-) -> Iterator[_Block]:
-    """`count` prompts, or endless ones, of the stream (seed, purpose, repeat), from `first_block` on.
-
-    A block has `Sampler(prompts).rows` prompts, whatever the count.
-    """
-    sampler = Sampler(prompts, pool, dtype)
-    prepare_for_temporaries()
-
-    def source(index: int, name: str) -> np.random.Generator:
-        return stream(seed, f"{purpose}/{name}" if name else purpose, repeat, index)
-
-    def generate(left: float) -> Iterator[_Block]:
-        for index in itertools.count(first_block):
-            if left <= 0:
-                return
-            block = draw(sampler, partial(source, index))
-            yield (
-                block
-                if left >= sampler.rows
-                else type(block)(*(part[: int(left)] for part in block))
-            )
-            left -= sampler.rows
-
-    return generate(count)
-
-
-prompt_blocks = partial(_blocks, Sampler.prompts)
-sequence_blocks = partial(_blocks, Sampler.sequences)
-
-
-def _empty_like(parts: Iterable[np.ndarray], rows: int) -> list[np.ndarray]:
-    return [np.empty((rows, *part.shape[1:]), part.dtype) for part in parts]
-
-
-def regrouped(
-    blocks: Iterable[_Block], rows: int, period: float = math.inf
-) -> Iterator[_Block]:
-    """The same prompts, `rows` at a time and then the rest. No batch spans a multiple of `period`.
-
-    They are copies: in a block, the context's labels share their memory with the query's.
-    """
-    batch: _Block
-    held = done = 0
-    for block in blocks:
-        start = 0
-        while start < len(block.y):
-            if not held:
-                size = int(min(rows, period - done % period))
-                batch = type(block)(*_empty_like(block, size))
-            count = min(len(block.y) - start, size - held)
-            for whole, part in zip(batch, block, strict=True):
-                whole[held : held + count] = part[start : start + count]
-            held, start, done = (held + count) % size, start + count, done + count
-            if not held:
-                yield batch
-    if held:
-        yield type(batch)(*(part[:held].copy() for part in batch))
+    _require_room(prompts, batch_size, dtype)
+    seed = checks.seed(seed)
+    blocks = prompt_blocks(prompts, math.inf, seed, "prompts", pool=pool, dtype=dtype)
+    return regrouped(blocks, batch_size)
 
 
 def draw_prompts(
@@ -203,13 +100,113 @@ def draw_prompts(
     pool: np.ndarray | None = None,
     dtype: DTypeLike = np.float64,
 ) -> Prompts:
-    """`prompt_blocks`, gathered into one batch."""
+    """Return the first `count` prompts of a stream, as one batch."""
     _require_room(prompts, count, dtype)
-    return next(
-        regrouped(
-            prompt_blocks(
-                prompts, count, seed, purpose, repeat, pool=pool, dtype=dtype
-            ),
-            count,
-        )
+    blocks = prompt_blocks(
+        prompts, count, seed, purpose, repeat, pool=pool, dtype=dtype
     )
+    return next(regrouped(blocks, count))
+
+
+def _require_room(prompts: PromptDistribution, count: int, dtype: DTypeLike) -> None:
+    """Refuse a batch of `count` prompts that would not fit in memory."""
+    tokens_and_labels = (prompts.context_length + 1) * (prompts.dim + 1)
+    values = count * (tokens_and_labels + one_task(prompts).size)
+    require_memory(
+        np.dtype(dtype).itemsize * values,
+        f"holding the tokens of {count:,} prompts",
+        "lower --n-prompts, --context-length or --dim",
+    )
+
+
+def check_tasks(tasks: ArrayLike, dim: int) -> np.ndarray:
+    """Return a user's pool as an array, if its tasks are vectors of this dimension."""
+    pool = checks.real_array("tasks", tasks)
+    if pool.ndim != 2 or pool.shape[1] != dim:
+        raise InputError(
+            f"tasks has shape {pool.shape}: give one row of {dim} numbers for each task"
+        )
+    return pool
+
+
+def _blocks(
+    draw: Callable[[Sampler, Sources], _Batch],
+    prompts: PromptDistribution,
+    count: float,
+    seed: int,
+    purpose: str,
+    repeat: int = 0,
+    *,
+    pool: np.ndarray | None = None,
+    dtype: DTypeLike = np.float64,
+    first_block: int = 0,
+) -> Iterator[_Batch]:
+    """Return `count` prompts of a stream in blocks, from its `first_block` on.
+
+    The count may be infinite. Each block but the last has `Sampler(prompts).rows`
+    prompts. What cannot be drawn is refused at once, before the first block.
+    """
+    sampler = Sampler(prompts, pool, dtype)
+    prepare_for_temporaries()
+
+    def source(index: int, name: str) -> np.random.Generator:
+        full_name = f"{purpose}/{name}" if name else purpose
+        return stream(seed, full_name, repeat, index)
+
+    def generate() -> Iterator[_Batch]:
+        index = first_block
+        left = count
+        while left > 0:
+            block = draw(sampler, partial(source, index))
+            if left < sampler.rows:
+                block = _first_rows(block, int(left))
+            yield block
+            index += 1
+            left -= sampler.rows
+
+    return generate()
+
+
+# These give a stream's prompts with one query, and with a query at every position.
+prompt_blocks = partial(_blocks, Sampler.prompts)
+sequence_blocks = partial(_blocks, Sampler.sequences)
+
+
+def regrouped(
+    blocks: Iterable[_Batch], rows: int, period: float = math.inf
+) -> Iterator[_Batch]:
+    """Yield the same prompts in batches of `rows`, and then those that are left.
+
+    No batch spans a multiple of `period` prompts. The batches are copies, because in a
+    block the context's labels share their memory with the query's.
+    """
+    batch: _Batch
+    filled = 0  # This counts the rows of `batch` that hold prompts.
+    done = 0
+    for block in blocks:
+        start = 0
+        while start < len(block.y):
+            if filled == 0:
+                size = int(min(rows, period - done % period))
+                batch = _empty_batch(block, size)
+            count = min(len(block.y) - start, size - filled)
+            for target, source in zip(batch, block, strict=True):
+                target[filled : filled + count] = source[start : start + count]
+            start += count
+            filled += count
+            done += count
+            if filled == size:
+                yield batch
+                filled = 0
+    if filled > 0:
+        rest = _first_rows(batch, filled)
+        yield type(rest)(*(array.copy() for array in rest))
+
+
+def _first_rows(batch: _Batch, rows: int) -> _Batch:
+    return type(batch)(*(array[:rows] for array in batch))
+
+
+def _empty_batch(like: _Batch, rows: int) -> _Batch:
+    arrays = [np.empty((rows, *array.shape[1:]), array.dtype) for array in like]
+    return type(like)(*arrays)

@@ -1,0 +1,201 @@
+"""Draw tasks from their family, and label tokens with them.
+
+Every call to a family passes through here, which checks what a user's own one returns.
+In shapes, n counts prompts, m tokens, k a pool's tasks, and d is the dimension.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from iclab._experiment import spelling
+from iclab._experiment.experiment import Experiment
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    drift_correlation,
+    require_present,
+    task_covariance,
+)
+from iclab._support import checks
+from iclab._support.errors import InputError
+from iclab._support.randomness import stream
+from iclab._support.running import VALUES_IN_CACHE, require_memory
+from iclab.tasks import Linear, Process, Sparse
+
+# This is what a label depends on, beside its task and its own token: nothing else, the
+# tokens before it, or the whole prompt.
+LabelMemory = Literal["nothing", "past", "whole"]
+
+_MAX_TRIAL_PROMPTS = 32  # `label_memory` tries a family on at most this many prompts.
+
+# Labels count as the same within this share of the largest, which allows for float32.
+_SAME_LABELS = 1e-5
+
+_BYTES_PER_POOL_VALUE = 16  # This allows for two copies in float64.
+
+
+def draw_tasks(
+    prompts: PromptDistribution,
+    rng: np.random.Generator,
+    count: int,
+    vectors: Callable[[int], np.ndarray],
+) -> np.ndarray:
+    """Draw `count` tasks. `vectors(n)` must give n rows from N(0, C)."""
+    require_present({"task": prompts.task})
+    tasks = prompts.task.draw(rng, count, prompts.dim, vectors)
+    if not spelling.is_user_defined(prompts.task):
+        return tasks
+    source = f"{type(prompts.task).__name__}.draw"
+    if not isinstance(tasks, np.ndarray):
+        raise InputError(
+            f"{source} returned a {type(tasks).__name__}: "
+            "join a task's parts into one array"
+        )
+    return checks.returned(source, tasks, (count, *tasks.shape[1:]))
+
+
+def draw_pool(
+    prompts: PromptDistribution, rng: np.random.Generator, count: int
+) -> np.ndarray:
+    """Draw `count` tasks in full precision, as a pool holds them."""
+    covariance = task_covariance(prompts)
+
+    def vectors(rows: int) -> np.ndarray:
+        return covariance.colour(rng.standard_normal((rows, prompts.dim)))
+
+    return draw_tasks(prompts, rng, count, vectors)
+
+
+def one_task(prompts: PromptDistribution) -> np.ndarray:
+    """Return some task of the family, to show its shape."""
+    return draw_pool(prompts, stream(0, "probe"), 1)[0]
+
+
+def seeded_pool(
+    prompts: PromptDistribution, n_tasks: int, seed: int, repeat: int
+) -> np.ndarray:
+    """Return the pool of tasks that belongs to a seed and a repeat."""
+    needed = _BYTES_PER_POOL_VALUE * n_tasks * one_task(prompts).size
+    require_memory(needed, "the pool of tasks", "lower --n-tasks, or set it to inf")
+    return draw_pool(prompts, stream(seed, "pool", repeat), n_tasks)
+
+
+def task_pool(experiment: Experiment, seed: int, repeat: int = 0) -> np.ndarray | None:
+    """Return one repeat's training tasks, or None if every prompt has a fresh one."""
+    if math.isinf(experiment.n_tasks):
+        return None
+    return seeded_pool(experiment.train, int(experiment.n_tasks), seed, repeat)
+
+
+def check_pool(tasks: ArrayLike, prompts: PromptDistribution) -> np.ndarray:
+    """Return a user's pool as an array, if its tasks have their family's shape."""
+    pool = checks.real_array("tasks", tasks)
+    shape = one_task(prompts).shape
+    if pool.ndim > 0 and pool.shape[1:] == shape:
+        return pool
+    wanted = f"array of shape {shape}"
+    if len(shape) == 1:
+        wanted = f"row of {shape[0]} numbers"
+    raise InputError(f"tasks has shape {pool.shape}: give one {wanted} for each task")
+
+
+def labels_of(
+    prompts: PromptDistribution, tasks: np.ndarray, x: np.ndarray
+) -> np.ndarray:
+    """Return the labels [n, m] without noise, for n tasks and their `x[n, m, d]`."""
+    if not spelling.is_user_defined(prompts.task):
+        return prompts.task.label(tasks, x)
+    # A user's code gets copies, since it may write to them.
+    labels = prompts.task.label(tasks.copy(), x.copy())
+    source = f"{type(prompts.task).__name__}.label"
+    return checks.returned(source, labels, x.shape[:2]).astype(x.dtype)
+
+
+def labels_by_each(
+    prompts: PromptDistribution, pool: np.ndarray, x: np.ndarray
+) -> np.ndarray:
+    """Return the labels [k, ...] that each task of a pool gives to `x[..., d]`."""
+    tokens = x.reshape(-1, prompts.dim)
+    shape = (len(pool), *x.shape[:-1])
+    if type(prompts.task) in (Linear, Sparse):
+        return (pool @ tokens.T).reshape(shape)
+
+    tasks_at_once = max(1, VALUES_IN_CACHE // tokens.size)
+    labels = []
+    for start in range(0, len(pool), tasks_at_once):
+        tasks = pool[start : start + tasks_at_once]
+        same_tokens = np.broadcast_to(tokens, (len(tasks), *tokens.shape))
+        labels.append(labels_of(prompts, tasks, same_tokens))
+    return np.concatenate(labels).reshape(shape)
+
+
+def run_process(
+    prompts: PromptDistribution, rng: np.random.Generator, tasks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the tokens and labels of a `Process`, for the context and the query."""
+    process = prompts.task
+    assert isinstance(process, Process)
+    steps = prompts.context_length + 1
+    result = process.run(rng, tasks.copy(), steps, prompts.dim)
+
+    source = f"{type(process).__name__}.run"
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise InputError(
+            f"{source} returned {checks.shown(result)}: return the pair (x, y)"
+        )
+    x = checks.returned(source, result[0], (len(tasks), steps, prompts.dim))
+    y = checks.returned(source, result[1], (len(tasks), steps))
+    return x, y
+
+
+def label_memory(prompts: PromptDistribution) -> LabelMemory:
+    """Return what a label depends on. A user's own family is tried, to find out."""
+    if isinstance(prompts.task, Process):
+        return "past"
+    if not spelling.is_user_defined(prompts.task):
+        return "nothing"
+
+    # The trial watches the labels of the first half of some prompts.
+    rng = stream(0, "probe")
+    half = prompts.context_length // 2 + 1
+    count = max(2, min(_MAX_TRIAL_PROMPTS, VALUES_IN_CACHE // (half * prompts.dim)))
+    tasks = draw_pool(prompts, rng, count)
+    shape = (count, prompts.context_length + 1, prompts.dim)
+    x = rng.standard_normal(shape) / math.sqrt(prompts.dim)
+    others = rng.standard_normal(shape) / math.sqrt(prompts.dim)
+    expected = labels_of(prompts, tasks, x)[:, :half]
+    tolerance = _SAME_LABELS * np.abs(expected).max()
+
+    def keeps_labels(tokens: np.ndarray, where: slice) -> bool:
+        labels = labels_of(prompts, tasks, tokens)[:, where]
+        return bool(np.abs(labels - expected).max() <= tolerance)
+
+    after_others = np.concatenate([others[:, half:], x[:, :half]], axis=1)
+    if keeps_labels(after_others, slice(-half, None)):
+        return "nothing"
+    if not keeps_labels(x, slice(half)):  # The family has noise of its own.
+        return "nothing"
+    if keeps_labels(x[:, :half], slice(half)):
+        return "past"
+    return "whole"
+
+
+def require_lone_labels(prompts: PromptDistribution, subject: str, remedy: str) -> None:
+    """Refuse labels that depend on other tokens than their own."""
+    if label_memory(prompts) != "nothing":
+        raise InputError(
+            f"{subject} needs labels that depend on one token each, and those of "
+            f"{spelling.named(prompts.task)} depend on the rest of the prompt: {remedy}"
+        )
+
+
+def shares_queries(prompts: PromptDistribution) -> bool:
+    """Return whether the query of one position would serve at any other."""
+    return (
+        prompts.query == "independent"
+        and drift_correlation(prompts) is None
+        and label_memory(prompts) == "nothing"
+    )

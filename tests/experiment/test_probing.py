@@ -1,0 +1,136 @@
+"""A probe sees what a user's object does, whatever that depends on."""
+
+import os
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+from support import run_python
+
+import iclab
+from iclab._experiment.probing import (
+    probe,
+    probe_block,
+    probe_experiment,
+    probe_module,
+    unprobed,
+)
+
+
+def gain():
+    return float(os.environ["GAIN"])
+
+
+class Tokens(iclab.tokens.Distribution):
+    def draw(self, rng, gaussian):
+        return gaussian.clip(-2 * gain(), None)
+
+
+class Noise(iclab.noise.Distribution):
+    def draw(self, rng, shape):
+        return rng.standard_t(3 + gain(), shape)
+
+
+class Block(iclab.models.Block):
+    def weights(self, width, rng):
+        return {"A": np.zeros((width, width))}
+
+    def branch(self, weights, tokens, visible):
+        return gain() * tokens @ weights["A"]
+
+
+class Module(eqx.Module):
+    matrix: jax.Array
+
+    def __init__(self, dim, key):
+        self.matrix = jax.numpy.zeros((dim, dim))
+
+    def __call__(self, x, y, x_query):
+        return gain() * x_query @ self.matrix @ (y @ x)
+
+
+def setting(key, value):
+    return lambda: probe_experiment(iclab.Experiment(dim=3, **{key: value}))[key]
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        setting("task", iclab.tasks.SingleIndex(lambda u: np.tanh(gain() * u))),
+        setting("test_tokens", Tokens()),
+        setting("noise", Noise()),
+        lambda: probe_block(Block(), 4, 3),
+        lambda: probe_module(Module, 2, 3),
+    ],
+)
+def test_answers_show_a_small_change_in_a_helper(monkeypatch, ask):
+    monkeypatch.setenv("GAIN", "1")
+    stored = list(ask().answers)
+    assert ask().matches(stored)
+    monkeypatch.setenv("GAIN", "1.001")
+    assert ask().is_checkable
+    assert not ask().matches(stored)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rounding", "change"),
+    [(np.float32, 1e-5, 1e-3), (np.float64, 1e-12, 1e-7)],
+)
+def test_the_tolerance_follows_the_precision(dtype, rounding, change):
+    def behaviour(error):
+        def ask(rng):
+            values, errors = rng.standard_normal((2, 1000))
+            return [(values * (1 + error * errors)).astype(dtype).astype(float)]
+
+        return probe(None, ask)
+
+    stored = behaviour(0).answers
+    assert behaviour(rounding).matches(stored)
+    assert not behaviour(change).matches(stored)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda rng: 1 / 0,
+        lambda rng: [np.random.default_rng().random(9)],
+        lambda rng: [np.nan],
+    ],
+)
+def test_what_cannot_be_probed_is_reused_only_with_a_version(ask):
+    def subject():
+        pass
+
+    for behaviour in (probe(subject, ask), unprobed(subject)):
+        assert not behaviour.is_checkable
+        assert not behaviour.matches(behaviour.answers)
+    subject.version = 1
+    for behaviour in (probe(subject, ask), unprobed(iclab.tasks.SingleIndex(subject))):
+        assert behaviour.is_checkable
+        assert behaviour.matches(behaviour.answers)
+        assert not behaviour.matches([1.0] * 4)
+
+
+def test_a_probe_starts_no_accelerator_and_leaves_it_for_later_work():
+    code = """
+import jax
+from jax.extend.backend import register_backend_factory
+from iclab._experiment.probing import probe
+
+def start_accelerator():
+    print("started")
+    raise RuntimeError("there is none")
+
+jax.config.update("jax_platforms", None)
+register_backend_factory("mock", start_accelerator, priority=900, fail_quietly=True)
+kept = []
+
+def ask(rng):
+    kept.append(jax.numpy.ones(4))
+    return kept[-1:]
+
+print(probe(None, ask).answers[0])
+print(jax.jit(lambda values: values.sum())(kept[0]))
+"""
+    assert run_python(code).split() == ["2.0", "started", "4.0"]
