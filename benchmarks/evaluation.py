@@ -1,4 +1,7 @@
-"""Drawing each kind of prompt, the batched lasso, errors by position, and memory as prompts grow."""
+"""This script times drawing prompts, the lasso and errors by position.
+
+It also measures memory as the number of prompts grows.
+"""
 
 import time
 import warnings
@@ -58,7 +61,8 @@ def drawing_ratio(key, value, dim, length):
     )
     unit, seconds = cpu_seconds(draw, plain, count), cpu_seconds(draw, prompts, count)
     if value.startswith(("relu-net", "tree")):
-        return f"{seconds / unit:.1f}×; {seconds / (unit + labelling(prompts, count)):.1f}× with its labels"
+        labelled = unit + labelling(prompts, count)
+        return f"{seconds / unit:.1f}×; {seconds / labelled:.1f}× with its labels"
     return f"{seconds / unit:.1f}×"
 
 

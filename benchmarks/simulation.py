@@ -1,4 +1,7 @@
-"""The simulator beside the literal method: every token, plain float64 iterations, a sampled test set."""
+"""This script times the simulator beside the literal method.
+
+That method draws every token, iterates plainly in float64, and samples a test set.
+"""
 
 import math
 import time
@@ -39,7 +42,10 @@ def literal_prompts(rng, experiment, count, pool=None):
 
 
 def literal_repeat(experiment, test_share):
-    """The error and the seconds of one repeat. A share of the 5n test prompts is drawn, and scaled up."""
+    """Return the error and the seconds of one repeat.
+
+    Only a share of the 5n test prompts is drawn, and its time is scaled up.
+    """
     rng, dim, start = np.random.default_rng(0), experiment.dim, time.perf_counter()
     pool = rng.standard_normal((experiment.n_tasks, dim))
     queries, u, labels = literal_prompts(rng, experiment, experiment.n_prompts, pool)

@@ -1,4 +1,6 @@
-"""Train a small PyTorch transformer on iclab's prompts, and score it beside iclab's gpt and the Bayes floor.
+"""This example trains a small PyTorch transformer on iclab's prompts.
+
+It then scores that model beside iclab's own gpt and the Bayes floor.
 
 It needs PyTorch, which iclab does not install, and the extra `train`.
 """

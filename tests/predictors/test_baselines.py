@@ -1,4 +1,4 @@
-"""Each baseline against its definition, prompt by prompt, and against the closed form of its error."""
+"""Each baseline against its definition, and against the closed form of its error."""
 
 import math
 
@@ -95,7 +95,7 @@ ONE_TASK = Experiment(dim=4, context_length=6, n_tasks=1, noise_var=0.1)
 
 
 def test_the_error_bar_of_pool_posterior_covers_the_draw_of_the_pool():
-    # It predicts with the one task, which is independent of the test's: 1 + 1 + ρ on average.
+    # Its one task is independent of the test's, which gives 1 + 1 + ρ on average.
     results = [
         iclab.evaluate(ONE_TASK, "pool-posterior", seed=seed, test_prompts=2000)
         for seed in range(12)

@@ -72,7 +72,8 @@ def test_every_baseline_is_a_method_of_a_sweep():
 def test_baselines_do_not_import_jax():
     code = (
         "import sys; from iclab._cli.app import run;"
-        "sys.exit(run('evaluate --dim 2 --predictor zero --test-prompts 5'.split()) or 'jax' in sys.modules)"
+        "sys.exit(run('evaluate --dim 2 --predictor zero --test-prompts 5'.split()) "
+        "or 'jax' in sys.modules)"
     )
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True).returncode
@@ -82,7 +83,8 @@ def test_baselines_do_not_import_jax():
 
 @pytest.mark.parametrize("by_position", [False, True])
 def test_the_exported_predictions_give_the_errors(cli, tmp_path, by_position):
-    line = "evaluate --dim 2 --predictor outside:last_label --versus ridge --test-prompts 1500 --json"
+    line = ("evaluate --dim 2 --predictor outside:last_label --versus ridge "
+ "--test-prompts 1500 --json")
     result = cli(
         line + " --by-position" * by_position, "--predictions", tmp_path / "p.csv"
     ).json

@@ -1,4 +1,4 @@
-"""The baselines for nonlinear tasks, drift and correlated noise, against literal twins."""
+"""Baselines for nonlinear tasks, drift and correlated noise, against literal twins."""
 
 import math
 

@@ -1,4 +1,7 @@
-"""Pretrained models, on the smallest real ones. `make pretrained` installs the extra and fetches them."""
+"""Pretrained models, on the smallest real ones.
+
+`make pretrained` installs the extra and fetches them.
+"""
 
 import importlib.util
 import json
@@ -195,7 +198,7 @@ def test_an_answer_is_the_whole_number_that_it_begins_with():
 
 @pytest.fixture
 def reticent(gpt2, monkeypatch):
-    """The language model answers 0.5 after a negative feature, and otherwise no number."""
+    """The model answers 0.5 after a negative feature, and otherwise no number."""
 
     def continued(self, prompts):
         return [
@@ -228,7 +231,8 @@ def test_a_file_finds_its_model_and_its_format_beside_itself(reticent, folder, c
     (folder.parent / "format.toml").write_text("decimals = 1")
     (file := folder.parent / "e.toml").write_text(
         'dim = 1\ntest_prompts = 2\npredictor = "chronos:mine"\n'
-        f'method = ["chronos:mine", "language:{reticent.model}", "language:{reticent.model}@format.toml"]'
+        f'method = ["chronos:mine", "language:{reticent.model}", '
+        f'"language:{reticent.model}@format.toml"]'
     )
     rows = cli("sweep --json", file).json
     assert len({row["key"] for row in rows}) == 3
@@ -387,7 +391,8 @@ def test_a_forecaster_gets_the_known_series_in_its_order(
 
 def test_chronos_2_finds_in_a_backtest_what_drives_the_target(chronos2, cli, tmp_path):
     record(120).to_csv(tmp_path / "r.csv", index=False)
-    line = f"backtest --target load --horizon 1 --json --predictor chronos:{chronos2.model}"
+    line = ("backtest --target load --horizon 1 --json "
+ f"--predictor chronos:{chronos2.model}")
     rows = cli(line, "--context-length", 42, tmp_path / "r.csv").json["results"]
     errors = {row["predictor"]: row["error"] for row in rows}
     assert (

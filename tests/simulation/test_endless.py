@@ -13,7 +13,7 @@ CORRELATED = {"kernel": "ar1:0.6", "query": "correlated", "noise_kernel": "ar1:-
 
 
 def dense_minimiser(experiment, ridge):
-    """The risk is quadratic, so its values at unit steps give its gradient and its Hessian."""
+    """The risk is quadratic, so unit steps give its gradient and its Hessian."""
     pool = (
         None
         if math.isinf(experiment.n_tasks)
@@ -91,7 +91,10 @@ def test_fresh_noiseless_prompts_give_the_known_weights():
 
 @pytest.mark.parametrize("ridge", [0, 0.3])
 def test_extrapolation_finds_the_exact_limit_where_the_fit_alone_does_not(ridge):
-    """An identity link hides that the task is linear. Both runs have the same pools, and an exact test."""
+    """An identity link hides that the task is linear.
+
+    Both runs have the same pools, and an exact test.
+    """
     experiment = Experiment(
         dim=24, alpha=1, tau="inf", kappa=2, test_task="linear", **CORRELATED
     )

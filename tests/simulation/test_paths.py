@@ -1,4 +1,4 @@
-"""Every description has an answer, by a path that the result names, and it is the literal one."""
+"""Every description gets the literal answer, by a path that the result names."""
 
 import math
 import time
@@ -16,7 +16,7 @@ from iclab import (
     simulate,
     tasks,
 )
-from iclab._simulation import repeat
+from iclab._simulation import plan
 
 SMALL = {
     "dim": 3,
@@ -140,7 +140,7 @@ def test_scoring_again_equals_simulating_with_that_test(pretraining, shift):
 @pytest.mark.parametrize("setting", [{"task": "sign"}, {"tokens": "student:9"}])
 def test_sampled_errors_do_not_depend_on_the_cores(monkeypatch, setting):
     def run(cores, repeats):
-        monkeypatch.setattr(repeat, "core_count", lambda: cores)
+        monkeypatch.setattr(plan, "core_count", lambda: cores)
         return errors(
             simulate(
                 Experiment(dim=24, context_length=2, n_prompts=6000, **setting),
@@ -189,7 +189,7 @@ def test_a_failure_in_one_repeat_stops_the_others_at_their_next_block(monkeypatc
             time.sleep(0.001)
             return x[..., 0]
 
-    monkeypatch.setattr(repeat, "core_count", lambda: 2)
+    monkeypatch.setattr(plan, "core_count", lambda: 2)
     with pytest.raises(ZeroDivisionError):
         simulate(
             Experiment(

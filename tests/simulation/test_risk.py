@@ -1,4 +1,4 @@
-"""The exact risk against Gauss-Hermite quadrature, which is exact for this polynomial."""
+"""The exact risk against Gauss-Hermite quadrature, which is exact for polynomials."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from iclab import InputError, PromptDistribution, ReducedModel
 
 
 def normal_grid(nodes):
-    """Points and weights for independent normals, with `nodes[i]` nodes along the i-th."""
+    """Points and weights for independent normals. The i-th has `nodes[i]` nodes."""
     rules = [np.polynomial.hermite_e.hermegauss(count) for count in nodes]
     points, weights = (
         np.stack(np.meshgrid(*part), -1).reshape(-1, len(nodes))

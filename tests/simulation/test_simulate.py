@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
-from iclab import Experiment, evaluate, sample_tasks, simulate
-from iclab._simulation import repeat
+from iclab import evaluate, Experiment, evaluate, sample_tasks, simulate
+from iclab._simulation import plan
 
 CORRELATED = Experiment(kernel="exponential:5", query="correlated")
 
@@ -31,7 +31,7 @@ def test_the_correlation_papers_figure_1(kernel, query, mean, deviation):
 @pytest.mark.parametrize("repeats", [1, 4])
 def test_the_number_of_cores_changes_nothing(monkeypatch, repeats):
     def weights(cores):
-        monkeypatch.setattr(repeat, "core_count", lambda: cores)
+        monkeypatch.setattr(plan, "core_count", lambda: cores)
         return simulate(CORRELATED, repeats=repeats, seed=5).weights
 
     np.testing.assert_allclose(weights(1), weights(3), atol=1e-6)
@@ -90,13 +90,16 @@ def test_evaluate_finds_each_models_own_pool():
         "--dim 1",
         "--dim 1 --context-length 1 --n-prompts 1 --n-tasks 1 --noise-var 0",
         "--dim 4 --context-length 1 --kernel ar1:-1 --query correlated",
-        "--dim 4 --task-cov spike:1 --feature-cov spike:2 --noise-var 0",
+        "--dim 4 --task-cov spike:1 --feature-cov spike:2 "
+ "--noise-var 0",
         "--dim 4 --kappa inf --kernel constant:1",
         "--dim 2 --context-length 100000 --kernel exponential:30 --query correlated",
         "--dim 1 --tau inf --task sign --noise-var 0",
-        "--dim 2 --tau inf --task relu --task-cov spike:1 --feature-cov spike:2 --noise-var 0",
+        "--dim 2 --tau inf --task relu --task-cov spike:1 --feature-cov spike:2 "
+ "--noise-var 0",
         "--dim 2 --context-length 1 --query orthogonal --task tree:1 --n-prompts 1",
-        "--dim 2 --context-length 100000 --n-prompts 20 --kernel ar1:0.9 --noise-kernel powerlaw:1",
+        "--dim 2 --context-length 100000 --n-prompts 20 --kernel ar1:0.9 "
+ "--noise-kernel powerlaw:1",
     ],
 )
 def test_awkward_input_works(cli, flags):
@@ -118,7 +121,8 @@ def test_a_job_that_cannot_fit_says_how_much_it_needs(cli):
 
 
 def test_the_jax_backend_agrees(cli):
-    flags = "simulate --json --dim 12 --kernel exponential:2 --query correlated --repeats 60 --backend"
+    flags = ("simulate --json --dim 12 --kernel exponential:2 --query correlated "
+ "--repeats 60 --backend")
     ours, theirs = cli(flags, "numpy").json, cli(flags, "jax").json
     assert theirs["converged"]
     assert (
@@ -137,3 +141,22 @@ def test_thread_limits_are_put_back():
 def test_the_repeats_are_a_table():
     result = simulate(Experiment(dim=3), repeats=3)
     assert list(result.to_frame("repeats")["icl_error"]) == list(result.icl_errors)
+
+
+@pytest.mark.parametrize("tau", [4, "inf"])
+def test_the_accuracy_on_signs_is_that_of_the_fitted_models(tau):
+    experiment = Experiment(dim=3, task="sign", n_tasks=2, tau=tau)
+    result = simulate(experiment, repeats=2)
+    found = [
+        evaluate(experiment, model, in_distribution=True, test_prompts=4096)
+        for model in result.models
+    ]
+    # Each side is the mean of 2 × 4,096 hits, whose variance is at most 1/4.
+    stderr = (2 * 0.25 / 8192) ** 0.5
+    for key in ("accuracy", "idg_accuracy"):
+        sampled = np.mean([getattr(each, key) for each in found])
+        assert abs(result.to_dict()[key] - sampled) < 4 * stderr
+    assert result.idg_accuracy > result.accuracy + 4 * stderr
+    on_linear = result.score(experiment.test.replace(task="linear"))
+    assert (on_linear.accuracy, on_linear.idg_accuracy) == (None, result.idg_accuracy)
+    assert on_linear.score(experiment.test).accuracy_stderr == result.accuracy_stderr

@@ -7,15 +7,12 @@ from support import random_covariance
 from iclab import Experiment, ReducedModel, simulate
 from iclab._experiment.sampler import task_pool
 from iclab._simulation import solver
-from iclab._simulation.blocks import (
-    Backend,
-    FeatureBasis,
-    FeatureBlock,
-    JaxBackend,
-    StreamKey,
-)
+from iclab._simulation.backends import Backend, JaxBackend
+from iclab._simulation.basis import FeatureBasis
+from iclab._simulation.blocks import FeatureBlock, StreamKey
 from iclab._simulation.leastsquares import FeatureMap
-from iclab._simulation.repeat import block_sampler, plan_simulation
+from iclab._simulation.plan import plan_simulation
+from iclab._simulation.repeat import block_sampler
 
 DIM = 8
 PEAK = DIM * (DIM + 1)
@@ -103,7 +100,7 @@ def test_simulate_finds_the_least_norm_solution(case, n_prompts, ridge):
 @pytest.mark.parametrize("n_prompts", [PEAK // 4, PEAK - 8, PEAK + 8, 4 * PEAK])
 @pytest.mark.parametrize("case", CASES)
 def test_iterations_alone_find_it_too(case, n_prompts, ridge):
-    """At this size a direct solve would usually be chosen. Large problems have only iterations."""
+    """This size would usually be solved directly, but large ones can only iterate."""
     experiment = Experiment(dim=DIM, n_prompts=n_prompts, **CASES[case])
     plan, sampler, blocks = training_set(experiment)
     fit = solver.solve(
@@ -148,7 +145,7 @@ def test_a_solve_that_runs_out_of_steps_says_so(monkeypatch):
 
 @pytest.mark.parametrize("length", [2000, 8000])
 def test_iterations_go_on_where_a_small_residual_hides_a_large_error(length):
-    """The query almost repeats the context, so the loss barely depends on Γ's antisymmetric part."""
+    """The query almost repeats the context, so Γ's antisymmetric part barely counts."""
     experiment = Experiment(
         dim=32, alpha=1, kappa=0.5, kernel=f"exponential:{length}", query="correlated"
     )

@@ -10,12 +10,10 @@ from support import assert_same_means, random_correlation, random_covariance
 from iclab import InputError, PromptDistribution, sample_prompts, tasks
 from iclab._experiment.process import long_process
 from iclab._experiment.prompts import token_correlation
-from iclab._simulation.blocks import Backend, JaxBackend, StreamKey, TokenSampler
-from iclab._simulation.statistics import (
-    ProcessLabels,
-    SequentialLabels,
-    StatisticsSampler,
-)
+from iclab._simulation.backends import Backend, JaxBackend
+from iclab._simulation.blocks import StreamKey, TokenSampler
+from iclab._simulation.labels import ProcessLabels, SequentialLabels
+from iclab._simulation.statistics import StatisticsSampler
 
 COUNT = 60_000
 POOL = np.array([[1.5, -0.5], [0, 0], [0.2, 1]])
@@ -49,7 +47,10 @@ def from_statistics(sampler, pool, backend):
 
 
 def assert_same_distribution(fast, literal):
-    """The marginals, and all mixed moments up to the third of a bounded transform, which has light tails."""
+    """Compare the marginals, and all mixed moments up to the third.
+
+    The moments are those of a bounded transform, which has light tails.
+    """
     for first, second in zip(fast.T, literal.T, strict=True):
         assert (
             stats.ks_2samp(first.round(5), second.round(5), method="asymp").pvalue

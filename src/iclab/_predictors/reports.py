@@ -97,6 +97,14 @@ class ScoredResult(ExperimentResult):
                 shown.update(self._other_scores)
         return shown
 
+    def _in_distribution_report(self) -> Report:
+        """Return the scores on the pool, which stay when the test changes."""
+        report: Report = {}
+        for score in scores.SCORES:
+            if getattr(self, score.keys.idg.mean) is not None:
+                report |= {key: getattr(self, key) for key in score.keys.idg}
+        return report
+
     def __getattr__(self, name: str) -> Any:
         if name in _keys_without_fields():
             return self._other_scores.get(name)

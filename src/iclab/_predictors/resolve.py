@@ -70,10 +70,15 @@ BASELINES = Catalogue(
 )
 _BASELINE_NAMES = {kind: name for name, kind in BASELINES.kinds.items()}
 
+_MODEL_SUFFIX = ".safetensors"
+_SAVED_MODELS = (
+    f"a folder that `iclab train --out` wrote, a model's {_MODEL_SUFFIX} file"
+)
+
 PREDICTOR_NAMES = (*BASELINES.kinds, *PRETRAINED)
 CHOICES = (
     f"{BASELINES.forms}, a pretrained chronos:MODEL[@REVISION] or "
-    "language:MODEL[@REVISION][@FORMAT.toml], a folder that `iclab train --out` wrote, "
+    f"language:MODEL[@REVISION][@FORMAT.toml], {_SAVED_MODELS}, "
     "or your own package.module:name"
 )
 
@@ -246,12 +251,18 @@ def _read_baseline(text: str, others: Iterable[str]) -> Baseline:
         return BASELINES.read(text)
     if os.path.isdir(text):
         raise InputError(f"{text} is a folder: pass iclab.TrainedModel.load({text!r})")
+    if _is_model_file(Path(text)):
+        raise InputError(f"{text} is a file: pass iclab.TrainedModel.load({text!r})")
     if is_reference(text):
         raise InputError(
             f"{_unknown(text, others)}. Only a flag may name package.module:name; "
             "in Python, pass the object"
         )
     raise _unknown(text, others)
+
+
+def _is_model_file(path: Path) -> bool:
+    return path.suffix == _MODEL_SUFFIX and os.path.isfile(path)
 
 
 def _unknown(text: str, others: Iterable[str]) -> InputError:
@@ -272,7 +283,7 @@ def resolve_flag(
 
     Args:
         text: The value of the flag or the key.
-        load: A function that opens a saved model, by its folder and its seed's index.
+        load: A function that opens a saved model, by its path and its seed's index.
         file: The experiment file, if the text stood in one.
         others: Further names that the caller knows, for the message about a wrong one.
     """
@@ -286,15 +297,14 @@ def resolve_flag(
                 "the model, or rename its folder"
             )
         return resolve(text if file is None else beside(file, text))
-    if os.path.isdir(path):
+    if os.path.isdir(path) or _is_model_file(path):
         return resolve(load(path, 0))
     if path.match("seed-*.npz") and os.path.isdir(path.parent):
         index = checks.integer("the seed", path.stem.removeprefix("seed-"), 0)
         return resolve(load(path.parent, index))
     if not is_reference(text):
         raise InputError(
-            f"{_unknown(text, others)}, a folder that `iclab train --out` wrote, "
-            "or package.module:name"
+            f"{_unknown(text, others)}, {_SAVED_MODELS}, or package.module:name"
         )
     if file is not None:
         raise InputError(

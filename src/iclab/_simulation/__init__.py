@@ -1,1 +1,4 @@
-"""Reduced linear attention at finite size: sample, solve, and score exactly."""
+"""This package fits reduced linear attention at finite size, and finds its error.
+
+Start at `simulate.py`. docs/simulator.md describes the methods.
+"""

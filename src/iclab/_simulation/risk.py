@@ -1,4 +1,13 @@
-"""Reduced linear attention with given weights Γ = [G, γ], and its exact mean squared error."""
+"""This module computes the exact mean squared error of any weights Γ = [G, γ].
+
+It holds at any d and ℓ, and for any kernel and noise kernel. For linear tasks and
+Gaussian prompts the squared error is a polynomial in normals, so Wick's theorem gives
+its mean. The terms and the symbols are those of "The exact risk of any Γ" in
+docs/mathematics.md, and "The exact risk with correlated noise" in docs/simulator.md.
+In short, v = |w|²/d is the strength of a task w, ρ is the noise's variance, K is the
+correlation of the context's tokens, and k is their correlation with the query. The
+kernel's moments are k0 = k·k, k1 = kᵀKk and k2 = Tr(K²)/ℓ.
+"""
 
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -18,15 +27,10 @@ from iclab._experiment.prompts import (
 from iclab._experiment.scope import PAPERS, Scope, anything
 from iclab._experiment.streams import check_tasks
 from iclab._predictors.base import FittedModel
-from iclab._simulation.blocks import FeatureBasis, summarise
+from iclab._simulation.basis import FeatureBasis
+from iclab._simulation.blocks import summarise
 from iclab._support import toeplitz
 from iclab._support.errors import InputError
-
-# The exact mean squared error of any Γ = [G, γ], at any d, ℓ, kernel and noise kernel.
-#
-# For linear tasks and Gaussian prompts the squared error is a polynomial in normals, so Wick's theorem gives
-# its mean. docs/mathematics.md has the terms, and docs/simulator.md those of the noise kernel.
-
 
 EXACT_RISK = Scope(
     "the exact risk",
@@ -37,130 +41,156 @@ EXACT_RISK = Scope(
 
 
 class NoiseMoments(NamedTuple):
-    """For noise of covariance N in the context, and n between it and the query."""
+    """These are the moments of noise with covariance N in the context.
 
-    overlap: float  # Tr(KN)/ℓ
-    square: float  # Tr(N²)/ℓ
-    along_query: float  # kᵀNk
-    with_query: float  # k·n
+    Attributes:
+        overlap: The trace Tr(KN)/ℓ.
+        square: The trace Tr(N²)/ℓ.
+        along_query: The quadratic form kᵀNk.
+        with_query: The product k·n, where n is the covariance with the query's noise.
+    """
+
+    overlap: float
+    square: float
+    along_query: float
+    with_query: float
 
 
 @lru_cache(maxsize=256)
 def _noise_moments(
     token_kernel: TokenCorrelation, noise_kernel: TokenCorrelation, rho: float
 ) -> NoiseMoments:
-    tokens, noise, length = (
-        token_kernel.arrays(),
-        noise_kernel.arrays(),
-        token_kernel.length,
-    )
+    """Return the moments of noise of variance `rho`, along these tokens."""
+    tokens = token_kernel.arrays()
+    noise = noise_kernel.arrays()
+    length = token_kernel.length
     if noise.is_white:
-        return NoiseMoments(rho, rho**2, rho * token_kernel.moments().k0, 0.0)
-    if isinstance(tokens, StationaryArrays) and isinstance(noise, StationaryArrays):
-        reach = min(len(tokens.lags), len(noise.lags), length)
-        overlap = 1 + 2 * (1 - np.arange(1, reach) / length) @ (
-            tokens.lags[1:reach] * noise.lags[1:reach]
+        along_query = rho * token_kernel.moments().k0
+        return NoiseMoments(
+            overlap=rho, square=rho**2, along_query=along_query, with_query=0.0
         )
+    if isinstance(tokens, StationaryArrays) and isinstance(noise, StationaryArrays):
+        # Both matrices are Toeplitz, so sums over their lags stand for the products.
+        reach = min(len(tokens.lags), len(noise.lags), length)
+        share_of_pairs = 1 - np.arange(1, reach) / length
+        products = tokens.lags[1:reach] * noise.lags[1:reach]
+        overlap = 1 + 2 * share_of_pairs @ products
         near = np.trim_zeros(tokens.coupling)
         along_query = near @ toeplitz.multiply(noise.lags, near) if len(near) else 0.0
     else:
         overlap = np.vdot(tokens.context(), noise.context()) / length
         along_query = tokens.coupling @ noise.context() @ tokens.coupling
-    with_query = tokens.coupling @ noise.coupling
     return NoiseMoments(
-        rho * overlap,
-        rho**2 * noise.low_moments()[2],
-        rho * along_query,
-        rho * with_query,
+        overlap=rho * overlap,
+        square=rho**2 * noise.low_moments()[2],
+        along_query=rho * along_query,
+        with_query=rho * (tokens.coupling @ noise.coupling),
     )
 
 
 class TaskMoments(NamedTuple):
-    """Means over the whitened tasks w, with v = |w|²/d. Odd ones vanish unless there is a `pool`."""
+    """These are means over the whitened tasks w.
 
-    outer: np.ndarray  # wwᵀ/d
-    weighted_outer: np.ndarray  # v wwᵀ/d
-    mean: np.ndarray  # w/d
-    weighted_mean: np.ndarray  # v w/d
+    Attributes:
+        outer: The mean of wwᵀ/d.
+        weighted_outer: The mean of v wwᵀ/d.
+        mean: The mean of w/d, which vanishes for fresh tasks.
+        weighted_mean: The mean of v w/d, which vanishes likewise.
+        pool: The tasks as rows, or None if they are fresh.
+    """
+
+    outer: np.ndarray
+    weighted_outer: np.ndarray
+    mean: np.ndarray
+    weighted_mean: np.ndarray
     pool: np.ndarray | None
 
     @classmethod
     def of_pool(cls, pool: np.ndarray, dim: int) -> "TaskMoments":
-        v, share = np.vecdot(pool, pool) / dim, 1 / (dim * len(pool))
-        outers = (pool.T @ pool * share, (pool.T * v) @ pool * share)
-        return cls(*outers, pool.sum(axis=0) * share, v @ pool * share, pool)
+        """Return the means over the rows of `pool`."""
+        v = np.vecdot(pool, pool) / dim
+        share = 1 / (dim * len(pool))
+        return cls(
+            outer=pool.T @ pool * share,
+            weighted_outer=(pool.T * v) @ pool * share,
+            mean=pool.sum(axis=0) * share,
+            weighted_mean=v @ pool * share,
+            pool=pool,
+        )
 
     @classmethod
     def of_gaussian(cls, covariance: np.ndarray, dim: int) -> "TaskMoments":
-        outer, zero = covariance / dim, np.zeros(len(covariance))
-        return cls(outer, np.trace(outer) * outer + 2 * outer @ outer, zero, zero, None)
+        """Return the means over normal tasks with this covariance."""
+        outer = covariance / dim
+        zero = np.zeros(len(covariance))
+        return cls(
+            outer=outer,
+            weighted_outer=np.trace(outer) * outer + 2 * outer @ outer,
+            mean=zero,
+            weighted_mean=zero,
+            pool=None,
+        )
 
 
 class ExactRisk:
-    """The risk as a quadratic form, E y_q² − 2⟨Γ, `target`⟩ + ⟨Γ, `curvature`(Γ)⟩, in the `basis`.
+    """The risk is the quadratic form E y_q² − 2⟨Γ, `target`⟩ + ⟨Γ, `curvature`(Γ)⟩.
 
-    Tasks are the rows of `pool`, or fresh from N(0, C).
+    Both of those terms are in the coordinates of `basis`.
+
+    Args:
+        prompts: The distribution of the prompts.
+        pool: The tasks, as rows. By default they are fresh from N(0, C).
     """
 
     def __init__(
         self, prompts: PromptDistribution, pool: np.ndarray | None = None
     ) -> None:
         EXACT_RISK.check(prompts)
-        self.basis, self._dim, self._rho = (
-            FeatureBasis(prompts),
-            prompts.dim,
-            prompts.noise_var,
-        )
-        self._kernel = token_correlation(prompts).moments()
-        self._noise = _noise_moments(
-            token_correlation(prompts), noise_correlation(prompts), self._rho
-        )
+        self.basis = FeatureBasis(prompts)
+        self._dim = prompts.dim
+        self._rho = prompts.noise_var
+        tokens = token_correlation(prompts)
+        self._kernel = tokens.moments()
+        self._noise = _noise_moments(tokens, noise_correlation(prompts), self._rho)
         if pool is None:
-            factor = self.basis.whiten(
-                task_covariance(prompts).colour(np.eye(self._dim))
-            )
+            root = task_covariance(prompts).colour(np.eye(self._dim))
+            factor = self.basis.whiten(root)
             self._tasks = TaskMoments.of_gaussian(factor.T @ factor, self._dim)
         else:
             self._tasks = TaskMoments.of_pool(self.basis.whiten(pool), self._dim)
-        self._v, self._identity = (
-            float(np.trace(self._tasks.outer)),
-            np.eye(self.basis.rank),
-        )
+        self._mean_v = float(np.trace(self._tasks.outer))
+        self._identity = np.eye(self.basis.rank)
+        self._summary_scales = np.append(self.basis.roots, 1)
         # Γ times this predicts from white tokens what Γ predicts from these.
-        self._colour = np.outer(self.basis.roots, np.append(self.basis.roots, 1))
+        self._colour = np.outer(self.basis.roots, self._summary_scales)
 
     def __call__(self, weights: np.ndarray) -> float:
-        """The risk of Γ, given in the experiment's own coordinates."""
+        """Return the risk of weights Γ that are in the experiment's own coordinates."""
         reduced = self.basis.reduce(weights)
-        return (
-            self._v
-            + self._rho
-            + float(np.vdot(reduced, self.curvature(reduced) - 2 * self.target))
-        )
+        gain = np.vdot(reduced, self.curvature(reduced) - 2 * self.target)
+        return self._mean_v + self._rho + float(gain)
 
     @cached_property
     def target(self) -> np.ndarray:
-        """E[y_q x_q uᵀ]."""
-        (length, k0, *_), tasks, with_query = (
-            self._kernel,
-            self._tasks,
-            self._noise.with_query,
-        )
-        square = (1 + k0 / length) * tasks.outer + (
-            k0 * self._v + with_query
-        ) / length * self._identity
-        last = (1 + 2 * k0 / length) * tasks.weighted_mean + (
-            self._rho + 2 * with_query / length
-        ) * tasks.mean
-        return self._colour * np.column_stack([square, last])
+        """This is E[y_q x_q uᵀ]."""
+        length = self._kernel.length
+        k0 = self._kernel.k0
+        tasks = self._tasks
+        with_query = self._noise.with_query
+
+        on_square = (1 + k0 / length) * tasks.outer
+        on_square += (k0 * self._mean_v + with_query) / length * self._identity
+        on_last = (1 + 2 * k0 / length) * tasks.weighted_mean
+        on_last += (self._rho + 2 * with_query / length) * tasks.mean
+        return self._colour * np.column_stack([on_square, on_last])
 
     def summary_moments(self) -> np.ndarray:
-        """E[u uᵀ]."""
-        scales = np.append(self.basis.roots, 1)
+        """Return E[u uᵀ]."""
+        scales = self._summary_scales
         return self._white_summary_moments * np.outer(scales, scales)
 
     def curvature(self, weights: np.ndarray) -> np.ndarray:
-        """E[ŷ x_q uᵀ]."""
+        """Return E[ŷ x_q uᵀ], where ŷ is the prediction of these weights."""
         white = self._colour * weights
         product = white @ self._white_summary_moments / self._dim
         if self._kernel.k0:
@@ -169,80 +199,73 @@ class ExactRisk:
 
     @cached_property
     def _white_summary_moments(self) -> np.ndarray:
-        length, k2, tasks, noise = (
-            self._kernel.length,
-            self._kernel.k2,
-            self._tasks,
-            self._noise,
-        )
-        dim, v, rho, v_squared = (
-            self._dim,
-            self._v,
-            self._rho,
-            np.trace(tasks.weighted_outer),
-        )
-        sums = dim * (
-            (1 + k2 / length) * tasks.outer
-            + (k2 * v + noise.overlap) / length * self._identity
-        )
-        mixed = dim * (
-            (1 + 2 * k2 / length) * tasks.weighted_mean
-            + (rho + 2 * noise.overlap / length) * tasks.mean
-        )
-        fluctuation = (
-            2 * (k2 * v_squared + 2 * v * noise.overlap + noise.square) / length
-        )
-        power = v_squared + 2 * v * rho + rho**2 + fluctuation
+        """This is E[u uᵀ] for white tokens."""
+        length = self._kernel.length
+        k2 = self._kernel.k2
+        tasks = self._tasks
+        noise = self._noise
+        v = self._mean_v
+        rho = self._rho
+
+        # These pair (d/ℓ) Xᵀy with itself, and then with yᵀy/ℓ.
+        sums = (1 + k2 / length) * tasks.outer
+        sums += (k2 * v + noise.overlap) / length * self._identity
+        sums *= self._dim
+        mixed = (1 + 2 * k2 / length) * tasks.weighted_mean
+        mixed += (rho + 2 * noise.overlap / length) * tasks.mean
+        mixed *= self._dim
+
+        # This is the mean square of yᵀy/ℓ.
+        v_squared = np.trace(tasks.weighted_outer)
+        variance = 2 * (k2 * v_squared + 2 * v * noise.overlap + noise.square) / length
+        power = v_squared + 2 * v * rho + rho**2 + variance
         return np.block([[sums, mixed[:, None]], [mixed, power]])
 
     def _through_the_query(self, square: np.ndarray, last: np.ndarray) -> np.ndarray:
-        """The terms of the curvature in which x_q pairs with the context, for G = `square` and γ = `last`."""
-        (length, k0, k1, *_), tasks, dim = self._kernel, self._tasks, self._dim
-        once, twice = k0 / length, k1 / length**2
-        of_noise = once * self._rho + 2 * self._noise.along_query / length**2
-        total, before, after = (
-            np.trace(square),
-            tasks.outer @ square,
-            square @ tasks.outer,
-        )
-        identity, shared = (
-            self._identity,
-            twice * self._v + self._noise.along_query / length**2,
-        )
+        """Return the terms of the curvature in which x_q pairs with the context.
 
-        on_square = (
-            (once + twice)
-            * (np.trace(after) * identity + total * tasks.outer + before.T + after.T)
-            + shared * (total * identity + square.T)
-            + 2 * twice * before
+        The weights are G = `square` and γ = `last`, for white tokens.
+        """
+        length = self._kernel.length
+        tasks = self._tasks
+        identity = self._identity
+        # These weigh the terms in which the query pairs with the context once or twice.
+        once = self._kernel.k0 / length
+        twice = self._kernel.k1 / length**2
+        noise_twice = self._noise.along_query / length**2
+        of_signal = once + 2 * twice
+        of_noise = once * self._rho + 2 * noise_twice
+
+        trace = np.trace(square)
+        before = tasks.outer @ square
+        after = square @ tasks.outer
+        with_task = (
+            np.trace(after) * identity + trace * tasks.outer + before.T + after.T
         )
-        on_last = (
-            4
-            * ((once + 2 * twice) * tasks.weighted_outer + of_noise * tasks.outer)
-            @ last
-            / dim
-        )
-        if (pool := tasks.pool) is not None:
-            odd = (once + 2 * twice) * tasks.weighted_mean + of_noise * tasks.mean
-            cubic = 2 * (once + 2 * twice) / (len(pool) * dim**2)
-            on_square += (
-                (last @ odd) * identity
-                + np.outer(odd, last)
-                + cubic * (pool.T * (pool @ last)) @ pool
-            )
-            on_last += (
-                total * odd
-                + odd @ square
-                + cubic * np.vecdot(pool @ square, pool) @ pool
-            )
+        without_task = trace * identity + square.T
+        on_square = (once + twice) * with_task
+        on_square += (twice * self._mean_v + noise_twice) * without_task
+        on_square += 2 * twice * before
+        even = of_signal * tasks.weighted_outer + of_noise * tasks.outer
+        on_last = 4 * even @ last / self._dim
+
+        # The terms that are odd in w join G to γ. They vanish for fresh tasks.
+        pool = tasks.pool
+        if pool is not None:
+            odd = of_signal * tasks.weighted_mean + of_noise * tasks.mean
+            cubic = 2 * of_signal / (len(pool) * self._dim**2)
+            cubic_in_last = cubic * (pool.T * (pool @ last)) @ pool
+            cubic_in_square = cubic * np.vecdot(pool @ square, pool) @ pool
+            on_square += (last @ odd) * identity + np.outer(odd, last) + cubic_in_last
+            on_last += trace * odd + odd @ square + cubic_in_square
         return np.column_stack([on_square, on_last])
 
 
-# Reduced linear attention with given weights.
-
-
 class ReducedModel(FittedModel):
-    """The predictor ŷ = x_qᵀ Γ u, with u = [(d/ℓ) Xᵀy; yᵀy/ℓ] and Γ = `weights` of shape d×(d+1).
+    """This is the predictor ŷ = x_qᵀ Γ u, where u = [(d/ℓ) Xᵀy; yᵀy/ℓ].
+
+    Args:
+        weights: The matrix Γ, of shape d×(d+1).
 
     >>> one_step = ReducedModel(np.eye(32, 33))
     >>> round(one_step.risk(PromptDistribution(noise_var=0)), 6)  # (d + 1)/ℓ
@@ -254,28 +277,31 @@ class ReducedModel(FittedModel):
 
     @property
     def weights(self) -> np.ndarray:
-        """Γ, read-only."""
+        """This is the matrix Γ, which is read-only."""
         return self._weights
 
     def __call__(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
-        if (dim := x.shape[2]) != len(self.weights):
+        dim = x.shape[2]
+        if dim != len(self.weights):
             raise InputError(
-                f"the model has dimension {len(self.weights)}, not {dim}: set --dim to match"
+                f"the model has dimension {len(self.weights)}, not {dim}: "
+                "set --dim to match"
             )
         return np.vecdot(x_query @ self.weights, summarise(x, y))
 
     def risk(
         self, prompts: PromptDistribution, *, tasks: ArrayLike | None = None
     ) -> float:
-        """The exact mean squared error on `prompts`, with fresh tasks or over the rows of `tasks`.
+        """Return the exact mean squared error on `prompts`.
 
-        It needs linear tasks and Gaussian tokens and noise, with any kernels and covariances. Other
-        prompts are refused: `iclab.evaluate` samples the error on them.
+        The tasks are fresh, or else the rows of `tasks`. It needs linear tasks and
+        Gaussian tokens and noise, with any kernels and covariances. Other prompts are
+        refused: `iclab.evaluate` samples the error on them.
         """
         EXACT_RISK.check(check_distribution(prompts, len(self.weights)))
-        return ExactRisk(
-            prompts, None if tasks is None else check_tasks(tasks, prompts.dim)
-        )(self.weights)
+        pool = None if tasks is None else check_tasks(tasks, prompts.dim)
+        risk = ExactRisk(prompts, pool)
+        return risk(self.weights)
 
     def __repr__(self) -> str:
         return f"ReducedModel(dim={len(self.weights)})"

@@ -1,0 +1,55 @@
+"""This module changes to the coordinates in which the features are independent.
+
+See the end of "The exact risk of any Γ" in docs/mathematics.md.
+"""
+
+import numpy as np
+
+from iclab._experiment.prompts import PromptDistribution, feature_covariance
+
+
+class FeatureBasis:
+    """This basis holds the eigenvectors of the features' covariance Σ that it spans.
+
+    It is orthonormal, so the fit of least norm in it is the fit of least norm.
+
+    Attributes:
+        roots: The square root of each eigenvalue that is not 0.
+        rank: Their number.
+    """
+
+    def __init__(self, prompts: PromptDistribution) -> None:
+        features = feature_covariance(prompts)
+        self._dim = prompts.dim
+        self._kept = np.flatnonzero(features.eigenvalues)
+        # A diagonal Σ has no stored eigenvectors, since they are the axes.
+        self._vectors = None
+        if features.eigenvectors is not None:
+            self._vectors = features.eigenvectors[:, self._kept]
+        self.roots = np.sqrt(features.eigenvalues[self._kept])
+        self.rank = len(self._kept)
+
+    def project(self, rows: np.ndarray) -> np.ndarray:
+        """Return the coordinates of each row in this basis."""
+        if self._vectors is None:
+            return rows[..., self._kept]
+        return rows @ self._vectors
+
+    def project_summaries(self, rows: np.ndarray) -> np.ndarray:
+        """Return rows of d + 1 numbers in this basis. Their last number stays."""
+        return np.column_stack([self.project(rows[:, :-1]), rows[:, -1]])
+
+    def whiten(self, tasks: np.ndarray) -> np.ndarray:
+        """Return Σ^½ w, which labels white tokens as the task w labels these."""
+        return self.project(tasks) * self.roots
+
+    def reduce(self, weights: np.ndarray) -> np.ndarray:
+        """Return the weights Γ in this basis."""
+        return self.project_summaries(self.project(weights.T).T)
+
+    def restore(self, weights: np.ndarray) -> np.ndarray:
+        """Return the weights Γ in the experiment's own coordinates."""
+        vectors = self._vectors
+        if vectors is None:
+            vectors = np.eye(self._dim)[:, self._kept]
+        return vectors @ np.column_stack([weights[:, :-1] @ vectors.T, weights[:, -1]])
