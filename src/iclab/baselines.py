@@ -11,9 +11,10 @@ True
 
 from iclab._predictors.base import Baseline
 from iclab._predictors.bayes import BayesRidge, GaussianProcess
-from iclab._predictors.descent import GDPP, BestDescent, GradientDescent, OneStep
+from iclab._predictors.descent import GDPP, BestDescent, GradientDescent
 from iclab._predictors.labels_only import LabelsOnly
 from iclab._predictors.lasso import Lasso
+from iclab._predictors.one_step import OneStep
 from iclab._predictors.pool import PoolPosterior
 from iclab._predictors.pretrained.forecasters import Chronos
 from iclab._predictors.pretrained.language import Language

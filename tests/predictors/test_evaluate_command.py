@@ -83,8 +83,10 @@ def test_baselines_do_not_import_jax():
 
 @pytest.mark.parametrize("by_position", [False, True])
 def test_the_exported_predictions_give_the_errors(cli, tmp_path, by_position):
-    line = ("evaluate --dim 2 --predictor outside:last_label --versus ridge "
- "--test-prompts 1500 --json")
+    line = (
+        "evaluate --dim 2 --predictor outside:last_label --versus ridge "
+        "--test-prompts 1500 --json"
+    )
     result = cli(
         line + " --by-position" * by_position, "--predictions", tmp_path / "p.csv"
     ).json

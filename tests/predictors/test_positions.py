@@ -215,8 +215,10 @@ def test_accuracy_and_the_gap():
 
 
 def test_the_command_prints_and_draws_the_curve(cli, tmp_path):
-    line = ("evaluate --dim 3 --predictor ridge --versus lasso --test-prompts 50 "
- "--by-position")
+    line = (
+        "evaluate --dim 3 --predictor ridge --versus lasso --test-prompts 50 "
+        "--by-position"
+    )
     assert (
         len(
             cli(f"{line} --json --plot", tmp_path / "curve.svg").json["position_errors"]

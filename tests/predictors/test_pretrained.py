@@ -391,8 +391,10 @@ def test_a_forecaster_gets_the_known_series_in_its_order(
 
 def test_chronos_2_finds_in_a_backtest_what_drives_the_target(chronos2, cli, tmp_path):
     record(120).to_csv(tmp_path / "r.csv", index=False)
-    line = ("backtest --target load --horizon 1 --json "
- f"--predictor chronos:{chronos2.model}")
+    line = (
+        "backtest --target load --horizon 1 --json "
+        f"--predictor chronos:{chronos2.model}"
+    )
     rows = cli(line, "--context-length", 42, tmp_path / "r.csv").json["results"]
     errors = {row["predictor"]: row["error"] for row in rows}
     assert (

@@ -150,6 +150,18 @@ def test_a_curve_starts_at_the_first_position_that_the_regressor_accepts(cli, tm
     assert [row.split(",")[3] == "" for row in rows] == [e is None for e in errors]
 
 
+def test_a_regressor_may_also_refuse_a_short_context_by_predicting_nan():
+    class ThirdLabel:
+        def fit(self, x, y):
+            self.answer = y[2] if len(y) > 2 else np.nan
+
+        def predict(self, x):
+            return [self.answer]
+
+    result = iclab.evaluate(EXPERIMENT, ThirdLabel(), by_position=True, test_prompts=3)
+    assert np.flatnonzero(np.isnan(result.position_errors)).tolist() == [1, 2]
+
+
 @pytest.mark.parametrize("flags", ["", "--by-position"])
 def test_a_regressor_that_refuses_the_whole_context_is_named(cli, flags):
     line = "evaluate --predictor sklearn.neighbors:KNeighborsRegressor --dim 2"

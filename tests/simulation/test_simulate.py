@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
-from iclab import evaluate, Experiment, evaluate, sample_tasks, simulate
+from iclab import Experiment, evaluate, sample_tasks, simulate
 from iclab._simulation import plan
 
 CORRELATED = Experiment(kernel="exponential:5", query="correlated")
@@ -90,16 +90,15 @@ def test_evaluate_finds_each_models_own_pool():
         "--dim 1",
         "--dim 1 --context-length 1 --n-prompts 1 --n-tasks 1 --noise-var 0",
         "--dim 4 --context-length 1 --kernel ar1:-1 --query correlated",
-        "--dim 4 --task-cov spike:1 --feature-cov spike:2 "
- "--noise-var 0",
+        "--dim 4 --task-cov spike:1 --feature-cov spike:2 --noise-var 0",
         "--dim 4 --kappa inf --kernel constant:1",
         "--dim 2 --context-length 100000 --kernel exponential:30 --query correlated",
         "--dim 1 --tau inf --task sign --noise-var 0",
         "--dim 2 --tau inf --task relu --task-cov spike:1 --feature-cov spike:2 "
- "--noise-var 0",
+        "--noise-var 0",
         "--dim 2 --context-length 1 --query orthogonal --task tree:1 --n-prompts 1",
         "--dim 2 --context-length 100000 --n-prompts 20 --kernel ar1:0.9 "
- "--noise-kernel powerlaw:1",
+        "--noise-kernel powerlaw:1",
     ],
 )
 def test_awkward_input_works(cli, flags):
@@ -121,8 +120,10 @@ def test_a_job_that_cannot_fit_says_how_much_it_needs(cli):
 
 
 def test_the_jax_backend_agrees(cli):
-    flags = ("simulate --json --dim 12 --kernel exponential:2 --query correlated "
- "--repeats 60 --backend")
+    flags = (
+        "simulate --json --dim 12 --kernel exponential:2 --query correlated "
+        "--repeats 60 --backend"
+    )
     ours, theirs = cli(flags, "numpy").json, cli(flags, "jax").json
     assert theirs["converged"]
     assert (

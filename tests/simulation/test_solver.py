@@ -137,7 +137,7 @@ def test_jax_iterates_to_the_same_solution(n_prompts):
 
 def test_a_solve_that_runs_out_of_steps_says_so(monkeypatch):
     monkeypatch.setattr(solver, "MAX_ITERATIONS", 2)
-    monkeypatch.setattr(solver.Workload, "direct_memory", np.inf)
+    monkeypatch.setattr(solver.SolverWorkload, "direct_memory", np.inf)
     result = simulate(Experiment(dim=DIM), repeats=2)
     assert not result.converged
     assert "did not converge in 2 of 2" in result.warnings[0]

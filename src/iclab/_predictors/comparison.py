@@ -63,7 +63,7 @@ def choose_pools(
     return Pools(seed, 0, math.ceil(count / n_pools))
 
 
-class Comparison:
+class PredictorComparison:
     """A comparison holds a predictor, and perhaps a rival, made for one experiment.
 
     Making it refuses an experiment that either does not cover.

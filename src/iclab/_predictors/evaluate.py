@@ -8,7 +8,7 @@ import numpy as np
 from iclab._experiment.experiment import Experiment, check_experiment, with_test
 from iclab._generated_keywords import EvaluationKeywords
 from iclab._method_options import EvaluationOptions
-from iclab._predictors.comparison import Comparison, choose_pools
+from iclab._predictors.comparison import PredictorComparison, choose_pools
 from iclab._predictors.evaluation import Evaluation
 from iclab._predictors.pretrained.language import NO_NUMBER
 from iclab._predictors.reports import Report, result_fields
@@ -34,10 +34,11 @@ SHORT_CONTEXT = Caveat(
 _CHUNK_VALUES = 2**19
 _MOST_CHUNK_ROWS = 1024
 
-# A pretrained model is slow, so it gets few prompts. Small chunks let progress show.
+# A pretrained model is slow, so it gets few prompts. Small chunks let progress show,
+# and large ones hold more prompts of one length for a language model's batches.
 _PRETRAINED_PROMPTS = 200
 _PRETRAINED_PROMPTS_BY_POSITION = 20
-_PRETRAINED_CHUNK_QUERIES = 32
+_PRETRAINED_CHUNK_QUERIES = 64
 _FEWEST_PRETRAINED_ROWS = 4
 
 # These allow for copies and temporaries, in the checks that memory will suffice.
@@ -98,12 +99,14 @@ def evaluate(
 
     # Both comparisons are made first, so that a refusal comes before any work.
     pools = choose_pools(experiment, named, count, chosen.seed)
-    on_test = Comparison(named, experiment, chosen.seed, pools, keep_predictions)
+    on_test = PredictorComparison(
+        named, experiment, chosen.seed, pools, keep_predictions
+    )
     comparisons = [on_test]
     n_answers = count * queries_each
     if chosen.in_distribution:
         as_trained = with_test(experiment, experiment.train)
-        on_training = Comparison(named, as_trained, chosen.seed, pools)
+        on_training = PredictorComparison(named, as_trained, chosen.seed, pools)
         comparisons.append(on_training)
         n_answers += count
 
@@ -183,8 +186,8 @@ def _short_context_warnings(
             continue
         longest_refused = np.flatnonzero(np.isnan(errors))[-1]
         text = (
-            f"{each.label} refuses the shortest contexts, so its errors are whole "
-            f"only from {longest_refused + 1} tokens on"
+            f"{each.label} refuses the shortest contexts, so its curve has gaps: "
+            f"read it from {longest_refused + 1} tokens on"
         )
         warnings.append(SHORT_CONTEXT(text))
     return warnings

@@ -51,13 +51,19 @@ class EstimatorBaseline(Baseline):
                 answer = fitted.predict(query[None])
             except ValueError as error:
                 reason = " ".join(str(error).split()).rstrip(".")
-                raise RefusedContext(
-                    f"{type(fitted).__name__} refuses a context of length "
-                    f"{len(labels)} ({reason}): change its parameters, or raise "
-                    "--context-length"
-                ) from error
+                raise _refusal(estimator, len(labels), reason) from error
             answers.append(np.squeeze(answer))
-        return np.array(answers)
+        predictions = np.array(answers)
+        if predictions.dtype.kind == "f" and np.isnan(predictions).any():
+            raise _refusal(estimator, y.shape[1], "it predicts NaN")
+        return predictions
+
+
+def _refusal(estimator: Estimator, length: int, reason: str) -> RefusedContext:
+    return RefusedContext(
+        f"{type(estimator).__name__} refuses a context of length {length} ({reason}): "
+        "change its parameters, or raise --context-length"
+    )
 
 
 @dataclass(frozen=True)

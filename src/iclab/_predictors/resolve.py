@@ -22,9 +22,10 @@ from iclab._predictors.base import (
     on_each_prefix,
 )
 from iclab._predictors.bayes import BayesRidge, GaussianProcess
-from iclab._predictors.descent import GDPP, BestDescent, GradientDescent, OneStep
+from iclab._predictors.descent import GDPP, BestDescent, GradientDescent
 from iclab._predictors.labels_only import LabelsOnly
 from iclab._predictors.lasso import Lasso
+from iclab._predictors.one_step import OneStep
 from iclab._predictors.pool import PoolPosterior
 from iclab._predictors.pretrained import PRETRAINED, names_pretrained, read_pretrained
 from iclab._predictors.pretrained.base import Pretrained

@@ -138,8 +138,9 @@ class TokenSampler(BlockSampler):
     def _drawer(
         self, backend: Backend, key: StreamKey, pool: np.ndarray | None, dtype: type
     ) -> BlockDrawer:
+        """Return the function that draws a block, from a stream named for its index."""
+
         def draw(index: int, count: int) -> FeatureBlock:
-            """Draw one block, from a stream that is named for its index."""
             chunks = prompt_blocks(
                 self._prompts,
                 count,

@@ -25,7 +25,7 @@ from iclab._method_options import SimulationOptions
 from iclab._simulation.backends import Backend
 from iclab._simulation.labels import has_normal_labels
 from iclab._simulation.risk import EXACT_RISK
-from iclab._simulation.solver import Workload
+from iclab._simulation.solver import SolverWorkload
 from iclab._support.errors import require_extra
 from iclab._support.running import available_memory, core_count, require_memory
 
@@ -177,7 +177,7 @@ def _fits_side_by_side(
     """
     if repeat_bytes >= _MOST_SIDE_BY_SIDE_BYTES:
         return False
-    direct_bytes = Workload(n_prompts, dim * (dim + 1)).direct_memory
+    direct_bytes = SolverWorkload(n_prompts, dim * (dim + 1)).direct_memory
     if direct_bytes < room:
         repeat_bytes += direct_bytes
     return cores * repeat_bytes < room

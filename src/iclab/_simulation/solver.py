@@ -96,7 +96,7 @@ class SolverSetup(NamedTuple):
     around_direct: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
-class Workload(NamedTuple):
+class SolverWorkload(NamedTuple):
     """A workload says what n prompts and p unknowns imply for the cost of a solve."""
 
     n_prompts: int
@@ -152,7 +152,7 @@ def solve(features: FeatureMap, setup: SolverSetup) -> Fit:
     whiteners = features.whiteners()
     if whiteners.n_unknowns == 0:
         return Fit.of_nothing(features.dim)
-    load = Workload(features.size, whiteners.n_unknowns)
+    load = SolverWorkload(features.size, whiteners.n_unknowns)
     if load.direct_memory > setup.direct_memory:
         return _iterate(features, whiteners, setup, load, MAX_ITERATIONS)
 
@@ -216,7 +216,7 @@ def _iterate(
     features: FeatureMap,
     whiteners: Whiteners,
     setup: SolverSetup,
-    load: Workload,
+    load: SolverWorkload,
     budget: int,
 ) -> Fit:
     """Take at most `budget` steps, by a method that finds the least norm."""

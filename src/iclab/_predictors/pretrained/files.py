@@ -53,7 +53,7 @@ _LONGEST_QUOTATION = 200
 _DIGEST_CHARACTERS = 16
 
 
-class _Stamp(NamedTuple):
+class _FileStamp(NamedTuple):
     """A stamp tells cheaply whether a file has changed."""
 
     name: str
@@ -68,7 +68,7 @@ class ModelDescription(NamedTuple):
     """
 
     folder: Path
-    stamps: tuple[_Stamp, ...]
+    stamps: tuple[_FileStamp, ...]
 
     def config(self) -> dict[str, Any]:
         """Return the contents of config.json."""
@@ -188,19 +188,19 @@ def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Pat
     return Path(folder)
 
 
-def _stamps(folder: Path, patterns: Sequence[str]) -> tuple[_Stamp, ...]:
+def _stamps(folder: Path, patterns: Sequence[str]) -> tuple[_FileStamp, ...]:
     """Return the stamps of the files that match, in the order of their names."""
     paths = {path for pattern in patterns for path in folder.glob(pattern)}
     stamps = []
     for path in paths:
         if path.is_file():
             status = path.stat()
-            stamps.append(_Stamp(path.name, status.st_size, status.st_ctime_ns))
+            stamps.append(_FileStamp(path.name, status.st_size, status.st_ctime_ns))
     return tuple(sorted(stamps))
 
 
 @cache
-def _examined(folder: Path, stamps: tuple[_Stamp, ...]) -> ModelCheckpoint:
+def _examined(folder: Path, stamps: tuple[_FileStamp, ...]) -> ModelCheckpoint:
     """Return the checkpoint, unless transformers would read weights without a stamp."""
     names = [stamp.name for stamp in stamps]
     weights = {name for name in names if name.endswith(".safetensors")}
