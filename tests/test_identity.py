@@ -139,6 +139,15 @@ def test_lambdas_on_one_line_are_told_apart(define):
     assert len(set(map(fingerprint, [*together, together[2](1)]))) == 4
 
 
+def test_a_class_that_belongs_to_no_module_counts_by_its_definition():
+    def made(gain):
+        namespace = {}
+        exec(f"class Rule:\n    def __call__(self): return {gain}", namespace)
+        return namespace["Rule"]()
+
+    assert fingerprint(made(1)) == fingerprint(made(1)) != fingerprint(made(2))
+
+
 def test_it_is_the_same_in_each_process():
     code = SOURCE + "from iclab._support.fingerprints import fingerprint\n"
     code += "print(fingerprint([value, {'a', 'b', 'c', 'd'}]))"

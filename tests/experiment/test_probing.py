@@ -58,6 +58,8 @@ def setting(key, value):
     "ask",
     [
         setting("task", iclab.tasks.SingleIndex(lambda u: np.tanh(gain() * u))),
+        setting("task", iclab.tasks.SingleIndex(lambda u: u.clip(-9 * gain(), None))),
+        setting("task", iclab.tasks.SingleIndex(lambda u: gain() * np.exp(u**2))),
         setting("test_tokens", Tokens()),
         setting("noise", Noise()),
         lambda: probe_block(Block(), 4, 3),
@@ -110,6 +112,17 @@ def test_what_cannot_be_probed_is_reused_only_with_a_version(ask):
         assert behaviour.is_checkable
         assert behaviour.matches(behaviour.answers)
         assert not behaviour.matches([1.0] * 4)
+
+
+def test_the_answers_that_version_0_2_stored_still_match():
+    stored = [
+        31.586395289699194,
+        9.243068957837616,
+        26.768286318775196,
+        7.624561434832595,
+    ]
+    assert setting("task", iclab.tasks.SingleIndex(np.tanh))().matches(stored)
+    assert not setting("task", iclab.tasks.SingleIndex(np.sin))().matches(stored)
 
 
 def test_a_probe_starts_no_accelerator_and_leaves_it_for_later_work():

@@ -7,7 +7,8 @@ of a key, because another processor rounds them differently.
 
 Each array of answers is reduced to four numbers: its norm, and its projections on three
 fixed waves. Stored folders hold these numbers, so neither the inputs nor the waves may
-change. That is why the inputs come from none of iclab's random streams.
+change, though a probe may gain arrays at its end. That is why the inputs come from none
+of iclab's random streams.
 """
 
 import math
@@ -47,6 +48,9 @@ _MAX_PROMPTS = 256
 _MAX_COORDINATES = 2**16
 _MODULE_PROMPTS = 4
 
+# A family is also asked about tokens this much larger, as a covariance can make them.
+_LARGE_SCALE = 10
+
 _WEIGHT_SHIFT = 0.1  # This is how far weights are moved from their start.
 
 
@@ -79,10 +83,12 @@ class Behaviour:
         """
         if self.answers is None or stored is None:
             return self.has_version and self.answers is None and stored is None
-        if len(stored) != len(self.answers):
-            return False
-        differences = np.abs(np.subtract(self.answers, stored))
-        return bool(np.all(differences <= self.tolerances))
+        # Stored answers are fewer if the probe has gained arrays since.
+        count = len(stored)
+        if count == 0 or count > len(self.answers):
+            return count == len(self.answers)
+        differences = np.abs(np.subtract(self.answers[:count], stored))
+        return bool(np.all(differences <= self.tolerances[:count]))
 
 
 def unprobed(subject: object) -> Behaviour:
@@ -170,9 +176,23 @@ def probe_setting(
         drawn = np.asarray(setting.draw(rng, count, dim, draw_vectors))
         if isinstance(setting, tasks.Process):
             return list(setting.run(rng, drawn, length + 1, dim))
-        return [setting.label(drawn, gaussian / math.sqrt(dim))]
+        x = gaussian / math.sqrt(dim)
+        large_x = _LARGE_SCALE * x
+        return [setting.label(drawn, x), _labels_if_defined(setting, drawn, large_x)]
 
     return probe(setting, ask)
+
+
+def _labels_if_defined(
+    family: tasks.Family, drawn: np.ndarray, x: np.ndarray
+) -> ArrayLike:
+    """Return the labels of unusual tokens, or nothing if the family has none."""
+    try:
+        with np.errstate(all="ignore"):
+            labels = np.asarray(family.label(drawn, x), float)
+            return labels if np.isfinite(np.linalg.norm(labels)) else []
+    except Exception:  # A user's code may raise anything.
+        return []
 
 
 def probe_block(block: "Block", width: int, length: int) -> Behaviour:

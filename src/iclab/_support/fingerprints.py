@@ -139,9 +139,24 @@ def _is_known_by_name(module: object) -> bool:
     return package == "iclab" or package in sys.stdlib_module_names
 
 
-def _function_parts(function: FunctionType) -> list[object]:
+def _module_of(function: FunctionType) -> str:
     # The globals tell where it was written, for `functools.wraps` changes `__module__`.
-    is_named = _is_known_by_name(function.__globals__.get("__name__"))
+    return str(function.__globals__.get("__name__"))
+
+
+def _is_class_known_by_name(kind: type) -> bool:
+    """Return whether a class is part of iclab or of Python.
+
+    A class that `exec` or `type` made can claim a module of Python's, so its methods
+    are asked too.
+    """
+    methods = [each for each in vars(kind).values() if type(each) is FunctionType]
+    modules = [kind.__module__, *map(_module_of, methods)]
+    return all(map(_is_known_by_name, modules))
+
+
+def _function_parts(function: FunctionType) -> list[object]:
+    is_named = _is_known_by_name(_module_of(function))
     return [
         function.__qualname__ if is_named else definition_of(function),
         function.__defaults__,
@@ -153,7 +168,7 @@ def _function_parts(function: FunctionType) -> list[object]:
 
 def _class_parts(kind: type) -> list[object]:
     # A class is read through its members, since one from a notebook has no source.
-    if _is_known_by_name(kind.__module__):
+    if _is_class_known_by_name(kind):
         return ["class", kind.__name__]
     members = [
         (name, member)
@@ -185,7 +200,7 @@ def _is_written_method(name: str, member: Any) -> bool:
         return False
     if function.__code__.co_qualname.startswith("__create_fn__"):  # From `dataclass`.
         return False
-    module = str(function.__globals__.get("__name__"))
+    module = _module_of(function)
     return not (module.startswith("namedtuple_") or _is_known_by_name(module))
 
 
