@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import iclab
-from iclab._predictors.resolve import BASELINES
+from iclab._predictors.resolve import BASELINES, resolve_flag
 
 EXPERIMENT = iclab.Experiment(dim=3, kernel="exponential:2", query="correlated")
 FLAGS = "--dim 3 --kernel exponential:2 --query correlated --test-prompts 200 --seed 4"
@@ -105,3 +105,26 @@ def test_the_exported_predictions_give_the_errors(cli, tmp_path, by_position):
             assert losses.mean() == pytest.approx(result[key])
     assert table["prompt"].unique().tolist() == list(range(1500))
     assert cli(line, "--predictions", tmp_path / "p.txt").refused(".csv or .parquet")
+
+
+def test_the_files_are_written_before_anything_is_printed(cli, tmp_path, monkeypatch):
+    written = []
+
+    def report(result, as_json):
+        written.extend(sorted(path.name for path in tmp_path.iterdir()))
+
+    monkeypatch.setattr("iclab._cli.evaluate.report", report)
+    line = "evaluate --dim 2 --predictor zero --test-prompts 2"
+    cli(line, "--plot", tmp_path / "p.svg", "--predictions", tmp_path / "p.csv")
+    assert written == ["p.csv", "p.svg"]
+
+
+def test_a_models_single_file_goes_to_the_loader(tmp_path):
+    path = tmp_path / "m.safetensors"
+    path.touch()
+    models = {(path, 0): iclab.ReducedModel([[1, 0]])}
+    file = tmp_path / "experiment.toml"
+    named = resolve_flag(path.name, lambda *place: models[place], file=file)
+    assert named.source is models[path, 0]
+    with pytest.raises(iclab.InputError, match=r"TrainedModel\.load"):
+        iclab.evaluate(iclab.Experiment(), str(path))
