@@ -3,8 +3,7 @@
 import textwrap
 from collections.abc import Iterable
 
-from iclab._support.records import printable
-from iclab._support.wording import listed
+from iclab._support.wording import listed, printable
 
 # A fact is a heading, such as "Rows", and its text.
 Fact = tuple[str, str]

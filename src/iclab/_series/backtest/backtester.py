@@ -32,7 +32,7 @@ from iclab._series.backtest.sources import (
 )
 from iclab._series.backtest.stacking import Stacked
 from iclab._series.backtest.twin import twin_of
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._support.running import Advance, Mapper
 from iclab.baselines import Chronos, Language
 

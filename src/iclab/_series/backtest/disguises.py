@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from iclab._series.backtest.timeline import Timeline, mean_and_scale
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._support.wording import counted, listed
 
 DISGUISED_TARGET = Caveat(

@@ -10,7 +10,7 @@ from iclab._series.backtest.estimates import estimate, has_enough_blocks
 from iclab._series.backtest.intervals import COVERAGE
 from iclab._series.backtest.problem import ForecastProblem
 from iclab._series.backtest.wording import error_text
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._support.wording import counted
 
 FILLED_CONTEXT = Caveat(

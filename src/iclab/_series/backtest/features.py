@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from iclab._series.backtest.timeline import Timeline, mean_and_scale
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._support.wording import counted, listed
 from iclab._tables.sheets import Columns
 from iclab._tables.timeaxis import TimeAxis

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from iclab._series.backtest.result import Backtest, Backtests, single_backtests
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._support.wording import counted, each_kind_once, listed
 
 SKIPPED_SERIES = Caveat(

@@ -13,7 +13,7 @@ import pandas as pd
 from iclab._series.backtest.backtester import Backtester, CandidateForecast
 from iclab._series.backtest.intervals import half_widths
 from iclab._series.backtest.problem import ForecastProblem
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._support.running import Mapper
 
 UNTESTED_LEAD = Caveat(

@@ -19,8 +19,8 @@ from iclab._series.backtest.timeline import (
     count_known,
     first_half_size,
 )
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._support.wording import counted, listed
 from iclab._tables.features import left_out
 from iclab._tables.measurements import Measurements

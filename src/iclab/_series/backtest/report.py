@@ -13,8 +13,7 @@ from iclab._series.facts import (
     facts_text,
     used_columns_fact,
 )
-from iclab._support.records import printable, table_text
-from iclab._support.wording import counted, listed
+from iclab._support.wording import counted, listed, printable, table_text
 
 if TYPE_CHECKING:
     from iclab._series.backtest.result import Backtest

@@ -24,8 +24,8 @@ from iclab._series.diagnose.strides import (
 )
 from iclab._series.diagnose.unusual import UnusualWindows
 from iclab._series.diagnose.verdict import LawTrial
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._support.running import Advance
 from iclab._support.wording import listed
 

@@ -22,7 +22,7 @@ from iclab._series.diagnose.unusual import (
     fourth_powers,
 )
 from iclab._series.diagnose.whitening import Whitened
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._support.wording import listed, rounded, runs
 
 HALVES_DIFFER = Caveat(

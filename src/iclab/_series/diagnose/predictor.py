@@ -15,8 +15,8 @@ from iclab._experiment.experiment import Experiment
 from iclab._predictors.resolve import NamedPredictor
 from iclab._series.diagnose.whitening import Whitened
 from iclab._series.diagnose.windows import equivalent_length, random_rows, token_batches
+from iclab._support.caveats import Caveat
 from iclab._support.randomness import stream
-from iclab._support.records import Caveat
 
 PREDICTOR_LENGTH = Caveat(
     "predictor-length",

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab._series.diagnose.whitening import Whitened, mean_and_covariance, whiten
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._support.wording import listed
 from iclab._tables.features import left_out, require_columns
 from iclab._tables.measurements import Measurements

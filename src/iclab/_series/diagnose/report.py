@@ -4,8 +4,7 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from iclab._series.facts import dropped_columns_facts, facts_text, used_columns_fact
-from iclab._support.records import table_text
-from iclab._support.wording import rounded
+from iclab._support.wording import rounded, table_text
 
 if TYPE_CHECKING:
     from iclab._series.diagnose.result import Diagnosis

@@ -9,8 +9,8 @@ from iclab._series.diagnose.analysis import SeriesAnalysis
 from iclab._series.diagnose.preparation import prepare, require_rows
 from iclab._series.diagnose.result import Diagnosis
 from iclab._support import checks
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._support.running import (
     Advance,
     prepare_for_temporaries,

@@ -13,7 +13,7 @@ from iclab._series.diagnose.moments import FourthMoments, Law, is_short
 from iclab._series.diagnose.twins import is_beyond_chance, lawful_twins, phase_twins
 from iclab._series.diagnose.unusual import UnusualWindows, fourth_powers
 from iclab._series.diagnose.whitening import Whitened
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._support.wording import rounded
 
 LAW_FAILS = Caveat(
