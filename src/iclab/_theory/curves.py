@@ -1,7 +1,7 @@
 """The formulas' errors over arrays of ratios, or along a list of experiments."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
@@ -16,9 +16,12 @@ from iclab._support.records import CodedText, Record, Tidy, code_of
 from iclab._theory import regression, scopes
 from iclab._theory.attention import PointwiseAnswer, attention_answer
 from iclab._theory.contexts import ContextNumbers, contexts_of
+from iclab._theory.curve_floor import held_to_floor
 from iclab._theory.curve_grid import CurveGrid, Points
+from iclab._theory.finite.findings import NO_CORRECTION
 from iclab._theory.fixed_point import solve_fixed_point
 from iclab._theory.geometry import is_penalised
+from iclab._theory.limit_warnings import DIVERGES
 from iclab._theory.pointwise import Finding
 from iclab._theory.problem import AttentionProblem
 from iclab._theory.result import FormulaResult
@@ -208,13 +211,47 @@ def curve(
 
 
 def _answers(grid: CurveGrid, options: TheoryOptions) -> CurveAnswers:
-    """Return the answers on a grid. Only attention and the regressions take arrays."""
+    """Return the answers on a grid, none of which lies below the Bayes floor.
+
+    Only the formulas of attention and the regressions take arrays. Any other is solved
+    point by point, where `solve_formula` holds it to the floor.
+    """
+    finite_size = options.finite_size
     if options.predictor == "attention":
-        return _of_attention(grid, options.finite_size)
-    formula, baseline = formula_for(grid.experiments, options)
-    if formula is regression:
-        return _of_regression(grid, baseline, options.finite_size)
-    return _point_by_point(grid, options)
+        answers = _of_attention(grid, finite_size)
+    else:
+        formula, baseline = formula_for(grid.experiments, options)
+        if formula is not regression:
+            return _point_by_point(grid, options)
+        answers = _of_regression(grid, baseline, finite_size)
+    _remove_impossible(answers, grid, finite_size)
+    return answers
+
+
+def _remove_impossible(
+    answers: CurveAnswers, grid: CurveGrid, finite_size: bool
+) -> None:
+    """Put NaN and a warning in place of each error that no predictor can have.
+
+    Such an error lies below the floor, or is not finite without truly diverging.
+    """
+    own_points = grid.points_of_each_experiment()
+    for experiment, points in zip(grid.experiments, own_points, strict=True):
+        test_alpha = grid.axis_at("test_alpha", points)
+        errors = answers.icl[points]
+        answers.icl[points] = held_to_floor(errors, experiment, test_alpha, finite_size)
+
+    diverges = np.isposinf(answers.icl) & answers.masks.get(DIVERGES.code, False)
+    is_impossible = ~np.isfinite(answers.icl) & ~diverges
+    if is_impossible.any():
+        answers.icl[is_impossible] = np.nan
+        warning = NO_CORRECTION(
+            "at some points the formula gives an error that no predictor can have: "
+            "use `iclab simulate`, or `iclab evaluate` for a baseline"
+        )
+        answers.warn(slice(None), Finding(warning, is_impossible))
+    if not finite_size:
+        answers.asymptotic_icl[:] = answers.icl
 
 
 def attention_at_points(
@@ -281,15 +318,6 @@ def _of_attention(grid: CurveGrid, finite_size: bool) -> CurveAnswers:
     return attention_at_points(base, grid.size, problem_at, finite_size)
 
 
-def _regression_chunks(
-    model: regression.Regression, points: np.ndarray
-) -> Iterator[np.ndarray]:
-    """Yield the points in stretches that the regression can solve at once."""
-    chunk_size = max(1, _REGRESSION_CHUNK_VALUES // model.entries)
-    for start in range(0, len(points), chunk_size):
-        yield points[start : start + chunk_size]
-
-
 def _of_regression(
     grid: CurveGrid, baseline: "Baseline", finite_size: bool
 ) -> CurveAnswers:
@@ -299,7 +327,9 @@ def _of_regression(
     own_points = grid.points_of_each_experiment()
     for experiment, points in zip(grid.experiments, own_points, strict=True):
         model = regression.Regression(experiment.test, penalty)
-        for chunk in _regression_chunks(model, points):
+        chunk_size = max(1, _REGRESSION_CHUNK_VALUES // model.entries)
+        for start in range(0, len(points), chunk_size):
+            chunk = points[start : start + chunk_size]
             errors = model.errors(grid.axis_at("test_alpha", chunk), finite_size)
             answer = PointwiseAnswer(
                 icl=errors.icl,
