@@ -105,6 +105,29 @@ def random_setting(draw, index):
     return settings, ridge
 
 
+def stressed_setting(draw, index):
+    """A random setting and a ridge, pushed to where the estimate of the gap is tested.
+
+    Even indices have a link that saturates, with unequal features and a small pool.
+    Odd ones have a context of a few tokens.
+    """
+    rng = np.random.default_rng([draw, index, 1])
+    settings, ridge = random_setting(draw, len(FAMILIES) * index)
+    settings.pop("test_alpha", None)
+    if index % 2 == 1:
+        settings.pop("test_task_cov", None)  # It may be a matrix of another size.
+        settings["dim"] = int(rng.choice([16, 24, 32, 48]))
+        settings["alpha"] = int(rng.integers(3, 13)) / settings["dim"]
+        return settings, ridge
+    settings["task"] = str(rng.choice(["sign", "sign", "tanh"]))
+    settings["alpha"] = round(math.exp(rng.uniform(0, math.log(16))), 2)
+    settings["kappa"] = round(math.exp(rng.uniform(-0.7, 1.4)), 2)
+    settings["feature_cov"] = f"powerlaw:{rng.uniform(0.3, 2):.2f}"
+    if rng.random() < 0.3:
+        settings["test_feature_cov"] = f"powerlaw:{rng.uniform(0, 2):.2f}"
+    return settings, ridge
+
+
 def experiment_of(settings):
     return iclab.Experiment(
         **settings | ({"task": LINKS[settings["task"]]} if "task" in settings else {})

@@ -4,6 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 from accuracy import gap
+from scipy.integrate import quad
 from scipy.stats import binom, gamma
 from support import random_covariance
 
@@ -333,3 +334,71 @@ def test_larger_tasks_in_the_test_meet_the_weight_on_the_squared_labels():
     found = gap({"dim": 16, "test_task_cov": "isotropic@100"}, 0, precision=0.03)
     assert abs(found.corrected) < abs(found.asymptotic) / 5 + 3 * found.stderr
     assert found.asymptotic < -0.5
+
+
+def uncentred_pool(experiment):
+    problem = WhiteProblem.of(solve_fixed_point(problem_of(experiment)))
+    return PoolSpectrum(problem._replace(effective_ridge=math.inf))
+
+
+def test_sign_labels_give_the_pool_of_tasks_on_a_sphere():
+    """For k tasks of equal length, tr R² has the mean 1 + d/k − 1/k, and not + 1/k."""
+    pool = uncentred_pool(Experiment(dim=20, n_tasks=10, task="sign"))
+    expected = (2 / np.pi) ** 2 * (1 + 20 / 10 - 1 / 10)
+    assert pool.trace(pool.nodes**2) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("sign_is_in", ["task", "test_task"])
+def test_sign_labels_flatten_the_spectrum_of_the_tasks(sign_is_in):
+    """They see only w/|w|, whose variances are integrals over one variable."""
+    variances = 1 / np.arange(1, 21)
+    variances /= variances.mean()
+
+    def integrand(t):
+        spread = 1 + 2 * t * variances
+        return variances @ (variances / spread) / np.sqrt(spread).prod()
+
+    overlap = quad(integrand, 0, np.inf)[0]
+    links = {"task": "linear", "test_task": "linear", sign_is_in: "sign"}
+    pool = uncentred_pool(Experiment(dim=20, task_cov=variances, **links))
+    found = pool.trace(pool.test * pool.nodes) / (2 / np.pi)
+    # What is left is of the second order in 1/rank, and the rank is 8.
+    assert abs(found - overlap) < abs(np.mean(variances**2) - overlap) / 8
+
+
+@pytest.mark.parametrize("ridge", [0, 0.1])
+def test_sign_labels_with_unequal_features_and_a_small_pool(ridge):
+    settings = {"dim": 16, "task": "sign", "feature_cov": "powerlaw:2", "kappa": 1}
+    found = gap(settings, ridge, precision=0.01)
+    assert abs(found.corrected) < min(found.neglected, 0.03) + 3 * found.stderr
+    assert abs(found.asymptotic) > 0.08
+
+
+@pytest.mark.parametrize(
+    ("settings", "repeats"),
+    [
+        ({"dim": 16, "task": "sign", "test_feature_cov": "powerlaw:2"}, 50),
+        ({"dim": 48, "context_length": 3, "tau": 0.25}, 100),
+    ],
+)
+def test_a_large_gap_lies_within_the_estimate(settings, repeats):
+    experiment = Experiment(**settings)
+    found = asymptotics.curve(experiment)
+    simulated = simulate(experiment, repeats=repeats)
+    missed = abs(found.icl_error - simulated.icl_error)
+    assert missed > 3 * simulated.icl_stderr
+    assert missed < found.neglected * found.icl_error + 3 * simulated.icl_stderr
+
+
+def test_a_short_context_near_the_peak_lies_within_the_estimate():
+    """The mean of 800 simulated repeats is 45.8 ± 0.44. Few repeats scatter widely."""
+    found = asymptotics.curve(Experiment(tau=1, alpha=0.25))
+    assert abs(found.icl_error - 45.8) + 3 * 0.44 < found.neglected * found.icl_error
+
+
+@pytest.mark.parametrize("past_peak", [-20, 20])
+def test_the_estimate_near_the_peak_covers_the_inverse_wishart_mean(past_peak):
+    """Fitted noise has the variance n/(|n − p| − 1), of which the −1 is neglected."""
+    n_prompts = 200 * 201 + past_peak
+    found = asymptotics.curve(Experiment(dim=200, n_prompts=n_prompts, noise_var=1e4))
+    assert found.neglected == pytest.approx(1 / 19, rel=0.1)

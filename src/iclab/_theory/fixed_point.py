@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab._support.errors import ComputationError
-from iclab._theory.pointwise import Pointwise, anywhere, widened
+from iclab._theory.pointwise import Pointwise, anywhere, choose, widened
 from iclab._theory.problem import AttentionProblem
 
 _MAX_STEPS = 300
@@ -35,6 +35,9 @@ _PATIENCE = 25
 _LEAST_RIDGE = 1e-200
 # One step may take at most this share away from λ̃, which so stays positive.
 _LARGEST_FALL = 0.5
+# The usual form of 1 − df1/τ loses digits in proportion to (r/d)²/τ. Where τ is under
+# this share of (r/d)², df1 is summed directly.
+_FEW_PROMPTS = 1e-3
 
 
 class Penalty:
@@ -129,11 +132,24 @@ class Resolvent:
             partial=(by_tasks + by_noise) @ shares,
         )
 
+    @cached_property
+    def first_freedom(self) -> np.ndarray:
+        """Return df1, from I − ΛF = (g C̃ + σ0) F. That holds even for a tiny df1."""
+        problem = self.penalty.problem
+        by_tasks = self.g * self._algebra.trace(self.with_tasks)
+        by_noise = widened(problem.train.sigma0, 1) * self._algebra.trace(self.matrix)
+        return (by_tasks + by_noise) @ problem.geometry.level_shares
+
     @property
     def spare_prompts(self) -> Pointwise:
         """Return 1 − df1/τ, the share of the prompts that the fit does not use up."""
         problem = self.penalty.problem
-        return problem.margin + self.freedom.removed / problem.tau
+        exact_near_peak = problem.margin + self.freedom.removed / problem.tau
+        has_few_prompts = problem.tau < _FEW_PROMPTS * problem.peak
+        if not anywhere(has_few_prompts):
+            return exact_near_peak
+        direct = 1 - self.first_freedom / problem.tau
+        return choose(has_few_prompts, direct, exact_near_peak)
 
     @property
     def stability(self) -> Pointwise:

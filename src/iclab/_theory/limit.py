@@ -16,40 +16,41 @@ import numpy as np
 from iclab._theory import fixed_point, limit_warnings, pointwise, roots  # TEMPORARY
 from iclab._theory.contexts import ContextNumbers
 from iclab._theory.fixed_point import Resolvent
-from iclab._theory.pointwise import Pointwise, anywhere, widened
+from iclab._theory.pointwise import Pointwise, choose, widened
 
 
 class LimitErrors(NamedTuple):
-    """This class holds the errors in the limit, and two parts of the ICL error.
+    """This class holds the errors in the limit, and the parts that make them up.
 
     Attributes:
         icl: The error on test prompts with fresh tasks.
         idg: The error on training prompts with tasks from the pool.
         scalar: The part of `icl` that does not depend on how the test's tasks lie.
-        variance: The part of `icl` that the chance choice of n prompts causes.
-        stability: 1 − df2/τ. It is 0 at the interpolation peak, where the other fields
-            mean nothing.
+        icl_bias: The first two lines of step 5, which are `icl` without the variance
+            that the chance choice of n prompts causes.
+        idg_bias: The numerator of step 4, which is `idg` without that variance.
+        variance_gain: That variance in the test, over `idg`.
+        stability: 1 − df2/τ. It is 0 at the interpolation peak, where the first three
+            fields mean nothing.
     """
 
     icl: Pointwise
     idg: Pointwise
     scalar: Pointwise
-    variance: Pointwise
+    icl_bias: Pointwise
+    idg_bias: Pointwise
+    variance_gain: Pointwise
     stability: Pointwise
 
     def or_infinity(self) -> "LimitErrors":
-        """Return these errors, with infinity in their place at the peak."""
+        """Return these errors, with infinity for the first three at the peak."""
         is_stable = self.stability > 0
-
-        def if_stable(error: Pointwise) -> Pointwise:
-            return np.where(is_stable, error, np.inf)[()]
-
-        return LimitErrors(
-            icl=if_stable(self.icl),
-            idg=if_stable(self.idg),
-            scalar=if_stable(self.scalar),
-            variance=if_stable(self.variance),
-            stability=self.stability,
+        # This error is a difference, which rounding can take below a true 0.
+        idg = np.maximum(self.idg, 0.0)
+        return self._replace(
+            icl=choose(is_stable, self.icl, np.inf),
+            idg=choose(is_stable, idg, np.inf),
+            scalar=choose(is_stable, self.scalar, np.inf),
         )
 
 
@@ -129,30 +130,35 @@ class LimitFormula:
         """Return the errors for the problem's contexts, whose queries may differ."""
         algebra = self._algebra
         geometry = self._problem.geometry
-        stability = self._resolvent.stability
         weights = self._mean_weights(train)
-        idg = self._idg_error(train, weights, stability)
+        idg_bias = self._idg_bias(train, weights)
+        stability = self._resolvent.stability
+        effective_ridge = self._resolvent.penalty.effective_ridge
+        at_peak = (self._problem.margin == 0) & (effective_ridge == 0)
+        idg = idg_bias / choose(at_peak, 1.0, stability)
 
         # The manual's S = W + σ0′P splits the ICL error between the noise and the task.
         in_test = algebra.product(geometry.test_features, weights.matrix)
-        with_features, with_tasks = self._mean_squares(weights, in_test, idg)
+        with_features, with_tasks = self._mean_squares(weights, in_test)
         t = algebra.trace(in_test)
         h = test.linear_share * algebra.inner(weights.matrix, geometry.test_tasks)
         by_query = t * (test.phi1 * t - 2 * test.phi0)
         by_noise = test.noise + test.sigma0 * with_features + by_query
         task_with_prediction = h * (1 - test.phi2 * t)
         by_task = test.signal - 2 * task_with_prediction
-        by_task = by_task + test.linear_share * with_tasks
+        icl_bias = by_noise + by_task + test.linear_share * with_tasks
 
+        gain_by_noise = test.sigma0 * self._features.per_prompt
+        variance_gain = gain_by_noise + test.linear_share * self._tasks.per_prompt
         a = weights.a
         by_task_size = test.signal * ((a - 1) ** 2 + 2 * test.phi2 * t * a)
-        per_prompt_by_noise = test.sigma0 * self._features.per_prompt
-        per_prompt_by_task = test.linear_share * self._tasks.per_prompt
         return LimitErrors(
-            icl=by_noise + by_task,
+            icl=icl_bias + idg * variance_gain,
             idg=idg,
-            scalar=by_noise + by_task_size,
-            variance=idg * (per_prompt_by_noise + per_prompt_by_task),
+            scalar=by_noise + by_task_size + idg * gain_by_noise,
+            icl_bias=icl_bias,
+            idg_bias=idg_bias,
+            variance_gain=variance_gain,
             stability=stability,
         )
 
@@ -208,10 +214,8 @@ class LimitFormula:
             own_moving_with_tasks=self._algebra.product(own_moving, penalty.tasks),
         )
 
-    def _idg_error(
-        self, train: ContextNumbers, weights: _MeanWeights, stability: Pointwise
-    ) -> Pointwise:
-        """Return the IDG error of step 4, or at the peak its numerator alone."""
+    def _idg_bias(self, train: ContextNumbers, weights: _MeanWeights) -> Pointwise:
+        """Return the least penalised risk of step 4, without its penalty."""
         algebra = self._algebra
         effective_ridge = self._resolvent.penalty.effective_ridge
         precisions = self._problem.geometry.precisions
@@ -224,19 +228,15 @@ class LimitFormula:
 
         t = weights.a * self._r1 + weights.b * self._m
         h = weights.a * self._r2 + weights.b * self._r1
-        bias = train.label_variance - (h + train.phi0 * t) - (on_mean + on_spread)
-
-        at_peak = (self._problem.margin == 0) & (effective_ridge == 0)
-        if anywhere(at_peak):
-            stability = np.where(at_peak, 1.0, stability)
-        return bias / stability
+        return train.label_variance - (h + train.phi0 * t) - (on_mean + on_spread)
 
     def _mean_squares(
-        self, weights: _MeanWeights, in_test: np.ndarray, idg: Pointwise
+        self, weights: _MeanWeights, in_test: np.ndarray
     ) -> list[Pointwise]:
-        """Return the mean of tr[P G S Gᵀ] over training sets, for S = P and for S = W.
+        """Return the mean of tr[P G S Gᵀ] over pools, for S = P and for S = W.
 
-        `in_test` is P times the mean of G. The three terms are the lines of step 5.
+        `in_test` is P times the mean of G. The terms are from the first two lines of
+        step 5.
         """
         algebra = self._algebra
         test_features = self._problem.geometry.test_features
@@ -247,8 +247,7 @@ class LimitFormula:
             with_moment = algebra.product(weights.matrix, moment.matrix)
             of_mean = algebra.inner(in_test, with_moment)
             over_pools = (moment.pool_gains * level_pairs).sum((-2, -1))
-            over_prompts = idg * moment.per_prompt
-            squares.append(of_mean + over_pools + over_prompts)
+            squares.append(of_mean + over_pools)
         return squares
 
 

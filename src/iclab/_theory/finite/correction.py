@@ -10,7 +10,12 @@ import numpy as np
 from iclab._theory.finite.expansion import Expansion
 from iclab._theory.finite.fit import WeightedFit
 from iclab._theory.finite.leverage import solve_leverage
-from iclab._theory.finite.neglected import Neglected, neglected_terms, of_borrowing
+from iclab._theory.finite.neglected import (
+    Neglected,
+    neglected_terms,
+    of_borrowing,
+    of_rescaling,
+)
 from iclab._theory.finite.sharing import sharing_term
 from iclab._theory.finite.twin import white_twin
 from iclab._theory.finite.white import WhiteProblem, from_column
@@ -47,7 +52,7 @@ class CorrectedErrors(NamedTuple):
         An estimate that has no solution counts as 1. A point that has no finite error
         gets 0, since it has a warning of its own.
         """
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             total = np.abs(sum(self.neglected))
         capped = np.where(total < 1, total, 1)
         return np.where(np.isnan(self.icl) | self.at_peak, 0, capped)
@@ -72,10 +77,7 @@ def _for_white_tokens(asymptotic: Resolvent) -> CorrectedErrors:
     icl = fit.icl + in_test.error
     idg = fit.idg + in_training.error
 
-    # No error lies below the noise, so one that does shows that the expansion failed.
-    icl_is_possible = icl >= (1 - _ROUNDING) * problem.test.least_error
-    idg_is_possible = idg >= (1 - _ROUNDING) * problem.train.least_error
-    is_solved = (fit.stability > 0) & icl_is_possible & idg_is_possible
+    is_solved = (fit.stability > 0) & _is_possible(problem, icl, idg)
 
     ranks = asymptotic.penalty.problem.effective_ranks
     neglected = neglected_terms(fit, in_test, in_training, ranks)
@@ -93,30 +95,57 @@ def _borrowed_from_twin(asymptotic: Resolvent, limit: LimitErrors) -> CorrectedE
     """Return the errors for tokens that are not white, from those of the white twin.
 
     The variance over training sets grows by the twin's factor. The rest of the error,
-    which is called the bias here, grows by the twin's amount.
+    which is called the bias here, grows by the twin's amount. The noise itself has no
+    correction, so that amount is scaled down if less of the bias lies above the noise.
     """
+    problem = asymptotic.penalty.problem
     twin = white_twin(asymptotic)
     twin_limit = errors_at(twin)
     twin_corrected = _for_white_tokens(twin)
 
-    twin_growth = twin_corrected.variance / twin_limit.variance
-    variance = limit.variance * np.where(twin_limit.variance > 0, twin_growth, 1)
+    # Both have the same stability, so it is left out of these ratios of their errors.
+    # Near the peak, its rounding would swamp them.
+    idg_ratio = limit.idg_bias / twin_limit.idg_bias
+    gain_ratio = limit.variance_gain / twin_limit.variance_gain
+    idg = twin_corrected.idg * idg_ratio
+    limit_variance = limit.idg * limit.variance_gain
+    borrowed_variance = twin_corrected.variance * idg_ratio * gain_ratio
+    variance = np.where(twin_limit.variance_gain > 0, borrowed_variance, limit_variance)
 
-    bias = limit.icl - limit.variance
-    twin_bias = twin_limit.icl - twin_limit.variance
-    bias_change = twin_corrected.icl - twin_corrected.variance - twin_bias
+    bias = limit.icl_bias
+    twin_bias = twin_limit.icl_bias
+    twin_change = twin_corrected.icl - twin_corrected.variance - twin_bias
+    least = problem.test.least_error
+    bias_change = twin_change * _share_of(bias - least, twin_bias - least)
     icl = bias + bias_change + variance
+    is_solved = _is_possible(problem, icl, idg)
 
-    off_by = of_borrowing(bias_change, bias / twin_bias, variance - limit.variance)
-    is_off = _differs_from_twin(asymptotic.penalty.problem) & (off_by > 0)
+    off_by = of_borrowing(bias_change, bias / twin_bias, variance - limit_variance)
+    off_by = off_by + of_rescaling(problem, bias, twin_bias)
+    is_off = _differs_from_twin(problem) & (off_by > 0)
     features = np.where(is_off, off_by / icl, 0)
     return CorrectedErrors(
-        icl=icl,
-        idg=limit.idg * twin_corrected.idg / twin_limit.idg,
+        icl=np.where(is_solved, icl, np.nan),
+        idg=np.where(is_solved, idg, np.nan),
         variance=variance,
         at_peak=twin_corrected.at_peak,
         neglected=twin_corrected.neglected._replace(features=features),
     )
+
+
+def _is_possible(
+    problem: AttentionProblem | WhiteProblem, icl: Pointwise, idg: Pointwise
+) -> Mask:
+    """Return where neither error lies below the noise, which would show a failure."""
+    icl_is_possible = icl >= (1 - _ROUNDING) * problem.test.least_error
+    idg_is_possible = idg >= (1 - _ROUNDING) * problem.train.least_error
+    return icl_is_possible & idg_is_possible
+
+
+def _share_of(part: Pointwise, whole: Pointwise) -> np.ndarray:
+    """Return `part` over `whole`, kept between 0 and 1."""
+    positive_part = np.maximum(part, 0)
+    return np.where(positive_part < whole, positive_part / whole, 1.0)
 
 
 def _differs_from_twin(problem: AttentionProblem) -> Mask:

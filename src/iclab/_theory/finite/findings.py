@@ -28,6 +28,7 @@ TOLERATED = 0.03
 # This table gives the cause of each field of `Neglected`, in a warning's words.
 _CAUSES = {
     "leverage": "the prompts differ much in leverage",
+    "short_contexts": "a context has so few independent tokens that all may be small",
     "sharing": "each task has barely enough prompts to fit its own weights",
     "few_tasks": "the tasks are few or differ much in length",
     "peak": "n is near the interpolation peak",

@@ -20,11 +20,11 @@ class _Influence(NamedTuple):
 
     Attributes:
         form: The prompt's influence [B], where B = S′F².
-        mean: Its mean u = ⟨B S⟩.
+        mean: Its mean B̄ = ⟨B S⟩.
         with_leverage: Its covariance with the leverage s.
-        intercept: 1 + m′f²/(g0 d u). It counts γ, which is one more column of weights.
+        intercept: 1 + m′f²/(g0 d B̄). It counts γ, which is one more column of weights.
         factor: All that does not depend on the residual, which is `intercept` over
-            τ N² (1 + Δ([B S F])/u)².
+            τ N² (1 + Δ([B S F])/B̄)².
     """
 
     form: Form

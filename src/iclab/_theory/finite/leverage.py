@@ -41,6 +41,8 @@ class Leverage:
         second_freedom: ⟨S² F²⟩.
         fitted_twice: The form [S F²], whose mean is `second_freedom`.
         variance: v = cov(s, s).
+        by_labels: The part of v that comes from the context's labels.
+        labels_share: The share of s that follows those labels.
         weighting: The means of the prompts' weights, at the η that fits λ̃.
         excess: ηN less the degrees of freedom for each prompt, which is 0 at the true
             λ̃. Those are (1 + f/(dU)) (U − Δ([S F²]))/τ, with the Δ of `shift`.
@@ -64,25 +66,17 @@ class Leverage:
         freedom = expansion.pool.trace(self.fitted)
         self._relative = fluctuations.of_summary(self.resolvent * (1 / freedom))
         self.variance = self.covariance(self._relative)
+        labels_part = fluctuations.by_labels(self._relative, self._relative)
+        self.by_labels = 2 / problem.dim * np.maximum(labels_part, _LEAST_VARIANCE)
+        self.labels_share = _labels_share(problem, self.by_labels)
 
         # The intercept adds f degrees of freedom to the dU of each row.
         per_prompt = (1 + self.centring / (problem.dim * freedom)) / problem.tau
-        law = self._law(problem)
+        law = LeverageLaw.of(self.variance, self.by_labels, self.labels_share)
         self.weighting = _weighting(law, ridge, given_ridge, per_prompt * freedom)
         weighted_freedom = freedom - self.shift(self.second_freedom, self.fitted_twice)
         used = self.weighting.eta * self.weighting.total
         self.excess = used - per_prompt * weighted_freedom
-
-    def _law(self, problem: WhiteProblem) -> LeverageLaw:
-        """Return the law of s, from its variance and the labels' part in that."""
-        train = problem.train
-        labels_part = self._fluctuations.by_labels(self._relative, self._relative)
-        by_labels = 2 / problem.dim * np.maximum(labels_part, _LEAST_VARIANCE)
-        # This is the relative variance of yᵀKy. Where s varies less than that by the
-        # labels, only a share of s follows them.
-        of_form = 2 * train.y4 / (problem.dim * train.alpha**3 * train.sigma0**2)
-        following = np.sqrt(by_labels / np.maximum(of_form, by_labels))
-        return LeverageLaw.of(self.variance, by_labels, train.varying * following)
 
     def covariance(self, form: Form) -> Pointwise:
         """Return the covariance of s with a form."""
@@ -107,6 +101,17 @@ class Leverage:
         strength = self.weighting.lost / self.weighting.total
         gradient = self._fluctuations.residual_gradient(self._relative, weights)
         return strength * (self.variance * self.ridge * weights + gradient / 2)
+
+
+def _labels_share(problem: WhiteProblem, by_labels: Pointwise) -> Pointwise:
+    """Return the share of the leverage that varies with the context's labels.
+
+    The leverage follows the labels through yᵀKy. If it varies less than that does, only
+    a share of it follows them.
+    """
+    train = problem.train
+    form_variance = 2 * train.y4 / (problem.dim * train.alpha**3 * train.sigma0**2)
+    return train.varying * np.sqrt(by_labels / np.maximum(form_variance, by_labels))
 
 
 def _weighting(

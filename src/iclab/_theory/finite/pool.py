@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab._theory.finite.white import WhiteProblem
-from iclab._theory.pointwise import Pointwise, widened
+from iclab._theory.pointwise import Pointwise, anywhere, widened
 
 # The quadrature's error falls as exp(−2N/L) with N nodes, so 12 L of them give 10⁻¹⁰.
 _NODES_PER_HALF_SPAN = 12
@@ -21,6 +21,8 @@ _FEWEST_NODES = 32
 _LEAST_SPAN = 1e-6
 # This many nodes times directions stay in the processor's cache.
 _CHUNK_VALUES = 1 << 14
+# A link's slope a1 counts as the same for all tasks if `signal_slope` is under this.
+_LEAST_SIGNAL_SLOPE = 1e-6
 
 _MAX_STEPS = 5000
 # Newton's method is tried from any distance in the first steps. Later it is tried only
@@ -43,7 +45,12 @@ class PoolSpectrum:
 
     def __init__(self, problem: WhiteProblem) -> None:
         self.nodes, steps = _contour(problem)
-        plain, with_train, with_test = _resolvent_means(problem, -self.nodes)
+        uncentred, slopes = _resolvent_means(problem, -self.nodes)
+        centring = problem.centring(problem.effective_ridge)
+        pairs = zip(uncentred, slopes, strict=True)
+        plain, with_train, with_test = [
+            mean + centring * slope for mean, slope in pairs
+        ]
         self._weights = plain * steps
         self._conjugates = self._weights.conj()
         self.train = problem.train.linear_share * with_train / plain
@@ -93,39 +100,44 @@ class _Nodes(NamedTuple):
         sigma: σ = −R_j, where the resolvent (R + σ)⁻¹ is taken.
         inverse_kappa: 1/κ.
         scale: The link's a1², which turns the problem's variances into the c_i.
-        centring: f0, how far the intercept centres the pool in the limit.
+        signal_slope: The slope of log a1² in a training task's log squared length.
+        test_signal_slope: The same for the test's link.
     """
 
     sigma: np.ndarray
     inverse_kappa: np.ndarray
     scale: np.ndarray
-    centring: np.ndarray
+    signal_slope: np.ndarray
+    test_signal_slope: np.ndarray
 
 
 def _resolvent_means(problem: WhiteProblem, sigma: np.ndarray) -> np.ndarray:
-    """Return the three means of `_means_at` in a stack, each in the shape of the nodes.
+    """Return the results of `_means_at` in a 2 × 3 stack, each shaped like the nodes.
 
-    The nodes of all points are lined up, and taken a chunk at a time.
+    The nodes of all points are lined up, and taken a chunk at a time. The centring f0
+    stays out of them, so that a curve along τ or λ has only one point's nodes to solve.
     """
     fields = np.broadcast_arrays(
         sigma,
         1 / problem.kappa,
         problem.train.linear_share,
-        problem.centring(problem.effective_ridge),
+        problem.train.signal_slope,
+        problem.test.signal_slope,
     )
     shape = fields[0].shape
-    means = np.empty((math.prod(shape), 3), complex)
+    means = np.empty((math.prod(shape), 6), complex)
     chunk_size = max(1, _CHUNK_VALUES // len(problem.shares))
     for start in range(0, len(means), chunk_size):
         chunk = slice(start, start + chunk_size)
         nodes = _Nodes._make(field.flat[chunk][:, None] for field in fields)
         means[chunk] = _means_at(problem, nodes)
-    return means.T.reshape(3, *shape)
+    return means.T.reshape(2, 3, *shape)
 
 
 def _means_at(problem: WhiteProblem, nodes: _Nodes) -> np.ndarray:
-    """Return the means over directions of F̂, C F̂ and C′F̂, in three columns.
+    """Return the means over directions of F̂, C F̂ and C′F̂, in six columns.
 
+    The first three are those at f0 = 0, and the others are their slopes in f0.
     F_i = 1/(g c_i + σ) is the limit's resolvent, and F̂ includes the order 1/d:
 
         E_i = c_i (F_i + σ Ḟ_i)/k
@@ -133,7 +145,9 @@ def _means_at(problem: WhiteProblem, nodes: _Nodes) -> np.ndarray:
 
     A dot is the slope in σ. C and C′ are taken before a link scales them.
     """
-    sigma, inverse_kappa, scale, centring = nodes
+    sigma = nodes.sigma
+    inverse_kappa = nodes.inverse_kappa
+    scale = nodes.scale
     variances = problem.variances
     g = _complex_g(variances, problem.shares, nodes)
     resolvent = np.reciprocal(g * scale * variances + sigma)
@@ -152,8 +166,86 @@ def _means_at(problem: WhiteProblem, nodes: _Nodes) -> np.ndarray:
     gain = inverse_kappa / (1 + sigma * c_f2[:, :1] * inverse_kappa)
     g_slope = g * c_f2[:, :1] * gain
     f_e = (c_f2 - sigma * (c_f3 + g_slope * c2_f3)) * (inverse_kappa / problem.dim)
-    g_change = (sigma * f_e[:, :1] - centring / problem.dim) * gain
-    return resolvent @ averaging + f_e - c_f2 * g_change
+    g_change = sigma * f_e[:, :1] * gain
+    means = resolvent @ averaging + f_e - c_f2 * g_change
+
+    largest_slope = np.maximum(abs(nodes.signal_slope), abs(nodes.test_signal_slope))
+    if anywhere(largest_slope > _LEAST_SIGNAL_SLOPE):
+        means += _rescaling_change(problem, nodes, g, gain, resolvent) @ averaging
+        means[:, 1:] += _rescaled_covariances(problem, nodes, resolvent)
+    return np.hstack([means, c_f2 * (gain / problem.dim)])
+
+
+def _length_coupling(
+    problem: WhiteProblem, variances: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Return how a task's squared length follows each coordinate, and its variance.
+
+    The coupling x_i = 2 c_i/Tr C is the relative covariance of |w|² with w_i². Its mean
+    x̄, weighted by c_i, is the relative variance of |w|². A multiple of x_i/(1 + x_i)
+    stands in for x_i. That is the same to first order, and under `sign` it keeps every
+    variance positive.
+    """
+    mean_variance = problem.shares @ variances
+    if mean_variance == 0:
+        return np.zeros_like(variances), 0.0
+    weights = problem.shares * variances / mean_variance
+    first_order = 2 * variances / (problem.dim * mean_variance)
+    saturated = first_order / (1 + first_order)
+    coupling = saturated / (1 - weights @ saturated)
+    return coupling, weights @ coupling
+
+
+def _rescaling_change(
+    problem: WhiteProblem,
+    nodes: _Nodes,
+    g: np.ndarray,
+    gain: np.ndarray,
+    resolvent: np.ndarray,
+) -> np.ndarray:
+    """Return what a link adds to F̂_i by scaling each task according to its length.
+
+    A predictor sees the task a1 w, and a1² goes as |w|² to the power ζ, which is the
+    `signal_slope`. So `sign`, with ζ = −1, gives every task the same length. The
+    scaling moves g c_i by
+
+        Δ_i = g² ζ c_i (x_i − x̄ − (1 − g) ζ x̄ − 2 g mean[c x F]/κ),
+
+    with the x and x̄ of `_length_coupling`. `gain` is 1/(κ + σ mean[c F²]). See
+    "Links" in docs/mathematics.md.
+    """
+    power = nodes.signal_slope
+    c = nodes.scale * problem.variances
+    coupling, length_variance = _length_coupling(problem, problem.variances)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return (values @ problem.shares)[:, None]
+
+    with_leverage = nodes.inverse_kappa * mean(c * coupling * resolvent)
+    common = length_variance * (1 + (1 - g) * power) + 2 * g * with_leverage
+    moved = g * g * power * c * (coupling - common)  # Δ
+    squares = resolvent * resolvent
+    g_change = g * gain * mean(c * squares * moved)
+    return -squares * (moved + c * g_change)
+
+
+def _rescaled_covariances(
+    problem: WhiteProblem, nodes: _Nodes, resolvent: np.ndarray
+) -> np.ndarray:
+    """Return what that scaling adds to the means of C F and C′F, in two columns.
+
+    It multiplies c_i by 1 + ζ (x_i − x̄), since long tasks lie along the large c_i.
+    """
+    sides = (
+        (problem.variances, nodes.signal_slope),
+        (problem.test_variances, nodes.test_signal_slope),
+    )
+    columns = []
+    for variances, power in sides:
+        coupling, length_variance = _length_coupling(problem, variances)
+        tilt = problem.shares * variances * (coupling - length_variance)
+        columns.append(power * (resolvent @ tilt)[:, None])
+    return np.hstack(columns)
 
 
 def _complex_g(variances: np.ndarray, shares: np.ndarray, nodes: _Nodes) -> np.ndarray:

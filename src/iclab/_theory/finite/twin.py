@@ -38,9 +38,9 @@ def white_twin(asymptotic: Resolvent) -> Resolvent:
     twin_ridge = np.where(has_ridge, matching_ridge, 0.0)[()]
 
     # Then τ is chosen to match df1/τ, and λ keeps its ratio to λ̃.
-    twin_freedom = _first_freedom(resolvent_at(twin, twin_ridge))
+    twin_freedom = resolvent_at(twin, twin_ridge).first_freedom
     twin = twin._replace(
-        tau=problem.tau * (twin_freedom / _first_freedom(asymptotic)),
+        tau=problem.tau * (twin_freedom / asymptotic.first_freedom),
         ridge=problem.ridge * twin_ridge / own_ridge,
     )
     return resolvent_at(twin, twin_ridge)
@@ -60,12 +60,7 @@ def _whitened(problem: AttentionProblem) -> Geometry:
     return isotropic(problem.dim, tasks.clip(0), scale * test_tasks.clip(0))
 
 
-def _first_freedom(resolvent: Resolvent) -> np.ndarray:
-    """Return df1."""
-    return resolvent.penalty.problem.peak - resolvent.freedom.removed
-
-
 def _shrinkage(resolvent: Resolvent) -> np.ndarray:
     """Return log(df1/df2 − 1), which rises with λ̃ from −∞ to ∞."""
     partial = resolvent.freedom.partial
-    return np.log(partial / (_first_freedom(resolvent) - partial))
+    return np.log(partial / (resolvent.first_freedom - partial))
