@@ -53,7 +53,8 @@ def test_every_example_has_a_test():
 def test_the_theory_follows_simulation_on_a_kernel_of_ones_own():
     table = run_example("own_kernel.py")["table"]
     theory, simulated = (
-        table[table["method"] == name].reset_index() for name in ("theory", "simulate")
+        table[table["method"] == name].reset_index()
+        for name in ("finite-size", "simulate")
     )
     assert len(theory) == 7
     allowed = 0.03 * simulated["icl_error"] + 4 * simulated["icl_stderr"]

@@ -25,8 +25,8 @@ from ._series.diagnose import Diagnosis as Diagnosis
 from ._series.diagnose import diagnose as diagnose
 from ._settling.result import Theory as Theory
 from ._settling.theory import theory as theory
+from ._simulation.result import Simulation as Simulation
 from ._simulation.risk import ReducedModel as ReducedModel
-from ._simulation.simulate import Simulation as Simulation
 from ._simulation.simulate import simulate as simulate
 from ._support.errors import ComputationError as ComputationError
 from ._support.errors import InputError as InputError

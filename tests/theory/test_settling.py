@@ -8,7 +8,7 @@ import pytest
 
 from iclab import ComputationError, Experiment, evaluate, simulate, theory
 from iclab._settling import effort, sampling
-from iclab._settling.effort import Goal, Workload
+from iclab._settling.effort import Goal, SampleCost
 from iclab._theory import attention
 
 ROUGH = Experiment(dim=8, kernel="exponential:20", query="correlated")
@@ -169,5 +169,5 @@ class Mean:
     ],
 )
 def test_a_sample_grows_until_it_is_precise_or_too_dear(goals, size):
-    workload = Workload(seconds_each=0.01, fewest=8, most=10**6, negligible_error=0)
+    workload = SampleCost(seconds_each=0.01, fewest=8, most=10**6, negligible_error=0)
     assert workload.sample(Mean, goals).size == pytest.approx(size, abs=1)

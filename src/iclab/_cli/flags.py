@@ -82,9 +82,7 @@ def flag_group(flags: Iterable[Flag]) -> Callable[[type[_FlagsType]], type[_Flag
     """Give a subclass of `Flags` these flags. A command takes it as one parameter."""
 
     def decorate(group: type[_FlagsType]) -> type[_FlagsType]:
-        group.__annotations__ = {
-            flag[0]: Flag(*flag).annotation() for flag in flags
-        }  # TEMPORARY
+        group.__annotations__ = {flag.name: flag.annotation() for flag in flags}
         for name in group.__annotations__:
             setattr(group, name, None)
         group = dataclasses.dataclass(frozen=True, kw_only=True)(group)

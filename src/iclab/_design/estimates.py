@@ -11,7 +11,8 @@ import numpy as np
 from iclab._experiment.experiment import Experiment
 from iclab._method_options import SimulationOptions
 from iclab._settling.effort import Goal, repeats_workload
-from iclab._simulation.simulate import Simulation, simulate
+from iclab._simulation.result import Simulation
+from iclab._simulation.simulate import simulate
 from iclab._support import checks
 from iclab._support.errors import ComputationError, InputError
 from iclab._support.records import CodedText, code_of
@@ -95,7 +96,7 @@ def should_simulate(experiment: Experiment, predicted: CandidateError) -> bool:
     return predicted.is_rough and is_affordable(experiment)
 
 
-class Estimator:
+class CandidateScorer:
     """This class gives the errors of one question's candidates, all from one seed."""
 
     def __init__(self, finite_size: bool, seed: int, progress: bool) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from iclab._design.estimates import (
     CandidateError,
-    Estimator,
+    CandidateScorer,
     check_finite_error,
     is_affordable,
 )
@@ -101,8 +101,8 @@ def length(
     223
     """
     target = checks.positive("target_error", target_error)
-    estimator = Estimator(finite_size, seed, progress)
-    search = _LengthSearch(experiment, ridge, estimator)
+    scorer = CandidateScorer(finite_size, seed, progress)
+    search = _LengthSearch(experiment, ridge, scorer)
     enough = target * (1 + _ROUNDING)
 
     answer = search.by_theory(enough)
@@ -111,7 +111,7 @@ def length(
     if needs_check and is_affordable(search.experiment_at(answer)):
         answer, best = search.by_simulation(answer, enough)
     best.check_solved()
-    baseline = estimator.settled(experiment, ridge)
+    baseline = scorer.settled(experiment, ridge)
 
     reached = best.upper_bound <= enough
     warnings = [*baseline.baseline_warnings(), *best.warnings]
@@ -126,7 +126,7 @@ def length(
         target_error=target,
         baseline_error=baseline.error,
         baseline_stderr=baseline.stderr,
-        finite_size=estimator.finite_size,
+        finite_size=scorer.finite_size,
         experiment=search.experiment_at(answer),
         warnings=tuple(warnings),
     )
@@ -136,14 +136,14 @@ class _LengthSearch:
     """This class searches the lengths of one experiment, by theory or by simulation."""
 
     def __init__(
-        self, experiment: Experiment, ridge: float, estimator: Estimator
+        self, experiment: Experiment, ridge: float, scorer: CandidateScorer
     ) -> None:
-        base = problem_of(experiment, ridge, estimator.finite_size)
-        check_finite_error(base, estimator.finite_size)
+        base = problem_of(experiment, ridge, scorer.finite_size)
+        check_finite_error(base, scorer.finite_size)
         self._experiment = experiment
         self._ridge = ridge
-        self._estimator = estimator
-        self._curve = LengthCurve(experiment, base, estimator.finite_size)
+        self._scorer = scorer
+        self._curve = LengthCurve(experiment, base, scorer.finite_size)
         self._predicted: dict[int, CandidateError] = {}
         self.longest = self._curve.longest
 
@@ -157,7 +157,7 @@ class _LengthSearch:
         """Return the formula's error at one length, without any interpolation."""
         if length not in self._predicted:
             experiment = self.experiment_at(length)
-            self._predicted[length] = self._estimator.predicted(experiment, self._ridge)
+            self._predicted[length] = self._scorer.predicted(experiment, self._ridge)
         return self._predicted[length]
 
     def by_theory(self, target: float) -> int:
@@ -175,7 +175,7 @@ class _LengthSearch:
             return self.predicted(length).cost <= target
 
         guess = self._curve.first_reaching(target)
-        is_interpolated = self._estimator.finite_size
+        is_interpolated = self._scorer.finite_size
         if is_interpolated and self.predicted(guess).cost < _NEAR_TARGET * target:
             return _polished(guess, self.longest, reaches)
         return guess
@@ -193,7 +193,7 @@ class _LengthSearch:
             experiment = self.experiment_at(guess)
             if not is_affordable(experiment):
                 break
-            simulated = self._estimator.simulated(experiment, self._ridge)
+            simulated = self._scorer.simulated(experiment, self._ridge)
             tried[guess] = simulated
             if simulated.upper_bound <= target:
                 reached = guess

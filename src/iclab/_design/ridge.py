@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from iclab._design.estimates import CandidateError, Estimator, should_simulate
+from iclab._design.estimates import CandidateError, CandidateScorer, should_simulate
 from iclab._design.grids import affordable_share, refined_minimum
 from iclab._experiment.experiment import Experiment, ExperimentResult
 from iclab._support.records import Caveat
@@ -87,17 +87,17 @@ def ridge(
     >>> round(best.icl_error, 2), round(best.baseline_error, 2)
     (0.45, 0.77)
     """
-    estimator = Estimator(finite_size, seed, progress)
-    exponents = _exponent_grid(problem_of(experiment, ridge=1.0), estimator.finite_size)
+    scorer = CandidateScorer(finite_size, seed, progress)
+    exponents = _exponent_grid(problem_of(experiment, ridge=1.0), scorer.finite_size)
     errors = curve(experiment, ridge=10**exponents, finite_size=finite_size).icl_error
 
     def cost_of(exponent: float) -> float:
-        return estimator.predicted(experiment, 10**exponent).cost
+        return scorer.predicted(experiment, 10**exponent).cost
 
     exponent = refined_minimum(cost_of, exponents, errors, _EXPONENT_TOLERANCE)
     chosen = 10**exponent
-    best = estimator.predicted(experiment, chosen)
-    ridgeless = estimator.predicted(experiment, 0.0)
+    best = scorer.predicted(experiment, chosen)
+    ridgeless = scorer.predicted(experiment, 0.0)
 
     if ridgeless.cost <= best.cost * (1 + _ROUNDING):
         # Simulation may yet find a gain, from a ridge that is large enough to matter.
@@ -107,9 +107,9 @@ def ridge(
         best = ridgeless
     if should_simulate(experiment, best):
         start = min(chosen, _HIGHEST_WALK_START)
-        chosen, best = _simulated_walk(experiment, start, estimator)
+        chosen, best = _simulated_walk(experiment, start, scorer)
     if should_simulate(experiment, ridgeless):
-        ridgeless = estimator.simulated(experiment, 0.0)
+        ridgeless = scorer.simulated(experiment, 0.0)
     if ridgeless.cost <= best.cost:
         chosen = 0.0
         best = ridgeless
@@ -124,7 +124,7 @@ def ridge(
         baseline_error=ridgeless.error,
         baseline_stderr=ridgeless.stderr,
         saving=ridgeless.error - best.error,
-        finite_size=estimator.finite_size,
+        finite_size=scorer.finite_size,
         experiment=experiment,
         warnings=_warnings(best, ridgeless, is_endless),
     )
@@ -146,7 +146,7 @@ def _exponent_grid(problem: AttentionProblem, finite_size: bool) -> np.ndarray:
 
 
 def _simulated_walk(
-    experiment: Experiment, start: float, estimator: Estimator
+    experiment: Experiment, start: float, scorer: CandidateScorer
 ) -> tuple[float, CandidateError]:
     """Walk downhill from a ridge by simulation, and return the last ridge and error.
 
@@ -155,7 +155,7 @@ def _simulated_walk(
 
     @cache
     def at(step: int) -> CandidateError:
-        return estimator.simulated(experiment, start * _WALK_FACTOR**step)
+        return scorer.simulated(experiment, start * _WALK_FACTOR**step)
 
     direction = 1 if at(1).error < at(0).error else -1
     step = 0

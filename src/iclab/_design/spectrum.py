@@ -8,7 +8,7 @@ import numpy as np
 
 from iclab._design.estimates import (
     CandidateError,
-    Estimator,
+    CandidateScorer,
     check_finite_error,
     should_simulate,
 )
@@ -16,7 +16,7 @@ from iclab._design.grids import refined_minimum
 from iclab._design.objective import SpectrumObjective
 from iclab._design.spectrum_result import SpectrumDesign, power_law_like
 from iclab._experiment.experiment import Experiment, check_experiment
-from iclab._simulation.repeat import plan_simulation
+from iclab._simulation.plan import plan_simulation
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.records import Caveat
@@ -57,7 +57,7 @@ _COARSE_TOLERANCE = 0.01
 SpectrumCost = Callable[[np.ndarray], float]
 
 
-class _Descent(NamedTuple):
+class _OptimiserRun(NamedTuple):
     """This class holds where one run of the optimiser ended."""
 
     error: float
@@ -110,22 +110,22 @@ def spectrum(
     """
     test_cov = check_experiment(experiment).test.task_cov
     matched = experiment.replace(task_cov=test_cov, test_task_cov=test_cov)
-    estimator = Estimator(finite_size, seed, progress)
-    objective = _objective_of(matched, ridge, estimator.finite_size)
+    scorer = CandidateScorer(finite_size, seed, progress)
+    objective = _objective_of(matched, ridge, scorer.finite_size)
     repeats = _verifying_repeats(matched, ridge, verify, repeats)
 
     def pretrained_on(variances: np.ndarray) -> Experiment:
         return matched.replace(task_cov=objective.covariance(variances))
 
     def predicted(variances: np.ndarray) -> CandidateError:
-        return estimator.predicted(pretrained_on(variances), ridge)
+        return scorer.predicted(pretrained_on(variances), ridge)
 
     def simulated(variances: np.ndarray) -> CandidateError:
-        return estimator.simulated(pretrained_on(variances), ridge, repeats)
+        return scorer.simulated(pretrained_on(variances), ridge, repeats)
 
     with single_blas_thread.held():
         proposal = _best_in_the_limit(objective)
-        if estimator.finite_size:
+        if scorer.finite_size:
             proposal = _adapted_to_dim(proposal, objective.matched, predicted)
         candidates = {
             "optimum": proposal.optimum,
@@ -151,7 +151,7 @@ def spectrum(
         power=proposal.power,
         spectrum=candidates[winner],
         converged=proposal.converged,
-        finite_size=estimator.finite_size,
+        finite_size=scorer.finite_size,
         test_spectrum=objective.matched,
         task_cov=objective.covariance(candidates[winner]),
         experiment=pretrained_on(candidates[winner]),
@@ -164,7 +164,7 @@ def spectrum(
             design = _with_warnings(design, *baseline.baseline_warnings())
         if repeats is not None:
             simulated_best = simulated(candidates[winner])
-            simulated_baseline = estimator.simulated(matched, ridge, repeats)
+            simulated_baseline = scorer.simulated(matched, ridge, repeats)
             design = _with_simulation(design, simulated_best, simulated_baseline)
     if not proposal.converged:
         text = (
@@ -235,7 +235,7 @@ def _minimum_near(
     return refined_minimum(function, grid, values, tolerance)
 
 
-def _descend(objective: SpectrumObjective, start: np.ndarray) -> _Descent:
+def _descend(objective: SpectrumObjective, start: np.ndarray) -> _OptimiserRun:
     """Minimise by L-BFGS over x, where the spectrum is trace · x²/|x|².
 
     That form keeps the trace, keeps the variances from going negative, and lets them
@@ -262,7 +262,7 @@ def _descend(objective: SpectrumObjective, start: np.ndarray) -> _Descent:
     )
     shares = end.x**2 / (end.x @ end.x)
     slope = np.linalg.norm(end.jac) * np.linalg.norm(end.x)
-    return _Descent(
+    return _OptimiserRun(
         error=end.fun * start_error,
         spectrum=trace * np.where(shares > _NEGLIGIBLE_SHARE, shares, 0),
         converged=bool(slope < _STATIONARY),

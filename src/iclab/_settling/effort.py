@@ -57,7 +57,7 @@ class Sampled(Protocol):
 _Result = TypeVar("_Result", bound=Sampled)
 
 
-class Workload(NamedTuple):
+class SampleCost(NamedTuple):
     """A kind of sample, made of units that are repeats of a fit or test prompts.
 
     Attributes:
@@ -102,9 +102,9 @@ class Workload(NamedTuple):
         return math.ceil(min(needed, self.units_in(goal.seconds)))
 
 
-def repeats_workload(experiment: Experiment) -> Workload:
+def repeats_workload(experiment: Experiment) -> SampleCost:
     """Return the workload of `simulate`, whose unit is one fit of linear attention."""
-    return Workload(
+    return SampleCost(
         seconds_each=_seconds_per_repeat(experiment),
         fewest=8,
         most=5000,
@@ -112,7 +112,7 @@ def repeats_workload(experiment: Experiment) -> Workload:
     )
 
 
-def prompts_workload(test: PromptDistribution) -> Workload:
+def prompts_workload(test: PromptDistribution) -> SampleCost:
     """Return the workload of `evaluate` for a baseline, whose unit is one prompt."""
     numbers = test.context_length * test.dim
     multiplications = numbers * min(test.context_length, test.dim)
@@ -121,7 +121,7 @@ def prompts_workload(test: PromptDistribution) -> Workload:
         + _SECONDS_PER_DRAWN_NUMBER * numbers
         + _SECONDS_PER_MULTIPLICATION * multiplications
     )
-    return Workload(
+    return SampleCost(
         seconds_each=seconds,
         fewest=2000,
         most=2_000_000,

@@ -11,11 +11,12 @@ from iclab._predictors.evaluation import Evaluation
 from iclab._predictors.resolve import resolve
 from iclab._settling.effort import (
     Goal,
-    Workload,
+    SampleCost,
     prompts_workload,
     repeats_workload,
 )
-from iclab._simulation.simulate import Simulation, simulate
+from iclab._simulation.result import Simulation
+from iclab._simulation.simulate import simulate
 from iclab._support.errors import ComputationError, InputError
 from iclab._support.records import Caveat
 from iclab._theory.finite.findings import TOLERATED
@@ -101,7 +102,7 @@ def _feature_rank(prompts: PromptDistribution) -> int:
 
 
 def _simulated(
-    experiment: Experiment, options: TheoryOptions, workload: Workload, progress: bool
+    experiment: Experiment, options: TheoryOptions, workload: SampleCost, progress: bool
 ) -> SampledResult:
     """Fit linear attention to enough training sets."""
 
@@ -126,7 +127,7 @@ def _simulated(
 
 
 def _evaluated(
-    experiment: Experiment, options: TheoryOptions, workload: Workload, progress: bool
+    experiment: Experiment, options: TheoryOptions, workload: SampleCost, progress: bool
 ) -> SampledResult:
     """Score a baseline on enough test prompts."""
 
