@@ -49,9 +49,6 @@ class PointwiseAnswer(NamedTuple):
     neglected: Pointwise = np.nan
 
 
-Answer = PointwiseAnswer  # TEMPORARY: use PointwiseAnswer
-
-
 def problem_of(
     experiment: Experiment, ridge: float = 0.0, finite_size: bool = False
 ) -> AttentionProblem:

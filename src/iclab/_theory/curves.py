@@ -118,10 +118,6 @@ class CurveAnswers:
         self.warnings: dict[str, CodedText] = {}
         self.masks: dict[str, np.ndarray] = {}
 
-    @property
-    def errors(self) -> list[np.ndarray]:  # TEMPORARY: use .icl for .errors[0]
-        return [self.icl]
-
     def add(self, points: Points, answer: PointwiseAnswer) -> None:
         """Record the answer at some points."""
         self.icl[points] = answer.icl

@@ -260,8 +260,8 @@ def _near_root(penalty: Penalty, g: np.ndarray, tolerance: float) -> Resolvent:
 def _ridge_from_below(without_ridge: Resolvent) -> np.ndarray:
     """Return a lower bound on λ̃, from the resolvents at λ̃ = 0.
 
-    df1 is convex in λ̃, so its tangent at 0 gives one. The bound is the positive root of
-    λ̃ (margin + slope λ̃) = λ.
+    df1 is convex in λ̃, so its tangent at 0 gives one. The bound is the positive root
+    of λ̃ (margin + slope λ̃) = λ.
     """
     problem = without_ridge.penalty.problem
     geometry = problem.geometry

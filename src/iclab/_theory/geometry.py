@@ -7,7 +7,7 @@ docs/mathematics.md.
 """
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +18,7 @@ from iclab._support.errors import InputError
 from iclab._support.running import require_memory
 from iclab._theory.algebra import Algebra, DenseAlgebra, DiagonalAlgebra
 from iclab._theory.levels import levels_for, panels_for
-from iclab._theory.pointwise import (
-    Pointwise,
-    anywhere,
-    widened,  # noqa: F401  # TEMPORARY: use pointwise.widened
-)
-
-Values = Any  # TEMPORARY: use pointwise.Pointwise
+from iclab._theory.pointwise import Pointwise, anywhere
 
 # The resolvents of all levels together may have this many entries.
 _MAX_ENTRIES = 3 * 10**7
@@ -219,8 +213,8 @@ def assembled(
 ) -> Geometry:
     """Return the geometry with the variances s and the matrices C̃, W and P.
 
-    Each matrix may be given as its diagonal. If C̃ and P are, the formulas read only the
-    diagonal of W, and take the fast path.
+    Each matrix may be given as its diagonal. If C̃ and P are, the formulas read only
+    the diagonal of W, and take the fast path.
     """
     rank = len(variances)
     algebra: Algebra

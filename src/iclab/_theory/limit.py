@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iclab._theory import fixed_point, limit_warnings, pointwise, roots  # TEMPORARY
 from iclab._theory.contexts import ContextNumbers
 from iclab._theory.fixed_point import Resolvent
 from iclab._theory.pointwise import Pointwise, choose, widened
@@ -255,14 +254,3 @@ def errors_at(resolvent: Resolvent) -> LimitErrors:
     """Return the errors of the problem that these resolvents solve."""
     problem = resolvent.penalty.problem
     return LimitFormula(resolvent).errors(problem.train, problem.test)
-
-
-Formula = LimitFormula  # TEMPORARY: use LimitFormula
-Finding = pointwise.Finding  # TEMPORARY: use pointwise.Finding
-Penalty = fixed_point.Penalty  # TEMPORARY: use fixed_point.Penalty
-solve_fixed_point = fixed_point.solve_fixed_point  # TEMPORARY: use fixed_point's
-increasing_root = roots.increasing_root  # TEMPORARY: use roots.increasing_root
-DIVERGES = limit_warnings.DIVERGES  # TEMPORARY: use limit_warnings.DIVERGES
-NEAR_PEAK = limit_warnings.NEAR_PEAK  # TEMPORARY: use limit_warnings.NEAR_PEAK
-# TEMPORARY: use limit_warnings.asymptotic_findings
-asymptotic_findings = limit_warnings.asymptotic_findings

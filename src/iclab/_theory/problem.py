@@ -8,7 +8,6 @@ from typing import NamedTuple
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import feature_covariance
 from iclab._support.errors import InputError
-from iclab._theory import contexts, labels, links, scopes  # TEMPORARY: see below
 from iclab._theory.contexts import ContextNumbers, contexts_of
 from iclab._theory.geometry import Covariances, Geometry, geometry_of
 from iclab._theory.pointwise import Pointwise, choose
@@ -84,16 +83,3 @@ class AttentionProblem(NamedTuple):
         """Return 1 − `peak`/τ, in a form that is exact near the peak."""
         tau = choose(self.tau < _LARGEST_TAU, self.tau, _LARGEST_TAU)
         return (tau - self.peak) / tau
-
-
-Problem = AttentionProblem  # TEMPORARY: use AttentionProblem
-Labels = labels.Labels  # TEMPORARY: use labels.Labels
-lags_of = labels.lags_of  # TEMPORARY: use labels.lags_of
-joint_matrix = labels.joint_matrix  # TEMPORARY: use labels.joint_matrix
-pair_sums = labels.pair_sums  # TEMPORARY: use labels.pair_sums
-LINEAR = links.LINEAR  # TEMPORARY: use links.LINEAR
-ATTENTION = scopes.ATTENTION  # TEMPORARY: use scopes.ATTENTION
-RIDGE = scopes.RIDGE  # TEMPORARY: use scopes.RIDGE
-BAYES = scopes.BAYES  # TEMPORARY: use scopes.BAYES
-# TEMPORARY: use contexts.remembered_context_of
-_remembered_context_of = contexts.remembered_context_of

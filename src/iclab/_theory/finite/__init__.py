@@ -14,9 +14,3 @@ Start at `correction.py`, which joins them.
 | 6. Prompts that share a task | `sharing.py` |
 | What is left out | `neglected.py`, `findings.py` |
 """
-
-from iclab._theory.finite.findings import (  # noqa: F401  # TEMPORARY: use .findings
-    NO_CORRECTION,
-    ROUGH,
-    TOLERATED,
-)
