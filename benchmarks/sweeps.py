@@ -1,4 +1,4 @@
-"""What a sweep adds to the cost of its cells."""
+"""Measure what a sweep adds to the cost of its cells."""
 
 import tempfile
 

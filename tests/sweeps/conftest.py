@@ -10,7 +10,9 @@ from iclab._training import loop
 def computed(monkeypatch):
     """Each cell that is computed in this process."""
     seen, run_job = [], jobs.run_job
-    monkeypatch.setattr(jobs, "run_job", lambda job: seen.extend(job) or run_job(job))
+    monkeypatch.setattr(
+        jobs, "run_job", lambda job: seen.extend(job.cells) or run_job(job)
+    )
     return seen
 
 

@@ -28,6 +28,8 @@ def shrunk(x, y, x_query):
     return FACTOR * y.mean(axis=1)
 
 class Floor(iclab.methods.Method):
+    version = FACTOR
+
     def run(self, experiment, *, margin=0.0, seed=0):
         return {{"icl_error": FACTOR + margin + seed}}
 
@@ -38,6 +40,7 @@ squared = iclab.tasks.SingleIndex(lambda u: FACTOR * u**2)
 @dataclasses.dataclass(frozen=True)
 class Floor(Method):
     scale: float = 1.0
+    version = 1
 
     def run(self, experiment, *, margin=0.0):
         return {
@@ -123,9 +126,13 @@ def test_a_method_of_ones_own(tmp_path, computed):
         for name in ("theory", "simulate", "linear", "zero")
     )
     table = sweep(
-        SMALL, {"margin": [0, 1]}, [Floor(), Floor(2), "theory"], out=tmp_path
+        SMALL, {"margin": [0, 1]}, [Floor(), Floor(2), "asymptotic"], out=tmp_path
     )
-    assert list(table["method"][:3]) == ["Floor(scale=1.0)", "Floor(scale=2)", "theory"]
+    assert list(table["method"][:3]) == [
+        "Floor(scale=1.0)",
+        "Floor(scale=2)",
+        "asymptotic",
+    ]
     assert list(table["icl_error"].drop(2)) == [3, 6, 4, 7]
     assert table["warnings"][0] == ["a guess"]
     assert sweep(SMALL, methods=Floor(), margin=1, out=tmp_path)["icl_error"][0] == 4
@@ -153,7 +160,8 @@ def test_a_bad_result_fails_its_cell(result, words):
 
 
 def test_changed_code_never_meets_a_stale_cell(cli, own_module, computed):
-    line = "sweep --json --dim 3 --test-prompts 20 --seed 1 --out r --method lab:shrunk,lab:Floor,zero"
+    line = "sweep --json --dim 3 --test-prompts 20 --seed 1 --out r"
+    line += " --method lab:shrunk,lab:Floor,zero"
     line += " --vary task=lab:squared --vary margin=10"
     errors = []
     for factor in (1, 1, 2):
@@ -172,9 +180,9 @@ def test_changed_code_never_meets_a_stale_cell(cli, own_module, computed):
     table = load_sweep("r")  # which imports nothing
     assert (
         table["method"].nunique(),
-        table["task"].nunique(),
+        table["behaviour"].nunique(),
         "lab" in sys.modules,
-    ) == (5, 2, False)
+    ) == (4, 2, False)
 
 
 def test_workers_run_the_code_that_was_imported_and_not_its_later_file(
@@ -317,7 +325,8 @@ def test_a_causal_model_takes_fresh_prompts_and_tasks_unless_their_number_is_set
 
 
 def test_versus_and_by_position_give_what_evaluate_gives(cli):
-    line = "sweep --dim 3 --n-tasks 2 --test-prompts 40 --repeats 2 --method one-step,simulate,theory"
+    line = "sweep --dim 3 --n-tasks 2 --test-prompts 40 --repeats 2"
+    line += " --method one-step,simulate,asymptotic"
     line += " --versus pool-posterior --by-position"
     baseline, reduced, theory = cli(line, "--json").json
     experiment, asked = (

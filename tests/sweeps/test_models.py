@@ -22,7 +22,7 @@ QUICK = {"steps": 30, "seeds": 2, "test_prompts": 50, "repeats": 2}
 
 
 def test_another_test_fits_nothing_and_a_row_leads_to_its_model(monkeypatch, tmp_path):
-    methods = ["linear", "simulate", "theory"]
+    methods = ["linear", "simulate", "finite-size"]
     plain = sweep(SMALL, {"test_alpha": [1, 3]}, methods, **QUICK)
     sweep(SMALL, {"test_alpha": [1]}, methods, **QUICK, out=tmp_path)
     assert [path.parent.parent.name for path in tmp_path.glob("*/*/*.json")] == [
@@ -103,8 +103,8 @@ def without_locks(code):
 def test_a_killed_cell_resumes_with_or_without_locks_and_kept_models_are_whole(
     cli, monkeypatch, tmp_path
 ):
-    line = "sweep --json --dim 3 --context-length 6 --n-prompts 64 --method linear --seeds 1 --test-prompts 50"
-    line += " --vary steps=30,100"
+    line = "sweep --json --dim 3 --context-length 6 --n-prompts 64 --method linear"
+    line += " --seeds 1 --test-prompts 50 --vary steps=30,100"
     killed = subprocess.run(
         [
             sys.executable,
@@ -121,7 +121,8 @@ def test_a_killed_cell_resumes_with_or_without_locks_and_kept_models_are_whole(
     assert [str(path) for path in tmp_path.glob("a/models/*")] == [finished]
     for code in (errno.ENOSYS, errno.ENOLCK):
         shutil.copytree(tmp_path / "a", tmp_path / str(code))
-    engine._compile.cache_clear()  # other tests compile with other options, which round differently
+    # Other tests compile with other options, which round differently.
+    engine._compile.cache_clear()
     errors = [row["icl_error"] for row in cli(line).json]
 
     starts, checkpoints = [], loop._checkpoints

@@ -8,11 +8,16 @@ import pytest
 from matplotlib.figure import Figure
 
 import iclab
-from iclab import Experiment, InputError, load_sweep, plot_sweep, sweep
+from iclab import Experiment, InputError, load_sweep, plot_sweep
 from iclab._sweeps import jobs
 
 SMALL = Experiment(dim=4, kernel="exponential:1", query="correlated")
 QUICK = {"repeats": 2, "test_prompts": 50}
+
+
+def sweep(experiment, vary=None, methods="finite-size", **options):
+    """At these small sizes the default method would simulate, which is slow."""
+    return iclab.sweep(experiment, vary, methods, **options)
 
 
 def curves(axes):
@@ -27,7 +32,7 @@ def test_the_plot_has_lines_for_theory_and_bars_for_simulation(tmp_path):
     table = sweep(
         SMALL,
         {"kernel.length": [0, 1, 2]},
-        ["asymptotic", "theory", "simulate"],
+        ["asymptotic", "finite-size", "simulate"],
         repeats=3,
     )
     (axes,) = iclab.plot_sweep(table, tmp_path / "a.pdf").axes
@@ -54,15 +59,16 @@ def test_a_geometric_axis_is_logarithmic_with_plain_numbers():
 
 
 def test_a_row_has_only_its_own_settings(cli, tmp_path):
-    line = "sweep --json --dim 4 --vary ridge=0,0.1,1 --method theory --method bayes-ridge --test-prompts 50"
+    line = "sweep --json --dim 4 --vary ridge=0,0.1,1 --test-prompts 50"
+    line += " --method finite-size --method bayes-ridge"
     tables = [cli(line, "--out", tmp_path).json, cli("collect --json", tmp_path).json]
     for rows in tables:
         found = sorted((row["method"], row.get("ridge", "none")) for row in rows)
         assert found == [
             ("bayes-ridge", "none"),
-            ("theory", 0),
-            ("theory", 0.1),
-            ("theory", 1),
+            ("finite-size", 0),
+            ("finite-size", 0.1),
+            ("finite-size", 1),
         ]
     (axes,) = plot_sweep(load_sweep(tmp_path)).axes
     assert curves(axes) == [
@@ -77,7 +83,7 @@ def test_errors_by_position_are_drawn_against_it():
     table = sweep(
         SMALL,
         {"kappa": [1, 2]},
-        ["theory", "least-squares"],
+        ["finite-size", "least-squares"],
         by_position=True,
         test_prompts=50,
     )
@@ -101,7 +107,9 @@ def test_errors_by_position_are_drawn_against_it():
     ],
 )
 def test_a_folder_draws_as_its_sweep_did(tmp_path, vary):
-    table = sweep(SMALL, vary, ["zero", "simulate", "theory"], **QUICK, out=tmp_path)
+    table = sweep(
+        SMALL, vary, ["zero", "simulate", "finite-size"], **QUICK, out=tmp_path
+    )
     first, second = plot_sweep(table), plot_sweep(load_sweep(tmp_path))
     assert curves(first.axes[0]) == curves(second.axes[0])
     assert legend(first) == legend(second)
@@ -120,7 +128,7 @@ def test_sweeps_that_share_a_folder_keep_their_own_curves(tmp_path):
     assert (
         legend(figure)
         == legend(plot_sweep(pd.concat(tables)))
-        == ["d = 4", "d = 8", "theory"]
+        == ["d = 4", "d = 8", "finite-size"]
     )
 
 
@@ -128,18 +136,18 @@ def test_a_result_can_be_the_axis_and_places_the_other_methods_too():
     table = sweep(
         SMALL,
         {"kernel.length": [0, 1, 3], "kappa": [1, 5]},
-        ["theory", "simulate"],
+        ["finite-size", "simulate"],
         repeats=2,
     )
     figure = plot_sweep(table, x="effective_length")
-    assert legend(figure) == ["κ = 1", "κ = 5", "theory", "simulate"]
+    assert legend(figure) == ["κ = 1", "κ = 5", "finite-size", "simulate"]
     rows = table[table["kappa"] == 1]
     lengths = rows["effective_length"][::2]
     assert curves(figure.axes[0])[:2] == [
         np.c_[lengths, rows["icl_error"][i::2]].tolist() for i in (0, 1)
     ]
     with pytest.warns(iclab.SweepWarning, match="leaves out simulate"):
-        assert legend(plot_sweep(table, y="query_gain"))[-1] == "theory"
+        assert legend(plot_sweep(table, y="query_gain"))[-1] == "finite-size"
     with pytest.raises(InputError, match="several values"):
         plot_sweep(table, x="warnings")
 
@@ -155,7 +163,7 @@ def test_a_result_can_be_the_axis_and_places_the_other_methods_too():
     ],
 )
 def test_an_axis_is_labelled_in_words(column, label):
-    table = pd.DataFrame({"method": "theory", column: [1, 2], "icl_error": [3, 4]})
+    table = pd.DataFrame({"method": "finite-size", column: [1, 2], "icl_error": [3, 4]})
     assert plot_sweep(table, x=column).axes[0].get_xlabel() == label
 
 
@@ -175,7 +183,7 @@ def test_labels_have_few_digits_but_stay_distinct():
         panels="noise_var",
         title="All",
     )
-    assert legend(figure) == ["λ = 0.33333", "λ = 0.33334", "theory"]
+    assert legend(figure) == ["λ = 0.33333", "λ = 0.33334", "finite-size"]
     assert [axes.get_title() for axes in figure.axes] == ["ρ = 0.143", "ρ = 2500"]
     assert figure.get_suptitle() == "All"
 
@@ -184,7 +192,7 @@ def test_panels_each_hold_what_does_not_depend_on_their_setting():
     table = sweep(
         SMALL,
         {"ridge": [0, 1], "alpha": [1, 2, 3]},
-        ["theory", "one-step"],
+        ["finite-size", "one-step"],
         test_prompts=50,
     )
     mine = Figure().subplots(1, 2)
@@ -202,10 +210,10 @@ def test_panels_each_hold_what_does_not_depend_on_their_setting():
 
 def test_a_heat_map_has_each_error_in_its_tile():
     table = sweep(
-        SMALL, {"kappa": [5, 1], "alpha": [1, 2, 3]}, ["asymptotic", "theory"]
+        SMALL, {"kappa": [5, 1], "alpha": [1, 2, 3]}, ["asymptotic", "finite-size"]
     )
     figure = plot_sweep(table, heatmap="kappa", clim=(0, None))
-    for axes, method in zip(figure.axes, ("asymptotic", "theory"), strict=False):
+    for axes, method in zip(figure.axes, ("asymptotic", "finite-size"), strict=False):
         wanted = table[table["method"] == method].pivot(
             index="kappa", columns="alpha", values="icl_error"
         )
@@ -222,6 +230,7 @@ def test_every_method_looks_different_in_the_legend():
     names = [
         "asymptotic",
         "theory",
+        "finite-size",
         "simulate",
         "linear",
         "softmax",

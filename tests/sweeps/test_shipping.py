@@ -1,8 +1,13 @@
-"""Users' code works in another process, and has the same fingerprint there."""
+"""A user's code works in another process, and has the same fingerprint there."""
 
 import dataclasses
+import importlib
+import os
 import pickle
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -10,23 +15,34 @@ import numpy as np
 from support import run_python
 
 import iclab
-from iclab._support.identity import fingerprint
-from iclab._sweeps import jobs
+from iclab._support.fingerprints import fingerprint
+from iclab._sweeps import shipping
+from iclab._sweeps.grid import plan_grid
 
 RECEIVER = """
 import pickle, sys, jax
-from iclab._support.identity import fingerprint
-from iclab._sweeps import jobs
+from iclab._support.fingerprints import fingerprint
+from iclab._sweeps import shipping
 
-things = jobs.unpacked(*pickle.load(open("parcel", "rb")))
+parcel = pickle.load(open("parcel", "rb"))
+things = shipping.unpack(parcel)
 print(*map(fingerprint, things))
-print(len(jax.tree.leaves(things[0](2))), things[1](3), things[2]())
+outer = things[0](2)
+print(len(jax.tree.leaves(outer)), outer.inner.doubled, things[1](3), things[2]())
+print(things[5](), shipping.unpack(parcel)[0].func is things[0].func)
 """
 
 
 class Inner(eqx.Module):
     weights: jax.Array
     count: int = eqx.field(static=True, default=2)
+
+    def __post_init__(self):
+        self.count += 1
+
+    @property
+    def doubled(self):
+        return 2 * self.count
 
 
 class Base(eqx.Module):
@@ -53,7 +69,10 @@ class Laplace(iclab.noise.Distribution):
         return rng.laplace(0, self.scale, shape)
 
 
-def test_code_keeps_its_behaviour_and_its_fingerprint(tmp_path):
+def test_code_keeps_its_behaviour_and_its_fingerprint(write_module, tmp_path):
+    write_module("lab", "def answer():\n    return 1")
+    answer = importlib.import_module("lab").answer
+
     @dataclasses.dataclass
     class Local:
         value: int
@@ -67,8 +86,50 @@ def test_code_keeps_its_behaviour_and_its_fingerprint(tmp_path):
         Local(7),
         Laplace(),
         iclab.tasks.SingleIndex(np.tanh),
+        answer,
     ]
-    (tmp_path / "parcel").write_bytes(pickle.dumps(jobs.packed(things, things)))
-    fingerprints, values = run_python(RECEIVER, cwd=tmp_path).splitlines()
-    assert fingerprints.split() == list(map(fingerprint, things))
-    assert values == "2 6 7"
+    expected = list(map(fingerprint, things))
+    (tmp_path / "parcel").write_bytes(pickle.dumps(shipping.pack(things)))
+    (tmp_path / "lab.py").write_text("def answer():\n    return 'edited meanwhile'")
+    fingerprints, *values = run_python(RECEIVER, cwd=tmp_path).splitlines()
+    assert fingerprints.split() == expected
+    assert values == ["2 6 6 7", "1 True"]
+
+
+ON_THE_PATH = """
+import numpy as np
+from numpy.polynomial import Polynomial
+import iclab
+
+class Floor(iclab.methods.Method):
+    version = 1
+
+    def run(self, experiment):
+        return {"icl_error": Polynomial([0, 2])(np.sqrt(experiment.dim))}
+
+assert "packages" not in np.__file__
+for _ in range(2):
+    vary = {"dim": [1, 4]}
+    table = iclab.sweep(iclab.Experiment(), vary, Floor(), workers=2, out="r")
+    print(*table["icl_error"], table.attrs["reused"])
+"""
+
+
+def test_with_numpy_on_pythonpath_a_method_is_stored_and_runs_in_workers(tmp_path):
+    (folder := tmp_path / "cluster").mkdir()
+    for installed in Path(np.__file__).parents[1].glob("numpy*"):
+        (folder / installed.name).symlink_to(installed)
+    (tmp_path / "script.py").write_text(ON_THE_PATH)
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    printed = subprocess.check_output(
+        [sys.executable, "script.py"], cwd=tmp_path, env=environment, text=True
+    )
+    assert printed.splitlines() == ["2.0 4.0 0", "2.0 4.0 2"]
+
+
+def test_what_an_experiment_leaves_unset_stays_unset_in_another_process():
+    given = iclab.Experiment(dim=4, kernel="ar1:0.5", tau=3)
+    (cell,) = plan_grid(given._given, {}, "asymptotic", {}).cells
+    arrived = pickle.loads(pickle.dumps(cell)).experiment
+    assert arrived.to_dict() == given.to_dict()
+    assert arrived.replace(kernel="independent").test_kernel != given.kernel

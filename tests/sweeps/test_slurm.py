@@ -1,4 +1,4 @@
-"""Sweeps on a real Slurm: one private node on loopback, without authentication or accounting."""
+"""Sweeps run on a real Slurm: a private node on loopback, without accounting."""
 
 import getpass
 import json
@@ -10,14 +10,17 @@ from contextlib import ExitStack
 
 import pytest
 
-# Its import closes all log handlers, and absl's then closes any stream but the current sys.stderr.
+# Its import closes all log handlers, and absl's then closes any stream but the current
+# sys.stderr.
 import submitit  # noqa: F401
 from support import find_programs, wait_until
 
 import iclab
 from iclab import load_sweep
-from iclab._support import running
-from iclab._sweeps import slurm as cluster
+from iclab._support import memory
+from iclab._sweeps import slurm_follow as cluster
+from iclab._sweeps import slurm_submit
+from iclab._sweeps.slurm import asks_for_gpus, sbatch_options
 
 CONFIGURATION = """
 ClusterName=iclab
@@ -42,11 +45,14 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,ma
 SlurmdParameters=config_overrides
 ReturnToService=2
 MaxArraySize=10
-NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=9000 Features=fast
+NodeName=DEFAULT CPUs=2 RealMemory=9000 Features=fast
+NodeName=node NodeHostname={host} NodeAddr=127.0.0.1
 PartitionName=main Nodes=node Default=YES
 PartitionName=held Nodes=node State=DOWN
 """
-GRID = "sweep --json --dim 4 --repeats 3 --method theory,simulate --vary kappa=1,2,3"
+GRID = (
+    "sweep --json --dim 4 --repeats 3 --method finite-size,simulate --vary kappa=1,2,3"
+)
 
 
 def ask(*command):
@@ -54,7 +60,7 @@ def ask(*command):
 
 
 class Clock:
-    """Stands for the module `time` in a sweep that waits. It acts at each pause, and can jump ahead."""
+    """This stands for the module `time`. It acts at each pause, and can jump ahead."""
 
     def __init__(self, act=lambda: None, ahead=0):
         self.act, self.ahead = act, ahead
@@ -212,7 +218,8 @@ def test_flags_beat_the_shells_variables_and_live_jobs_stay_visible(
         "SQUEUE_FORMAT2": "jobid",
         "SLURM_CLUSTERS": "other",
     }
-    line = f"{GRID} --slurm --partition held --time 9 --memory 300M --no-wait --sbatch constraint=fast --out"
+    line = f"{GRID} --slurm --partition held --time 9 --memory 300M --no-wait"
+    line += " --sbatch constraint=fast --out"
     with monkeypatch.context() as patch:
         for name, value in variables.items():
             patch.setenv(name, value)
@@ -255,7 +262,7 @@ def test_a_cell_for_a_large_node_is_submitted_from_a_small_one(
     cli, monkeypatch, tmp_path
 ):
     line = "sweep --json --dim 400 --method simulate"
-    monkeypatch.setattr(running, "_limited_cgroups", lambda: [(tmp_path, 1)])
+    monkeypatch.setattr(memory, "_limited_cgroups", lambda: [(tmp_path, 1)])
     assert cli(line).refused("GB of memory")
     line += " --slurm --partition held --no-wait --out"
     assert cli(line, tmp_path, "--memory", "200M").refused("raise --memory")
@@ -287,12 +294,37 @@ def test_a_job_that_was_given_a_gpu_does_not_fall_back_on_the_cpu(
     cli, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")  # as on a login node
-    asked = cluster._has_gpus(
-        cluster._options(iclab.Slurm(gpus=1))
-    )  # which this node would reject
-    monkeypatch.setattr(cluster, "_has_gpus", lambda options: asked)
+    # This node would reject a job that really asks for one.
+    asked = asks_for_gpus(sbatch_options(iclab.Slurm(gpus=1)))
+    monkeypatch.setattr(slurm_submit, "asks_for_gpus", lambda options: asked)
     outcome = cli(
         "sweep --dim 2 --method linear --steps 2 --seeds 1 --slurm --out", tmp_path
     )
     assert outcome.status == 1
     assert "JAX cannot start on its device" in outcome.err
+
+
+def test_a_method_without_a_version_is_computed_by_each_sweep_that_waits(tmp_path):
+    class Reader(iclab.methods.Method):
+        def run(self, experiment):
+            return {"icl_error": float((tmp_path / "gain").read_text())}
+
+    job = {"methods": Reader(), "out": tmp_path / "out"}
+    for gain in (1, 5):
+        (tmp_path / "gain").write_text(str(gain))
+        table = iclab.sweep(iclab.Experiment(), **job, executor=iclab.Slurm())
+        assert list(table["icl_error"]) == [gain]
+    with pytest.raises(iclab.InputError, match="`version`"):
+        iclab.sweep(iclab.Experiment(), **job, executor=iclab.Slurm(wait=False))
+
+
+def test_a_predictor_that_has_changed_does_not_wait_for_its_old_job(tmp_path):
+    def predict(x, y, x_query):
+        return float((tmp_path / "gain").read_text()) * y[:, 0]
+
+    slurm, jobs = iclab.Slurm(partition="held", wait=False), []
+    for gain in (1, 1, 2):
+        (tmp_path / "gain").write_text(str(gain))
+        iclab.sweep(iclab.Experiment(dim=2), {}, predict, out=tmp_path, executor=slurm)
+        jobs.append(len(held_jobs()))
+    assert jobs == [1, 1, 2]

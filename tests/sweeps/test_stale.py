@@ -2,15 +2,21 @@
 
 import importlib
 import mmap
-import threading
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import equinox as eqx
+import jax
 import numpy as np
 import pytest
+from sklearn.kernel_approximation import RBFSampler
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 
 import iclab
 from iclab import Experiment, InputError, load_sweep, plot_sweep, sweep
+from iclab._training import loop
 from iclab.methods import FittedMethod, Method
 
 SMALL = Experiment(dim=3, context_length=6, n_prompts=64)
@@ -52,7 +58,7 @@ class Floor(iclab.methods.Method):
 task = iclab.tasks.SingleIndex(lambda u: gain() * u)
 """
 USES = [
-    "--method lab:predict --method lab:Floor",
+    "--method lab:predict",
     "--method zero --versus lab:predict",
     *(
         f"--method ridge:1 --{key} lab:{name}"
@@ -64,7 +70,7 @@ USES = [
 
 @pytest.fixture
 def lab(write_module, monkeypatch):
-    """Give the gain a value in one source, and leave the others and the code as they are."""
+    """Give the gain a value in one source, and leave all else as it is."""
 
     def set_gain(source, value):
         values = dict.fromkeys(SOURCES, 1) | {source: value}
@@ -96,40 +102,120 @@ def test_a_change_outside_the_code_is_noticed(cli, lab, source, use):
         )
 
 
-def test_a_file_counts_even_where_the_probe_does_not_show_it(lab):
-    def hidden(x, y, x_query):
-        gain = float(Path("gain.txt").read_text())
-        return y[:, 0] * (
-            gain if len(x) == 20 else 1
-        )  # the probe has another number of prompts
+def test_a_method_that_reads_a_file_in_a_thread_never_gives_a_stale_result(lab):
+    class Threaded(Method):
+        def run(self, experiment):
+            with ThreadPoolExecutor(1) as thread:
+                text = thread.submit(Path("gain.txt").read_text).result()
+            return {"icl_error": float(text)}
+
+    for value in (1.0, 5.0):
+        lab("file", value)
+        with pytest.warns(iclab.SweepWarning, match="Threaded.*`version`"):
+            table = sweep(SMALL, {}, Threaded(), out="r")
+        assert (table["icl_error"][0], table.attrs["reused"]) == (value, 0)
+        assert list(load_sweep("r")["icl_error"]) == [value]
+
+
+def test_a_method_is_reused_while_its_version_stays(tmp_path):
+    class Versioned(Method):
+        def run(self, experiment):
+            return {"icl_error": 1}
 
     reused = []
-    for value in (1, 1, 2):
-        lab("file", value)
-        reused.append(
-            sweep(SMALL, {}, hidden, test_prompts=20, out="r").attrs["reused"]
-        )
-    assert (reused, len(load_sweep("r"))) == ([0, 1, 0], 1)
+    for Versioned.version in (1, 1, 2):
+        reused.append(sweep(SMALL, {}, Versioned(), out=tmp_path).attrs["reused"])
+    assert reused == [0, 1, 0]
 
 
-def test_a_kept_fit_follows_the_files_that_its_task_read_in_any_thread(
-    lab, monkeypatch
+DOCUMENTED = """
+import iclab
+
+def predict(x, y, x_query):
+    "{text}"
+    return y[:, {column}]  # {text}
+
+class Floor(iclab.methods.Method):
+    "{text}"
+    version = 1
+
+    def run(self, experiment):
+        "{text}"
+        return dict(icl_error={column})
+"""
+
+
+def test_an_edited_docstring_keeps_the_cells_and_edited_code_does_not(write_module):
+    reused = []
+    for text, column in (("A tpyo.", 0), ("A typo, corrected.", 0), ("A typo.", 1)):
+        write_module("lab", DOCUMENTED.format(text=text, column=column))
+        own = importlib.import_module("lab")
+        table = sweep(SMALL, {}, [own.predict, own.Floor()], test_prompts=20, out="r")
+        reused.append(table.attrs["reused"])
+    assert reused == [0, 2, 0]
+
+
+class Gained(eqx.Module):
+    matrix: jax.Array
+
+    def __init__(self, dim, key):
+        self.matrix = jax.numpy.eye(dim)
+
+    def __call__(self, x, y, x_query):
+        return float(os.environ["LAB_GAIN"]) * x_query @ self.matrix @ (y @ x)
+
+
+def test_a_model_is_not_trained_again_for_a_difference_in_rounding(
+    monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("iclab._simulation.repeat.core_count", lambda: 2)
+    def swept(gain, test_noise):
+        monkeypatch.setenv("LAB_GAIN", repr(gain))
+        options = {"steps": 2, "seeds": 1, "test_prompts": 20, "out": tmp_path}
+        table = sweep(SMALL, {"test_noise_var": test_noise}, Gained, **options)
+        assert set(table["status"]) == {"done"}
+        return table
 
-    def link(u):
-        gain = float(Path("gain.txt").read_text())
-        return u * (1 if len(u) == 256 else gain)  # the probe has that many prompts
+    trainings, checkpoints = [], loop._checkpoints
+    monkeypatch.setattr(
+        loop, "_checkpoints", lambda *a: trainings.append(1) or checkpoints(*a)
+    )
+    first = swept(1.0, [0])
+    rounded = swept(1 + 2e-6, [0, 1])
+    assert (rounded.attrs["reused"], len(trainings)) == (1, 1)
+    assert set(rounded["model_folder"]) == set(first["model_folder"])
+    changed = swept(1.1, [0])
+    assert (changed.attrs["reused"], len(trainings)) == (0, 2)
+    assert changed["model_folder"][0] != first["model_folder"][0]
 
-    errors, experiment = [], SMALL.replace(task=iclab.tasks.SingleIndex(link))
-    for value in (1, 2):
-        lab("file", value)
-        errors += list(
-            sweep(experiment, {}, "simulate", repeats=2, out="r", keep_models=True)[
-                "icl_error"
-            ]
+
+def test_a_kept_fit_follows_the_behaviour_of_its_task(lab):
+    job = {"methods": "simulate", "repeats": 2, "out": "r", "keep_models": True}
+    folders = []
+    for value, test_noise in ((1, 0), (2, 0), (1, 1)):
+        experiment = SMALL.replace(task=lab("file", value).task)
+        (row,) = sweep(experiment, {"test_noise_var": test_noise}, **job).itertuples()
+        direct = iclab.simulate(
+            experiment.replace(test_noise_var=test_noise), repeats=2
         )
-    assert errors[0] != errors[1] == iclab.simulate(experiment, repeats=2).icl_error
+        assert row.icl_error == direct.icl_error
+        folders.append(row.model_folder)
+    assert folders[0] == folders[2] != folders[1]
+    assert sorted(load_sweep("r")["model_folder"]) == sorted(folders)
+
+
+def test_objects_with_one_fingerprint_keep_their_own_cells(write_module, tmp_path):
+    source = "GAIN = {}\ndef link(u):\n    return GAIN * u"
+    tasks = []
+    for name, gain in (("weak", 1), ("strong", 3)):
+        write_module(name, source.format(gain))
+        tasks.append(iclab.tasks.SingleIndex(importlib.import_module(name).link))
+    for order in (tasks, tasks[::-1]):
+        table = sweep(SMALL, {"task": order}, "zero", test_prompts=20, out="r")
+        assert table["task"].is_unique
+        assert list(table["icl_error"]) == [
+            iclab.evaluate(SMALL.replace(task=task), "zero", test_prompts=20).icl_error
+            for task in order
+        ]
 
 
 def test_a_task_that_loads_on_first_use_keeps_one_name(tmp_path):
@@ -192,7 +278,7 @@ def test_two_behaviours_of_one_function_are_two_curves(lab):
     ]
 
 
-def test_a_kept_fit_of_ones_own_follows_the_files_that_it_read(lab):
+def test_a_kept_fit_of_ones_own_is_not_reused_without_a_version(lab):
     class Kept(FittedMethod):
         def fit(self, experiment, folder=None):
             if not (saved := folder / "gain").exists():
@@ -238,33 +324,34 @@ def test_a_predictor_that_cannot_be_read_is_known_by_its_answers(tmp_path):
         sweep(SMALL, {}, Loaded(1.0), workers=2)
 
 
-def test_what_cannot_be_checked_is_not_stored_unless_it_has_a_version(tmp_path):
+def test_what_cannot_be_probed_is_listed_but_reused_only_with_a_version(tmp_path):
     def random(x, *rest):
         return np.random.default_rng().random(len(x) if rest else x.shape)
 
-    class Locked(Method):
-        lock = threading.Lock()
-
-        def run(self, experiment):
-            return {"icl_error": 1}
+    def reused(experiment, method):
+        table = sweep(experiment, {"test_prompts": 20}, method, out=tmp_path)
+        assert table["status"][0] == "done"
+        return table.attrs["reused"]
 
     task = iclab.tasks.SingleIndex(random)
-    for experiment, method in (
-        (SMALL, random),
-        (SMALL, Locked()),
-        (SMALL.replace(task=task), "zero"),
-    ):
-        table = sweep(experiment, {"test_prompts": 20}, method, out=tmp_path)
-        assert (table["status"][0], table["warning_codes"][0][-1]) == (
-            "done",
-            "not-stored",
-        )
-    assert not list(tmp_path.glob("cells/*"))
+    cases = [(SMALL, random), (SMALL.replace(task=task), "zero")]
+    for case in cases * 2:
+        with pytest.warns(iclab.SweepWarning, match="random.*`version`"):
+            assert reused(*case) == 0
+    assert len(load_sweep(tmp_path)) == 2
     random.version = 1
-    assert [
-        sweep(SMALL, {}, random, test_prompts=20, out=tmp_path).attrs["reused"]
-        for _ in "ab"
-    ] == [0, 1]
+    assert [reused(*case) for case in cases * 2] == [0, 0, 1, 1]
+
+
+def test_a_random_regressors_curve_is_repeated_and_reused_with_its_gap(tmp_path):
+    regressor = make_pipeline(RBFSampler(n_components=3), KNeighborsRegressor(2))
+    options = {"by_position": True, "test_prompts": 2}
+    short = SMALL.replace(context_length=2)
+    expected = iclab.evaluate(short, regressor, **options).icl_error
+    for reused in (0, 1):
+        table = sweep(short, {}, regressor, out=tmp_path, **options)
+        assert (table["icl_error"][0], table.attrs["reused"]) == (expected, reused)
+    assert len(plot_sweep(table).axes[0].containers) == 1
 
 
 @pytest.mark.parametrize("error", [InputError, FileNotFoundError])
@@ -272,6 +359,8 @@ def test_the_error_of_a_fit_that_saves_is_not_taken_for_one_of_its_folder(
     tmp_path, error
 ):
     class Saving(FittedMethod):
+        version = 1
+
         def fit(self, experiment, folder=None):
             if folder is not None:
                 folder.mkdir(exist_ok=True)

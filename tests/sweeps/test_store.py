@@ -13,10 +13,15 @@ import pytest
 from support import ICLAB, wait_until
 
 import iclab
-from iclab import Experiment, InputError, load_sweep, sweep
+from iclab import Experiment, InputError, load_sweep
 
 SMALL = Experiment(dim=4)
 LONG = "sweep --dim 10 --repeats 4 --method simulate --vary kappa=1:40:1 --json --out"
+
+
+def sweep(experiment, vary=None, methods="finite-size", **options):
+    """At these small sizes the default method would simulate, which is slow."""
+    return iclab.sweep(experiment, vary, methods, **options)
 
 
 def kappas(cells):
@@ -89,7 +94,7 @@ def test_a_damaged_file_is_reported_and_computed_again(tmp_path, computed, damag
 def test_foreign_and_unreadable_files_block_nothing(
     cli, monkeypatch, tmp_path, computed
 ):
-    line = "sweep --json --vary kappa=1,2 --out"
+    line = "sweep --json --method asymptotic --vary kappa=1,2 --out"
     rows = cli(line, tmp_path).json
     (tmp_path / "cells" / "notes.json").write_text('{"format_version": 9}')
     (tmp_path / "cells" / f"{'0' * 32}.json").mkdir()
@@ -115,7 +120,7 @@ def test_a_finished_sweep_needs_neither_a_writable_folder_nor_the_memory(
     line = "sweep --json --dim 4 --method simulate --repeats 2 --out"
     rows = cli(line, tmp_path).json
     monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
-    monkeypatch.setattr("iclab._simulation.repeat.plan_simulation", pytest.fail)
+    monkeypatch.setattr("iclab._simulation.plan.plan_simulation", pytest.fail)
     assert cli(line, tmp_path).json == rows
     assert cli(line, tmp_path, "--seed", 1).refused("not a writable folder")
 
@@ -125,10 +130,10 @@ def test_a_full_disk_loses_nothing(cli, monkeypatch, tmp_path):
         path.write_bytes(text[:10].encode())
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    cli("sweep --vary kappa=1 --out", tmp_path)
+    cli("sweep --method asymptotic --vary kappa=1 --out", tmp_path)
     before = stored(tmp_path)
     monkeypatch.setattr(Path, "write_text", half_written)
-    outcome = cli("sweep --json --vary kappa=1,2 --out", tmp_path)
+    outcome = cli("sweep --json --method asymptotic --vary kappa=1,2 --out", tmp_path)
     assert outcome.status == 1
     assert "No space left" in outcome.err
     assert [
@@ -184,6 +189,6 @@ def test_two_sweeps_share_a_folder(tmp_path):
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     sweep(SMALL, out=tmp_path)
-    next((tmp_path / "cells").iterdir()).write_text('{"format_version": 3}')
+    next((tmp_path / "cells").iterdir()).write_text('{"format_version": 4}')
     with pytest.raises(InputError, match="upgrade iclab"):
         sweep(SMALL, out=tmp_path)

@@ -1,4 +1,4 @@
-"""What every plot and every job shares: style, labels, notebooks, threads and memory."""
+"""Plots and jobs share their style, labels, notebooks, threads and memory."""
 
 import base64
 import os
@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import iclab
 from iclab import Experiment, InputError
-from iclab._support import running
+from iclab._support import memory
 from iclab._support.plotting import drawing, literal
 from iclab._support.records import Record
 
@@ -146,12 +146,10 @@ def test_the_memory_limits_of_control_groups_count(
         for name, text in (contents | {"memory.stat": used}).items():
             (tmp_path / group / name).write_text(text + "\n")
     (tmp_path / "membership").write_text(membership + "\n")
-    monkeypatch.setattr(running, "_MEMBERSHIPS", tmp_path / "membership")
-    monkeypatch.setattr(running, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(
-        running, "_limited_cgroups", running._limited_cgroups.__wrapped__
-    )
-    assert running.available_memory() == 200e6
+    monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "membership")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_limited_cgroups", memory._limited_cgroups.__wrapped__)
+    assert memory.available_memory() == 200e6
 
 
 def test_a_fresh_jupyter_kernel_shows_plots_and_results(tmp_path):

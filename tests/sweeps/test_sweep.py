@@ -2,6 +2,7 @@ import dataclasses
 import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -9,12 +10,19 @@ import pandas as pd
 import pytest
 
 import iclab
-from iclab import Experiment, InputError, sweep
+from iclab import Experiment, InputError
 from iclab._sweeps import jobs
 
 SMALL = Experiment(dim=4, kernel="exponential:1", query="correlated")
 VARY = {"kernel.length": [0, 2], "kappa": [2, math.inf]}
-METHODS = ["theory", "simulate", "zero"]
+FORMULA = "sweep --json --method finite-size"
+formula = partial(iclab.theory, formula_only=True)
+METHODS = ["finite-size", "simulate", "zero"]
+
+
+def sweep(experiment, vary=None, methods="finite-size", **options):
+    """At these small sizes the default method would simulate, which is slow."""
+    return iclab.sweep(experiment, vary, methods, **options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +41,7 @@ def test_each_row_is_what_the_direct_call_gives():
             kernel=f"exponential:{row['kernel.length']}", kappa=row["kappa"]
         )
         direct = {
-            "theory": iclab.theory(experiment, ridge=0.1),
+            "finite-size": formula(experiment, ridge=0.1),
             "simulate": iclab.simulate(experiment, ridge=0.1, repeats=3, seed=7),
             "zero": iclab.evaluate(experiment, "zero", seed=7, test_prompts=100),
         }
@@ -48,7 +56,7 @@ def test_ratios_stay_and_the_test_follows_training():
     ]
     assert (
         table["icl_error"][1]
-        == iclab.theory(
+        == formula(
             Experiment(dim=4, n_tasks=9, test_noise_var=1, noise_var=1)
         ).icl_error
     )
@@ -98,7 +106,7 @@ def test_workers_and_executors_give_the_serial_table():
 )
 def test_vary(cli, text, values):
     assert [
-        row["kappa"] for row in cli("sweep --json --vary", f"kappa={text}").json
+        row["kappa"] for row in cli(f"{FORMULA} --vary", f"kappa={text}").json
     ] == values
 
 
@@ -167,15 +175,15 @@ def test_flags_override_the_file_and_its_axes(cli, tmp_path):
     )
     assert len(cli("sweep --json --repeats 2", file).json) == 4
     rows = cli(
-        "sweep --json --method theory --n-tasks 5 --vary n_prompts=40", file
+        "sweep --json --method finite-size --n-tasks 5 --vary n_prompts=40", file
     ).json
     assert [(row["method"], row["n_tasks"], row["n_prompts"]) for row in rows] == [
-        ("theory", 5, 40)
+        ("finite-size", 5, 40)
     ]
 
 
 def test_a_logarithmic_range_of_whole_numbers_is_rounded(cli):
-    assert [row["dim"] for row in cli("sweep --json --vary dim=log:2:8:9").json] == [
+    assert [row["dim"] for row in cli(f"{FORMULA} --vary dim=log:2:8:9").json] == [
         2,
         3,
         4,
@@ -184,7 +192,7 @@ def test_a_logarithmic_range_of_whole_numbers_is_rounded(cli):
         7,
         8,
     ]
-    rows = cli("sweep --json --task-cov lowrank:1 --vary task_cov.rank=log:1:10:3").json
+    rows = cli(f"{FORMULA} --task-cov lowrank:1 --vary task_cov.rank=log:1:10:3").json
     assert [row["task_cov.rank"] for row in rows] == [1, 3, 10]
 
 
@@ -192,14 +200,12 @@ def test_keys_move_together_in_flags_files_and_python(cli, tmp_path):
     (tmp_path / "lags").mkdir()
     (tmp_path / "lags" / "a.txt").write_text("1\n0.25\n")
     wanted = [
-        iclab.theory(Experiment(dim=4, kernel=[1, 0.25]), ridge=1),
-        iclab.theory(Experiment(dim=8), ridge=2),
+        formula(Experiment(dim=4, kernel=[1, 0.25]), ridge=1),
+        formula(Experiment(dim=8), ridge=2),
     ]
     errors = [result.icl_error for result in wanted]
     typed = f"dim+kernel+ridge=4/lags:{tmp_path}/lags/a.txt/1,8/independent/2"
-    assert [
-        row["icl_error"] for row in cli("sweep --json --vary", typed).json
-    ] == errors
+    assert [row["icl_error"] for row in cli(f"{FORMULA} --vary", typed).json] == errors
     for values in (
         '"4/lags:lags/a.txt/1,8/independent/2"',
         '[[4, "lags:lags/a.txt", 1], "8/independent/2"]',
@@ -207,7 +213,7 @@ def test_keys_move_together_in_flags_files_and_python(cli, tmp_path):
         (file := tmp_path / "e.toml").write_text(
             f'[vary]\n"dim+kernel+ridge" = {values}'
         )
-        assert [row["icl_error"] for row in cli("sweep --json", file).json] == errors
+        assert [row["icl_error"] for row in cli(FORMULA, file).json] == errors
     assert cli("sweep --dim 3", file).refused("set all, or none")
     vary = {("dim", "kernel", "ridge"): [(4, [1, 0.25], 1), (8, "independent", 2)]}
     assert list(sweep(Experiment(), vary)["icl_error"]) == errors
@@ -245,7 +251,7 @@ def test_python_hears_of_warnings_failures_and_unread_options():
 
     with pytest.warns(iclab.SweepWarning) as caught:
         table = sweep(
-            SMALL, {"steps": [1, 2], "tau": [2, 3]}, ["theory", broken], repeats=3
+            SMALL, {"steps": [1, 2], "tau": [2, 3]}, ["finite-size", broken], repeats=3
         )
     texts = [str(each.message) for each in caught]
     assert len(table) == 4
@@ -254,7 +260,9 @@ def test_python_hears_of_warnings_failures_and_unread_options():
         "repeats",
         "steps",
     ]
-    assert f"at tau=2, method=theory and 1 more: {table['warnings'][0][0]}" in texts
+    assert (
+        f"at tau=2, method=finite-size and 1 more: {table['warnings'][0][0]}" in texts
+    )
     assert texts[-1] == "failed at tau=2, method=broken and 1 more: KeyError: 'lost'"
     assert {each.filename for each in caught} == {__file__}
 
@@ -295,7 +303,12 @@ def test_a_control_is_the_independent_prompts_of_the_effective_length(
         {"kernel.length": [1, 3], "query": ["independent", "correlated"]},
     )
     table = sweep(
-        base, vary, ["theory", "one-step"], control=True, test_prompts=50, out=tmp_path
+        base,
+        vary,
+        ["finite-size", "one-step"],
+        control=True,
+        test_prompts=50,
+        out=tmp_path,
     )
     assert (len(table), len(computed), table["control"].sum()) == (12, 12, 4)
     for _, row in table[table["control"]].iterrows():
@@ -305,7 +318,7 @@ def test_a_control_is_the_independent_prompts_of_the_effective_length(
         length = round(32 * 1.01 / ((kernel**2).sum() / 32 + 0.01))
         shorter = Experiment(dim=8, context_length=length)
         direct = {
-            "theory": iclab.theory(shorter),
+            "finite-size": formula(shorter),
             "one-step": iclab.evaluate(shorter, "one-step", test_prompts=50),
         }
         assert (row["context_length"], row["control_length"]) == (32, length)
@@ -340,7 +353,7 @@ def test_a_control_follows_the_test_and_the_noise_and_shares_its_fit(cli, tmp_pa
     correlated = Experiment(
         dim=4, noise_var=1, kernel="ar1:0.6", noise_kernel="ar1:0.6"
     )
-    length = round(iclab.theory(correlated, finite_size=False).effective_length)
+    length = round(formula(correlated, finite_size=False).effective_length)
     assert (control["control_length"], control["test_control_length"]) == (length, 16)
     (direct,) = cli(
         line, "--context-length", length, "--test-context-length", 16, "--out", tmp_path
@@ -380,7 +393,7 @@ def test_latex_rounds_an_error_to_its_uncertainty(tmp_path, error, stderr, text)
 
 def test_latex_has_the_keys_and_marks_and_keeps_text_as_text(tmp_path):
     methods = {
-        "[*]\\input{a} 5% $_&#^~ --<λ\n.": "theory",
+        "[*]\\input{a} 5% $_&#^~ --<λ\n.": "finite-size",
         "fails": lambda x, y, x_query: 1 / 0,
     }
     header, first, failed, *rest = latex_rows(
@@ -388,7 +401,8 @@ def test_latex_has_the_keys_and_marks_and_keeps_text_as_text(tmp_path):
     )
     assert header == [r"$\kappa$", "method", "ICL error", "IDG error", "status"]
     assert first[1] == (
-        r"{[}{*}]\textbackslash{}input\{a\} 5\% \$\_\&\#\textasciicircum{}\textasciitilde{} -{}-$<$$\lambda$"
+        r"{[}{*}]\textbackslash{}input\{a\} 5\% \$\_\&\#"
+        r"\textasciicircum{}\textasciitilde{} -{}-$<$$\lambda$"
         r"\textbackslash{}n.$^\dagger$"
     )
     assert failed == [r"$1 \times 10^{-5}$", "fails", "--", "--", "failed"]

@@ -1,6 +1,7 @@
 """A folder of each format opens whole, and nothing outdated in it passes for new.
 
-The code of its time wrote each sample. `rows.json` is what its `iclab collect --json` printed then.
+The code of its time wrote each sample. `rows.json` is what its `iclab collect --json`
+printed then.
 """
 
 import json
@@ -12,11 +13,10 @@ import pytest
 
 import iclab
 from iclab import Experiment, load_sweep, plot_sweep, sweep
-from iclab._sweeps import methods
+from iclab._sweeps.methods import revisions
 
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "sweeps"
 TINY = Experiment(dim=2, context_length=4, n_prompts=32)
-KEPT = {"steps": 10, "seeds": 1, "repeats": 2, "test_prompts": 50}
 RENAMED = {
     "theory": "asymptotic",
     "finite-size": "theory",
@@ -29,7 +29,7 @@ def sample(tmp_path):
     return lambda name: shutil.copytree(SAMPLES / name, tmp_path / name)
 
 
-@pytest.mark.parametrize("name", ["1-first", "1-kept-models", "2"])
+@pytest.mark.parametrize("name", ["1-first", "1-kept-models", "2", "3"])
 def test_each_sample_opens_whole(cli, name):
     outcome = cli("collect --json", SAMPLES / name)
     rows, then = (
@@ -40,7 +40,7 @@ def test_each_sample_opens_whole(cli, name):
     assert len(rows) == len(then)
     for old in then:
         row = rows[old["key"]]
-        if name != "2":
+        if name.startswith("1"):
             old["method"] = RENAMED.get(old["method"], old["method"])
         if old["method"] == "bayes-ridge":
             old.pop("ridge", None)  # it never read the one that its sweep varied
@@ -59,25 +59,22 @@ def test_each_sample_opens_whole(cli, name):
 
 
 def test_the_keys_of_the_current_format_stay_put(sample):
-    """If this fails, stored cells would no longer be found: raise the format, and extend `upgrade`."""
-    folder = sample("2")
+    """If this fails, stored cells are not found: raise the format, and `upgrade` it."""
+    folder = sample("3")
     current = set(load_sweep(folder).query("not outdated")["key"])
     for table in (
         sweep(
             Experiment(kernel="ar1:0.5"),
             {},
-            "asymptotic,theory",
+            "asymptotic,theory,finite-size",
             control=True,
             out=folder,
         ),
         sweep(TINY, {}, "simulate", repeats=2, out=folder),
     ):
         assert table.attrs["reused"] == len(current.intersection(table["key"]))
-    assert (
-        not load_sweep(folder)
-        .duplicated(["method", "control", "dim", "revision"])
-        .any()
-    )
+    questions = ["method", "control", "dim", "tau", "task", "behaviour", "revision"]
+    assert not load_sweep(folder).duplicated(questions).any()
 
 
 def test_a_corrected_cell_is_marked_and_drawn_apart_until_a_sweep_replaces_it(
@@ -102,7 +99,7 @@ def test_a_corrected_cell_is_marked_and_drawn_apart_until_a_sweep_replaces_it(
         [0.8],
     ]
 
-    table = sweep(experiment, {"tau": [0.8, 2]}, "finite-size", out=folder)
+    table = sweep(experiment, {"tau": [0.8, 2]}, "theory", out=folder)
     assert table.attrs["reused"] == 1
     assert (
         table["icl_error"][0]
@@ -125,31 +122,52 @@ def test_a_deep_linear_cell_from_the_old_start_is_trained_again(sample):
     assert (new.outdated, new.icl_error < old.icl_error / 10) == (False, True)
 
 
-def test_the_limit_is_reused_and_a_kept_network_is_only_scored(sample, no_training):
+def test_the_limit_of_the_first_format_is_reused(sample):
     folder, experiment = sample("1-kept-models"), Experiment(dim=8, task="relu")
-    table = sweep(experiment, {"kappa": [1, 2]}, ["asymptotic", "theory"], out=folder)
+    table = sweep(experiment, {"kappa": [1, 2]}, "asymptotic,finite-size", out=folder)
     assert table.attrs["reused"] == 2
     assert table["icl_error"][0] == pytest.approx(
         iclab.theory(experiment.replace(kappa=1), finite_size=False).icl_error
     )
 
-    old = load_sweep(folder).query("method == 'linear'")
-    new = sweep(
-        TINY,
-        {"test_noise_var": [0.01, 1]},
-        "linear",
-        **KEPT,
-        select="fresh",
-        out=folder,
+
+def test_an_unsettled_theory_is_listed_until_a_settled_one_replaces_it(sample):
+    folder, experiment = sample("2"), Experiment(kernel="ar1:0.5")
+
+    def theories():
+        return load_sweep(folder).query("method == 'theory' and not control")
+
+    assert list(theories()["outdated"]) == [True]
+    table = sweep(experiment, {}, ["asymptotic", "theory"], out=folder)
+    assert (table.attrs["reused"], table["source"][1]) == (1, "formula")
+    assert list(theories()["outdated"]) == [False]
+
+
+def test_a_kept_simulation_of_the_second_format_is_only_scored(sample, monkeypatch):
+    folder = sample("2")
+    (old,) = load_sweep(folder).query("method == 'simulate'").itertuples()
+    monkeypatch.setattr(iclab, "simulate", pytest.fail, raising=False)
+    sweep(TINY, {}, "simulate", repeats=2, out=folder, keep_models=True)
+    (new,) = load_sweep(folder).query("method == 'simulate'").itertuples()
+    assert (old.outdated, new.outdated) == (True, False)
+    assert new.model_folder == old.model_folder
+    assert new.icl_error == pytest.approx(old.icl_error)
+
+
+def test_a_reused_cell_of_an_earlier_format_is_listed_once_under_its_new_label(sample):
+    folder = sample("2")
+    before = len(load_sweep(folder))
+    sweep(Experiment(kernel="ar1:0.5"), {}, {"limit": "asymptotic"}, out=folder)
+    table = load_sweep(folder)
+    assert (len(table), list(table["method"]).count("limit")) == (before, 1)
+
+
+def test_the_limit_of_a_descent_has_a_revision_of_its_own():
+    attention, descent = (
+        revisions.revision("asymptotic", name)
+        for name in ("asymptotic", "asymptotic:gdpp:2")
     )
-    assert (new.attrs["reused"], list(new["status"])) == (0, ["done"] * 2)
-    now = load_sweep(folder).query("method == 'linear'")
-    assert (
-        list(now["model_folder"])
-        == list(new["model_folder"])
-        == list(old["model_folder"])
-    )
-    assert not now["outdated"].any()
+    assert attention < descent
 
 
 def test_a_new_revision_scores_kept_fits_again_unless_fitting_changed(
@@ -162,10 +180,10 @@ def test_a_new_revision_scores_kept_fits_again_unless_fitting_changed(
         lambda *a, **k: calls.append(1) or simulate(*a, **k),
         raising=False,
     )
-    monkeypatch.setattr(methods, "_REVISIONS", dict(methods._REVISIONS))
+    monkeypatch.setattr(revisions, "REVISIONS", dict(revisions.REVISIONS))
 
     def run():
-        methods.revision.cache_clear()
+        revisions.revision.cache_clear()
         outdated = list(load_sweep(tmp_path)["outdated"]) if calls else None
         table = sweep(TINY, {}, "simulate", repeats=2, out=tmp_path, keep_models=True)
         assert list(load_sweep(tmp_path)["outdated"]) == [False]
@@ -173,9 +191,9 @@ def test_a_new_revision_scores_kept_fits_again_unless_fitting_changed(
 
     try:
         assert [run(), run()] == [(None, 0, 1), ([False], 1, 1)]
-        methods._REVISIONS["simulate"] += 1
+        revisions.REVISIONS["simulate"] += 1
         assert run() == ([True], 0, 1)
-        monkeypatch.setattr(methods, "_SIMULATED_FITS", methods._SIMULATED_FITS + 1)
+        monkeypatch.setattr(revisions, "SIMULATED_FITS", revisions.SIMULATED_FITS + 1)
         assert run() == ([True], 0, 2)
     finally:
-        methods.revision.cache_clear()
+        revisions.revision.cache_clear()

@@ -1,0 +1,259 @@
+"""This module gives every method the options `versus` and `by_position` of `evaluate`.
+
+The predictor that `versus` names is called the rival.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import iclab
+from iclab._experiment.experiment import Experiment, with_test
+from iclab._experiment.probing import Behaviour, probe
+from iclab._experiment.streams import draw_prompts
+from iclab._predictors.reports import key_pairs, over_repeats
+from iclab._predictors.scores import SCORES, ScoreKeys
+from iclab._support import checks
+from iclab._support.errors import InputError
+from iclab._support.records import Caveat
+from iclab._sweeps.methods.swept import (
+    GivenValues,
+    NamedValues,
+    Probe,
+    SweptMethod,
+    shown_fields,
+)
+
+if TYPE_CHECKING:
+    from iclab._predictors.base import Rule
+    from iclab._predictors.resolve import NamedPredictor, PredictorLike
+
+COMPARISONS = ("versus", "by_position")
+NO_IDG = Caveat(
+    "no-idg-error",
+    "A predictor covers the test prompts but not the training prompts.",
+    "Give `--no-in-distribution`.",
+)
+# More prompts would show rarer changes in a predictor, and slow the start of a sweep.
+_PROBED_PROMPTS = 32
+# Going by position costs a call for each position, so it is probed on fewer.
+_PROBED_CURVES = 2
+# Two means over the same prompts, in single and in double precision, agree to this.
+_ROUNDING = 1e-5
+
+
+class ComparableMethod(SweptMethod):
+    """This is a method whose predictions can be compared with a rival's."""
+
+    takes_rival = True
+
+    def probes(self, experiment: Experiment, options: GivenValues) -> dict[str, Probe]:
+        if "versus" not in options:
+            return {}
+        rival = resolved(options["versus"])
+        if rival.is_built_in:
+            return {}
+        return {"versus": partial(probe_predictor, rival, experiment, options)}
+
+    def weight_digests(self, options: GivenValues) -> NamedValues:
+        if "versus" not in options:
+            return {}
+        digest = resolved(options["versus"]).weights
+        return {"versus_weights": digest} if digest else {}
+
+    def comparison_settings(self, options: GivenValues) -> NamedValues:
+        """Return the settings for `versus` and `by_position`, if they are in use."""
+        settings: NamedValues = {}
+        if "versus" in options:
+            settings["versus"] = resolved(options["versus"]).label
+        if goes_by_position(options):
+            settings["by_position"] = True
+        return settings | self.weight_digests(options)
+
+    def result_columns(self) -> list[str]:
+        scores = [key for pair in key_pairs() for key in pair]
+        return [*shown_fields(iclab.Evaluation), *scores, "position"]
+
+
+def resolved(predictor: "PredictorLike") -> "NamedPredictor":
+    """Return a predictor with its label, and load the baselines only when called."""
+    from iclab._predictors.resolve import resolve
+
+    return resolve(predictor)
+
+
+def goes_by_position(options: GivenValues) -> bool:
+    """Tell whether the options ask for the error at every position."""
+    return checks.switch("by_position", options.get("by_position", False))
+
+
+def pretrained_defaults(
+    options: GivenValues, subject: "PredictorLike | None" = None
+) -> NamedValues:
+    """Return a smaller `test_prompts` if the subject or the rival is pretrained."""
+    from iclab._predictors.evaluate import fewer_prompts
+
+    given = (subject, options.get("versus"))
+    predictors = [resolved(each) for each in given if each is not None]
+    return fewer_prompts(predictors, options.get("by_position"))
+
+
+def check_predictors(
+    experiment: Experiment, predictors: Iterable["PredictorLike | None"], seed: int
+) -> None:
+    """Refuse an experiment that one of the predictors does not cover. Skip any None."""
+    for predictor in predictors:
+        if predictor is not None:
+            resolved(predictor).rule(experiment, seed)
+
+
+def probe_predictor(
+    predictor: "PredictorLike", experiment: Experiment, options: GivenValues
+) -> Behaviour:
+    """Return what a predictor does on a few prompts of the cell's own test.
+
+    Any error that the predictor raises here is therefore an error of the cell.
+    """
+    named = resolved(predictor)
+
+    @cache
+    def rule() -> "Rule":
+        return named.rule(experiment, checks.seed(options.get("seed", 0)))
+
+    def ask(rng: np.random.Generator) -> list[np.ndarray]:
+        x, y, x_query = draw_prompts(experiment.test, _PROBED_PROMPTS, 0, "probe")[:3]
+        answers = [rule().predict(x.copy(), y.copy(), x_query.copy())]
+        if options.get("by_position"):
+            few = slice(_PROBED_CURVES)
+            positions = x.shape[1] + 1
+            queries = np.repeat(x_query[few, None], positions, axis=1)
+            curves = rule().at_every_position(x[few], y[few], queries)
+            # A regressor gives NaN where the context is too short for it.
+            answers.append(np.nan_to_num(curves))
+        return answers
+
+    return probe(_users_object_in(named), ask)
+
+
+def _users_object_in(named: "NamedPredictor") -> object:
+    """Return what the user gave as a predictor, without a regressor's wrapper."""
+    from iclab.baselines import Regressor  # The baselines are slow to load.
+
+    if isinstance(named.source, Regressor):
+        return named.source.estimator
+    return named.source
+
+
+def evaluated(
+    experiment: Experiment, predictor: "PredictorLike", **options: Any
+) -> NamedValues:
+    """Return the columns of `iclab.evaluate`, by default with the IDG error.
+
+    If the predictors do not cover the training prompts, a warning takes its place.
+    """
+    if "in_distribution" in options:
+        return iclab.evaluate(experiment, predictor, **options).to_dict()
+    refusal = _refusal_of_training_prompts(experiment, predictor, options)
+    result = iclab.evaluate(
+        experiment, predictor, in_distribution=refusal is None, **options
+    )
+    if refusal is None:
+        return result.to_dict()
+    warning = NO_IDG(f"there is no idg_error, since on the training prompts {refusal}")
+    result = replace(result, warnings=(*result.warnings, warning))
+    return result.to_dict() | {"idg_error": None}
+
+
+def _refusal_of_training_prompts(
+    experiment: Experiment, predictor: "PredictorLike", options: GivenValues
+) -> InputError | None:
+    """Return the reason why the predictor or its rival refuses the training prompts."""
+    try:
+        on_training = with_test(experiment, experiment.train)
+        if on_training.test != experiment.test:
+            predictors = [predictor, options.get("versus")]
+            check_predictors(on_training, predictors, options.get("seed", 0))
+    except InputError as error:
+        return error
+    return None
+
+
+def with_comparison(
+    run: "iclab.Simulation | iclab.Training",
+    options: GivenValues,
+    *,
+    test_prompts: int,
+    seed: int,
+) -> object:
+    """Return a run's result with the columns that `versus` and `by_position` add.
+
+    A run has a model for each of its seeds or repeats. Each model is evaluated on
+    `test_prompts` prompts of its own, and the new columns are means over the models.
+    """
+    if "versus" not in options and not goes_by_position(options):
+        return run
+    asked = {name: options[name] for name in COMPARISONS if name in options}
+    if "versus" not in asked:
+        asked["in_distribution"] = False
+    asked["test_prompts"] = test_prompts
+    evaluations = [
+        evaluated(run.experiment, model, seed=seed + index, **asked)
+        for index, model in enumerate(run.models)
+    ]
+
+    columns = run.to_dict()
+    sampled = _over_models(evaluations)
+    for name, value in sampled.items():
+        columns.setdefault(name, value)
+    for score in SCORES:
+        if score.keys.difference.mean in sampled:
+            columns |= _difference(score.keys, columns, sampled)
+    for evaluation in evaluations:
+        _add_new_warnings(columns, evaluation)
+    return columns
+
+
+def _over_models(evaluations: Sequence[NamedValues]) -> NamedValues:
+    """Return the models' mean scores, and the total of answers that were no number."""
+    combined: NamedValues = dict(over_repeats(evaluations))
+    for name in evaluations[0]:
+        if name.endswith("unanswered"):
+            combined[name] = sum(each[name] for each in evaluations)
+    return combined
+
+
+def _difference(
+    keys: ScoreKeys, columns: NamedValues, sampled: NamedValues
+) -> NamedValues:
+    """Return the run's own score minus the rival's, with its standard error.
+
+    The `sampled` difference would not do. It starts from the models' score on the
+    rival's prompts, while the run's own score is exact or comes from other prompts.
+    """
+    own = columns[keys.overall.mean]
+    rival = sampled.get(keys.versus.mean)
+    if own is None or rival is None:  # A score that is not finite has no difference.
+        return dict.fromkeys(keys.difference)
+    own_stderr = columns.get(keys.overall.stderr)
+    rival_stderr = sampled[keys.versus.stderr]
+    if math.isclose(own, sampled[keys.overall.mean], rel_tol=_ROUNDING):
+        # The run was scored on the very same prompts, so the paired error holds.
+        stderr = sampled[keys.difference.stderr]
+    elif own_stderr is None or rival_stderr is None:
+        stderr = None
+    else:
+        stderr = math.hypot(own_stderr, rival_stderr)
+    return {keys.difference.mean: own - rival, keys.difference.stderr: stderr}
+
+
+def _add_new_warnings(columns: NamedValues, evaluation: NamedValues) -> None:
+    """Add an evaluation's warnings to the columns, unless they have one of its kind."""
+    pairs = zip(evaluation["warnings"], evaluation["warning_codes"], strict=True)
+    for text, code in pairs:
+        if code not in columns["warning_codes"]:
+            columns["warnings"].append(text)
+            columns["warning_codes"].append(code)

@@ -1,0 +1,47 @@
+"""This module numbers the revisions of the built-in methods.
+
+Raise a kind's revision when its numbers change. Its stored cells then count as
+outdated, and its kept fits are scored again. The fits themselves are made again only
+when `SIMULATED_FITS`, or the `REVISION` of training, rises.
+"""
+
+from functools import cache
+
+REVISIONS = {
+    "asymptotic": 1,
+    "finite-size": 3,
+    "theory": 3,
+    "evaluate": 3,
+    "simulate": 2,
+    "train": 2,
+}
+# The limit of a baseline, such as `asymptotic:gdpp:2`, adds its formula's revision.
+LIMIT_REVISIONS = {"gradient-descent": 1, "best-descent": 1, "gdpp": 1}
+SIMULATED_FITS = 1
+
+# This is the kind of a `Method` that a user wrote. It may call any of the others.
+USERS_KIND = "own"
+
+
+def fit_revision(kind: str) -> int:
+    """Return the revision of the way in which a kind of method makes its fits."""
+    if kind == USERS_KIND:
+        return revision(kind)
+    if kind == "simulate":
+        return SIMULATED_FITS
+    if kind == "train":
+        from iclab._training.for_sweeps import REVISION  # It is slow to load.
+
+        return REVISION
+    return 0
+
+
+@cache
+def revision(kind: str, name: str = "") -> int:
+    """Return the current revision of the method with this kind and name."""
+    if kind == USERS_KIND:
+        return sum(map(revision, REVISIONS)) + sum(LIMIT_REVISIONS.values())
+    total = REVISIONS.get(kind, 0) + fit_revision(kind)
+    if kind == "asymptotic":
+        total += sum(LIMIT_REVISIONS.get(part, 0) for part in name.split(":"))
+    return total

@@ -1,0 +1,93 @@
+"""This module lays out a sweep's rows for a terminal."""
+
+from typing import Any
+
+from iclab._predictors.reports import IDG_PREDICTION_GAP, PREDICTION_GAP
+from iclab._predictors.scores import SCORES
+from iclab._support.records import cell_text, table_text
+from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, control_length_columns
+from iclab._sweeps.table import Row
+
+
+def as_text(rows: list[Row], varied: list[str], with_folders: bool) -> str:
+    """Return the table of the rows, their common sizes, and any errors by position.
+
+    With `with_folders`, the table says where the models lie.
+    """
+    sizes = _size_values(rows)
+    keys = [key for key in varied if any(key in row for row in rows)]
+    keys += [size for size, values in sizes.items() if len(values) > 1]
+    keys = list(dict.fromkeys([*keys, "method"]))
+    results = _result_columns(rows, with_folders)
+    columns = list(dict.fromkeys([*keys, *results]))
+    lines = [[_entry(row, column) for column in columns] for row in rows]
+    text = table_text([columns, *lines])
+
+    fixed = {
+        size: next(iter(values))
+        for size, values in sizes.items()
+        if len(values) == 1 and size not in varied
+    }
+    if fixed:
+        text += f"\nsizes: {cell_text(fixed)}"
+    positions = _position_table(rows, keys)
+    if positions is not None:
+        text += f"\n\n{positions}"
+    return text
+
+
+def _entry(row: Row, column: str) -> Any:
+    if column == "icl_error" and row.get("diverged"):
+        return "diverged"
+    return row.get(column)
+
+
+def _size_values(rows: list[Row]) -> dict[str, set[Any]]:
+    """Return the values of each size, with the test's length only if it differs."""
+    if not rows:
+        return {}
+    sizes = {size: {row[size] for row in rows} for size in SIZE_COLUMNS}
+    if all(row["test_context_length"] == row["context_length"] for row in rows):
+        del sizes["test_context_length"]
+    return sizes
+
+
+def _result_columns(rows: list[Row], with_folders: bool) -> list[str]:
+    """Return the columns after the method's that have something to show."""
+    candidates = [*control_length_columns(rows), *ERROR_COLUMNS]
+    if any(row.get("source") == "simulation" for row in rows):
+        candidates += ["source", "formula_icl_error"]
+    for score in SCORES:
+        candidates += [*score.keys.overall, score.keys.versus.mean]
+    candidates += [*PREDICTION_GAP, IDG_PREDICTION_GAP.mean, "behaviour"]
+    if with_folders:
+        candidates.append("model_folder")
+
+    columns = [
+        column
+        for column in candidates
+        if column == "icl_error" or any(row.get(column) is not None for row in rows)
+    ]
+    if any(row.get("outdated") for row in rows):
+        columns.append("outdated")
+    if any(row["status"] != "done" for row in rows):
+        columns.append("status")
+    return columns
+
+
+def _position_table(rows: list[Row], keys: list[str]) -> str | None:
+    """Return a table with a line for each position of each row, if any row has them."""
+    candidates = []
+    for score in SCORES:
+        candidates += [*score.keys.positions, score.keys.versus_positions.mean]
+    curves = [name for name in candidates if any(name in row for row in rows)]
+
+    lines = []
+    for row in rows:
+        own = {name: row[name] for name in curves if isinstance(row.get(name), list)}
+        for position, values in enumerate(zip(*own.values(), strict=False)):
+            at_position = dict(zip(own, values, strict=True))
+            lines.append([*map(row.get, keys), position, *map(at_position.get, curves)])
+    if not lines:
+        return None
+    return table_text([[*keys, "position", *curves], *lines])
