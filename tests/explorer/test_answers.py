@@ -6,34 +6,26 @@ import mimetypes
 import re
 import threading
 import tomllib
+from functools import partial
 from urllib.parse import urlencode
 
 import numpy as np
 import pytest
 
 import iclab
-from iclab._explorer.answer import (
-    REASONS,
-    Axis,
-    Point,
-    Question,
-    Reading,
-    Worker,
-    _lines,
-    answer,
-)
+from iclab._explorer.address import AddressError, read_address
+from iclab._explorer.answer import answer
+from iclab._explorer.baselines import BaselineQuestion
+from iclab._explorer.controls import AXES, CONTROLS, DEFAULTS, Menu
+from iclab._explorer.curves import CurveRequest, compute_curves
+from iclab._explorer.lines import LINES
+from iclab._explorer.points import ChartAxis, ChartPoint
+from iclab._explorer.presets import PRESETS
+from iclab._explorer.readings import Reading
+from iclab._explorer.reasons import REASONS
 from iclab._explorer.server import build_app
-from iclab._explorer.view import (
-    AXES,
-    CONTROLS,
-    DEFAULTS,
-    LINES,
-    PRESETS,
-    AddressError,
-    Menu,
-    View,
-    read_address,
-)
+from iclab._explorer.view import View
+from iclab._explorer.worker import BaselineWorker
 
 QUICK = tuple(key for key, line in LINES.items() if not line.is_slow)
 
@@ -41,9 +33,12 @@ QUICK = tuple(key for key, line in LINES.items() if not line.is_slow)
 def along(preset, key, at=None, **changes):
     """A line of a preset, by the numbers on its axis: all of them, or those `at`."""
     view = View(View.of_preset(preset).choices | changes)
-    axis = Axis.of(view.choices)
-    points = dict(zip(axis.numbers, axis.through(Point.of(view.choices)), strict=True))
-    (lines,) = _lines(view, [(tuple(points[x] for x in at or points), [key])], None)
+    axis = ChartAxis.of(view.choices)
+    points = dict(
+        zip(axis.numbers, axis.through(ChartPoint.of(view.choices)), strict=True)
+    )
+    request = CurveRequest(tuple(points[x] for x in at or points), [key])
+    (lines,) = compute_curves(view.choices, [request], None)
     return {
         number: reading.value
         for number, reading in zip(at or points, lines[key], strict=True)
@@ -67,16 +62,17 @@ def test_each_line_is_the_theory_at_each_point(axis, size):
         "feature_cov": "linear",
         "size": size,
     }
-    points = Axis.of(choices).through(Point.of(choices))
+    points = ChartAxis.of(choices).through(ChartPoint.of(choices))
     points = points[len(points) // 2], points[2 * len(points) // 3]
-    (lines,) = _lines(View(choices), [(points, QUICK)], None)
+    (lines,) = compute_curves(choices, [CurveRequest(points, QUICK)], None)
+    formula = partial(iclab.theory, formula_only=True)
     for index, point in enumerate(points):
         limit, finite = (
-            iclab.theory(point.experiment, ridge=point.ridge, finite_size=f)
+            formula(point.experiment, ridge=point.ridge, finite_size=f)
             for f in (False, True)
         )
         bayes, squares = (
-            iclab.theory(point.experiment, predictor=name, finite_size=size == "stated")
+            formula(point.experiment, predictor=name, finite_size=size == "stated")
             for name in ("bayes-ridge", "least-squares")
         )
         expected = {
@@ -110,11 +106,13 @@ def test_each_line_is_the_theory_at_each_point(axis, size):
 )
 def test_softmax_and_the_chosen_depth_are_the_theorys(key, predictor):
     experiment = iclab.Experiment(dim=8, kernel="exponential:2", query="correlated")
-    expected = iclab.theory(experiment, predictor=predictor).icl_error
+    expected = iclab.theory(
+        experiment, predictor=predictor, formula_only=True
+    ).icl_error
     assert along("softmax", key, [2], dim="8", depth="3") == {2: expected}
 
 
-def test_a_slow_point_keeps_no_answer_waiting_and_only_the_latest_questions_are_worked_on(
+def test_a_slow_point_delays_no_answer_and_only_the_latest_questions_are_worked_on(
     monkeypatch,
 ):
     started, free, worked = threading.Event(), threading.Event(), []
@@ -125,10 +123,10 @@ def test_a_slow_point_keeps_no_answer_waiting_and_only_the_latest_questions_are_
         worked.append(question.method)
         return Reading(1.0)
 
-    monkeypatch.setattr(Question, "reading", reading)
+    monkeypatch.setattr(BaselineQuestion, "reading", reading)
     worker, (first, dropped, latest) = (
-        Worker(),
-        (Question(None, name, None) for name in "abc"),
+        BaselineWorker(),
+        (BaselineQuestion(None, name, None) for name in "abc"),
     )
     assert worker.readings([first, dropped], 0)[first].is_pending
     started.wait()
@@ -146,7 +144,8 @@ def test_a_rough_point_gives_the_librarys_estimate():
             "reasons"
         ][0]
 
-    (warning,) = iclab.theory(iclab.Experiment(dim=8, kappa=0.5)).warnings
+    rough = iclab.Experiment(dim=8, kappa=0.5)
+    (warning,) = iclab.theory(rough, formula_only=True).warnings
     assert re.search(r"about \d+%", warning)[0] in reason("dim=8&kappa=0.5")
     assert "half or more" in reason("dim=8&kappa=0.125&tau=2")
 
@@ -154,11 +153,11 @@ def test_a_rough_point_gives_the_librarys_estimate():
 @pytest.mark.parametrize(
     ("query", "drawn"),
     [
-        ("lines=bayes", {"theory:bayes-ridge": "bayes"}),
+        ("lines=bayes", {"finite-size:bayes-ridge": "bayes"}),
         (
             "lines=icl_finite,icl,bayes,least_squares,softmax&task=sign&size=limit",
             {
-                "theory": "icl_finite",
+                "finite-size": "icl_finite",
                 "asymptotic": "icl",
                 "asymptotic:least-squares": "least_squares",
             },
@@ -180,9 +179,38 @@ def test_the_file_gives_every_ticked_line_that_has_a_formula(
         )
 
 
+def test_the_page_its_command_and_its_file_keep_to_a_rough_formula(cli, tmp_path):
+    """At this point `iclab.theory` would simulate both predictors."""
+    query = "axis=kappa&dim=8&alpha=1.5&kernel=exponential:10&query=correlated"
+    view = read_address(f"{query}&lines=icl_finite,least_squares")
+    experiment = ChartPoint.of(view.choices).experiment
+    shown = answer(view, None)
+    (file := tmp_path / "experiment.toml").write_text(shown["file"])
+    rows = cli("sweep --json", file).json
+
+    for key, predictor, method in (
+        ("icl_finite", "attention", "finite-size"),
+        ("least_squares", "least-squares", "finite-size:least-squares"),
+    ):
+        settled = iclab.theory(experiment, predictor=predictor)
+        assert settled.source == "simulation"
+        assert shown["here"][key]["value"] == pytest.approx(settled.formula_icl_error)
+        assert shown["here"][key]["codes"]
+        swept = [row["icl_error"] for row in rows if row["method"] == method]
+        drawn = [each["value"] for each in shown["curve"]["lines"][key]]
+        assert swept == pytest.approx(drawn)
+
+    printed = cli(shown["command"].removeprefix("iclab"), "--json").json
+    assert printed["source"] == "formula"
+    assert printed["icl_error"] == pytest.approx(shown["here"]["icl_finite"]["value"])
+
+
 def test_an_address_of_the_first_version_keeps_its_meaning():
-    """The address is as that version's page wrote it, and the values are those that it showed."""
-    stored = "v=1&preset=query-gain&axis=kernel&kernel=exponential:4&query=correlated&lines=icl,bayes"
+    """That version's page wrote this address, and showed these values."""
+    stored = (
+        "v=1&preset=query-gain&axis=kernel&kernel=exponential:4&query=correlated"
+        "&lines=icl,bayes"
+    )
     view = read_address(f"{stored},least_squares,query_gain&pin=dim%3D16&x=1,5")
     here = answer(view, None)["here"]
     assert {key: here[key]["value"] for key in view.lines} == pytest.approx(
@@ -289,7 +317,9 @@ def test_a_presets_command_and_file_give_its_point(name, cli):
     assert printed["icl_error"] == pytest.approx(shown["here"]["icl_finite"]["value"])
     settings = tomllib.loads(shown["file"])
     del settings["vary"], settings["ridge"], settings["method"]
-    assert iclab.Experiment.from_dict(settings) == Point.of(view.choices).experiment
+    assert (
+        iclab.Experiment.from_dict(settings) == ChartPoint.of(view.choices).experiment
+    )
 
 
 def test_the_presets_show_what_they_say():

@@ -15,7 +15,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import find_programs
 
-from iclab._explorer.view import PRESETS, read_address
+from iclab._explorer.address import read_address
+from iclab._explorer.presets import PRESETS
 
 QUIET = [
     "--disable-background-networking",
@@ -119,7 +120,7 @@ def tab(context, server, faults):
 
 @pytest.fixture
 def visit(tab, faults):
-    """Shows a view in the one shared tab, by way of its history: loading Plotly again takes a second."""
+    """Show a view through the history of one tab, as Plotly takes a second to load."""
 
     def show(query="lines=icl"):
         tab.set_viewport_size(WIDE)
@@ -179,7 +180,8 @@ def traces(page):
 
 def ranges(page):
     return page.evaluate(
-        "['xaxis', 'yaxis'].map(name => document.getElementById('chart').layout[name].range)"
+        "['xaxis', 'yaxis']"
+        ".map(name => document.getElementById('chart').layout[name].range)"
     )
 
 
@@ -345,7 +347,9 @@ def test_a_late_answer_never_stands_beside_newer_settings(visit, cli):
         page.get_by_role("slider", name="context length").press("ArrowRight")
     expect(page.locator("#icl-value")).to_have_css("opacity", "0.35")
     held[0].continue_()
-    expected = cli("theory --json --alpha 7").json["asymptotic_icl_error"]
+    expected = cli("theory --json --formula-only --alpha 7").json[
+        "asymptotic_icl_error"
+    ]
     assert settled(page).inner_text("#icl-value") == f"{expected:.4g}"
 
     page.route("**/answer", lambda route: route.fulfill(status=500), times=1)

@@ -1,85 +1,119 @@
-"""Simulated points along a curve. They come from a process of their own, which can be stopped at once."""
+"""This module simulates points along a curve.
+
+The work is done in a process of its own, which can be stopped at once.
+"""
 
 import multiprocessing
 import signal
 import threading
 from collections.abc import Generator, Iterator
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Literal, NotRequired, TypedDict
 
 import iclab
-from iclab._explorer.answer import Axis, Point, reason
+from iclab._explorer.points import ChartAxis, ChartPoint
+from iclab._explorer.reasons import codes_of, reason
 
+# A curve is simulated at so many points, with so many models at each. More would give
+# better evidence, after a longer wait.
 POINTS = 7
 REPEATS = 4
+# An event is sent at least this often, so the server soon finds that a page has left.
 _PULSE_SECONDS = 0.2
-Event = dict[str, Any]
 
 
-def _simulated(point: Point, axis: Axis) -> Event:
-    result = iclab.simulate(point.experiment, ridge=point.ridge, repeats=REPEATS)
-    codes = list(dict.fromkeys(warning.code for warning in result.warnings))  # type: ignore[attr-defined]
-    return {
-        "x": axis.place_of(point),
-        "icl": {"value": result.icl_error, "stderr": result.icl_stderr},
-        "idg": {"value": result.idg_error, "stderr": result.idg_stderr},
-        "codes": codes,
-        "reasons": [*map(reason, codes)],
-    }
+class SimulatedError(TypedDict):
+    """This class holds a mean error and its standard error."""
+
+    value: float | None
+    stderr: float | None
 
 
-def _work(point: Point, axis: Axis, sender: Connection) -> None:
-    signal.signal(
-        signal.SIGINT, signal.SIG_IGN
-    )  # Ctrl-C is the server's, which then ends this process
-    points = axis.through(point)
-    try:
-        for step in range(POINTS):
-            sender.send(
-                _simulated(points[round(step * (len(points) - 1) / (POINTS - 1))], axis)
-            )
-    except BrokenPipeError:  # the server was killed
-        pass
+class SimulatedPoint(TypedDict):
+    """This class holds the errors at the place `x`, with any reasons to doubt them."""
+
+    x: float
+    icl: SimulatedError
+    idg: SimulatedError
+    codes: list[str]
+    reasons: list[str]
 
 
-def _running(point: Point, axis: Axis) -> Iterator[Event]:
+class SimulationEvent(TypedDict):
+    """This class tells the page how its simulation stands, perhaps with a new point."""
+
+    state: Literal["waiting", "running", "done", "failed"]
+    point: NotRequired[SimulatedPoint]
+
+
+class SimulationQueue:
+    """This class runs one simulation at a time, however many tabs ask."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+
+    def events(
+        self, point: ChartPoint, axis: ChartAxis
+    ) -> Generator[SimulationEvent, None, None]:
+        """Simulate the curve through a point, and yield several events a second.
+
+        The server closes this generator when the page has left, which stops the work.
+        """
+        while not self._turn.acquire(timeout=_PULSE_SECONDS):
+            yield {"state": "waiting"}
+        try:
+            yield from _run_in_process(point, axis)
+        finally:
+            self._turn.release()
+
+
+def _run_in_process(point: ChartPoint, axis: ChartAxis) -> Iterator[SimulationEvent]:
+    """Start the process, yield events until it is done, and end it in any case."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    worker = context.Process(target=_work, args=(point, axis, sender), daemon=True)
+    process = context.Process(target=_work, args=(point, axis, sender), daemon=True)
+    # With this end of the pipe closed here, the death of the process gives an EOFError.
     with sender:
-        worker.start()
+        process.start()
     try:
-        done = 0
-        while done < POINTS:
+        points_done = 0
+        while points_done < POINTS:
             if receiver.poll(_PULSE_SECONDS):
                 yield {"state": "running", "point": receiver.recv()}
-                done += 1
+                points_done += 1
             else:
                 yield {"state": "running"}
         yield {"state": "done"}
     except EOFError:
         yield {"state": "failed"}
     finally:
-        worker.kill()
-        worker.join()
+        process.kill()
+        process.join()
         receiver.close()
 
 
-class Simulations:
-    """Runs one at a time, however many tabs ask."""
-
-    def __init__(self) -> None:
-        self._turn = threading.Lock()
-
-    def events(self, point: Point, axis: Axis) -> Generator[Event, None, None]:
-        """Each has a `state`: waiting, running (perhaps with a `point`), and at last done or failed.
-
-        They come several times a second, so a server soon finds that the reader has left. It then
-        closes this generator, which stops the work.
-        """
-        while not self._turn.acquire(timeout=_PULSE_SECONDS):
-            yield {"state": "waiting"}
+def _work(point: ChartPoint, axis: ChartAxis, sender: Connection) -> None:
+    """Simulate evenly spaced points of a curve, and send each as it is done."""
+    # Ctrl-C is meant for the server, which then ends this process.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    points = axis.through(point)
+    for step in range(POINTS):
+        place = round(step * (len(points) - 1) / (POINTS - 1))
+        simulated = _simulate(points[place], axis)
         try:
-            yield from _running(point, axis)
-        finally:
-            self._turn.release()
+            sender.send(simulated)
+        except BrokenPipeError:
+            # The server was killed.
+            return
+
+
+def _simulate(point: ChartPoint, axis: ChartAxis) -> SimulatedPoint:
+    result = iclab.simulate(point.experiment, ridge=point.ridge, repeats=REPEATS)
+    codes = codes_of(result.warnings)
+    return SimulatedPoint(
+        x=axis.place_of(point),
+        icl=SimulatedError(value=result.icl_error, stderr=result.icl_stderr),
+        idg=SimulatedError(value=result.idg_error, stderr=result.idg_stderr),
+        codes=codes,
+        reasons=[reason(code) for code in codes],
+    )

@@ -1,103 +1,166 @@
-// The controls, made of the browser's own sliders and menus. Each is {node, show(value)}.
+// This module builds the controls from the browser's own sliders and menus.
+//
+// Each control is described by controls.py. Its class here has `nodes`, which go on the
+// page, and `show(value)`. It calls `onInput(value)` when the user changes it.
 
 import { byId, element } from "./dom.js";
 
-const help = (control) => element("p", { id: `${control.name}-help`, class: "help" }, control.help);
-
-function slider(id, helpId, onInput) {
-  const [label, shown] = [
-    element("label", { for: id }),
-    element("span", { class: "value", "aria-hidden": true }),
-  ];
-  const input = element("input", { id, type: "range", "aria-describedby": helpId });
-  let current = [];
-  input.addEventListener("input", () => onInput(current[input.valueAsNumber]));
-  return {
-    node: element("div", {}, element("div", { class: "row" }, label, shown), input),
-    show(name, values, value) {
-      current = values;
-      label.textContent = name;
-      shown.textContent = value;
-      input.max = values.length - 1;
-      input.value = values.indexOf(value);
-      input.setAttribute("aria-valuetext", value); // its own value is only a position
-    },
-  };
+function helpId(control) {
+  return `${control.name}-help`;
 }
 
-function menu(control, options, onInput) {
-  const select = element("select", { id: control.name, "aria-describedby": `${control.name}-help` });
-  select.append(...Object.entries(options).map(([value, label]) => element("option", { value }, label)));
-  select.addEventListener("input", () => onInput(select.value));
-  return {
-    node: element("div", { class: "row" }, element("label", { for: control.name }, control.label), select),
-    show: (value) => (select.value = value),
-  };
+/** This class is a labelled slider that moves through a list of values. */
+class ListSlider {
+  node;
+  #label;
+  #shownValue;
+  #input;
+  #values = [];
+
+  constructor(id, describedBy, onInput) {
+    this.#label = element("label", { for: id });
+    this.#shownValue = element("span", { class: "value", "aria-hidden": true });
+    this.#input = element("input", {
+      id,
+      type: "range",
+      "aria-describedby": describedBy,
+    });
+    this.#input.addEventListener("input", () => {
+      onInput(this.#values[this.#input.valueAsNumber]);
+    });
+    const row = element("div", { class: "row" }, this.#label, this.#shownValue);
+    this.node = element("div", {}, row, this.#input);
+  }
+
+  show(label, values, value) {
+    this.#values = values;
+    this.#label.textContent = label;
+    this.#shownValue.textContent = value;
+    this.#input.max = values.length - 1;
+    this.#input.value = values.indexOf(value);
+    // Without this, a screen reader would say the place in the list.
+    this.#input.setAttribute("aria-valuetext", value);
+  }
 }
 
-const BUILDERS = {
-  slider(control, onInput) {
-    const { node, show } = slider(control.name, `${control.name}-help`, onInput);
-    return { nodes: [node], show: (value) => show(control.label, control.values, value) };
-  },
+/** This class is the control for a number. */
+class SliderControl {
+  nodes;
+  #control;
+  #slider;
 
-  menu(control, onInput) {
-    const { node, show } = menu(control, control.options, onInput);
-    return { nodes: [node], show };
-  },
+  constructor(control, onInput) {
+    this.#control = control;
+    this.#slider = new ListSlider(control.name, helpId(control), onInput);
+    this.nodes = [this.#slider.node];
+  }
 
-  kernel(control, onInput) {
-    const { families, name } = control;
-    const labels = Object.fromEntries(Object.entries(families).map(([kind, { label }]) => [kind, label]));
-    const kinds = menu(control, { independent: "none", ...labels }, (kind) =>
-      onInput(kind in families ? `${kind}:${families[kind].default}` : kind),
-    );
-    const parameter = slider(`${name}-parameter`, `${name}-help`, (value) =>
-      onInput(`${byId(name).value}:${value}`),
-    );
-    return {
-      nodes: [kinds.node, parameter.node],
-      show(spelled) {
-        const [kind, value] = spelled.split(":");
-        kinds.show(kind);
-        parameter.node.hidden = !(kind in families);
-        const owner = name === "kernel" ? "tokens" : "noise";
-        if (kind in families)
-          parameter.show(`${owner}: ${families[kind].parameter}`, families[kind].values, value);
-      },
-    };
-  },
+  show(value) {
+    this.#slider.show(this.#control.label, this.#control.values, value);
+  }
+}
+
+/** This class is the control for one of a few options. */
+class MenuControl {
+  nodes;
+  #select;
+
+  constructor(control, onInput) {
+    const id = control.name;
+    this.#select = element("select", { id, "aria-describedby": helpId(control) });
+    for (const [value, label] of Object.entries(control.options)) {
+      this.#select.append(element("option", { value }, label));
+    }
+    this.#select.addEventListener("input", () => onInput(this.value));
+    const label = element("label", { for: id }, control.label);
+    this.nodes = [element("div", { class: "row" }, label, this.#select)];
+  }
+
+  get value() {
+    return this.#select.value;
+  }
+
+  show(value) {
+    this.#select.value = value;
+  }
+}
+
+/** This class is the control for a kernel: a menu, and a slider for the parameter. */
+class KernelControl {
+  nodes;
+  #families;
+  #owner;
+  #menu;
+  #slider;
+
+  constructor(control, onInput) {
+    this.#families = control.families;
+    this.#owner = control.name === "kernel" ? "tokens" : "noise";
+
+    const options = { independent: "none" };
+    for (const [name, family] of Object.entries(control.families)) {
+      options[name] = family.label;
+    }
+    this.#menu = new MenuControl({ ...control, options }, (name) => {
+      const family = control.families[name];
+      onInput(family ? `${name}:${family.default}` : name);
+    });
+    const id = `${control.name}-parameter`;
+    this.#slider = new ListSlider(id, helpId(control), (parameter) => {
+      onInput(`${this.#menu.value}:${parameter}`);
+    });
+    this.nodes = [...this.#menu.nodes, this.#slider.node];
+  }
+
+  show(value) {
+    const [name, parameter] = value.split(":");
+    const family = this.#families[name];
+    this.#menu.show(name);
+    this.#slider.node.hidden = !family;
+    if (family) {
+      this.#slider.show(
+        `${this.#owner}: ${family.parameter}`,
+        family.values,
+        parameter,
+      );
+    }
+  }
+}
+
+const CLASS_BY_KIND = {
+  slider: SliderControl,
+  menu: MenuControl,
+  kernel: KernelControl,
 };
 
-/** Builds the form, and returns what shows a set of choices in it. */
-export function buildControls(page, onChoice) {
-  const built = new Map();
-  for (const { title, controls } of page.groups) {
-    const group = element("fieldset", {}, element("legend", {}, title));
-    for (const control of controls) {
-      const { nodes, show } = BUILDERS[control.kind](control, (value) => onChoice(control.name, value));
-      built.set(control.name, show);
-      group.append(element("div", { class: "control" }, ...nodes, help(control)));
+/** This class is the form that holds all controls. */
+export class ControlForm {
+  #controls = new Map();
+
+  /** `onChoice(name, value)` is called when the user changes a control. */
+  constructor(page, onChoice) {
+    const form = byId("controls");
+    for (const group of page.groups) {
+      const legend = element("legend", {}, group.title);
+      const nodes = group.controls.map((control) => this.#add(control, onChoice));
+      form.append(element("fieldset", {}, legend, ...nodes));
     }
-    byId("controls").append(group);
+    form.addEventListener("submit", (event) => event.preventDefault());
   }
-  byId("controls").addEventListener("submit", (event) => event.preventDefault());
-  return (choices) => built.forEach((show, name) => show(choices[name]));
-}
 
-const controlsOf = (page) => page.groups.flatMap((group) => group.controls);
+  /** Build one control, and return a node that holds it and its help. */
+  #add(control, onChoice) {
+    const ControlClass = CLASS_BY_KIND[control.kind];
+    const built = new ControlClass(control, (value) => onChoice(control.name, value));
+    this.#controls.set(control.name, built);
+    const help = element("p", { id: helpId(control), class: "help" }, control.help);
+    return element("div", { class: "control" }, ...built.nodes, help);
+  }
 
-/** A kernel without its parameter, and nothing for a number. Values of one family share an axis. */
-export const familyOf = (value) => value.replace(/:?-?[\d.]+$/, "").replace("independent", "exponential");
-
-/** In words, the settings that shape the curve of `choices` differently from that of `base`. */
-export function differences(choices, base, page) {
-  const differs = ({ name }) =>
-    name === base.axis ? familyOf(choices[name]) !== familyOf(base[name]) : choices[name] !== base[name];
-  const worded = ({ name, label, options }) =>
-    `${label} = ${options?.[choices[name]] ?? choices[name].replace(":", " ").replace("independent", "none")}`;
-  return controlsOf(page)
-    .filter(({ name }) => page.settings.includes(name))
-    .filter(differs)
-    .map(worded);
+  /** Set each control to its value among the choices. */
+  show(choices) {
+    for (const [name, control] of this.#controls) {
+      control.show(choices[name]);
+    }
+  }
 }

@@ -1,20 +1,32 @@
-// Building the page. Text only ever becomes text nodes, never markup.
+// This module builds elements. Text only ever becomes a text node, and never markup.
 
-export const byId = (id) => document.getElementById(id);
+const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 
-function filled(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+export function byId(id) {
+  return document.getElementById(id);
+}
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    node.setAttribute(name, value);
+  }
   node.append(...children);
   return node;
 }
 
-export const element = (tag, attributes = {}, ...children) =>
-  filled(document.createElement(tag), attributes, children);
+/** Return a new HTML element. Each child is a node or a string. */
+export function element(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
 
-export const drawing = (tag, attributes = {}, ...children) =>
-  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+/** Return a new SVG element. */
+export function svgElement(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS(SVG_NAMESPACE, tag), attributes, children);
+}
 
-/** A screen reader announces a live region at each write, so the same text is not written twice. */
+/** Set a node's text only if it differs, since a screen reader announces each write. */
 export function setText(node, text) {
-  if (node.textContent !== text) node.textContent = text;
+  if (node.textContent !== text) {
+    node.textContent = text;
+  }
 }

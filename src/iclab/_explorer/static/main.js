@@ -1,175 +1,193 @@
-// The page's state, and what changes it. The controls show `view` at once; all numbers come from `shown`.
+// This module holds the page's view, and connects the parts that change or show it.
+//
+// The controls show a new view at once. All numbers come from the server's latest
+// answer, which may still belong to an earlier view.
 
-import { addressOf } from "./address.js";
-import { buildChart } from "./chart.js";
-import { buildControls, familyOf } from "./controls.js";
+import { Answers } from "./answers.js";
+import { Chart } from "./chart.js";
+import { haveSameAxis } from "./choices.js";
+import { ControlForm } from "./controls.js";
 import { byId, setText } from "./dom.js";
-import { buildExports } from "./exports.js";
-import { buildPins, buildPresets, buildReadings, showNotes } from "./panels.js";
+import { ExportPanel } from "./exports.js";
+import { AddressBar } from "./history.js";
+import { showNotes } from "./notes.js";
+import { PinList, withNewPin } from "./pins.js";
+import { PresetBar } from "./presets.js";
+import { ReadingList } from "./readings.js";
 import { seriesOf } from "./series.js";
-import { ask, Refusal } from "./server.js";
+import { ask } from "./server.js";
 import { Simulation } from "./simulation.js";
 
-const RETRY_MS = 1500;
-const POLL_MS = 150;
-const ADDRESS_PAUSE_MS = 150;
-const UNREACHABLE =
-  "The server does not answer, so there are no numbers to show. Start iclab explore again, and the page will catch up.";
-const REFUSED =
-  "iclab could not compute these settings. Choose others; the terminal of iclab explore says why.";
+const CANNOT_START =
+  "The page could not start. Check that iclab explore is running, " +
+  "and reload it without the part after “?”.";
+const BUTTONS_THAT_NEED_AN_ANSWER = ["pin", "copy", "file", "data"];
 
-const start = await ask("start", location.search.slice(1)).catch((error) => {
-  setText(
-    byId("notice"),
-    "The page could not start. Check that iclab explore is running, and reload it without the part after “?”.",
-  );
-  throw error;
-});
-const { page } = start;
+/** Return the description of the page, the view of its address, and any fault in it. */
+async function askToStart() {
+  try {
+    return await ask("start", location.search.slice(1));
+  } catch (error) {
+    setText(byId("notice"), CANNOT_START);
+    throw error;
+  }
+}
 
-let view = start.view; // as in view.py
-let shown = null; // the latest {view, answer} from the server
-let failure = "";
+const start = await askToStart();
+const page = start.page;
+// A view is as view.py describes it. It is always replaced, and never changed in place.
+let view = start.view;
 let addressFault = start.fault;
-let asking = null;
-let retryTimer, addressTimer;
 
+const addressBar = new AddressBar(page, () => view);
+const answers = new Answers(page, () => view, draw);
 const simulation = new Simulation(page, draw);
-const showControls = buildControls(page, choose);
-const showPreset = buildPresets(page, openPreset);
-const showPins = buildPins(page, (index) => change({ pins: view.pins.toSpliced(index, 1) }));
-const readings = buildReadings(page, (lines) => change({ lines }));
-const showCommand = buildExports(upToDate);
-const drawChart = buildChart((zoom) => change({ zoom: zoom ? { ...view.zoom, ...zoom } : {} }));
+const controls = new ControlForm(page, choose);
+const presets = new PresetBar(page, openPreset);
+const pins = new PinList(page, removePin);
+const readings = new ReadingList(page, (lines) => change({ lines }));
+const exportPanel = new ExportPanel(answers, shownSeries);
+const chart = new Chart(zoomTo, resetZoom);
 
-function choose(name, value) {
-  const [before, choices] = [view.choices, { ...view.choices, [name]: value }];
-  const { axis } = choices;
-  const isSameAxis = axis === before.axis && familyOf(choices[axis]) === familyOf(before[axis]);
-  const zoom = isSameAxis ? { ...view.zoom } : {};
-  if (choices.scale !== before.scale) delete zoom.y;
-  change({ choices, zoom });
-}
-
-function openPreset(preset) {
-  writeAddress();
-  history.pushState(null, "", location.href);
-  change({ ...preset, pins: view.pins });
-  writeAddress();
-}
-
-function pin() {
-  const settings = Object.fromEntries(page.settings.map((name) => [name, view.choices[name]]));
-  const others = view.pins.filter((each) => JSON.stringify(each) !== JSON.stringify(settings));
-  change({ pins: [...others, settings].slice(-page.maxPins) });
-}
-
-async function toggleSimulation({ detail: clicks }) {
-  if (clicks > 1) return; // or a double click would cancel what it starts
-  if (simulation.isActive) return simulation.cancel();
-  if ((await upToDate()) && !simulation.isActive)
-    simulation.start(shown.answer.curve.id, view, addressOf(view, page));
-}
-
-/** The answer and series of the controls as they stand, or null. If `isWhole`, no point is still pending. */
-async function upToDate(isWhole = false) {
-  await asking;
-  while (isWhole && !failure && shown.answer.pending) await askAgain();
-  return failure ? null : { ...shown, allSeries: seriesOf(shown.answer, simulation.pointsOf, page) };
-}
-
+/** Replace some properties of the view, and show the result. */
 function change(changes) {
   view = { ...view, ...changes };
   addressFault = null;
-  keepAddress();
-  refresh();
+  addressBar.follow();
+  showView();
 }
 
-function writeAddress() {
-  history.replaceState(view, "", `?${addressOf(view, page)}`);
-}
-
-/** At once, but browsers limit how often: a burst of changes is written again when it ends. */
-function keepAddress() {
-  if (addressTimer) clearTimeout(addressTimer);
-  else writeAddress();
-  addressTimer = setTimeout(() => {
-    addressTimer = null;
-    writeAddress();
-  }, ADDRESS_PAUSE_MS);
-}
-
-function refresh() {
-  showControls(view.choices);
-  showPreset(view);
-  readings.showChoice(view.lines);
-  document.body.classList.add("waiting");
-  askAgain();
-}
-
-function askAgain() {
-  return (asking ??= catchUp().finally(() => {
-    asking = null;
-    document.body.classList.remove("waiting");
-  }));
-}
-
-/** One question at a time, until the answer is to the view as it stands. Slow points are asked for again. */
-async function catchUp() {
-  clearTimeout(retryTimer);
-  for (let asked = null; asked !== view;) {
-    asked = view;
-    let isNews = true;
-    try {
-      const answer = await ask("answer", addressOf(asked, page));
-      isNews = Boolean(failure) || asked !== shown?.view || answer.pending !== shown.answer.pending;
-      shown = { view: asked, answer };
-      failure = "";
-    } catch (error) {
-      failure = error instanceof Refusal ? REFUSED : UNREACHABLE;
-    }
-    if (isNews) draw();
+/** Set one control. A zoom is kept only as long as its axis keeps its meaning. */
+function choose(name, value) {
+  const choices = { ...view.choices, [name]: value };
+  const zoom = haveSameAxis(choices, view.choices) ? { ...view.zoom } : {};
+  if (choices.scale !== view.choices.scale) {
+    delete zoom.y;
   }
-  if (failure === UNREACHABLE) retryTimer = setTimeout(refresh, RETRY_MS);
-  else if (!failure && shown.answer.pending) retryTimer = setTimeout(askAgain, POLL_MS);
+  change({ choices, zoom });
 }
 
-function draw() {
-  const fault = addressFault ? `The address cannot be read: ${addressFault}. These are the defaults.` : "";
-  setText(byId("notice"), failure || fault);
-  document.body.classList.toggle("failed", Boolean(failure));
-  for (const id of ["pin", "copy", "file", "data"]) byId(id).disabled = Boolean(failure);
-  byId("simulate").disabled = Boolean(failure) && !simulation.isActive;
-  simulation.show(shown?.answer.curve.id);
-  const pending = failure ? 0 : shown.answer.pending;
-  document.body.classList.toggle("computing", pending > 0);
-  setText(byId("computing"), pending ? `Computing: ${pending} to go…` : "Computing…");
-  if (failure) return setText(byId("summary"), "");
+function openPreset(presetView) {
+  addressBar.startEntry();
+  change({ ...presetView, pins: view.pins });
+  addressBar.write();
+}
 
-  const { answer } = shown;
-  const allSeries = seriesOf(answer, simulation.pointsOf, page);
-  drawChart(allSeries, answer.axis, shown.view);
+function addPin() {
+  change({ pins: withNewPin(view, page) });
+}
+
+function removePin(index) {
+  change({ pins: view.pins.toSpliced(index, 1) });
+}
+
+function zoomTo(zoom) {
+  change({ zoom: { ...view.zoom, ...zoom } });
+}
+
+function resetZoom() {
+  change({ zoom: {} });
+}
+
+/** Start a simulation of the current curve, or cancel the one that is active. */
+async function toggleSimulation(event) {
+  // The second click of a double click would cancel what the first has started.
+  const clickCount = event.detail;
+  if (clickCount > 1) {
+    return;
+  }
+  if (simulation.isActive) {
+    simulation.cancel();
+    return;
+  }
+  const hasAnswer = await answers.wait();
+  if (hasAnswer && !simulation.isActive) {
+    simulation.start(answers.answer.curve.id, view);
+  }
+}
+
+/** Show the view in the controls, and ask for its numbers. */
+function showView() {
+  controls.show(view.choices);
+  presets.show(view);
+  readings.showTicks(view.lines);
+  answers.refresh();
+}
+
+function shownSeries() {
+  return seriesOf(answers.answer, simulation, page);
+}
+
+/** Return the words about a failure or a fault in the address, or "" for none. */
+function notice() {
+  if (answers.failure) {
+    return answers.failure;
+  }
+  if (addressFault) {
+    return `The address cannot be read: ${addressFault}. These are the defaults.`;
+  }
+  return "";
+}
+
+/** Show whether there is an answer, and how much work is still under way. */
+function showStatus() {
+  const hasFailed = Boolean(answers.failure);
+  setText(byId("notice"), notice());
+  document.body.classList.toggle("failed", hasFailed);
+  for (const id of BUTTONS_THAT_NEED_AN_ANSWER) {
+    byId(id).disabled = hasFailed;
+  }
+  byId("simulate").disabled = hasFailed && !simulation.isActive;
+  simulation.show(answers.answer?.curve.id);
+
+  const pending = hasFailed ? 0 : answers.answer.pending;
+  document.body.classList.toggle("computing", pending > 0);
+  const progress = pending > 0 ? `Computing: ${pending} to go…` : "Computing…";
+  setText(byId("computing"), progress);
+}
+
+/** Show the latest answer and the simulated points, or else why there is no answer. */
+function draw() {
+  showStatus();
+  if (answers.failure) {
+    setText(byId("summary"), "");
+    return;
+  }
+  const answer = answers.answer;
+  chart.show(shownSeries(), answer.axis, answers.view);
   readings.showValues(answer);
-  showPins(shown.view, answer);
+  pins.show(answers.view, answer);
   showNotes(answer, simulation.pointsOf(answer.curve.id));
-  showCommand(answer.command);
-  byId("unzoom").hidden = Object.keys(shown.view.zoom).length === 0;
+  exportPanel.show(answer.command);
+  byId("unzoom").hidden = Object.keys(answers.view.zoom).length === 0;
 }
 
 byId("simulate").addEventListener("click", toggleSimulation);
-byId("pin").addEventListener("click", pin);
+byId("pin").addEventListener("click", addPin);
 byId("why").addEventListener("click", () => byId("notes").focus());
+// These two buttons vanish when pressed, so each passes the keyboard's focus on.
 byId("recall").addEventListener("click", () => {
   change({ ...simulation.view, pins: view.pins });
   byId("simulate").focus();
 });
 byId("unzoom").addEventListener("click", () => {
-  change({ zoom: {} });
+  resetZoom();
   byId("pin").focus();
 });
-addEventListener("resize", () => shown && draw()); // titles and ticks depend on the room
-addEventListener("popstate", ({ state }) => state && change(state));
+addEventListener("resize", () => {
+  // The titles and the ticks of the chart depend on its size.
+  if (answers.answer !== null) {
+    draw();
+  }
+});
+addEventListener("popstate", (event) => {
+  if (event.state) {
+    change(event.state);
+  }
+});
+
 const { points, repeats } = page.simulation;
 byId("hint").textContent =
-  `Simulating trains ${repeats} models at each of ${points} places. Drag on the chart to zoom.`;
-refresh();
+  `Simulating trains ${repeats} models at each of ${points} places. ` +
+  "Drag on the chart to zoom.";
+showView();

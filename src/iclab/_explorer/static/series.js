@@ -1,74 +1,101 @@
-// What is drawn, as one list that the chart, the legend and the data file share.
-// A series is {curve, key, label, style, points}; a point is {x, value, infinite, codes, stderr}.
+// This module lists what is drawn. The chart, the legend and the data file share it.
+//
+// A series is one line, or one set of simulated points. It has these properties:
+//   curve   "current", or the name of a pin, such as "pin 1"
+//   key     the key of its line, or a key such as "icl_simulated"
+//   label   what the page calls it
+//   style   how it looks, as styles.js describes
+//   points  a list of {x, value, infinite, codes, stderr}, where `value` may be null
 
-import { drawing } from "./dom.js";
+import { LINE_STYLES, PIN_STYLES, SIMULATED_STYLES } from "./styles.js";
 
-const BLUE = "#0072b2";
-const ORANGE = "#d55e00";
-// An IDG line is wide and pale, and lies under its ICL line: both show where they coincide.
-const PALE_ORANGE = "#f0a875";
-export const STYLES = {
-  icl: { color: BLUE, width: 2, dash: "7,4" },
-  icl_finite: { color: BLUE, width: 2.5 },
-  idg: { color: PALE_ORANGE, width: 5, dash: "7,4", under: true },
-  idg_finite: { color: PALE_ORANGE, width: 7, under: true },
-  bayes: { color: "#1c1c1c", width: 1.5 },
-  least_squares: { color: "#009e73", width: 3.5, dash: "10,3,3,3", under: true },
-  softmax: { color: "#a3261b", width: 2 },
-  softmax_noself: { color: "#a3261b", width: 2, dash: "4,3" },
-  descent: { color: "#56b4e9", width: 2.5 },
-  scalar: { color: "#8a6d00", width: 2, dash: "2,3" },
-  alignment: { color: "#b8508a", width: 2, dash: "10,3,2,3" },
-  query_gain: { color: ORANGE, width: 2, dash: "2,3" },
-  effective_length: { color: "#666666", width: 2 },
-};
-export const DOUBT = { color: "#ffe9a0", width: 13 };
-export const PIN_COLOURS = ["#7b4fc9", "#8c8c8c", "#8c4a1f"];
-// They are hollow, so that an error bar shorter than its marker shows inside it.
-const SIMULATED = {
-  icl: { color: "#08233f", symbol: "circle-open", size: 9 },
-  idg: { color: "#9c3d00", symbol: "diamond-open", size: 13 },
-};
+export const CURRENT_CURVE = "current";
 
-function seriesOfCurve(curve, simulated, page) {
-  const theory = Object.entries(curve.lines).map(([key, readings]) => ({
+export function pinName(index) {
+  return `pin ${index + 1}`;
+}
+
+/** Return whether a series shows a number of examples, and not an error. */
+export function isLength(series) {
+  return series.key === "effective_length";
+}
+
+/** Return whether a point has a value, and a reason to doubt it. */
+export function isDoubtful(point) {
+  return point.value !== null && point.codes.length > 0;
+}
+
+export function hasDoubts(series) {
+  return series.points.some(isDoubtful);
+}
+
+/** Return the values of a series, without its gaps. */
+export function valuesOf(series) {
+  const values = series.points.map((point) => point.value);
+  return values.filter((value) => value !== null);
+}
+
+function lineSeries(curve, key, page) {
+  const readings = curve.lines[key];
+  const points = readings.map((reading, index) => ({ x: curve.x[index], ...reading }));
+  return {
     key,
     label: page.lines[key].label,
-    style: STYLES[key],
-    points: readings
-      .map((reading, index) => ({ x: curve.x[index], ...reading }))
-      .filter((point) => !point.pending),
-  }));
-  const errors = "idg" in curve.lines || "idg_finite" in curve.lines ? ["icl", "idg"] : ["icl"];
-  const points = errors.map((error) => ({
+    style: LINE_STYLES[key],
+    points: points.filter((point) => !point.pending),
+  };
+}
+
+/** Return the simulated points of one error, which is "icl" or "idg". */
+function simulatedSeries(simulated, error) {
+  const points = simulated.map((point) => {
+    const { value, stderr } = point[error];
+    return { x: point.x, codes: point.codes, value, stderr };
+  });
+  return {
     key: `${error}_simulated`,
     label: `${error.toUpperCase()} error, simulated`,
-    style: SIMULATED[error],
-    points: simulated.map(({ x, codes, ...point }) => ({ x, codes, ...point[error] })),
-  }));
-  return simulated.length ? [...theory, ...points] : theory;
-}
-
-/** `simulatedFor(id)` gives the simulated points of a curve. */
-export function seriesOf(answer, simulatedFor, page) {
-  const of = (curve) => (curve ? seriesOfCurve(curve, simulatedFor(curve.id), page) : []);
-  const pinned = answer.pins.flatMap((curve, index) =>
-    of(curve).map((series) => ({
-      ...series,
-      curve: `pin ${index + 1}`,
-      label: `pin ${index + 1}: ${series.label}`,
-      style: { ...series.style, color: PIN_COLOURS[index], under: true },
-    })),
-  );
-  return [...of(answer.curve).map((series) => ({ ...series, curve: "current" })), ...pinned];
-}
-
-export function swatch({ color, width = 1.5, dash = "none", symbol }) {
-  const shapes = {
-    "circle-open": "M9 6a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
-    "diamond-open": "M13 1l5 5l-5 5l-5-5z",
+    style: SIMULATED_STYLES[error],
+    points,
   };
-  const stroke = { stroke: color, "stroke-width": width, "stroke-dasharray": dash, fill: "none" };
-  const path = drawing("path", { d: shapes[symbol] ?? "M0 6H26", ...stroke });
-  return drawing("svg", { class: "swatch", viewBox: "0 0 26 12", "aria-hidden": true }, path);
+}
+
+/** Return the lines of a curve, followed by any points that were simulated on it. */
+function seriesOfCurve(curve, simulation, page) {
+  const keys = Object.keys(curve.lines);
+  const allSeries = keys.map((key) => lineSeries(curve, key, page));
+  const simulated = simulation.pointsOf(curve.id);
+  if (simulated.length > 0) {
+    allSeries.push(simulatedSeries(simulated, "icl"));
+    if (keys.includes("idg") || keys.includes("idg_finite")) {
+      allSeries.push(simulatedSeries(simulated, "idg"));
+    }
+  }
+  return allSeries;
+}
+
+function asPinned(series, index) {
+  return {
+    ...series,
+    curve: pinName(index),
+    label: `${pinName(index)}: ${series.label}`,
+    style: { ...series.style, color: PIN_STYLES[index].color, under: true },
+  };
+}
+
+/** Return every series of an answer: those of the current curve, and then the pins. */
+export function seriesOf(answer, simulation, page) {
+  const allSeries = [];
+  for (const series of seriesOfCurve(answer.curve, simulation, page)) {
+    allSeries.push({ ...series, curve: CURRENT_CURVE });
+  }
+  for (const [index, curve] of answer.pins.entries()) {
+    if (curve === null) {
+      continue;
+    }
+    for (const series of seriesOfCurve(curve, simulation, page)) {
+      allSeries.push(asPinned(series, index));
+    }
+  }
+  return allSeries;
 }

@@ -1,28 +1,44 @@
-// Questions to the server. Each is about an address.
+// This module sends questions to the server. Each question is about an address.
 
+// A server that takes longer than this is taken to be gone.
 const PATIENCE_MS = 30_000;
 
-/** The server answered, but with an error. */
+/** This error means that the server was reached, but could not answer. */
 export class Refusal extends Error {}
 
 async function post(path, address, signal) {
-  const headers = { "Content-Type": "application/json" };
-  const response = await fetch(path, { method: "POST", headers, body: JSON.stringify({ address }), signal });
-  if (!response.ok) throw new Refusal(response.statusText);
+  const response = await fetch(path, {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify({ address }),
+    signal,
+  });
+  if (!response.ok) {
+    throw new Refusal(response.statusText);
+  }
   return response;
 }
 
+/** Return the server's answer as an object. */
 export async function ask(path, address) {
-  return (await post(path, address, AbortSignal.timeout(PATIENCE_MS))).json();
+  const response = await post(path, address, AbortSignal.timeout(PATIENCE_MS));
+  return response.json();
 }
 
-/** The objects of an answer that comes a line at a time. */
+/** Yield the objects of an answer that comes as one line of JSON at a time. */
 export async function* stream(path, address, signal) {
-  const reader = (await post(path, address, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-    const lines = (unfinished + chunk.value).split("\n");
-    unfinished = lines.pop();
-    yield* lines.map((line) => JSON.parse(line));
+  const response = await post(path, address, signal);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinishedLine = "";
+  while (true) {
+    const chunk = await reader.read();
+    if (chunk.done) {
+      return;
+    }
+    const lines = (unfinishedLine + chunk.value).split("\n");
+    unfinishedLine = lines.pop();
+    for (const line of lines) {
+      yield JSON.parse(line);
+    }
   }
 }

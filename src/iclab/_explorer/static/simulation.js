@@ -1,73 +1,117 @@
-// Simulated points. They stay with their curve, so the controls are free to move meanwhile.
+// This module runs simulations, and keeps their points. The points stay with their
+// curve, so the user is free to move the controls meanwhile.
 
+import { addressOf } from "./address.js";
 import { byId, setText } from "./dom.js";
 import { stream } from "./server.js";
 
-const WORDING = {
-  starting: () => "Starting the simulation…",
-  waiting: () => "Waiting for a simulation in another tab to finish…",
-  running: (count, subject) => `Simulating ${subject}: ${count} points done.`,
-  done: (count, subject) => `Simulated ${subject}. The bars are one standard error.`,
-  cancelled: (count) => `Cancelled after ${count} points.`,
-  failed: (count) =>
-    `The simulation failed after ${count} points. The terminal of iclab explore may say why.`,
-  lost: (count) => `The server stopped answering after ${count} points.`,
-};
+const ACTIVE_STATES = ["starting", "waiting", "running"];
 
+/** Return the words for a job's state. `count` is like "2 of 7". */
+function statusText(state, count, subject) {
+  const texts = {
+    starting: "Starting the simulation…",
+    waiting: "Waiting for a simulation in another tab to finish…",
+    running: `Simulating ${subject}: ${count} points done.`,
+    done: `Simulated ${subject}. The bars are one standard error.`,
+    cancelled: `Cancelled after ${count} points.`,
+    failed:
+      `The simulation failed after ${count} points. ` +
+      "The terminal of iclab explore may say why.",
+    lost: `The server stopped answering after ${count} points.`,
+  };
+  return texts[state];
+}
+
+/** This class holds the latest job of simulation, and the points of all jobs so far. */
 export class Simulation {
-  #points = new Map(); // by the id of their curve
-  #job = null;
-  #total;
+  #page;
   #onChange;
+  #pointsByCurve = new Map();
+  #job = null;
 
+  /** `onChange()` is called whenever there is a new point or a new state. */
   constructor(page, onChange) {
-    this.#total = page.simulation.points;
+    this.#page = page;
     this.#onChange = onChange;
   }
 
   get isActive() {
-    return ["starting", "waiting", "running"].includes(this.#job?.state);
+    return this.#job !== null && ACTIVE_STATES.includes(this.#job.state);
   }
 
-  /** The view that the latest simulation was started from. */
+  /** Return the view from which the latest job was started. */
   get view() {
     return this.#job.view;
   }
 
-  pointsOf = (id) => this.#points.get(id) ?? [];
-
-  cancel() {
-    this.#job.controller.abort(); // the server stops the work when its reader leaves
+  /** Return the points that were simulated on the curve with this id. */
+  pointsOf(curveId) {
+    return this.#pointsByCurve.get(curveId) ?? [];
   }
 
-  async start(id, view, address) {
-    const job = (this.#job = { id, view, done: 0, state: "starting", controller: new AbortController() });
-    if (!this.#points.has(id)) this.#points.set(id, []); // those of an earlier run stay until replaced
+  /** Stop reading the job's events, which makes the server stop its work. */
+  cancel() {
+    this.#job.controller.abort();
+  }
+
+  /** Simulate the curve of a view, which has this id. */
+  async start(curveId, view) {
+    const controller = new AbortController();
+    const job = { curveId, view, controller, pointsDone: 0, state: "starting" };
+    this.#job = job;
+    // The points of an earlier job on this curve stay until they are replaced.
+    if (!this.#pointsByCurve.has(curveId)) {
+      this.#pointsByCurve.set(curveId, []);
+    }
     this.#onChange();
+
+    const events = stream("simulate", addressOf(view, this.#page), controller.signal);
     try {
-      for await (const { state, point } of stream("simulate", address, job.controller.signal)) {
-        if (point) this.pointsOf(id)[job.done++] = point;
-        const isNews = point || state !== job.state;
-        job.state = state;
-        if (isNews) this.#onChange();
+      for await (const event of events) {
+        this.#receive(job, event);
       }
     } catch {
       // An aborted or broken stream leaves the job active, as one that ends early does.
     }
-    if (this.#job === job && this.isActive) job.state = job.controller.signal.aborted ? "cancelled" : "lost";
+    if (this.#job === job && this.isActive) {
+      job.state = controller.signal.aborted ? "cancelled" : "lost";
+    }
     this.#onChange();
   }
 
-  /** Shows the button and the progress, beside the curve of that id. */
-  show(id) {
+  /** Take in one of the events that simulations.py describes. */
+  #receive(job, event) {
+    const isNews = "point" in event || event.state !== job.state;
+    job.state = event.state;
+    if ("point" in event) {
+      const points = this.pointsOf(job.curveId);
+      points[job.pointsDone] = event.point;
+      job.pointsDone += 1;
+    }
+    if (isNews) {
+      this.#onChange();
+    }
+  }
+
+  /** Show the button and the progress, while the chart has the curve with this id. */
+  show(curveId) {
+    const action = this.isActive ? "Cancel the simulation" : "Simulate";
+    byId("simulate").textContent = action;
+    const progress = byId("progress");
+    progress.hidden = !this.isActive;
     const job = this.#job;
-    byId("simulate").textContent = this.isActive ? "Cancel the simulation" : "Simulate";
-    byId("progress").hidden = !this.isActive;
-    if (!job) return;
-    const { done } = job;
-    Object.assign(byId("progress"), { max: this.#total, value: done });
-    const subject = job.id === id ? "this curve" : "an earlier curve";
-    setText(byId("simulation"), WORDING[job.state](`${done} of ${this.#total}`, subject));
-    byId("recall").hidden = job.id === id;
+    if (job === null) {
+      return;
+    }
+
+    const total = this.#page.simulation.points;
+    progress.max = total;
+    progress.value = job.pointsDone;
+    const isShown = job.curveId === curveId;
+    const subject = isShown ? "this curve" : "an earlier curve";
+    const count = `${job.pointsDone} of ${total}`;
+    setText(byId("simulation"), statusText(job.state, count, subject));
+    byId("recall").hidden = isShown;
   }
 }

@@ -122,7 +122,7 @@ class CalendarWord(NamedTuple):
     number: int
 
 
-class _Reading(NamedTuple):
+class _DateReading(NamedTuple):
     """This class holds one format for each shape, and the day that each row gets."""
 
     formats: tuple[str, ...]
@@ -214,7 +214,7 @@ def read_dates(
     return best.days + possible_times, doubt
 
 
-def _readings(dates: np.ndarray, codes: np.ndarray) -> list[_Reading]:
+def _readings(dates: np.ndarray, codes: np.ndarray) -> list[_DateReading]:
     """Return the different ways to read the rows that leave the fewest dates unread."""
     described = [_shape_and_fields(date) for date in _with_parts_explained(dates)]
     shapes = np.array([shape for shape, _ in described], object)
@@ -224,7 +224,7 @@ def _readings(dates: np.ndarray, codes: np.ndarray) -> list[_Reading]:
     used_shapes = known_shapes[:_MOST_SHAPES]
     choices = [_best_formats(fields[shapes == shape], shape) for shape in used_shapes]
 
-    readings: list[_Reading] = []
+    readings: list[_DateReading] = []
     for formats in product(*choices):
         days = np.full(len(dates), np.nan)
         has_short_year = np.zeros(len(dates), bool)
@@ -237,7 +237,7 @@ def _readings(dates: np.ndarray, codes: np.ndarray) -> list[_Reading]:
             np.array_equal(days, other.days, equal_nan=True) for other in readings
         )
         if not is_repeat:
-            readings.append(_Reading(formats, days))
+            readings.append(_DateReading(formats, days))
     return readings
 
 
@@ -306,7 +306,9 @@ def _first_month_of_half(match: re.Match[str]) -> str:
     return " jan " if "1" in match.groups() else " jul "
 
 
-def _likeliest(readings: list[_Reading], within_day: np.ndarray) -> list[_Reading]:
+def _likeliest(
+    readings: list[_DateReading], within_day: np.ndarray
+) -> list[_DateReading]:
     """Return the best reading, followed by those that are hardly worse.
 
     A reading that puts every date on the first of a month settles a tie.
@@ -342,7 +344,7 @@ def _are_firsts_of_months(days: np.ndarray) -> bool:
     return (to_moments(days).dropna().day == 1).all()
 
 
-def _two_meanings(texts: np.ndarray, best: _Reading, rival: _Reading) -> str:
+def _two_meanings(texts: np.ndarray, best: _DateReading, rival: _DateReading) -> str:
     """Return the words that show the first date on which two readings differ."""
     # The slice holds one row, or none if the readings differ only in what is unread.
     rows = np.flatnonzero(np.abs(best.days - rival.days) > 0)[:1]

@@ -1,0 +1,33 @@
+"""This module holds a reading, which is the value of one line at one point."""
+
+import math
+from typing import NamedTuple
+
+
+class Reading(NamedTuple):
+    """This class holds a value, with any reasons to doubt it or to lack it.
+
+    Attributes:
+        value: The value, or NaN if there is none.
+        codes: The codes of the reasons, which `reasons.REASONS` puts into words.
+        stderr: The standard error, if the formula averages over sampled prompts.
+        neglected: The share of the value that the finite-size correction may miss.
+        is_pending: Whether the value is still being computed.
+    """
+
+    value: float
+    codes: tuple[str, ...] = ()
+    stderr: float | None = None
+    neglected: float = 0.0
+    is_pending: bool = False
+
+    @classmethod
+    def lacking(cls, code: str) -> "Reading":
+        """Return a reading that has no value, for the reason with this code."""
+        return cls(math.nan, codes=(code,))
+
+
+PENDING = Reading(math.nan, is_pending=True)
+
+# This type holds the readings along each line, by the key of the line.
+ReadingsByLine = dict[str, list[Reading]]

@@ -1,0 +1,66 @@
+// This module says how each line and marker looks, on the chart and beside its label.
+//
+// A style has a `color`. A line has a `width` and perhaps a `dash`, and a marker has a
+// `symbol` and a `size`. A style with `under` is drawn beneath the others.
+
+import { svgElement } from "./dom.js";
+
+export const INK = "#1c1c1c";
+export const GREY = "#8c8c8c";
+const BLUE = "#0072b2";
+const ORANGE = "#d55e00";
+const PALE_ORANGE = "#f0a875";
+const DARK_RED = "#a3261b";
+
+// An IDG line is wide and pale, and lies under its ICL line. So both can be seen where
+// they coincide.
+export const LINE_STYLES = {
+  icl: { color: BLUE, width: 2, dash: "7,4" },
+  icl_finite: { color: BLUE, width: 2.5 },
+  idg: { color: PALE_ORANGE, width: 5, dash: "7,4", under: true },
+  idg_finite: { color: PALE_ORANGE, width: 7, under: true },
+  bayes: { color: INK, width: 1.5 },
+  least_squares: { color: "#009e73", width: 3.5, dash: "10,3,3,3", under: true },
+  softmax: { color: DARK_RED, width: 2 },
+  softmax_noself: { color: DARK_RED, width: 2, dash: "4,3" },
+  descent: { color: "#56b4e9", width: 2.5 },
+  scalar: { color: "#8a6d00", width: 2, dash: "2,3" },
+  alignment: { color: "#b8508a", width: 2, dash: "10,3,2,3" },
+  query_gain: { color: ORANGE, width: 2, dash: "2,3" },
+  effective_length: { color: "#666666", width: 2 },
+};
+
+// The markers are hollow, so that a short error bar can be seen inside its marker.
+export const SIMULATED_STYLES = {
+  icl: { color: "#08233f", symbol: "circle-open", size: 9 },
+  idg: { color: "#9c3d00", symbol: "diamond-open", size: 13 },
+};
+
+export const DOUBT_STYLE = { color: "#ffe9a0", width: 13 };
+
+export const PIN_STYLES = [
+  { color: "#7b4fc9", width: 2.5 },
+  { color: GREY, width: 2.5 },
+  { color: "#8c4a1f", width: 2.5 },
+];
+
+// These SVG paths draw a line and the two markers within a swatch's box.
+const SWATCH_BOX = "0 0 26 12";
+const LINE_PATH = "M0 6H26";
+const MARKER_PATHS = {
+  "circle-open": "M9 6a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
+  "diamond-open": "M13 1l5 5l-5 5l-5-5z",
+};
+
+/** Return a small picture of a style, to stand beside a label. */
+export function swatch({ color, width = 1.5, dash = "none", symbol }) {
+  const path = svgElement("path", {
+    d: symbol ? MARKER_PATHS[symbol] : LINE_PATH,
+    stroke: color,
+    "stroke-width": width,
+    "stroke-dasharray": dash,
+    fill: "none",
+  });
+  const attributes = { class: "swatch", viewBox: SWATCH_BOX, "aria-hidden": true };
+  return svgElement("svg", attributes, path);
+}

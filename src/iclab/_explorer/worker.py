@@ -1,0 +1,73 @@
+"""This module answers the questions about baselines in a thread of its own.
+
+One question may take a second, and the page must not wait for it.
+"""
+
+import logging
+import threading
+
+from iclab._explorer.baselines import BaselineQuestion
+from iclab._explorer.readings import PENDING, Reading
+
+# Beyond this many answers, all are forgotten. That bounds the memory of a long visit.
+_MOST_KEPT = 20_000
+
+
+class BaselineWorker:
+    """This class works on the latest questions, and keeps the answers to all."""
+
+    def __init__(self) -> None:
+        # The condition guards the other attributes, and signals each new answer.
+        self._news = threading.Condition()
+        self._known: dict[BaselineQuestion, Reading] = {}
+        self._wanted: list[BaselineQuestion] = []
+        self._is_working = False
+
+    def readings(
+        self, questions: list[BaselineQuestion], patience: float | None
+    ) -> dict[BaselineQuestion, Reading]:
+        """Return the answers that are known within `patience` seconds.
+
+        The others are pending. They are worked on in the given order, until newer
+        questions take their place.
+        """
+
+        def are_all_known() -> bool:
+            return all(question in self._known for question in questions)
+
+        with self._news:
+            if len(self._known) > _MOST_KEPT:
+                self._known.clear()
+            self._wanted = questions
+            if not self._is_working:
+                self._is_working = True
+                threading.Thread(target=self._work, daemon=False).start()
+            self._news.wait_for(are_all_known, patience)
+            return {each: self._known.get(each, PENDING) for each in questions}
+
+    def _next_question(self) -> BaselineQuestion | None:
+        """Return the next open question. If there is none, note that work has ended."""
+        with self._news:
+            # The program waits for this thread, so it stops once the server has.
+            if threading.main_thread().is_alive():
+                for question in self._wanted:
+                    if question not in self._known:
+                        return question
+            self._is_working = False
+            return None
+
+    def _work(self) -> None:
+        """Answer questions until none is open."""
+        while True:
+            question = self._next_question()
+            if question is None:
+                return
+            try:
+                reading = question.reading()
+            except Exception:
+                # Without an answer, the page would wait for ever.
+                logging.getLogger(__name__).exception("%s failed", question.method)
+                reading = Reading.lacking("unsolved")
+            with self._news:
+                self._known[question] = reading
+                self._news.notify_all()
