@@ -13,15 +13,11 @@ from iclab._support.wording import counted
 from iclab._tables.features import (
     ColumnRoles,
     choose_features,
-    left_out,  # noqa: F401  # TEMPORARY: use iclab._tables.features.left_out
     require_columns,
     too_empty,
 )
 from iclab._tables.longtables import find_keys, split_series
-from iclab._tables.missing import (
-    missing_value_notes,
-    worst_columns,  # noqa: F401  # TEMPORARY: use iclab._tables.missing.worst_columns
-)
+from iclab._tables.missing import missing_value_notes
 from iclab._tables.names import clean_name, resolve_name, resolve_names
 from iclab._tables.options import ReadOptions
 from iclab._tables.sheets import Columns, Sheet, transposition_hint

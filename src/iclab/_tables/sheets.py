@@ -25,7 +25,6 @@ _BYTES_PER_CELL = 32
 _BYTES_PER_ROW = 100
 # A table with fewer columns is never suspected of having time run along its rows.
 _FEWEST_TRANSPOSED_COLUMNS = 20
-_columns = None  # TEMPORARY: delete, once no test in tests/series patches it
 
 
 class Column(NamedTuple):

@@ -1,7 +1,7 @@
 """This module holds a record's time axis, whose steps also run on into the future."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -78,8 +78,7 @@ class TimeAxis:
         """Return whether the steps have dates."""
         return self.clock is not None and self.clock.is_dated
 
-    # TEMPORARY: the result's type is pd.DatetimeIndex | np.ndarray
-    def stamps(self, steps: np.ndarray) -> Any:
+    def stamps(self, steps: np.ndarray) -> pd.DatetimeIndex | np.ndarray:
         """Return the dates of these steps, which may lie beyond the last row.
 
         Without dates, return the values of the counter, or else the steps themselves.

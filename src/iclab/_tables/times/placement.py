@@ -37,7 +37,7 @@ _MOST_CORRECTIONS = 0.1
 _MOST_UNPLACED = 0.1
 
 
-class Placement(NamedTuple):
+class RowPlacement(NamedTuple):
     """This class holds a time axis, and where the rows of a table lie on it.
 
     The row `rows[i]` lies at the step `steps[i]`. Both attributes are None if each row
@@ -69,7 +69,7 @@ def place_in_time(
     unit: str,
     columns: list[np.ndarray],
     is_one_series: bool,
-) -> Placement:
+) -> RowPlacement:
     """Return the time axis of some rows, and the place of each row on it.
 
     `labels` and `unit` name the rows in messages, and `columns` hold their values.
@@ -77,9 +77,9 @@ def place_in_time(
     """
     axis_as_given = TimeAxis(labels, unit)
     if clock is None or not _can_order_rows(clock):
-        return Placement(axis_as_given)
+        return RowPlacement(axis_as_given)
 
-    record = _Arrangement(clock, labels, unit, columns)
+    record = _RowArrangement(clock, labels, unit, columns)
     record.put_in_order()
     repeats = record.find_repeats()
     stepping = None
@@ -93,7 +93,7 @@ def place_in_time(
             f"{clock.name} starts over: rows are used as given. "
             "--series tells several series apart"
         )
-        return Placement(axis_as_given, warnings=[IRREGULAR_TIMES(doubt)])
+        return RowPlacement(axis_as_given, warnings=[IRREGULAR_TIMES(doubt)])
 
     if stepping is None:
         stepping = record.one_step_a_row(repeats.conflicts)
@@ -124,7 +124,7 @@ class _Repeats(NamedTuple):
     are_few: bool
 
 
-class _Arrangement:
+class _RowArrangement:
     """This class arranges the rows of one series, and keeps an account of what it did.
 
     `place_in_time` calls its methods in turn.
@@ -301,7 +301,7 @@ class _Arrangement:
         is_free = step_of_row.isna() & (wanted < step_of_row.bfill())
         return wanted[is_free].astype(int)
 
-    def placement(self, stepping: Stepping) -> Placement:
+    def placement(self, stepping: Stepping) -> RowPlacement:
         """Return the finished axis with its warnings, given the step of each row."""
         step_labels = np.full(len(stepping.step_times), -1)
         step_labels[stepping.steps] = self.labels[self.rows]
@@ -321,5 +321,5 @@ class _Arrangement:
         warnings = [REARRANGED("; ".join(changes))] if changes else []
         warnings += [IRREGULAR_TIMES(doubt) for doubt in self.doubts]
         if np.array_equal(step_labels, self.labels):
-            return Placement(axis, warnings=warnings)
-        return Placement(axis, rows=self.rows, steps=stepping.steps, warnings=warnings)
+            return RowPlacement(axis, warnings=warnings)
+        return RowPlacement(axis, self.rows, stepping.steps, warnings)
