@@ -63,10 +63,15 @@ def _result_columns(rows: list[Row], with_folders: bool) -> list[str]:
     if with_folders:
         candidates.append("model_folder")
 
+    present = set().union(*rows)
+
+    def is_filled(column: str) -> bool:
+        return column in present and any(row.get(column) is not None for row in rows)
+
     columns = [
         column
-        for column in candidates
-        if column == "icl_error" or any(row.get(column) is not None for row in rows)
+        for column in dict.fromkeys(candidates)
+        if column == "icl_error" or is_filled(column)
     ]
     if any(row.get("outdated") for row in rows):
         columns.append("outdated")
@@ -80,7 +85,10 @@ def _position_table(rows: list[Row], keys: list[str]) -> str | None:
     candidates = []
     for score in SCORES:
         candidates += [*score.keys.positions, score.keys.versus_positions.mean]
-    curves = [name for name in candidates if any(name in row for row in rows)]
+    present = set().union(*rows)
+    curves = [name for name in candidates if name in present]
+    if not curves:
+        return None
 
     lines = []
     for row in rows:
@@ -88,6 +96,4 @@ def _position_table(rows: list[Row], keys: list[str]) -> str | None:
         for position, values in enumerate(zip(*own.values(), strict=False)):
             at_position = dict(zip(own, values, strict=True))
             lines.append([*map(row.get, keys), position, *map(at_position.get, curves)])
-    if not lines:
-        return None
     return table_text([[*keys, "position", *curves], *lines])
