@@ -1,6 +1,7 @@
-"""Training at the paper's settings: a step against one that computes every row, and whole runs.
+"""This benchmark times training at the paper's settings.
 
-The run of four layers is cut to a twentieth of its steps, unless `--full` is given.
+It compares a step with one that computes every row, and times whole runs. The run of
+four layers is cut to a twentieth of its steps, unless `--full` is given.
 """
 
 import os
@@ -18,18 +19,21 @@ import optax
 from measure import print_table, run_command
 
 import iclab
-from iclab._training import engine
-from iclab._training.architectures import Architecture
-from iclab._training.checkpoint import OptimizerState
-from iclab._training.plan import MAX_STRETCH, architecture_of
+from iclab._training.devices import to_device
+from iclab._training.inputs import gather
+from iclab._training.plan import RunPlan
+from iclab._training.planning import plan_run
+from iclab._training.state import OptimizerState
+from iclab._training.stepping import take_steps
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "training"))
 import literal
 
 EXPERIMENT = iclab.Experiment(dim=32, context_length=128, n_prompts=4096, n_tasks=320)
-BATCH_SIZE, RATE, DECAY, FORGETTING, SEEDS = 64, 1e-3, 1e-4, 1e-3, 5
+SEEDS = 5
 ROUNDS = 7
-# model, layers, target ratio, and the steps in one timing of the all-rows and of iclab's loop
+# Each case is a model, its layers, the target ratio, and the steps in one timing of the
+# loop over all rows and of iclab's.
 CASES = [
     ("linear", 1, 80, 20, 250),
     ("softmax", 1, 40, 10, 250),
@@ -37,16 +41,15 @@ CASES = [
     ("softmax-mlp", 4, 6, 3, 8),
 ]
 
-Loop = Callable[
-    [np.ndarray], np.ndarray
-]  # takes a step for each batch of indices, and returns the losses
+# A loop takes a step for each batch of indices, and returns the losses.
+Loop = Callable[[np.ndarray], np.ndarray]
 
 
-def all_rows_loop(
-    architecture: Architecture, prompts: iclab.Prompts, start: np.ndarray
-) -> Loop:
-    """The literal network, with the same optimiser and average, in one compiled loop."""
-    adamw = optax.adamw(RATE, weight_decay=DECAY)
+def all_rows_loop(plan: RunPlan, prompts: iclab.Prompts, start: np.ndarray) -> Loop:
+    """Return the literal network's compiled loop, with the same optimizer."""
+    architecture = plan.architecture
+    options = plan.options
+    adamw = optax.adamw(options.learning_rate, weight_decay=options.weight_decay)
 
     def loss(weights: Any, tokens: Any, labels: Any) -> Any:
         return jnp.square(
@@ -62,11 +65,8 @@ def all_rows_loop(
             )
             change, moments = adamw.update(gradient, moments, weights)
             weights = optax.apply_updates(weights, change)
-            return (
-                weights,
-                moments,
-                optax.incremental_update(weights, average, FORGETTING),
-            ), value
+            average = optax.incremental_update(weights, average, 1 / plan.averaging)
+            return (weights, moments, average), value
 
         return jax.lax.scan(step, (weights, adamw.init(weights), weights), batches)
 
@@ -76,47 +76,37 @@ def all_rows_loop(
     return lambda batches: jax.device_get(steps(*held, batches))[1]
 
 
-def iclab_loop(
-    architecture: Architecture, prompts: iclab.Prompts, start: np.ndarray
-) -> Loop:
-    data = engine.to_device(engine.gather(architecture, [prompts], *prompts.y.shape))
-    state = OptimizerState(start, np.zeros_like(start), np.zeros_like(start), start)
-    options: dict[str, Any] = {
-        "done": 0,
-        "decay": DECAY,
-        "forgetting": FORGETTING,
-        "capacity": MAX_STRETCH,
-    }
+def iclab_loop(plan: RunPlan, prompts: iclab.Prompts, start: np.ndarray) -> Loop:
+    """Return the loop that training uses."""
+    data = to_device(gather(plan.architecture, [prompts], *prompts.y.shape))
+    state = OptimizerState.at_start(start)
 
     def losses(batches: np.ndarray) -> np.ndarray:
-        rates = np.full(len(batches), RATE)
-        return np.asarray(
-            engine.take_steps(
-                architecture, "adamw", state, data, batches, rates, **options
-            )[1]
-        )[: len(batches)]
+        _, padded = take_steps(plan, state, data, batches, done=0)
+        return np.asarray(padded)[: len(batches)]
 
     return losses
 
 
 def step_seconds(model: str, layers: int, counts: list[int]) -> list[float]:
-    """Of the all-rows step and of iclab's: the medians of timings taken in turn, after compilation."""
-    architecture = architecture_of(
-        EXPERIMENT.dim, EXPERIMENT.context_length, model, {"layers": layers}
-    )
+    """Return the seconds of a step over all rows, and of iclab's.
+
+    They are the medians of timings that are taken in turn, after compilation.
+    """
+    plan = plan_run(EXPERIMENT, model, {"layers": layers, "warm_up": 0})
     prompts = iclab.sample_prompts(
         EXPERIMENT.train, EXPERIMENT.n_prompts, dtype=np.float32
     )
     rng = np.random.default_rng(0)
-    start = architecture.initial_weights(rng)
-    batches = rng.integers(EXPERIMENT.n_prompts, size=(max(counts), BATCH_SIZE))
-    loops = [make(architecture, prompts, start) for make in (all_rows_loop, iclab_loop)]
+    start = plan.architecture.initial_weights(rng)
+    shape = (max(counts), plan.options.batch_size)
+    batches = rng.integers(EXPERIMENT.n_prompts, size=shape)
+    loops = [make(plan, prompts, start) for make in (all_rows_loop, iclab_loop)]
     slow, fast = (
         loop(batches[:count]) for loop, count in zip(loops, counts, strict=True)
     )
-    np.testing.assert_allclose(
-        fast[: len(slow)], slow, rtol=1e-3
-    )  # the two do the same work
+    # The two must do the same work.
+    np.testing.assert_allclose(fast[: len(slow)], slow, rtol=1e-3)
 
     timings: list[list[float]] = [[], []]
     for _ in range(ROUNDS):
@@ -140,7 +130,8 @@ def main() -> None:
         model: run_command(f"train --model {model} --seeds {SEEDS}") for model in models
     }
     print_table(
-        f"Training: whole runs of {SEEDS} seeds and 10,000 steps, with start-up, data, compiling and scoring",
+        f"Training: whole runs of {SEEDS} seeds and 10,000 steps, with start-up, "
+        "data, compiling and scoring",
         ["Model", "Seconds a seed (aim 5 for one layer)", "Peak GB (under 2)"],
         [
             [model, f"{seconds / SEEDS:.1f}", f"{peak:.2f}"]

@@ -1,12 +1,15 @@
 import pytest
 
-from iclab._training import engine
+from iclab._training import compiling
 from training.small import QUICK
 
 
 @pytest.fixture(scope="package", autouse=True)
 def quick_compiler():
-    """These tests take few steps of many networks. Those of the release and the docs compile as users do."""
+    """These tests take few steps of many networks.
+
+    Those of the release and the docs compile as users do.
+    """
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine, "_options", lambda *place: QUICK)
+        patch.setattr(compiling, "_compiler_options", lambda *place: QUICK)
         yield

@@ -1,4 +1,4 @@
-"""The networks as defined: every row of every layer, one prompt at a time, nothing multiplied ahead."""
+"""The networks as defined: every row of every layer, one prompt at a time."""
 
 import math
 

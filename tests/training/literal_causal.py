@@ -1,4 +1,4 @@
-"""The causal networks as defined: each query alone after its own prefix, and states token by token."""
+"""The causal networks as defined: each query alone, and states token by token."""
 
 import math
 

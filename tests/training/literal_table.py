@@ -1,4 +1,4 @@
-"""The table model as docs/networks.md defines it: one prompt and one query, token by token."""
+"""The table model as defined, for one prompt and one query."""
 
 import math
 

@@ -5,8 +5,17 @@ from dataclasses import dataclass
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from iclab.models import Block
+from iclab.tasks import Family
+
+
+class Shifted(Family):
+    """Linear tasks with an offset."""
+
+    def label(self, tasks, x):
+        return np.vecdot(x, tasks[:, None]) + 0.1
 
 
 @dataclass(frozen=True)

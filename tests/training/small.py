@@ -1,4 +1,4 @@
-"""One small shape for all tests of training, so that each architecture is compiled once."""
+"""All tests of training use one small shape, so each network is compiled once."""
 
 import jax
 import numpy as np

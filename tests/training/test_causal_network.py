@@ -1,4 +1,4 @@
-"""The causal networks' fast and dense forward passes, against the literal one and closed forms."""
+"""The causal networks' forward passes, against the literal one and closed forms."""
 
 import jax
 import jax.numpy as jnp
@@ -7,9 +7,10 @@ import pytest
 
 import iclab
 from iclab._experiment.streams import sequence_blocks
-from iclab._training import causal, engine
-from iclab._training.architectures import CausalArchitecture
-from iclab._training.engine import NetworkInputs, gather
+from iclab._predictors.scores import SQUARED_ERROR
+from iclab._training import stepping
+from iclab._training.architectures.causal import CausalArchitecture, states
+from iclab._training.inputs import LabelledInputs, NetworkInputs, gather
 from iclab.models import (
     MLP,
     CausalAttention,
@@ -39,6 +40,7 @@ STACKS = {
         width=4,
     ),
 }
+SEEN = 11  # of a context that is taken for padded after that
 LENGTH = 17  # two chunks of a state, the second one padded
 
 
@@ -60,9 +62,18 @@ def case(request):
         return {
             "all": network(*inputs),
             "last": network(inputs.context, inputs.queries[:, -1:]),
+            "padded": network.answer_queries(
+                inputs.context[0],
+                jnp.array(SEEN),
+                inputs.queries[0, SEEN - 2 : SEEN + 1],
+            ),
             "dense": architecture.dense_pass(named, *inputs).predictions[:, -1],
-            "loss": engine.loss_and_gradient(
-                architecture, weights, inputs, jnp.array(labels), groups
+            "loss": stepping.loss_and_gradient(
+                architecture,
+                SQUARED_ERROR,
+                weights,
+                LabelledInputs(inputs, jnp.array(labels)),
+                groups,
             ),
         }
 
@@ -90,6 +101,7 @@ def test_each_forward_pass_equals_each_prefix_alone(case):
     found, expected = fast(inputs), literal(weights)
     np.testing.assert_allclose(found["all"], expected, rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(found["dense"], expected, rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(found["padded"][-1], expected[0, SEEN], rtol=1e-9)
     np.testing.assert_allclose(found["last"], expected[:, -1:], rtol=1e-9, atol=1e-9)
 
 
@@ -122,7 +134,7 @@ def test_a_later_token_or_label_changes_no_earlier_prediction(case):
 
 
 def test_one_delta_rule_has_the_error_of_random_projections():
-    """With g = β = 1 on (x/|x|, y/|x|), each token removes 1/d of the error: (1 − 1/d)^ℓ."""
+    """With g = β = 1 on (x/|x|, y/|x|), each token removes 1/d of the error."""
     dim, length, count = 4, 10, 4000
     prompts = iclab.PromptDistribution(dim=dim, context_length=length, noise_var=0)
     x, y, x_query, y_query, _ = iclab.sample_prompts(prompts, count)
@@ -131,14 +143,8 @@ def test_one_delta_rule_has_the_error_of_random_projections():
         np.repeat(y[:, :, None] / norms, dim, 2)[:, None],
         np.ones((count, 1, length, 1)),
     )
-    arguments = (
-        np.zeros((count, 1, 0, length, dim)),
-        x_query[:, None, None],
-        (x / norms)[:, None],
-        values,
-    )
-    found = jax.jit(causal.read_states, compiler_options=QUICK)(
-        *arguments, 0 * ones, ones
-    )
+    writes = states.Writes((x / norms)[:, None], values, 0 * ones, ones)
+    read = jax.jit(states.read, static_argnums=1, compiler_options=QUICK)
+    found = read(x_query[:, None, None], 1, writes)
     losses = np.square(np.asarray(found)[:, 0, 0, 0] - y_query)
     assert abs(losses.mean() - (1 - 1 / dim) ** length) < 4 * losses.std() / count**0.5

@@ -12,7 +12,7 @@ import pytest
 
 import iclab
 from iclab import ComputationError, InputError, TrainedModel
-from iclab._training import engine, loop
+from iclab._training import devices, loop, stepping
 from training.small import EXPERIMENT, assert_same_training, train
 
 
@@ -48,20 +48,16 @@ def assert_same_saves(first, second):
 
 
 def watch_steps(patch, interrupt_at=None):
-    """Record the steps that are taken, and raise Ctrl-C's exception once a seed has done `interrupt_at`."""
-    take_steps, taken = engine.take_steps, []
+    """Record the steps taken, and press Ctrl-C once a seed has done `interrupt_at`."""
+    take_steps, taken = stepping.take_steps, []
 
-    def watched(
-        architecture, optimizer, state, data, batches, rates, *, done, **options
-    ):
+    def watched(plan, state, data, batches, done):
         if interrupt_at is not None and done >= interrupt_at:
             raise KeyboardInterrupt
         taken.extend(range(done, done + len(batches)))
-        return take_steps(
-            architecture, optimizer, state, data, batches, rates, done=done, **options
-        )
+        return take_steps(plan, state, data, batches, done)
 
-    patch.setattr(engine, "take_steps", watched)
+    patch.setattr(stepping, "take_steps", watched)
     return taken
 
 
@@ -83,7 +79,7 @@ def test_a_saved_model_is_the_trained_one(finished):
 def test_an_interrupted_run_resumes_to_the_same_weights(
     model, cores, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(engine, "core_count", lambda: cores)
+    monkeypatch.setattr(devices, "core_count", lambda: cores)
     undisturbed, path = (
         train(model, out=tmp_path / "undisturbed"),
         tmp_path / "interrupted",
@@ -109,6 +105,24 @@ def test_a_finished_run_takes_no_further_step(finished, folder, monkeypatch):
     assert not taken
 
 
+def test_options_that_are_not_given_come_from_the_saved_run(
+    finished, folder, monkeypatch, capsys
+):
+    (folder / "seed-1.npz").unlink()
+    taken = watch_steps(monkeypatch)
+    resumed = iclab.train(EXPERIMENT, out=folder, progress=True)
+    assert taken == list(range(200))
+    assert resumed.to_dict() == finished[0].to_dict()
+    assert "--steps 200, --learning-rate 0.01" in capsys.readouterr().err
+
+
+def test_a_named_model_keeps_its_saved_shape_and_selection(tmp_path):
+    first = train(layers=2, steps=1, select="last", out=tmp_path)
+    assert iclab.train(EXPERIMENT, "linear", out=tmp_path).to_dict() == first.to_dict()
+    with pytest.raises(InputError, match="layers is 2 there and 1 here"):
+        iclab.train(EXPERIMENT, "linear", layers=1, out=tmp_path)
+
+
 def test_a_failed_save_leaves_the_previous_one(finished, tmp_path, monkeypatch):
     savez = np.savez
 
@@ -118,7 +132,7 @@ def test_a_failed_save_leaves_the_previous_one(finished, tmp_path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
         savez(stream, **members)
 
-    monkeypatch.setattr(engine, "core_count", lambda: 1)
+    monkeypatch.setattr(devices, "core_count", lambda: 1)
     with monkeypatch.context() as patch:
         patch.setattr(np, "savez", until_the_disk_is_full)
         with pytest.raises(
@@ -276,8 +290,8 @@ def test_damaged_weights_are_refused_and_can_be_trained_again(
             "unknown block 'cubic'",
         ),
         (
-            lambda stored: json.dumps(stored | {"format_version": 4}),
-            "format version 4.*upgrade iclab",
+            lambda stored: json.dumps(stored | {"format_version": 5}),
+            "format version 5.*upgrade iclab",
         ),
     ],
 )

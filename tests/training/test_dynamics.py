@@ -10,7 +10,7 @@ from support import run_python
 import iclab
 from iclab import Experiment, InputError, TrainedModel
 from iclab._experiment.streams import draw_prompts
-from iclab._training.plan import plan_run
+from iclab._training.planning import plan_run
 from training import literal
 from training.small import EXPERIMENT, train
 from training.test_checkpoint import watch_steps
@@ -130,25 +130,27 @@ def test_loops_tie_their_weights_and_a_test_may_take_more(tmp_path, monkeypatch)
 def test_the_users_device_and_precision_reach_every_seed():
     code = """
 import jax, iclab
-from iclab._training import engine
+from iclab._training import compiling, devices, stepping
 from training.small import QUICK
-engine._options = lambda *place: QUICK
-seen, take_steps = set(), engine.take_steps
+compiling._compiler_options = lambda *place: QUICK
+seen, take_steps = set(), stepping.take_steps
 
 def watched(*arguments, **keywords):
     state, losses = take_steps(*arguments, **keywords)
-    seen.add((state.weights.device.id, engine._Place.here().precision))
+    seen.add((state.weights.device.id, devices.Placement.current().precision))
     return state, losses
 
 def run():
     seen.clear()
-    result = iclab.train(iclab.Experiment(dim=2), "linear", steps=3, seeds=2, test_prompts=9)
+    experiment = iclab.Experiment(dim=2)
+    result = iclab.train(experiment, "linear", steps=3, seeds=2, test_prompts=9)
     print(sorted(seen))
     return result.icl_error
 
-engine.take_steps, engine.core_count = watched, lambda: 2
+stepping.take_steps, devices.core_count = watched, lambda: 2
 spread = run()
-with jax.default_device(jax.devices()[1]), jax.default_matmul_precision("tensorfloat32"):
+second = jax.devices()[1]
+with jax.default_device(second), jax.default_matmul_precision("tensorfloat32"):
     assert abs(run() - spread) < 1e-5
 """
     tests = os.path.dirname(os.path.dirname(__file__))
@@ -178,10 +180,10 @@ def test_workers_take_the_gpus_in_turn(monkeypatch):
 
 
 def test_every_head_of_a_linear_layer_can_predict():
-    """The last of four heads alone has rank one, and could remove at most a third of the error."""
+    """The last of four heads has rank one, and could remove only a third alone."""
     assert train(heads=4, steps=1000, seeds=1).icl_error < 0.6
 
 
 def test_too_many_loops_in_the_test_are_refused_before_training():
     with pytest.raises(InputError, match="test_loops must be at most 21"):
-        plan_run(EXPERIMENT, "gpt", {"loops": 2, "test_loops": 22}).check()
+        plan_run(EXPERIMENT, "gpt", {"loops": 2, "test_loops": 22}).check_feasible()

@@ -1,4 +1,4 @@
-"""Predictions by position, attention maps, implied tasks and a linear layer's matrix."""
+"""Predictions by position, attention maps, implied tasks and the effective matrix."""
 
 import math
 
@@ -10,9 +10,9 @@ from matplotlib.image import imread
 import iclab
 from iclab import baselines
 from iclab._experiment.streams import sequence_blocks
-from iclab._training.checkpoint import Checkpoint
+from iclab._training.fitted import FittedNetwork
 from iclab._training.inspection import effective_matrix, optimal_matrix
-from iclab._training.plan import plan_run
+from iclab._training.planning import plan_run
 from iclab.models import MLP, LinearAttention, SoftmaxAttention, Stack
 from training.own import Preconditioned
 from training.small import EXPERIMENT, FLAGS, train
@@ -21,16 +21,16 @@ LINEAR, SOFTMAX = LinearAttention(), SoftmaxAttention()
 SHORT = EXPERIMENT.replace(context_length=2)
 
 
-def untrained(model, experiment=SHORT):
-    plan = plan_run(experiment, model, {})
-    return iclab.TrainedModel(
-        plan,
-        0,
-        Checkpoint(
-            0,
-            np.random.default_rng(0).standard_normal(plan.architecture.size, "f4") / 2,
-        ),
+def untrained(model, experiment=SHORT, scales=None, size=0.5):
+    """Return a model with random weights of about this size."""
+    architecture = plan_run(experiment, model, {}).architecture
+    if scales is not None:
+        architecture = architecture.with_scales(scales)
+    weights = size * np.random.default_rng(0).standard_normal(architecture.size, "f4")
+    fitted = FittedNetwork(
+        architecture=architecture, weights=weights, step=0, experiment=experiment
     )
+    return iclab.TrainedModel(fitted)
 
 
 @pytest.mark.parametrize(
@@ -39,9 +39,10 @@ def untrained(model, experiment=SHORT):
         Stack(LINEAR, LINEAR),
         Stack(SoftmaxAttention(heads=2), MLP(), LINEAR, layer_norm=True),
         Stack(LINEAR, SOFTMAX),
+        Stack(LINEAR, SoftmaxAttention(attend_self=False), layer_norm=True),
         Preconditioned,
     ],
-    ids=["gram", "one pass", "each length", "module"],
+    ids=["gram", "one pass", "each length", "no self term", "module"],
 )
 def test_each_position_is_the_model_on_that_prefix(model):
     model, (x, y, queries, _) = (
@@ -78,7 +79,7 @@ def test_maps_are_the_weights_of_the_values():
     )
 
 
-def test_the_effective_matrix_is_the_part_of_the_implied_task_that_is_odd_in_the_labels():
+def test_the_effective_matrix_is_the_odd_part_of_the_implied_task():
     model = untrained(Stack(LinearAttention(heads=2), width=5))
     x, y, x_query, *_ = iclab.sample_prompts(SHORT.test, 5)
     tasks = model.implied_task(x, y, x_query)

@@ -6,9 +6,10 @@ import pytest
 
 import iclab
 from iclab import InputError
-from iclab._training.plan import architecture_of
-from iclab.models import MLP, LinearAttention, SoftmaxAttention, Stack
+from iclab._training.architectures.registry import architecture_of
+from iclab.models import MLP, LinearAttention, SoftmaxAttention, Stack, Table
 from training import literal
+from training.own import Preconditioned
 from training.small import EXPERIMENT, assert_same_training, train
 
 LINEAR, SOFTMAX = LinearAttention(), SoftmaxAttention()
@@ -52,7 +53,7 @@ def test_heads_change_neither_the_width_nor_a_matrix(name, dim, width):
 
 
 def test_a_stack_trains_like_its_name():
-    composed, named = train(Stack(SOFTMAX, MLP())), train("softmax-mlp")
+    composed, named = train(Stack(SOFTMAX, MLP()), layers=1), train("softmax-mlp")
     assert_same_training(composed, named)
     assert composed.to_dict() == named.to_dict()
 
@@ -137,6 +138,10 @@ def test_a_whole_run_is_no_predictor():
         (lambda: MLP(hidden=2.5), "whole number"),
         (lambda: train(SOFTMAX), "Stack or Table"),
         (lambda: train(Stack(SOFTMAX), layers=2), "layers is for named models"),
+        (lambda: train(Table(), layers=1), "leave out layers=1"),
+        (lambda: train(Table(), heads=1), "leave out heads=1"),
+        (lambda: train(MIXED, layer_norm=False), "leave out layer_norm=False"),
+        (lambda: train(Preconditioned, loops=1), "leave out loops=1"),
         (lambda: train(width=3), r"at least dim \+ 1 = 4"),
         (lambda: train(heads=5), "5 heads cannot share 4 channels"),
     ],

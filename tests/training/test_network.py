@@ -9,10 +9,12 @@ import optax
 import pytest
 
 import iclab
-from iclab._training import engine
-from iclab._training.architectures import PapersArchitecture
-from iclab._training.checkpoint import OptimizerState
-from iclab._training.engine import NetworkInputs, gather
+from iclab._predictors.scores import SQUARED_ERROR
+from iclab._training import stepping
+from iclab._training.architectures.papers import PapersArchitecture
+from iclab._training.inputs import LabelledInputs, NetworkInputs, gather
+from iclab._training.planning import plan_run
+from iclab._training.state import OptimizerState
 from iclab.models import MLP, LinearAttention, SoftmaxAttention, Stack
 from training import literal
 from training.small import QUICK
@@ -81,11 +83,11 @@ def test_loss_and_gradient_equal_those_of_all_rows(stack, length):
         return jnp.square(predictions - prompts.y_query).mean()
 
     def fast(weights, inputs):
-        return engine.loss_and_gradient(
+        return stepping.loss_and_gradient(
             architecture,
+            SQUARED_ERROR,
             weights,
-            inputs,
-            jnp.array(labels),
+            LabelledInputs(inputs, jnp.array(labels)),
             jnp.array([[2, 0], [1, 3]]),
         )
 
@@ -112,10 +114,11 @@ def test_many_groups_give_the_gradient_of_one():
         draw(architecture, 5, count=9),
     )
     program = jax.jit(
-        partial(engine.loss_and_gradient, architecture), compiler_options=QUICK
+        partial(stepping.loss_and_gradient, architecture, SQUARED_ERROR),
+        compiler_options=QUICK,
     )
     one, two = (
-        program(weights, *data, np.arange(9).reshape(shape))
+        program(weights, LabelledInputs(*data), np.arange(9).reshape(shape))
         for shape in ((1, 9), (9, 1))
     )
     np.testing.assert_allclose(np.append(*two), np.append(*one), atol=1e-5)
@@ -124,28 +127,21 @@ def test_many_groups_give_the_gradient_of_one():
 @pytest.mark.parametrize("threads", [1, 2])
 def test_compiled_steps_equal_a_plain_loop_of_adamw(threads, monkeypatch):
     if threads == 2:
-        monkeypatch.setattr(engine, "_SHARED_BYTES", 0)
-        monkeypatch.setattr(engine, "group_size", lambda *_: 1)
-        monkeypatch.delattr(engine, "_steps")
+        monkeypatch.setattr(stepping, "_SHARED_BYTES", 0)
+        monkeypatch.setattr(stepping, "group_size", lambda *_: 1)
+        monkeypatch.delattr(stepping, "_steps")
     architecture = PapersArchitecture(3, Stack(LINEAR))
     prompts, *data = draw(architecture, 5, count=12)
     rng = np.random.default_rng(0)
     start, batches = architecture.initial_weights(rng), rng.integers(12, size=(7, 4))
-    rates = np.linspace(0.02, 0.3, 7)
+    rates = np.arange(1, 8) * 0.3 / 7
+    options = {"steps": 7, "warm_up": 7, "learning_rate": 0.3, "averaging": 5}
+    plan = plan_run(iclab.Experiment(dim=3, context_length=5), "linear", options)
 
     state, losses = OptimizerState(start, 0 * start, 0 * start, start), []
     for part in (slice(0, 3), slice(3, 7)):
-        state, new = engine.take_steps(
-            architecture,
-            "adamw",
-            state,
-            tuple(data),
-            batches[part],
-            rates[part],
-            done=part.start,
-            decay=1e-4,
-            forgetting=0.2,
-            capacity=5,
+        state, new = stepping.take_steps(
+            plan, state, LabelledInputs(*data), batches[part], part.start
         )
         losses.extend(new[: part.stop - part.start])
 
@@ -158,14 +154,15 @@ def test_compiled_steps_equal_a_plain_loop_of_adamw(threads, monkeypatch):
         ).mean()
 
     adamw = optax.adamw(lambda step: rates[step], weight_decay=1e-4)
-    weights, average, moments = start, start, adamw.init(start)
+    weights, history, moments = start, [], adamw.init(start)
     tokens = np.asarray(literal.tokens(*prompts[:3]))
     for batch, fast_loss in zip(batches, losses, strict=True):
         loss, gradient = slow(weights, tokens[batch], prompts.y_query[batch])
         assert fast_loss == pytest.approx(float(loss), rel=1e-4)
         change, moments = adamw.update(gradient, moments, weights)
         weights = weights + change
-        average = 0.8 * average + 0.2 * weights
+        history.append(weights)
+    average = np.average(history, axis=0, weights=0.8 ** np.arange(7)[::-1])
     np.testing.assert_allclose(state.weights, weights, atol=2e-5)
     np.testing.assert_allclose(state.average, average, atol=2e-5)
 

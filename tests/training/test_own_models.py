@@ -1,23 +1,28 @@
 """A user's block or module trains, saves, loads and is told from another."""
 
+import importlib
+import json
 import os
+import sys
 import threading
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import iclab
 from iclab import InputError, TrainedModel
-from iclab._training.plan import model_label
+from iclab._training.for_sweeps import model_fingerprint, model_label
 from iclab.models import MLP, Stack
 from training import own
 from training.own import EveryPosition, Preconditioned, Products
 from training.small import EXPERIMENT, assert_same_training, codes, train
-from training.test_checkpoint import contents
+from training.test_checkpoint import contents, watch_steps
 
 STACK = Stack(Products(0.5), width=8)
 BATCH = iclab.sample_prompts(EXPERIMENT.test, 5)[:3]
@@ -130,7 +135,7 @@ class GainedNoise(iclab.noise.Distribution):
 
 
 class UnreadableTask(iclab.tasks.Family):
-    _lock = threading.Lock()  # so it has no fingerprint at all
+    _lock = threading.Lock()  # which cannot be copied
 
     def label(self, tasks, x):
         return gain() * np.vecdot(x, tasks[:, None])
@@ -161,13 +166,7 @@ def test_code_that_answers_otherwise_meets_no_stale_run(
     assert train(model, **options, out=tmp_path).to_dict() == first.to_dict()
     saved = contents(tmp_path)
     monkeypatch.setenv("ICLAB_TEST_GAIN", "1.1")
-    # Where the code can be read, its fingerprint holds the variable. Otherwise only the probe can tell.
-    cause = (
-        "gives other answers than it did"
-        if "task" in settings
-        else "has changed|there and own:"
-    )
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match="gives other answers than it did"):
         train(model, **options, out=tmp_path)
     assert contents(tmp_path) == saved
     if (
@@ -191,6 +190,62 @@ def test_what_cannot_be_checked_is_not_resumed(tmp_path):
     ):
         train(**options, out=tmp_path / "first")
     assert train(**options, init=tmp_path / "first").steps == 2
+
+
+def test_a_corrected_docstring_does_not_block_resuming(tmp_path, monkeypatch):
+    def imported(text):
+        (tmp_path / "mine.py").write_text(text)
+        monkeypatch.delitem(sys.modules, "mine", raising=False)
+        importlib.invalidate_caches()
+        return importlib.import_module("mine").Preconditioned
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    source = Path(own.__file__).read_text()
+    options = SHORT | {"steps": 2, "out": tmp_path / "run"}
+    first = train(imported(source), **options)
+    corrected = source.replace(
+        "One step of gradient descent,", "A step\n\n of descent,"
+    )
+    assert corrected != source
+    assert train(imported(corrected), **options).to_dict() == first.to_dict()
+    del sys.modules["mine"]
+
+
+def test_another_processors_rounding_does_not_block_resuming(tmp_path, monkeypatch):
+    here = Preconditioned(3, jax.random.key(1))
+    elsewhere = eqx.tree_at(lambda m: m.matrix, here, jnp.nextafter(here.matrix, 1))
+    assert model_label(here) == model_label(elsewhere)
+    assert model_fingerprint(here) == model_fingerprint(elsewhere)
+    options = SHORT | {"steps": 2, "out": tmp_path}
+    first = train(here, **options)
+    stored = json.loads((tmp_path / "model.json").read_text())
+    stored["model"]["answers"] = [a * (1 + 1e-6) for a in stored["model"]["answers"]]
+    (tmp_path / "model.json").write_text(json.dumps(stored))
+    taken = watch_steps(monkeypatch)
+    assert_same_training(train(elsewhere, **options), first)
+    assert not taken
+    with pytest.raises(InputError, match="gives other answers"):
+        train(Preconditioned(3, jax.random.key(2)), **options)
+
+
+class Frozen(Preconditioned):
+    fixed: jax.Array
+
+    def __init__(self, dim, key):
+        super().__init__(dim, key)
+        self.fixed = 0.7 * jnp.eye(dim)
+
+    def __call__(self, x, y, x_query):
+        return super().__call__(x, y, x_query @ jax.lax.stop_gradient(self.fixed))
+
+
+@pytest.mark.parametrize("options", [{}, {"optimizer": "muon", "init_scale": 0.1}])
+def test_an_array_that_no_gradient_reaches_stays_as_it_is(options):
+    options = SHORT | options | {"weight_decay": 0.1, "select": "last"}
+    (model,) = train(Frozen, **options, snapshots=[0]).models
+    np.testing.assert_array_equal(model.module.fixed, 0.7 * jnp.eye(3))
+    assert (model.module.matrix != model.snapshots[0].module.matrix).all()
 
 
 def test_labels_show_parameters():

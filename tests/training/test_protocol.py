@@ -12,10 +12,20 @@ from iclab import ComputationError
 from iclab._experiment.sampler import task_pool
 from iclab._experiment.streams import draw_prompts
 from iclab._support.randomness import stream
-from iclab._training import engine, loop
-from iclab._training import result as scoring
-from iclab._training.architectures import PapersArchitecture
-from iclab._training.plan import VALIDATION_PROMPTS, plan_run, settled
+from iclab._training import (
+    batches,
+    compiling,
+    devices,
+    loop,
+    predicting,
+    scoring,
+    stepping,
+    validation,
+)
+from iclab._training.architectures.papers import PapersArchitecture
+from iclab._training.for_sweeps import settled
+from iclab._training.plan import VALIDATION_PROMPTS
+from iclab._training.planning import plan_run
 from training import literal
 from training.small import EXPERIMENT, OPTIONS, assert_same_training, codes, train
 
@@ -41,7 +51,7 @@ def test_the_defaults_are_those_of_the_paper():
         >= (paper | {"layers": 1, "heads": 1, "width": 33, "layer_norm": False}).items()
     )
     plan = plan_run(iclab.Experiment(), None, {})
-    assert 1 - plan.forgetting == 0.999
+    assert plan.averaging == 1000
     rates = plan.learning_rates(np.arange(10_000))
     np.testing.assert_allclose(
         rates, np.interp(np.arange(1, 10_001), [0, 1000], [0, 1e-3])
@@ -78,12 +88,12 @@ def test_a_whole_run_equals_a_literal_one(run):
         return weights + change, moments, value
 
     weights = architecture.initial_weights(stream(0, "weights", repeat))
-    moments, averages, losses = adamw.init(weights), [weights], []
-    for batch in loop.BatchOrder(512, 64, 0, repeat).batches(0, 200):
+    moments, history, losses = adamw.init(weights), [], []
+    for batch in batches.BatchOrder(512, 64, 0, repeat).batches(0, 200):
         weights, moments, loss = step(
             weights, moments, tokens[batch], data.y_query[batch]
         )
-        averages.append(0.95 * averages[-1] + 0.05 * np.asarray(weights))
+        history.append(np.asarray(weights))
         losses.append(float(loss))
     np.testing.assert_allclose(
         run.training_losses[repeat, 1:], np.reshape(losses, (8, 25)).mean(1), rtol=1e-4
@@ -92,16 +102,20 @@ def test_a_whole_run_equals_a_literal_one(run):
         np.testing.assert_allclose(
             model.snapshots[200].weights[name], expected, atol=1e-4
         )
-    for name, expected in architecture.named(averages[model.step]).items():
+    ages = np.arange(model.step)[::-1]
+    average = np.average(history[: model.step], axis=0, weights=0.95**ages)
+    for name, expected in architecture.named(average).items():
         np.testing.assert_allclose(model.weights[name], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("n_prompts", [1, 100, 20_000])
 def test_each_epoch_holds_every_prompt_once(n_prompts):
-    epochs = loop.BatchOrder(n_prompts, 50, 0, 0).batches(0, 800).reshape(-1, n_prompts)
+    epochs = (
+        batches.BatchOrder(n_prompts, 50, 0, 0).batches(0, 800).reshape(-1, n_prompts)
+    )
     assert (np.sort(epochs) == np.arange(n_prompts)).all()
     assert len(np.unique(epochs, axis=0)) == (len(epochs) if n_prompts > 1 else 1)
-    later = loop.BatchOrder(n_prompts, 50, 0, 0).batches(317, 100)
+    later = batches.BatchOrder(n_prompts, 50, 0, 0).batches(317, 100)
     np.testing.assert_array_equal(later, epochs.reshape(-1, 50)[317:417])
 
 
@@ -157,7 +171,6 @@ def test_the_best_model_of_one_task_has_memorised_it():
     assert [
         "last-checkpoint-differs" in codes(each) for each in (run, fresh, last)
     ] == [False, True, False]
-    assert run.icl_stderr is None
 
 
 def test_a_model_that_memorises_its_prompts_is_stopped_early():
@@ -216,11 +229,12 @@ def test_a_trained_model_lies_between_zero_and_the_bayes_floor(model):
 def test_the_label_of_the_query_cannot_reach_a_model(model, monkeypatch):
     """Whatever the queries' labels are, the network is fed the same numbers."""
     fed = []
-    take_steps, predict, blocks = engine.take_steps, engine.predict, loop.prompt_blocks
+    take_steps, predict = stepping.take_steps, predicting.predict_inputs
+    blocks = batches.prompt_blocks
 
-    def spy_on_steps(architecture, optimizer, state, data, *rest, **options):
+    def spy_on_steps(plan, state, data, *rest):
         fed.append(("training", *map(np.array, data[0])))
-        return take_steps(architecture, optimizer, state, data, *rest, **options)
+        return take_steps(plan, state, data, *rest)
 
     def spy_on_predictions(architecture, weights, inputs):
         fed.append(("prediction", *map(np.array, inputs)))
@@ -231,12 +245,12 @@ def test_the_label_of_the_query_cannot_reach_a_model(model, monkeypatch):
             block.y_query[:] += 1  # in place, so that any view of it changes too
             yield block
 
-    monkeypatch.setattr(engine, "take_steps", spy_on_steps)
-    monkeypatch.setattr(engine, "predict", spy_on_predictions)
+    monkeypatch.setattr(stepping, "take_steps", spy_on_steps)
+    monkeypatch.setattr(predicting, "predict_inputs", spy_on_predictions)
     honest = train(model, steps=1, seeds=1, select="last")
     before, fed[:] = list(fed), []
-    monkeypatch.setattr(loop, "prompt_blocks", relabelled)
-    monkeypatch.setattr(scoring, "prompt_blocks", relabelled)
+    for module in (batches, validation, scoring):
+        monkeypatch.setattr(module, "prompt_blocks", relabelled)
     changed = train(model, steps=1, seeds=1, select="last")
     assert changed.training_losses[0, 1] != honest.training_losses[0, 1]
     assert {kind for kind, _, _ in fed} == {"training", "prediction"}
@@ -245,7 +259,7 @@ def test_the_label_of_the_query_cannot_reach_a_model(model, monkeypatch):
 
 def test_a_seed_does_not_depend_on_the_others_or_on_the_cores(run, monkeypatch):
     for cores in (1, 3):
-        monkeypatch.setattr(engine, "core_count", lambda cores=cores: cores)
+        monkeypatch.setattr(devices, "core_count", lambda cores=cores: cores)
         more = train(seeds=3)
         np.testing.assert_array_equal(more.validation_errors[:2], run.validation_errors)
     assert len({*more.icl_errors, *train(seed=1).icl_errors}) == 5
@@ -257,13 +271,13 @@ def test_how_steps_are_cut_into_calls_changes_nothing(run, monkeypatch):
 
 
 def test_seeds_and_cells_of_one_shape_share_one_compilation(run):
-    compiled = engine._compile.cache_info().misses
+    compiled = compiling._compile.cache_info().misses
     vary = {"kernel": ["independent", "exponential:3"], "learning_rate": [0.01, 0.003]}
     table = iclab.sweep(
         EXPERIMENT, vary, "linear", steps=60, seeds=3, seed=5, test_prompts=77
     )
     assert table.status.tolist() == ["done"] * 4
-    assert engine._compile.cache_info().misses == compiled
+    assert compiling._compile.cache_info().misses == compiled
 
 
 @pytest.mark.parametrize(
@@ -301,8 +315,8 @@ def test_any_experiment_can_be_trained_on(settings):
         ),
         (EXPERIMENT, {"steps": 25}, "the model can do better: raise --steps"),
         (
-            EXPERIMENT.replace(feature_cov=np.full(3, 100)),
-            {"steps": 25},
+            EXPERIMENT,
+            {"steps": 25, "init_scale": 5},
             "twice that of predicting zero",
         ),
     ],
@@ -327,11 +341,41 @@ def test_divergence_names_the_step_and_a_remedy():
         train(learning_rate=1e6, seeds=1)
 
 
-def test_labels_too_large_for_float32_stop_the_run():
+def test_a_start_too_large_for_float32_stops_the_run():
     with pytest.raises(
-        ComputationError, match=r"diverged at step \d+ .*labels are of order 1"
+        ComputationError, match=r"diverged at step 1 .*--init-scale.*--layer-norm"
     ):
-        train(experiment=EXPERIMENT.replace(noise_var=1e12))
+        train(layers=2, init_scale=1000)
+
+
+def test_one_seed_has_the_error_bar_of_its_test_prompts(run):
+    alone = train(seeds=1)
+    prompts = draw_prompts(EXPERIMENT.test, 300, 0, "test")
+    losses = np.square(alone.models[0](*prompts[:3]) - prompts.y_query)
+    assert alone.icl_stderr == pytest.approx(losses.std(ddof=1) / 300**0.5, rel=1e-4)
+    assert alone.idg_stderr > 0
+    assert (alone.stderr_covers, run.stderr_covers) == ("test prompts", "seeds")
+
+
+def test_a_model_of_signs_reports_its_accuracy(run):
+    experiment = EXPERIMENT.replace(task="sign")
+    signs = train(experiment=experiment, seeds=1)
+    prompts = draw_prompts(experiment.test, 300, 0, "test")
+    is_right = np.sign(signs.models[0](*prompts[:3])) == np.sign(prompts.y_query)
+    assert (
+        signs.accuracy == signs.to_dict()["accuracy"] == pytest.approx(is_right.mean())
+    )
+    assert min(signs.accuracy, signs.idg_accuracy) > 0.5 + 4 * signs.accuracy_stderr
+    assert run.accuracy is None
+
+
+def test_the_starting_weights_have_no_part_in_the_average():
+    options = {"steps": 2, "averaging": 2, "snapshots": [1, 2], "select": "last"}
+    (model,) = train(**options, seeds=1).models
+    first, second = (model.snapshots[step].weights["0.V"] for step in (1, 2))
+    np.testing.assert_allclose(
+        model.weights["0.V"], (first + 2 * second) / 3, atol=1e-6
+    )
 
 
 def test_predictions_that_overflow_on_a_test_are_not_averaged():

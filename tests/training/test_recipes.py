@@ -1,4 +1,4 @@
-"""Fresh prompts, Muon, schedules, the curriculum, the last checkpoint, and going on from saved weights."""
+"""Fresh prompts, Muon, schedules, the curriculum, and going on from saved weights."""
 
 import math
 
@@ -11,10 +11,12 @@ import iclab
 from iclab import InputError, TrainedModel
 from iclab._experiment.streams import regrouped, sequence_blocks
 from iclab._support.randomness import stream
-from iclab._training import engine, loop
-from iclab._training.checkpoint import OptimizerState
-from iclab._training.loop import Batches
-from iclab._training.plan import architecture_of, check_training, plan_run, settled
+from iclab._training import loop, optimizers
+from iclab._training.architectures.registry import architecture_of
+from iclab._training.batches import batches_of
+from iclab._training.for_sweeps import check_training, settled
+from iclab._training.planning import plan_run
+from iclab._training.state import OptimizerState
 from iclab.models import Delta, Stack
 from training.own import EveryPosition
 from training.small import EXPERIMENT, QUICK, assert_same_training, codes, train
@@ -98,12 +100,14 @@ def test_muon_equals_that_of_optax():
     )
     muon = optax.contrib.muon(
         0.1,
-        beta=engine.MUON_MOMENTUM,
+        beta=optimizers.MUON_MOMENTUM,
         weight_decay=0.2,
         nesterov=True,
         muon_weight_dimension_numbers=optax.contrib.MuonDimensionNumbers(1, 0),
     )
-    adam = optax.adamw(0.1 * engine.ADAM_SHARE, weight_decay=0.2 / engine.ADAM_SHARE)
+    adam = optax.adamw(
+        0.1 * optimizers.ADAM_SHARE, weight_decay=0.2 / optimizers.ADAM_SHARE
+    )
     both = optax.partition(
         {True: muon, False: adam},
         {name: name in hidden for name in architecture.shapes},
@@ -111,8 +115,12 @@ def test_muon_equals_that_of_optax():
 
     def two_ways(state, weights, moments, gradient, done):
         change, moments = both.update(architecture.named(gradient), moments, weights)
-        state = engine.update(
-            architecture, "muon", state, gradient, engine.Rates(done, 0.1, 0.2, 1)
+        state = optimizers.update(
+            architecture,
+            "muon",
+            state,
+            gradient,
+            optimizers.StepRates(done, 0.1, 0.2, 1),
         )
         return state, optax.apply_updates(weights, change), moments
 
@@ -136,7 +144,7 @@ def test_fresh_batches_are_one_stream_from_any_step():
     )
     expected = next(regrouped(blocks, 3000))
     for done in (0, 4):
-        batches = Batches(plan, 0, plan.stage_after(done), done)
+        batches = batches_of(plan, 0, plan.stage_after(done), done)
         for steps in (1, 5):
             (inputs, labels), indices = batches.take(steps)
             rows = slice(300 * done, 300 * (done := done + steps))
@@ -164,8 +172,8 @@ def test_a_curriculum_grows_the_same_prompts_to_their_whole_size():
         stage.end > done and stage == stages[stage.end - 1]
         for done, stage in enumerate(stages)
     )
-    (first, labels), _ = Batches(plan, 0, stages[0], 0).take(1)
-    (whole, _), _ = Batches(plan, 0, stages[-1], 0).take(1)
+    (first, labels), _ = batches_of(plan, 0, stages[0], 0).take(1)
+    (whole, _), _ = batches_of(plan, 0, stages[-1], 0).take(1)
     first, whole = jax.device_get((first, whole))
     np.testing.assert_allclose(
         first.context[:, :5], whole.context[:, :5, :10], rtol=1e-6
@@ -185,7 +193,7 @@ def test_a_curriculum_gives_sparse_tasks_live_coordinates(dim, n_tasks):
         dim=dim, context_length=40, task="sparse:3", noise_var=0, n_tasks=n_tasks
     )
     plan = plan_run(experiment, "gpt", {"curriculum": True, "batch_size": 500})
-    (inputs, labels), _ = Batches(plan, 0, plan.stage_after(0), 0).take(1)
+    (inputs, labels), _ = batches_of(plan, 0, plan.stage_after(0), 0).take(1)
     assert labels[:500].all()
     if math.isinf(n_tasks):
         context = inputs.context[:500].astype(float)
@@ -309,7 +317,7 @@ def test_init_goes_on_from_saved_weights_with_new_prompts(tmp_path):
 
     plans = [plan_run(FRESH, "linear", given) for given in ({}, {"init": "a digest"})]
     labels = [
-        Batches(plan, 0, plan.stage_after(0), 0).take(1)[0][1][:64] for plan in plans
+        batches_of(plan, 0, plan.stage_after(0), 0).take(1)[0][1][:64] for plan in plans
     ]
     assert (labels[0] != labels[1]).all()
     assert "shared-start" in codes(
@@ -324,6 +332,18 @@ def test_init_goes_on_from_saved_weights_with_new_prompts(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             iclab.train(**{"experiment": FRESH} | options | change)
+
+
+def test_init_says_that_its_run_was_interrupted(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_SAVE_SECONDS", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        watch_steps(patch, interrupt_at=50)
+        train(seeds=1, out=tmp_path)
+    run = train(init=tmp_path, steps=1, seeds=1)
+    assert codes(run)[0] == "training-interrupted"
+    assert "stopped at step 50 of 200" in run.warnings[0]
+    train(seeds=1, out=tmp_path)
+    assert "training-interrupted" not in codes(train(init=tmp_path, steps=1, seeds=1))
 
 
 def test_a_deep_linear_stack_starts_at_order_one():
@@ -351,6 +371,7 @@ def test_a_context_past_the_learned_positions_is_refused():
         ({"optimizer": "adam"}, "did you mean 'adamw'"),
         ({"snapshots": "5,201"}, "ends at step 200, before the snapshot at 201"),
         ({"snapshots": range(101)}, "at most 100"),
+        ({"averaging": 201}, "the average would outlast the run"),
         ({"weight_decay": -1}, "at least 0"),
         (
             {

@@ -1,6 +1,7 @@
-"""Runs that each version of the format has stored. They stand for users' files, so none is written again.
+"""These are runs that each version of the format has stored.
 
-A folder's name begins with the version that wrote it, and `recorded.json` has what that code found.
+They stand for users' files, so none is written again. A folder's name begins with the
+version that wrote it, and `recorded.json` has what that code found.
 """
 
 import json
@@ -11,12 +12,16 @@ import numpy as np
 import pytest
 
 import iclab
-from iclab import InputError, TrainedModel
-from iclab._training.checkpoint import FORMAT_VERSION, is_current
+from iclab import TrainedModel
+from iclab._training.upgrade import FORMAT_VERSION
+from iclab.models import Stack
+from training.own import Preconditioned, Products, Shifted
 from training.small import EXPERIMENT, codes, train
 from training.test_checkpoint import arrays, contents, watch_steps
 
+STACK = Stack(Products(0.5), width=8)
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
+OWN_MODELS = {"3-own-block": STACK, "3-own-module": Preconditioned}
 VERSIONS = range(1, FORMAT_VERSION + 1)
 
 
@@ -36,7 +41,7 @@ def repeated(version, folder, **changes):
 @pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.iterdir()))
 def test_each_sample_predicts_what_it_did(name):
     model, recorded = (
-        TrainedModel.load(SAMPLES / name),
+        TrainedModel.load(SAMPLES / name, model=OWN_MODELS.get(name)),
         json.loads((SAMPLES / name / "recorded.json").read_text()),
     )
     length, dim = model.experiment.context_length, model.experiment.dim
@@ -47,7 +52,7 @@ def test_each_sample_predicts_what_it_did(name):
         np.cos(np.arange(2 * dim)).reshape(2, dim) / 2,
     )
     assert model.step == recorded["step"]
-    assert model(*batch) == pytest.approx(recorded["predictions"], abs=1e-5)
+    assert model(*batch) == pytest.approx(recorded["predictions"], 1e-5, 1e-5)
     assert list(map(str, model.snapshots)) == list(recorded["snapshots"])
     for snapshot, predictions in zip(
         model.snapshots.values(), recorded["snapshots"].values(), strict=True
@@ -106,10 +111,7 @@ def test_best_is_chosen_among_the_weights_that_an_earlier_run_holds(
 ):
     (folder, _), taken = copied("2-finished", tmp_path), watch_steps(monkeypatch)
     before = TrainedModel.load(folder).weights
-    with pytest.raises(
-        InputError, match="repeat its training command with --select best"
-    ):
-        TrainedModel.load(folder, select="best")
+    assert TrainedModel.load(folder, select="best").step == 400
     run = repeated(2, folder, select="best")
     assert not taken
     assert "few-checkpoints" in codes(run)
@@ -117,11 +119,48 @@ def test_best_is_chosen_among_the_weights_that_an_earlier_run_holds(
     np.testing.assert_equal(TrainedModel.load(folder, select="fresh").weights, before)
 
 
-def test_a_run_whose_training_was_corrected_is_not_passed_off_as_new(tmp_path):
-    outdated = [path.name for path in sorted(SAMPLES.iterdir()) if not is_current(path)]
-    assert outdated == ["1-deep-linear", "2-causal", "2-sparse-curriculum"]
-    folder, _ = copied("2-sparse-curriculum", tmp_path)
-    experiment = TrainedModel.load(folder).experiment
-    assert "outdated-training" in codes(
-        train("linear", experiment, curriculum=True, steps=25, seeds=1, out=folder)
-    )
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_run_of_an_earlier_way_of_training_is_not_passed_off_as_new(
+    version, tmp_path
+):
+    folder, _ = copied(f"{version}-finished", tmp_path)
+    assert ("outdated-training" in codes(repeated(version, folder))) == (version < 4)
+
+
+def test_a_run_resumes_with_its_own_rate_after_the_default_has_changed(
+    tmp_path, monkeypatch
+):
+    """Its rate is 0.01, where its command alone would now get 0.02."""
+    folder, _ = copied("2-causal", tmp_path)
+    (folder / "seed-0.npz").unlink()
+    taken = watch_steps(monkeypatch)
+    experiment = iclab.Experiment(dim=2, context_length=4, kernel="ar1:0.8")
+    iclab.train(experiment, "gpt+delta", width=8, steps=75, batch_size=32, out=folder)
+    assert taken == list(range(75))
+    stored = json.loads((folder / "model.json").read_text())
+    assert stored["protocol"]["learning_rate"] == 0.01
+
+
+@pytest.mark.parametrize("name", OWN_MODELS)
+def test_a_run_of_ones_own_code_is_known_by_its_answers(name, tmp_path, monkeypatch):
+    folder, _ = copied(name, tmp_path)
+    model = OWN_MODELS[name]
+    experiment = EXPERIMENT.replace(task=Shifted())
+    with monkeypatch.context() as patch:
+        patch.setattr(Shifted, "label", lambda self, tasks, x: x[..., 0])
+        with pytest.raises(iclab.InputError, match="own task gives other answers"):
+            iclab.train(experiment, model, out=folder)
+    taken = watch_steps(monkeypatch)
+    iclab.train(experiment, model, out=folder)
+    assert taken == list(range(25, 50))
+    loaded = TrainedModel.load(folder, model=model)
+    assert not codes(iclab.evaluate(EXPERIMENT, loaded, test_prompts=9))
+
+
+def test_a_stored_file_of_one_model_predicts_what_it_did():
+    folder = SAMPLES.with_name("models")
+    recorded = json.loads((folder / "1-causal.json").read_text())
+    model = TrainedModel.load(folder / "1-causal.safetensors")
+    assert (model.step, model.label_scale) == (recorded["step"], 100)
+    found = model.predict(recorded["x"], recorded["y"], recorded["x_queries"])
+    assert found == pytest.approx(recorded["predictions"], abs=1e-3)

@@ -1,4 +1,4 @@
-"""The table model: its literal twin, its symmetries, and its life as a trained model."""
+"""The table model: its literal twin, its symmetries, and its use once trained."""
 
 import jax
 import numpy as np
@@ -6,9 +6,9 @@ import pytest
 
 import iclab
 from iclab import Experiment, InputError, PromptDistribution, TrainedModel
-from iclab._training.architectures import TableArchitecture
-from iclab._training.loop import Batches
-from iclab._training.plan import plan_run
+from iclab._training.architectures.table import TableArchitecture
+from iclab._training.batches import batches_of
+from iclab._training.planning import plan_run
 from iclab.models import Table
 from training import literal_table
 from training.small import QUICK, assert_same_training
@@ -85,7 +85,8 @@ def test_it_serves_every_position_without_seeing_ahead(trained):
 
 def test_the_saved_model_reads_another_dimension_and_length(trained, cli):
     found = cli(
-        "evaluate --dim 5 --context-length 20 --versus zero --test-prompts 500 --json --predictor",
+        "evaluate --dim 5 --context-length 20 --versus zero "
+        "--test-prompts 500 --json --predictor",
         trained[1],
     ).json
     assert found["dim"] == 5
@@ -123,7 +124,7 @@ def test_a_cut_prompt_has_the_queries_of_its_own_length(settings, queries):
         dim=2, context_length=16, noise_var=0, kernel="ar1:0.9999", **settings
     )
     plan = plan_run(Experiment(train=prompts), "table", {})
-    ((context, asked), labels), _ = Batches(plan, 0, plan.stage_after(0), 0).take(20)
+    ((context, asked), labels), _ = batches_of(plan, 0, plan.stage_after(0), 0).take(20)
     context, asked, kept = (
         context[:320],
         asked[:320],

@@ -2,13 +2,14 @@
 
 import os
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
 
 import iclab
-from iclab._support import plotting, running
+from iclab._support import plotting, progress
 from iclab._training.compilecache import keep_compiled_programs
 from training.small import EXPERIMENT, FLAGS, OPTIONS, train
 
@@ -41,7 +42,7 @@ def test_json_is_the_result_of_the_function(cli, saved):
             "last_idg_error",
             "device",
         ),
-        *("select", "bayes_error", "bayes_stderr"),
+        *("select", "stderr_covers", "bayes_error", "bayes_stderr"),
         *("dim", "context_length", "test_context_length", "n_prompts", "n_tasks"),
     }
 
@@ -49,20 +50,21 @@ def test_json_is_the_result_of_the_function(cli, saved):
 def test_a_file_holds_options_and_flags_override_them(cli, tmp_path):
     file = tmp_path / "run.toml"
     file.write_text(
-        'dim = 3\nn_prompts = 512\nmodel = "linear"\nsteps = 30\nseeds = 4\ntest_prompts = 9\n'
+        'dim = 3\nn_prompts = 512\nmodel = "linear"\n'
+        "steps = 30\nseeds = 4\ntest_prompts = 9\n"
     )
     printed = cli("train --seeds 1 --json", file).json
-    assert [printed[key] for key in ("model", "steps", "seeds", "icl_stderr")] == [
+    assert [printed[key] for key in ("model", "steps", "seeds", "stderr_covers")] == [
         "linear",
         30,
         1,
-        None,
+        "test prompts",
     ]
 
 
 def test_progress_goes_to_standard_error(cli, monkeypatch):
-    monkeypatch.setattr(running, "_FIRST_LINE_SECONDS", 0)
-    monkeypatch.setattr(running, "_LINE_SECONDS", 0)
+    monkeypatch.setattr(progress, "_FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr(progress, "_LINE_SECONDS", 0)
     outcome = cli(f"train {FLAGS} --json")
     shares = [
         int(line[9:].split("%")[0])
@@ -207,6 +209,22 @@ def test_models_and_baselines_are_methods_of_one_sweep():
     assert errors.shape == (2, 3)
 
 
+def test_help_gives_each_models_defaults(cli):
+    shown = " ".join(cli("train --help").out.split())
+    assert "gpt: --layers 3, --heads 2" in shown
+    assert "Default 10000" not in shown
+
+
+def test_one_file_is_a_predictor_and_a_start(cli, saved, tmp_path):
+    model, file = saved[0].models[1], tmp_path / "linear.safetensors"
+    model.save(file)
+    expected = iclab.evaluate(EXPERIMENT, model, test_prompts=100).to_dict()
+    assert cli("evaluate --test-prompts 100 --json --predictor", file).json == expected
+    line = "train --steps 1 --learning-rate 1e-30 --test-prompts 100 --json --init"
+    error = cli(line, file).json["icl_error"]
+    assert error == pytest.approx(expected["icl_error"], rel=1e-5)
+
+
 def test_init_brings_its_experiment(cli, saved):
     printed = cli(
         "train --steps 25 --noise-var 1 --test-prompts 99 --json --init", saved[1]
@@ -238,9 +256,14 @@ def test_compiled_programs_are_kept_only_in_a_private_folder(tmp_path, monkeypat
     folder = Path(kept_in())
     assert (folder.parent, folder.stat().st_mode & 0o777) == (tmp_path / "iclab", 0o700)
     for age, name in enumerate(("new-cache", "old-cache")):
-        (folder / name).write_bytes(b"12345")
+        (folder / name).write_bytes(zlib.compress(b"12345"))
         os.utime(folder / name, (0, 100 - age))
-    monkeypatch.setattr("iclab._training.compilecache._MOST_BYTES", 8)
-    assert [entry.name for entry in Path(kept_in()).iterdir()] == ["new-cache"]
+    monkeypatch.setattr("iclab._training.compilecache._MOST_BYTES", 20)
+    assert [entry.name for entry in Path(kept_in()).glob("*-cache")] == ["new-cache"]
+    monkeypatch.setattr("iclab._training.compilecache._MOST_BYTES", 1000)
+    for name, end in {"whole-cache": None, "cut-cache": -3, "empty-cache": 0}.items():
+        (folder / name).write_bytes(zlib.compress(b"12345")[:end])
+    kept = {entry.name for entry in Path(kept_in()).glob("*-cache")}
+    assert kept == {"new-cache", "whole-cache"}
     folder.chmod(0o777)
     assert kept_in() is None

@@ -1,41 +1,38 @@
-"""One seed's training: draw prompts, take steps, and at each checkpoint validate and keep the best."""
+"""This module trains one seed.
 
-import itertools
+It takes steps up to each checkpoint, validates there, and keeps the best weights.
+"""
+
 import math
-import os
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from iclab._experiment.prompts import PromptDistribution, feature_covariance
-from iclab._experiment.sampler import Sampler, task_pool
-from iclab._experiment.streams import prompt_blocks, sequence_blocks
-from iclab._support.errors import ComputationError
+from iclab._support.errors import DivergenceError
 from iclab._support.randomness import stream
 from iclab._support.running import Advance
-from iclab._training import engine
-from iclab._training.checkpoint import (
+from iclab._training import stepping
+from iclab._training.batches import batches_of
+from iclab._training.checkpoint import RunFolder
+from iclab._training.compiling import Compiled
+from iclab._training.own import nudged
+from iclab._training.plan import RunPlan
+from iclab._training.state import (
+    VALIDATED_RULES,
     Checkpoint,
-    Curves,
+    LearningCurves,
     OptimizerState,
-    RunFolder,
     SeedState,
 )
-from iclab._training.engine import Labelled, gather
-from iclab._training.plan import VALIDATION_PROMPTS, RunPlan, Stage
+from iclab._training.validation import Validation
 from iclab.models import Stack
-from iclab.tasks import Sparse
 
-_DIVERGED = 1e6  # times the larger of the starting error and the labels' variance
-_CALL_SECONDS = (
-    1.0  # compiled code cannot be interrupted, so it returns about this often
-)
-_SAVE_SECONDS = 1.0
-_SHUFFLED_AT_ONCE = 1 << 14
+# A loss has diverged at this many times the starting error, or that of predicting zero.
+_DIVERGED = 1e6
+
+_CALL_SECONDS = 1.0  # Compiled code cannot be interrupted, so it returns this often.
+_SAVE_SECONDS = 1.0  # Checkpoints are saved at most this often.
 
 
 def finish(
@@ -45,400 +42,193 @@ def finish(
     folder: RunFolder | None,
     advance: Advance,
 ) -> SeedState:
-    """Train one seed to its last step, saving the first checkpoint, the last, and one a second between."""
-    if state is not None and "best" not in state.kept:
-        state = _with_best_of_held(plan, repeat, state)
-        if folder and plan.options.select == "best" and os.access(folder.path, os.W_OK):
-            folder.write(repeat, state)
-    if state is None or state.step < plan.options.steps:
-        due = -math.inf
-        for state in _checkpoints(plan, repeat, state, advance):  # noqa: B020
-            if folder and (time.monotonic() >= due or state.step == plan.options.steps):
-                folder.write(repeat, state)
-                due = time.monotonic() + _SAVE_SECONDS
-    assert state is not None
-    return state
+    """Train one seed to its last step, from `state` or from the start.
+
+    The first checkpoint and the last are saved in the folder, and some between them.
+    """
+    if state is not None and state.step == plan.options.steps:
+        return state
+    next_save = -math.inf
+    for reached in _checkpoints(plan, repeat, state, advance):
+        is_due = time.monotonic() >= next_save or reached.step == plan.options.steps
+        if folder is not None and is_due:
+            folder.write(repeat, reached)
+            next_save = time.monotonic() + _SAVE_SECONDS
+    return reached
 
 
 def _checkpoints(
     plan: RunPlan, repeat: int, state: SeedState | None, advance: Advance
 ) -> Iterator[SeedState]:
-    """Train from `state`, or from the start, and yield the state at each later checkpoint."""
-    options, wanted, validation = (
-        plan.options,
-        plan.options.snapshots or (),
-        Validation(plan, repeat),
-    )
-    state = state or _start(plan, repeat, validation)
-    moving, curves, kept, snapshots = (
-        state  # `moving` stays on the device from one call to the next
-    )
-    lowest = {
-        rule: validation.errors(each.weights)[rule] for rule, each in kept.items()
-    }
-    ceiling = _DIVERGED * max(curves.fresh_error[0], validation.zero_error)
+    """Train from `state`, or from the start, and yield the state at each checkpoint."""
+    validation = Validation(plan, repeat)
+    if state is None:
+        state = _starting_state(plan, repeat, validation)
+    usual_error = max(state.curves.fresh_error[0], validation.zero_error)
+    trainer = _SeedTrainer(plan, repeat, state, ceiling=_DIVERGED * usual_error)
+    curves = state.curves
+    kept = dict(state.kept)
+    lowest = {rule: validation.errors(kept[rule].weights)[rule] for rule in kept}
 
-    done, pace, stage = state.step, 1, None
-    while done < options.steps:
-        stop, losses = int(plan.checkpoints[len(curves.steps)]), []
-        while done < stop:  # how a stretch is cut into calls changes no result
-            if stage is None or done == stage.end:
-                stage, pace = plan.stage_after(done), 1
-                batches = Batches(plan, repeat, stage, done)
-            until = min(stop, stage.end, *(step for step in wanted if step > done))
-            count, began = min(pace, plan.capacity, until - done), time.monotonic()
-            moving, pending = engine.take_steps(
-                plan.architecture,
-                options.optimizer,
-                moving,
-                *batches.take(count),
-                plan.learning_rates(np.arange(done, done + count)),
-                done=done,
-                decay=options.weight_decay,
-                forgetting=plan.forgetting,
-                capacity=plan.capacity,
-            )
-            batches.draw_ahead(
-                min(count, stage.end - done - count)
-            )  # while the device takes those steps
-            losses.append(np.asarray(pending)[:count])
-            _check_losses(plan, repeat, done, losses[-1], ceiling)
-            done, pace = (
-                done + count,
-                max(1, int(count * _CALL_SECONDS / (time.monotonic() - began + 1e-6))),
-            )
-            if done in wanted:
-                snapshots += (np.asarray(moving.weights),)
-            advance(count)
-        optimizer = OptimizerState(*map(np.asarray, moving))
-        if not all(np.isfinite(vector).all() for vector in optimizer):
-            raise _diverged(plan, repeat, done, "its gradient overflowed")
-
-        now, averaged = (
-            validation.errors(optimizer.weights),
-            validation.errors(optimizer.average),
-        )
-        row = (
-            done,
-            np.concatenate(losses).mean(dtype=float),
-            *now.values(),
-            *averaged.values(),
-        )
-        curves = Curves(*map(np.append, curves, row))
-        for rule, error in averaged.items():
-            if error < lowest[rule]:
-                kept, lowest[rule] = (
-                    {**kept, rule: Checkpoint(done, optimizer.average)},
-                    error,
-                )
-        yield SeedState(optimizer, curves, kept, snapshots)
+    for step in plan.checkpoints[len(curves.steps) :].tolist():
+        loss = trainer.train_until(step, advance)
+        optimizer = trainer.optimizer_state()
+        errors = validation.errors(optimizer.weights)
+        errors_of_average = validation.errors(optimizer.average)
+        point = _curves_at(step, loss, errors, errors_of_average)
+        curves = LearningCurves(*map(np.append, curves, point))
+        for rule in VALIDATED_RULES:
+            if errors_of_average[rule] < lowest[rule]:
+                lowest[rule] = errors_of_average[rule]
+                kept[rule] = Checkpoint(step, optimizer.average)
+        yield SeedState(optimizer, curves, dict(kept), trainer.snapshots)
 
 
-class Validation:
-    """New prompts of the training distribution, so that a shifted test never steers training."""
-
-    def __init__(self, plan: RunPlan, repeat: int) -> None:
-        self._architecture, prompts, seed = (
-            plan.architecture,
-            plan.experiment.train,
-            plan.options.seed,
-        )
-        pools = (
-            [task_pool(plan.experiment, seed, repeat), None]
-            if plan.has_pool
-            else [None]
-        )
-        self._sets = [
-            gather(
-                plan.architecture,
-                prompt_blocks(
-                    prompts,
-                    VALIDATION_PROMPTS,
-                    seed,
-                    "validation",
-                    repeat,
-                    pool=pool,
-                    dtype=np.float32,
-                ),
-                VALIDATION_PROMPTS,
-                prompts.context_length,
-            )
-            for pool in pools
-        ]
-        self.zero_error = float(np.square(self._sets[-1][1], dtype=float).mean())
-
-    def errors(self, weights: np.ndarray) -> dict[str, float]:
-        """By the rule that selects on them: "best" with the pool's tasks, and "fresh" with fresh ones."""
-        found = []
-        for inputs, labels in self._sets:
-            error = np.square(
-                engine.predict(self._architecture, weights, inputs).astype(float)
-                - labels
-            ).mean()
-            found.append(float(error) if np.isfinite(error) else math.inf)
-        return {"best": found[0], "fresh": found[-1]}
-
-
-def _start(plan: RunPlan, repeat: int, validation: Validation) -> SeedState:
-    if plan.starts:
-        start = plan.starts[repeat % len(plan.starts)]
-    else:
-        rng = stream(plan.options.seed, "weights", repeat)
-        start = plan.architecture.initial_weights(rng)
-        if scale := plan.options.init_scale:
-            named = plan.architecture.named(start)
-            for matrix in (named[name] for name in plan.architecture.hidden_matrices()):
-                matrix[:] = (
-                    scale
-                    / math.sqrt(matrix.shape[-1])
-                    * rng.standard_normal(matrix.shape)
-                )
-    errors = validation.errors(start)
-    return SeedState(
-        OptimizerState(start, np.zeros_like(start), np.zeros_like(start), start),
-        Curves(
-            *(
-                np.array([value])
-                for value in (0, math.nan, *errors.values(), *errors.values())
-            )
-        ),
-        dict.fromkeys(errors, Checkpoint(0, start)),
-        (start,) if 0 in (plan.options.snapshots or ()) else (),
+def _curves_at(
+    step: int,
+    loss: float,
+    errors: dict[str, float],
+    errors_of_average: dict[str, float],
+) -> LearningCurves:
+    """Return curves that hold one checkpoint."""
+    return LearningCurves(
+        steps=np.array([step]),
+        training_loss=np.array([loss]),
+        pool_error=np.array([errors["best"]]),
+        fresh_error=np.array([errors["fresh"]]),
+        pool_error_of_average=np.array([errors_of_average["best"]]),
+        fresh_error_of_average=np.array([errors_of_average["fresh"]]),
     )
 
 
-def _with_best_of_held(plan: RunPlan, repeat: int, state: SeedState) -> SeedState:
-    """For a run that kept no checkpoint for "best": of the two that it has, the better on the pool."""
-    validation, held = (
-        Validation(plan, repeat),
-        [state.chosen("fresh"), state.chosen("last")],
-    )
-    best = min(held, key=lambda each: validation.errors(each.weights)["best"])
-    return state._replace(kept={"best": best, **state.kept})
+class _SeedTrainer:
+    """This class takes one seed's steps, and stops once a loss exceeds the `ceiling`.
 
-
-def _check_losses(
-    plan: RunPlan, repeat: int, done: int, losses: np.ndarray, ceiling: float
-) -> None:
-    sound = np.isfinite(losses) & (losses.astype(float) <= ceiling)
-    if not sound.all():
-        first = int(sound.argmin())
-        raise _diverged(
-            plan, repeat, done + first + 1, f"it reached {losses[first]:.3g}"
-        )
-
-
-def _diverged(plan: RunPlan, repeat: int, step: int, symptom: str) -> ComputationError:
-    remedies = (
-        [f"lower --learning-rate from {plan.options.learning_rate:g}"]
-        if step > 1
-        else []
-    )
-    stack = plan.architecture.source
-    if (
-        isinstance(stack, Stack)
-        and stack.layers * stack.loops > 1
-        and not stack.layer_norm
-    ):
-        remedies.append("add --layer-norm")
-    remedies.append("scale the covariances and the noise so that labels are of order 1")
-    return ComputationError(
-        f"the loss of seed {repeat} diverged at step {step} ({symptom}): {', or '.join(remedies)}"
-    )
-
-
-class Batches:
-    """One seed's batches from step `done` to the end of a stage: of a fixed set in epochs, or fresh ones."""
-
-    def __init__(self, plan: RunPlan, repeat: int, stage: Stage, done: int) -> None:
-        self._plan, self._repeat, self._stage, self._done = plan, repeat, stage, done
-        pool = task_pool(plan.experiment, plan.options.seed, repeat)
-        self._prompts, self._pool = _in_live_dimensions(
-            plan.experiment.train, pool, stage.dims
-        )
-        if plan.fresh_prompts:
-            self._stream = self._from_step(done)
-            self._drawn = deque[list[np.ndarray]]()
-        else:
-            count = int(plan.experiment.n_prompts)
-            self._set = engine.to_device(
-                self._gathered(self._blocks(count, "training"), count)
-            )
-            self._order = BatchOrder(
-                count, plan.options.batch_size, plan.options.seed, repeat
-            )
-
-    def take(self, steps: int) -> tuple[Labelled, np.ndarray]:
-        """Prompts, and for each of the next `steps` the indices of its batch among them."""
-        done, size = self._done, self._plan.options.batch_size
-        self._done += steps
-        if not self._plan.fresh_prompts:
-            return self._set, self._order.batches(done, steps)
-        fresh = self._gathered(self._next(steps * size), self._plan.capacity * size)
-        return fresh, np.arange(steps * size).reshape(steps, size)
-
-    def draw_ahead(self, steps: int) -> None:
-        """Have the fresh prompts of the next `steps` ready."""
-        if self._plan.fresh_prompts:
-            missing = steps * self._plan.options.batch_size - sum(
-                len(block[0]) for block in self._drawn
-            )
-            while missing > 0:
-                self._drawn.append(next(self._stream))
-                missing -= len(self._drawn[-1][0])
-
-    def _gathered(self, blocks: Iterator[list[np.ndarray]], room: int) -> Labelled:
-        length = self._stage.length
-        return gather(
-            self._plan.architecture, blocks, room, length, self._plan.queries(length)
-        )
-
-    def _blocks(
-        self, count: float, purpose: str, first_block: int = 0
-    ) -> Iterator[list[np.ndarray]]:
-        """A stage with a shorter context has the same prompts, cut short."""
-        architecture, length, seed = (
-            self._plan.architecture,
-            self._stage.length,
-            self._plan.options.seed,
-        )
-        draw: Any = sequence_blocks if architecture.is_endless else prompt_blocks
-        blocks = draw(
-            self._prompts,
-            count,
-            seed,
-            purpose,
-            self._repeat,
-            pool=self._pool,
-            dtype=np.float32,
-            first_block=first_block,
-        )
-        for index, (x, y, *queries) in zip(itertools.count(first_block), blocks):
-            if architecture.any_shape:
-                rng = stream(seed, f"{purpose}/lengths", self._repeat, index)
-                yield at_random_lengths(
-                    rng, x, y, queries[0], queries[1], self._plan.queries(length)
-                )
-            else:
-                asked = (
-                    part[:, : length + 1] if architecture.causal else part
-                    for part in queries[:2]
-                )
-                yield [x[:, :length], y[:, :length], *asked]
-
-    def _from_step(self, done: int) -> Iterator[list[np.ndarray]]:
-        # A run that goes on from saved weights must not meet the prompts that made them.
-        purpose = f"training{self._plan.options.init or ''}"
-        first_block, passed = divmod(
-            done * self._plan.options.batch_size, Sampler(self._prompts).rows
-        )
-        blocks = self._blocks(math.inf, purpose, first_block)
-        yield [part[passed:] for part in next(blocks)]
-        yield from blocks
-
-    def _next(self, count: int) -> Iterator[list[np.ndarray]]:
-        while count:
-            block = self._drawn.popleft() if self._drawn else next(self._stream)
-            if (taken := min(count, len(block[0]))) < len(block[0]):
-                self._drawn.appendleft([part[taken:] for part in block])
-            count -= taken
-            yield [part[:taken] for part in block]
-
-
-def at_random_lengths(
-    rng: np.random.Generator,
-    x: np.ndarray,
-    y: np.ndarray,
-    x_queries: np.ndarray,
-    y_queries: np.ndarray,
-    queries: int,
-) -> list[np.ndarray]:
-    """Each prompt's first k tokens after ℓ − k blank rows, with query k and `queries` − 1 others.
-
-    Half keep their whole length, and for the rest k is uniform.
+    How it cuts the steps into compiled calls changes no result.
     """
-    count, length = y.shape
-    prompts, kept = (
-        np.arange(count)[:, None],
-        np.minimum(length, rng.integers(1, 2 * length + 1, (count, 1))),
-    )
-    rows, asked = (
-        np.arange(length) - (length - kept),
-        (kept + np.arange(queries)) % (length + 1),
-    )
-    blank = rows < 0
-    context = (
-        np.where(blank[..., None], 0, x[prompts, rows]),
-        np.where(blank, np.nan, y[prompts, rows]),
-    )
-    return [*context, x_queries[prompts, asked], y_queries[prompts, asked]]
 
+    def __init__(
+        self, plan: RunPlan, repeat: int, state: SeedState, ceiling: float
+    ) -> None:
+        self._plan = plan
+        self._repeat = repeat
+        self._ceiling = ceiling
+        self._done = state.step
+        self._optimizer = state.optimizer  # It stays on the device between calls.
+        self.snapshots = state.snapshots
+        self._begin_stage()
 
-class BatchOrder:
-    """Epoch after epoch of shuffled indices, cut into batches. Any step's batch can be looked up."""
+    def _begin_stage(self) -> None:
+        self._stage = self._plan.stage_after(self._done)
+        self._batches = batches_of(self._plan, self._repeat, self._stage, self._done)
+        self._steps_a_call = 1
 
-    def __init__(self, n_prompts: int, batch_size: int, seed: int, repeat: int) -> None:
-        self._batch_size, self._seed, self._repeat = batch_size, seed, repeat
-        self._epochs = np.broadcast_to(
-            np.arange(n_prompts), (-(-_SHUFFLED_AT_ONCE // n_prompts), n_prompts)
+    def train_until(self, step: int, advance: Advance) -> float:
+        """Take the steps up to this one, and return their mean loss."""
+        losses = []
+        while self._done < step:
+            if self._done == self._stage.end:
+                self._begin_stage()
+            later_snapshots = [
+                at for at in self._plan.snapshot_steps if at > self._done
+            ]
+            stop = min(step, self._stage.end, *later_snapshots)
+            count = min(self._steps_a_call, self._plan.capacity, stop - self._done)
+            losses.append(self._take(count))
+            if self._done in self._plan.snapshot_steps:
+                self.snapshots += (np.asarray(self._optimizer.weights),)
+            advance(count)
+        return float(np.concatenate(losses).mean())
+
+    def _take(self, count: int) -> np.ndarray:
+        """Take steps in one call, and return their losses in the user's units."""
+        began = time.monotonic()
+        data, indices = self._batches.take(count)
+        self._optimizer, pending_losses = stepping.take_steps(
+            self._plan, self._optimizer, data, indices, self._done
         )
-        self._held = (-1, np.empty(0))
+        # The next prompts are drawn while the device takes those steps.
+        self._batches.draw_ahead(min(count, self._stage.end - self._done - count))
+        scaled_losses = np.asarray(pending_losses, float)[:count]
+        losses = scaled_losses * self._plan.architecture.scales.labels**2
+        self._check(losses)
+        self._done += count
 
-    def _shuffled(self, block: int) -> np.ndarray:
-        if self._held[0] != block:
-            rng = stream(self._seed, "order", self._repeat, block)
-            self._held = block, rng.permuted(self._epochs, axis=1).reshape(-1)
-        return self._held[1]
+        seconds = max(time.monotonic() - began, 1e-6)  # A coarse clock may not move.
+        self._steps_a_call = max(1, int(count * _CALL_SECONDS / seconds))
+        return losses
 
-    def batches(self, done: int, count: int) -> np.ndarray:
-        start, stop, size = (
-            done * self._batch_size,
-            (done + count) * self._batch_size,
-            self._epochs.size,
+    def optimizer_state(self) -> OptimizerState:
+        """Return the optimizer's state as NumPy's arrays."""
+        state = OptimizerState(*map(np.asarray, self._optimizer))
+        if not all(np.isfinite(vector).all() for vector in state):
+            raise self._divergence(self._done, "its gradient overflowed")
+        return state
+
+    def _check(self, losses: np.ndarray) -> None:
+        is_sound = np.isfinite(losses) & (losses <= self._ceiling)
+        if not is_sound.all():
+            first = int(is_sound.argmin())
+            step = self._done + first + 1
+            raise self._divergence(step, f"it reached {losses[first]:.3g}")
+
+    def _divergence(self, step: int, symptom: str) -> DivergenceError:
+        """Return the error for a diverged loss, with the remedies that fit the run."""
+        options = self._plan.options
+        if step > 1:
+            remedies = [f"lower --learning-rate from {options.learning_rate:g}"]
+        elif options.init_scale is not None:
+            remedies = [f"lower --init-scale from {options.init_scale:g}"]
+        else:
+            remedies = ["start from other weights"]
+        stack = self._plan.architecture.source
+        is_deep = isinstance(stack, Stack) and stack.layers * stack.loops > 1
+        if is_deep and not stack.layer_norm:
+            remedies.append("add --layer-norm")
+        return DivergenceError(
+            f"the loss of seed {self._repeat} diverged at step {step} ({symptom}): "
+            f"{', or '.join(remedies)}"
         )
-        pieces = [
-            self._shuffled(block)[max(0, start - block * size) : stop - block * size]
-            for block in range(start // size, -(-stop // size))
-        ]
-        return np.concatenate(pieces).reshape(count, self._batch_size)
 
 
-def _in_live_dimensions(
-    prompts: PromptDistribution, pool: np.ndarray | None, dims: int
-) -> tuple[PromptDistribution, np.ndarray | None]:
-    """The prompts and the pool of a stage, in which all but the first `dims` coordinates of a token are 0."""
-    if dims == prompts.dim:
-        return prompts, pool
-    values, live = feature_covariance(prompts).values, np.arange(prompts.dim) < dims
-    prompts = prompts.replace(
-        feature_cov=values * (live if values.ndim == 1 else np.outer(live, live))
+def _starting_state(plan: RunPlan, repeat: int, validation: Validation) -> SeedState:
+    weights = _starting_weights(plan, repeat)
+    errors = validation.errors(weights)
+    return SeedState(
+        optimizer=OptimizerState.at_start(weights),
+        curves=_curves_at(0, math.nan, errors, errors),
+        kept=dict.fromkeys(VALIDATED_RULES, Checkpoint(0, weights)),
+        snapshots=(weights,) if 0 in plan.snapshot_steps else (),
     )
-    if type(prompts.task) is not Sparse:
-        return prompts, pool
-    if pool is None:
-        return prompts.replace(task=_LiveSparse(prompts.task.count, dims)), None
-    # A pool's supports are settled, so a task waits until one of its coordinates is live.
-    seen = pool[:, :dims].any(axis=1)
-    return prompts, pool[seen] if seen.any() else pool
 
 
-@dataclass(frozen=True)
-class _LiveSparse(Sparse):
-    """A sparse task whose support lies among the first `live` coordinates, as in Garg et al.'s curriculum."""
+def _starting_weights(plan: RunPlan, repeat: int) -> np.ndarray:
+    """Return the saved weights of `init`, or else draw the seed's own."""
+    if plan.starts:
+        return plan.starts[repeat % len(plan.starts)]
+    architecture = plan.architecture
+    rng = stream(plan.options.seed, "weights", repeat)
+    weights = architecture.initial_weights(rng)
+    scale = plan.options.init_scale
+    if scale is None:
+        return weights
 
-    live: int = 1
+    named = architecture.named(weights)
+    is_trained = architecture.named(_trained_weights(plan, repeat, weights))
+    for name in architecture.hidden_matrices():
+        if is_trained[name].any():
+            shape = named[name].shape
+            named[name][:] = scale / math.sqrt(shape[-1]) * rng.standard_normal(shape)
+    return weights
 
-    def draw(
-        self,
-        rng: np.random.Generator,
-        count: int,
-        dim: int,
-        vectors: Callable[[int], np.ndarray],
-    ) -> np.ndarray:
-        family = Sparse(min(self.count, self.live))
-        tasks = family.draw(
-            rng, count, self.live, lambda rows: vectors(rows)[:, : self.live]
-        )
-        return np.pad(
-            tasks * math.sqrt(dim / self.live), ((0, 0), (0, dim - self.live))
-        )
+
+def _trained_weights(plan: RunPlan, repeat: int, weights: np.ndarray) -> np.ndarray:
+    """Return which weights are trained. A user's code may keep gradients from some."""
+    if plan.architecture.code is None:
+        return np.ones(weights.shape, bool)
+    last_stage = plan.stage_after(plan.options.steps)
+    data, indices = batches_of(plan, repeat, last_stage, done=0).take(1)
+    gradient_of = Compiled(stepping.loss_and_gradient, plan.architecture, plan.loss)
+    moved = nudged(weights, np.random.default_rng(0))
+    _, gradient = gradient_of(moved, data, indices.astype(np.int32).T)
+    return gradient != 0

@@ -1,142 +1,207 @@
-"""Calls into a user's block or module, and their trial. One that looks ahead would score too well."""
+"""This module calls into a user's block or module, and tries it before training.
 
-from collections.abc import Callable, Mapping
-from typing import Any
+The trial matters because code that looks ahead would score too well.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from iclab._experiment.probing import Behaviour
 from iclab._support.errors import InputError
-from iclab._support.identity import label_of
-from iclab.models import Block, _visibility
+from iclab._support.labels import label_of
+from iclab.models import Block, Module, _visibility
 
-_TRIAL_LENGTH = 5
+if TYPE_CHECKING:
+    from jax import Array
+
+_Result = TypeVar("_Result")
+
+_TRIAL_LENGTH = 5  # A block's trial makes one call for each token, so it is kept short.
+_NUDGE = 0.05  # A trial moves each weight by up to this much.
+_MAX_CAUSE = 300  # So many characters of the user's error are shown.
+
+# Two answers count as the same within these, which allow for float32's rounding.
+_RELATIVE_TOLERANCE = 1e-4
+_ABSOLUTE_TOLERANCE = 1e-5
 
 
-def users_code(subject: str, call: Callable[[], Any], remedy: str) -> Any:
-    """The result of a call into a user's class, whose failure is bad input."""
+def call_users_code(subject: str, call: Callable[[], _Result], remedy: str) -> _Result:
+    """Return the result of a call into a user's class, whose failure is bad input."""
     try:
         return call()
     except InputError:
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())[:300]
+        cause = " ".join(str(error).split())[:_MAX_CAUSE]
         raise InputError(
             f"{subject} failed ({type(error).__name__}: {cause}): {remedy}"
         ) from error
 
 
+def without_digests(label: str) -> str:
+    """Return the label of a user's object without the digests in it.
+
+    >>> without_digests("Shifted(offset=array#0a1b2c)")
+    'Shifted(offset=array)'
+    """
+    return re.sub(r"#\w+", "", label)
+
+
+def joint_behaviour(parts: Sequence[Behaviour]) -> Behaviour:
+    """Return one behaviour for several objects, with their answers in turn."""
+    has_version = all(part.has_version for part in parts if part.answers is None)
+    answers: list[float] = []
+    tolerances: list[float] = []
+    for part in parts:
+        if part.answers is None:
+            return Behaviour(None, has_version=has_version, failure=part.failure)
+        answers += part.answers
+        tolerances += part.tolerances
+    return Behaviour(tuple(answers), tuple(tolerances))
+
+
 def starting_weights(
     block: Block, width: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    def arrays() -> dict[str, np.ndarray]:
+    """Return the result of the block's `weights`, checked and in float32."""
+
+    def checked_weights() -> dict[str, np.ndarray]:
         given = block.weights(width, rng)
         if not isinstance(given, Mapping):
             raise TypeError(f"it returned a {type(given).__name__}")
-        found = {
-            str(name): np.asarray(array, np.float32) for name, array in given.items()
-        }
-        if not all(np.isfinite(array).all() for array in found.values()):
+        arrays = {str(name): np.asarray(given[name], np.float32) for name in given}
+        if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("a weight is not finite")
-        return found
+        return arrays
 
-    return users_code(
-        f"{label_of(block)}.weights", arrays, "return a dict of arrays, by their names"
+    return call_users_code(
+        f"{label_of(block)}.weights",
+        checked_weights,
+        remedy="return a dict of arrays, by their names",
     )
 
 
 def nudged(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For a trial: a weight that starts at 0 could hide a path."""
-    return weights + 0.05 * rng.random(weights.shape, np.float32)
+    """Move weights a little, since one that starts at 0 could hide a path."""
+    return weights + _NUDGE * rng.random(weights.shape, np.float32)
 
 
 def try_block(block: Block, width: int, length: int) -> None:
+    """Refuse a block that fails, or in which a token uses one that it must not see."""
     import jax
 
-    rng, name, length = (
-        np.random.default_rng(0),
-        f"{label_of(block)}.branch",
-        min(length, _TRIAL_LENGTH),
-    )
-    start = {
-        key: nudged(array, rng)
-        for key, array in starting_weights(block, width, rng).items()
-    }
-    seen = _visibility(length, length + 1)
-    weights, visible = jax.device_put((start, seen))
-    tokens = rng.standard_normal((len(seen), width), np.float32)
-    branch = _checked(
-        name, lambda tokens: block.branch(weights, tokens, visible), tokens.shape
-    )
-    gains = branch(tokens)
-    for moved, hidden in enumerate(~seen.T):
-        others = tokens.copy()
-        others[moved] = rng.standard_normal(width)
-        if not _same(branch(others)[hidden], gains[hidden]):
+    rng = np.random.default_rng(0)
+    name = f"{label_of(block)}.branch"
+    length = min(length, _TRIAL_LENGTH)
+    start = starting_weights(block, width, rng)
+    weights = jax.device_put({key: nudged(start[key], rng) for key in start})
+    visible = _visibility(length, length + 1)
+    tokens = rng.standard_normal((len(visible), width), np.float32)
+
+    def branch(rows: "Array") -> "Array":
+        return block.branch(weights, rows, jax.numpy.asarray(visible))
+
+    checked_branch = _checked(name, branch, [tokens], shapes=[tokens.shape])
+    gains = checked_branch(tokens)
+    for moved in range(len(tokens)):
+        changed_tokens = tokens.copy()
+        changed_tokens[moved] = rng.standard_normal(width)
+        blind = ~visible[:, moved]
+        if not _are_same(checked_branch(changed_tokens)[blind], gains[blind]):
             raise InputError(
-                f"in {name} a token depends on one that it must not see, so labels would leak: "
-                "let token i use token j only where visible[i, j]"
+                f"in {name} a token depends on one that it must not see, so labels "
+                "would leak: let token i use token j only where visible[i, j]"
             )
 
 
-def try_module(module: Any, dim: int, length: int) -> None:
-    rng, shapes = (
-        np.random.default_rng(0),
-        [(length, dim), (length,), (length + 1, dim)],
-    )
-    x, y, queries = (rng.standard_normal(shape, np.float32) / 2 for shape in shapes)
-    call = f"{type(module).__name__}(...)(x, y, x_query)"
-    last = _checked(call, lambda *prompt: module(*prompt), (), (1,))(x, y, queries[-1])
+def try_module(module: Module, dim: int, length: int) -> None:
+    """Refuse a module that fails, looks ahead, or disagrees with its `by_position`."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((length, dim), np.float32) / 2
+    y = rng.standard_normal(length, np.float32) / 2
+    queries = rng.standard_normal((length + 1, dim), np.float32) / 2
+
+    call_name = f"{type(module).__name__}(...)(x, y, x_query)"
+    prompt = [x, y, queries[-1]]
+    # JAX hashes the function that it compiles, and a module's arrays cannot be hashed.
+    call = _checked(call_name, lambda *parts: module(*parts), prompt, shapes=[(), (1,)])
+    last = call(*prompt)
     if not hasattr(module, "by_position"):
         return
+    by_position = _try_by_position(module, x, y, queries)
+    if not _are_same(last, by_position[-1]):
+        raise InputError(
+            f"{call_name} differs from the last entry of by_position: "
+            "make the two agree"
+        )
+
+
+def _try_by_position(
+    module: Any, x: np.ndarray, y: np.ndarray, queries: np.ndarray
+) -> np.ndarray:
+    """Return the module's predictions by position, unless one of them looks ahead."""
+    length = len(y)
     name = f"{type(module).__name__}.by_position"
     by_position = _checked(
-        name, lambda *prompt: module.by_position(*prompt), (length + 1,)
+        name,
+        lambda *parts: module.by_position(*parts),
+        [x, y, queries],
+        shapes=[(length + 1,)],
     )
-    found = by_position(x, y, queries)
+    predictions = by_position(x, y, queries)
     for seen in {0, length // 2, length - 1}:
-        later, other_query = np.arange(length) >= seen, np.arange(length + 1) != seen
-        changed = by_position(
-            x + later[:, None], y + later, queries + other_query[:, None]
-        )
-        if not _same(changed[seen], found[seen]):
+        changed_x = x.copy()
+        changed_y = y.copy()
+        changed_queries = queries + 1
+        changed_x[seen:] += 1
+        changed_y[seen:] += 1
+        changed_queries[seen] = queries[seen]
+        changed = by_position(changed_x, changed_y, changed_queries)
+        if not _are_same(changed[seen], predictions[seen]):
             raise InputError(
-                f"in {name} a prediction depends on later tokens or other queries, so labels would leak: "
-                "let query j see only x[:j] and y[:j]"
+                f"in {name} a prediction depends on later tokens or other queries, so "
+                "labels would leak: let query j see only x[:j] and y[:j]"
             )
-    if not _same(last, found[-1]):
-        raise InputError(
-            f"{call} differs from the last entry of by_position: make the two agree"
-        )
+    return predictions
 
 
 def _checked(
-    name: str, function: Callable[..., Any], *shapes: tuple[int, ...]
+    name: str,
+    function: Callable[..., "Array"],
+    examples: Sequence[np.ndarray],
+    shapes: Sequence[tuple[int, ...]],
 ) -> Callable[..., np.ndarray]:
-    """The function compiled, if it returns finite numbers in one of the shapes."""
+    """Compile the function for arrays like the examples, with a check of its results.
+
+    They must be finite, and have one of the shapes.
+    """
     import jax
 
-    program = jax.jit(function)
+    from iclab._training.lapack import trace_without_deadlock
+
+    remedy = "write it with jax.numpy, for one prompt"
+
+    def compiled() -> Callable[..., "Array"]:
+        with jax.default_matmul_precision("highest"):
+            return trace_without_deadlock(function, examples).lower().compile()
+
+    program = call_users_code(name, compiled, remedy)
 
     def call(*arrays: np.ndarray) -> np.ndarray:
-        with jax.default_matmul_precision("highest"):
-            found = users_code(
-                name,
-                lambda: np.asarray(program(*arrays)),
-                "write it with jax.numpy, for one prompt",
-            )
-        if (
-            found.shape not in shapes
-            or found.dtype.kind != "f"
-            or not np.isfinite(found).all()
-        ):
+        result = call_users_code(name, lambda: np.asarray(program(*arrays)), remedy)
+        is_real = result.dtype.kind == "f"
+        if result.shape not in shapes or not is_real or not np.isfinite(result).all():
             raise InputError(
-                f"{name} returned {found.dtype} of shape {found.shape}: "
+                f"{name} returned {result.dtype} of shape {result.shape}: "
                 f"return finite real numbers of shape {shapes[0]}"
             )
-        return found
+        return result
 
     return call
 
 
-def _same(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.allclose(first, second, rtol=1e-4, atol=1e-5)
+def _are_same(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.allclose(first, second, _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE)

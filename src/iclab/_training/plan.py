@@ -1,62 +1,70 @@
-"""From the arguments of `train` to all that decides a run's results. Nothing here imports JAX."""
+"""This module holds the plan of a run: all that decides its results.
+
+The schedules here follow docs/networks.md, under "Protocol". Nothing here imports JAX.
+"""
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from iclab._experiment.experiment import (
-    Experiment,
-    check_experiment,
-    fresh_unless_stated,
-)
-from iclab._experiment.probes import Answers
+from iclab._experiment.experiment import Experiment
 from iclab._experiment.sampler import Sampler, shares_queries
 from iclab._method_options import TrainingOptions
+from iclab._predictors.scores import SQUARED_ERROR, Score
 from iclab._support import checks
 from iclab._support.errors import InputError
-from iclab._support.identity import fingerprint, label_of
 from iclab._support.running import require_memory
-from iclab._training.architectures import (
-    LAYERS,
-    Architecture,
-    CausalArchitecture,
-    ModuleArchitecture,
-    PapersArchitecture,
-    StackArchitecture,
-    TableArchitecture,
-    is_module,
-    is_user_defined,
-    module_class,
-    require_jax,
-)
-from iclab.models import Stack, Table, _Mixer
+from iclab._training.architectures.base import FLOAT_BYTES, Architecture, require_jax
 from iclab.tasks import Process
 
-REVISION = 2  # it rises when the same settings train another model, beyond the draw of random numbers
-MODEL_NAMES = (*LAYERS, "table")
-SHAPE_OPTIONS = ("layers", "heads", "width", "layer_norm", "positions", "loops")
-VALIDATION_PROMPTS = (
-    1024  # of each kind; a multiple of every batch size that prediction is compiled for
-)
-MAX_STRETCH = 250  # steps in one compiled call, and by default between checkpoints
-_DEFAULT_MODEL = "softmax"
-_CAUSAL_LAYERS = {"gpt": 3, "gated": 2, "delta": 2}
-_WARM_UP = {
-    "constant": 10,
-    "cosine": 10,
-    "linear": 20,
-    "triangle": 2,
-}  # it takes one in so many steps
-_FRESH_BYTES = 16 << 20
+# This rises when the same settings train another model, beyond the draw of random
+# numbers. Stored results of an earlier revision then count as outdated.
+REVISION = 3
+
+# There are so many validation prompts of each kind. The number is a multiple of every
+# batch size that prediction is compiled for.
+VALIDATION_PROMPTS = 1024
+
+# One compiled call takes at most so many steps, and their fresh prompts so many bytes.
+MAX_STRETCH = 250
+_FRESH_BYTES = 16 * 2**20
+
+# A checkpoint's validations cost as much as about ten steps, so by default there are
+# about twenty checkpoints, but none closer than this.
+_USUAL_CHECKPOINTS = 20
+_LEAST_CHECKPOINT_GAP = 25
+
+# By default the warm-up, and the moving average, last for one in so many steps. A rate
+# that falls to 0 needs little averaging.
+_WARM_UP_PARTS = {"constant": 10, "cosine": 10, "linear": 20, "triangle": 2}
+_AVERAGING_PARTS = {"constant": 10, "cosine": 50, "linear": 50, "triangle": 50}
+_MOST_AVERAGING = 1000
+
+# A curriculum has so many stages in the first half of the run. They lead from 4 to 16
+# sixteenths of the dimensions, and from 1 to 4 quarters of the context.
+_STAGES = 12
+
+_ROW_MULTIPLE = 8  # A table is fastest when its rows fill a CPU's vector registers.
+
+# These rough sizes in bytes go into the estimate of a seed's memory.
+_INDEX_BYTES = 20  # This is for each prompt that is held, to shuffle it.
+_SAMPLING_BYTES = 48  # This is for each value of one prompt, while it is drawn.
+_POOL_BYTES = 16  # This is for each value of the pool of tasks.
+_WEIGHT_BYTES = 80  # This is for each weight, with its moments, gradients and copies.
+_BATCH_BYTES = 16  # This is for each index in a stretch of batches.
+_KEPT_VECTORS = 6  # A finished seed keeps so many vectors of weights.
 
 
 class Stage(NamedTuple):
-    """Until `end` steps are done, tokens have `dims` live coordinates and contexts `length` tokens."""
+    """A stage of a curriculum lasts until `end` steps are done.
+
+    In it, tokens have `dims` live coordinates, and contexts have `length` tokens.
+    """
 
     end: int
     dims: int
@@ -65,7 +73,14 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class RunPlan:
-    """With `init`, `starts` holds the weights of each seed there, and `options.init` their digest."""
+    """A plan holds all that decides the results of a run.
+
+    Attributes:
+        experiment: The experiment, as it is trained on.
+        architecture: The network.
+        options: The value of every option. There, `init` is a digest of `starts`.
+        starts: With `init`, the weights of each seed that is saved there.
+    """
 
     experiment: Experiment
     architecture: Architecture
@@ -73,95 +88,127 @@ class RunPlan:
     starts: tuple[np.ndarray, ...] = field(default=(), compare=False, repr=False)
 
     def with_options(self, **changes: Any) -> "RunPlan":
-        return dataclasses.replace(
-            self, options=dataclasses.replace(self.options, **changes)
-        )
+        """Return a copy with some options changed."""
+        options = dataclasses.replace(self.options, **changes)
+        return dataclasses.replace(self, options=options)
+
+    @property
+    def loss(self) -> Score:
+        """This is the score that training minimises, and that validation measures."""
+        return SQUARED_ERROR
 
     @property
     def fresh_prompts(self) -> bool:
+        """This says whether each step draws new prompts."""
         return math.isinf(self.experiment.n_prompts)
 
     @property
     def has_pool(self) -> bool:
+        """This says whether the training tasks come from a finite pool."""
         return math.isfinite(self.experiment.n_tasks)
 
     @property
     def tested(self) -> Architecture:
+        """This is the architecture with the loops of the test."""
         return self.architecture.with_loops(self.options.test_loops)
+
+    # Schedules
 
     @cached_property
     def checkpoints(self) -> np.ndarray:
-        """Their steps, from 0 to the last. Each costs its validations, as much as about ten steps."""
+        """These are the steps of the checkpoints, from 0 to the last step."""
         steps = self.options.steps
         if self.options.checkpoints is None:
-            return np.append(
-                np.arange(0, steps, min(MAX_STRETCH, max(25, steps // 20))), steps
-            )
-        kind, _, count = self.options.checkpoints.rpartition(":")
-        places = (
-            np.geomspace(steps, 1, int(count))
-            if kind
-            else np.linspace(steps, 0, int(count), endpoint=False)
-        )
+            gap = max(_LEAST_CHECKPOINT_GAP, steps // _USUAL_CHECKPOINTS)
+            return np.append(np.arange(0, steps, min(MAX_STRETCH, gap)), steps)
+        spacing, _, count = self.options.checkpoints.rpartition(":")
+        if spacing == "log":
+            places = np.geomspace(steps, 1, int(count))
+        else:
+            places = np.linspace(steps, 0, int(count), endpoint=False)
         return np.unique([0, *places.round().astype(int)])
 
     @property
-    def forgetting(self) -> float:
-        """1 − the decay of the moving average. A rate that falls to 0 needs little averaging."""
-        share = 10 if self.options.schedule == "constant" else 50
-        return 1 / (
-            self.options.averaging or max(1, min(1000, self.options.steps / share))
-        )
+    def snapshot_steps(self) -> tuple[int, ...]:
+        """These are the steps at which the weights are kept as they are."""
+        return () if self.options.snapshots is None else self.options.snapshots
 
-    def learning_rates(self, done: Any) -> np.ndarray:
-        """Of the steps that have `done` steps before them.
+    @property
+    def averaging(self) -> float:
+        """This is the number of steps that the moving average remembers."""
+        options = self.options
+        if options.averaging is not None:
+            return options.averaging
+        usual = options.steps / _AVERAGING_PARTS[options.schedule]
+        return max(1, min(_MOST_AVERAGING, usual))
 
-        The rate rises linearly from 0. It then stays, or falls so as to reach 0 just after the last step.
-        Optax's schedules fix the number of steps at compilation, where these rates are data.
+    def averaging_shares(self, done: ArrayLike) -> np.ndarray:
+        """Return the share of a step's weights in the average, after `done` steps.
+
+        The average weighs the steps so far by powers of 1 − 1/`averaging`, which are
+        scaled to sum to 1. So the starting weights have no part in it.
         """
-        options, steps = self.options, np.asarray(done) + 1
-        warm_up = math.ceil(options.steps / _WARM_UP[options.schedule])
-        warm_up = warm_up if options.warm_up is None else max(1, options.warm_up)
-        left = np.minimum(
-            1, (options.steps + 1 - steps) / (options.steps + 1 - warm_up)
-        )
-        fall = {"constant": 1, "cosine": np.sin(np.pi / 2 * left) ** 2}.get(
-            options.schedule, left
-        )
-        return options.learning_rate * np.minimum(1, steps / warm_up) * fall
+        forgetting = 1 / self.averaging
+        return forgetting / (1 - (1 - forgetting) ** (np.asarray(done) + 1))
+
+    def learning_rates(self, done: ArrayLike) -> np.ndarray:
+        """Return the rates of the steps that have `done` steps before them.
+
+        The rate rises linearly from 0. It then stays, or falls so as to reach 0 just
+        after the last step. Optax's schedules would compile the number of steps in,
+        where these rates are data.
+        """
+        options = self.options
+        step = np.asarray(done) + 1
+        if options.warm_up is None:
+            warm_up = math.ceil(options.steps / _WARM_UP_PARTS[options.schedule])
+        else:
+            warm_up = max(1, options.warm_up)
+        rates = options.learning_rate * np.minimum(1, step / warm_up)
+        if options.schedule == "constant":
+            return rates
+
+        end = options.steps + 1
+        share_left = np.minimum(1, (end - step) / (end - warm_up))
+        if options.schedule == "cosine":
+            return rates * np.sin(np.pi / 2 * share_left) ** 2
+        return rates * share_left
 
     def stage_after(self, done: int) -> Stage:
-        """A curriculum starts at a quarter of each size, and reaches the whole halfway through the run.
+        """Return the stage of the step that has `done` steps before it.
 
-        Dimensions grow by sixteenths. The length grows by quarters, as each is compiled anew, and only
-        for a network with a query at every position.
+        The length grows in fewer stages than the dimensions, since each length is
+        compiled anew. It grows only for a network with a query at every position.
         """
-        dim, length, steps = (
-            self.experiment.dim,
-            self.experiment.train.context_length,
-            self.options.steps,
-        )
-        passed = 24 * done // steps
-        if not self.options.curriculum or passed >= 12:
-            return Stage(steps, dim, length)
-        quarters = 1 + passed // 4 if self.architecture.causal else 4
+        dim = self.experiment.dim
+        length = self.experiment.train.context_length
+        steps = self.options.steps
+        passed = 2 * _STAGES * done // steps
+        if not self.options.curriculum or passed >= _STAGES:
+            return Stage(end=steps, dims=dim, length=length)
+        sixteenths = 4 + passed
+        quarters = sixteenths // 4 if self.architecture.causal else 4
         return Stage(
-            math.ceil((passed + 1) * steps / 24),
-            math.ceil(dim * (4 + passed) / 16),
-            math.ceil(length * quarters / 4),
+            end=math.ceil((passed + 1) * steps / (2 * _STAGES)),
+            dims=math.ceil(dim * sixteenths / 16),
+            length=math.ceil(length * quarters / 4),
         )
+
+    # Sizes
 
     @cached_property
-    def _shares_queries(self) -> bool:
+    def _has_interchangeable_queries(self) -> bool:
         return shares_queries(self.experiment.train)
 
     def queries(self, length: int) -> int:
-        """In a training prompt with a context of that length."""
-        if self.architecture.any_shape and self._shares_queries:
-            return min(
-                length + 1, length // 4 + -(length + length // 4) % 8 or 1
-            )  # rows come in eights
-        return length + 1 if self.architecture.causal else 1
+        """Return the number of queries in a training prompt of that length."""
+        if self.architecture.causal:
+            return length + 1
+        if not (self.architecture.shares_context and self._has_interchangeable_queries):
+            return 1
+        wanted_rows = length + length // 4
+        rows = _ROW_MULTIPLE * math.ceil(wanted_rows / _ROW_MULTIPLE)
+        return min(length + 1, max(1, rows - length))
 
     @property
     def _prompt_bytes(self) -> int:
@@ -170,229 +217,99 @@ class RunPlan:
 
     @property
     def capacity(self) -> int:
-        """The most steps in one compiled call, whose fresh prompts are drawn beforehand."""
-        fit = _FRESH_BYTES // (self.options.batch_size * self._prompt_bytes)
-        return max(1, min(MAX_STRETCH, fit)) if self.fresh_prompts else MAX_STRETCH
+        """This is the most steps in one call, whose prompts are all drawn first."""
+        if not self.fresh_prompts:
+            return MAX_STRETCH
+        fitting = _FRESH_BYTES // (self.options.batch_size * self._prompt_bytes)
+        return max(1, min(MAX_STRETCH, fitting))
 
     @property
     def bytes_per_seed(self) -> int:
-        """The memory that one seed takes while it trains."""
-        experiment, architecture, batch_size = (
-            self.experiment,
-            self.architecture,
-            self.options.batch_size,
-        )
-        held = (
-            2 * self.capacity * batch_size
-            if self.fresh_prompts
-            else int(experiment.n_prompts)
-        )
-        prompts = (held + 2 * VALIDATION_PROMPTS) * (self._prompt_bytes + 20)
+        """This estimates the memory that one seed takes while it trains."""
+        experiment = self.experiment
+        batch_size = self.options.batch_size
         channels = experiment.dim + 1
         longest = max(experiment.train.context_length, experiment.test.context_length)
-        working = 2 * architecture.working_bytes(longest) + 48 * channels * longest
-        pool = 16 * int(experiment.n_tasks) * channels if self.has_pool else 0
-        return (
-            prompts
-            + working
-            + pool
-            + 80 * architecture.size
-            + 16 * MAX_STRETCH * batch_size
-        )
 
-    def check(self) -> None:
-        """Refuse all that can be known to fail."""
-        experiment, architecture = self.experiment, self.architecture
-        architecture.check_length(experiment.train.context_length, "--context-length")
-        self.tested.check_length(
-            experiment.test.context_length, "--test-context-length"
-        )
-        if self.options.init and self.options.init_scale:
+        prompts = 2 * VALIDATION_PROMPTS
+        if self.fresh_prompts:  # One call's prompts are used while the next are drawn.
+            prompts += 2 * self.capacity * batch_size
+        else:
+            prompts += int(experiment.n_prompts)
+        pool_tasks = int(experiment.n_tasks) if self.has_pool else 0
+
+        total = prompts * (self._prompt_bytes + _INDEX_BYTES)
+        total += 2 * self.architecture.working_bytes(longest)
+        total += _SAMPLING_BYTES * channels * longest
+        total += _POOL_BYTES * channels * pool_tasks
+        total += _WEIGHT_BYTES * self.architecture.size
+        total += _BATCH_BYTES * MAX_STRETCH * batch_size
+        return total
+
+    # Checks
+
+    def check_options(self) -> None:
+        """Refuse options that contradict each other, the model or the experiment."""
+        options = self.options
+        if options.init and options.init_scale:
             raise InputError(
                 "--init and --init-scale both set the starting weights: give one"
             )
-        if self.options.init_scale and not architecture.hidden_matrices():
+        if options.init_scale and not self.architecture.hidden_matrices():
             raise InputError(
-                "--init-scale draws matrices anew, and this model has none: leave it out"
+                "--init-scale draws matrices anew, and this model has none: "
+                "leave it out"
             )
-        if (self.options.warm_up or 0) > self.options.steps:
+        if options.warm_up is not None and options.warm_up > options.steps:
             raise InputError(
                 "the warm-up would outlast the run: lower --warm-up, or raise --steps"
             )
-        if self.options.curriculum and isinstance(experiment.task, Process):
+        if options.averaging is not None and options.averaging > options.steps:
             raise InputError(
-                "a curriculum cannot switch off dimensions of a task that makes its own tokens: drop it"
+                "the average would outlast the run: lower --averaging, or raise --steps"
             )
-        if self.options.curriculum and experiment.train.query == "orthogonal":
+        if options.snapshots and options.snapshots[-1] > options.steps:
             raise InputError(
-                "a curriculum leaves too few dimensions for an orthogonal query: drop one of the two"
+                f"the run ends at step {options.steps:,}, before the snapshot at "
+                f"{options.snapshots[-1]:,}: choose earlier --snapshots, "
+                "or raise --steps"
             )
-        copies = self.options.seeds * (6 + len(self.options.snapshots or ()))
-        require_memory(
-            self.bytes_per_seed + 4 * copies * architecture.size,
-            "training"
-            if self.fresh_prompts
-            else f"training on the tokens of {experiment.n_prompts:,} prompts",
-            "lower --n-prompts (inf keeps none), --context-length or --dim, or make the model smaller",
-        )
-        if not self.fresh_prompts:
-            checks.integer("n_prompts", experiment.n_prompts, high=2**31 - 1)
-        for prompts in (experiment.train, experiment.test):
-            Sampler(prompts)  # refuses what cannot be sampled
+        if options.curriculum:
+            self._check_curriculum()
+
+    def _check_curriculum(self) -> None:
+        if isinstance(self.experiment.task, Process):
+            raise InputError(
+                "a curriculum cannot switch off dimensions of a task that makes its "
+                "own tokens: drop it"
+            )
+        if self.experiment.train.query == "orthogonal":
+            raise InputError(
+                "a curriculum leaves too few dimensions for an orthogonal query: "
+                "drop one of the two"
+            )
+
+    def check_feasible(self) -> None:
+        """Refuse a run that is too large, or whose prompts cannot be drawn or read."""
+        train = self.experiment.train
+        test = self.experiment.test
+        self.architecture.check_length(train.context_length, "--context-length")
+        self.tested.check_length(test.context_length, "--test-context-length")
+        self._check_memory()
+        if not self.fresh_prompts:  # Batches are indexed by 32-bit integers.
+            checks.integer("n_prompts", self.experiment.n_prompts, high=2**31 - 1)
+        Sampler(train)  # This refuses what cannot be sampled.
+        Sampler(test)
         require_jax()
 
-
-def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are set. A misspelt one is refused."""
-    checks.keywords("option", options, [each.name for each in TrainingOptions.table()])
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def plan_run(experiment: Experiment, model: Any, options: Mapping[str, Any]) -> RunPlan:
-    """`model` is as `train` takes it, or an architecture. Unset options take the defaults that suit it."""
-    given, length = (
-        given_options(options),
-        check_experiment(experiment).train.context_length,
-    )
-    model = _DEFAULT_MODEL if model is None else model
-    architecture = model
-    if not isinstance(model, Architecture):
-        architecture = architecture_of(experiment.dim, length, model, given)
-    values = {**architecture.defaults, **given}
-    if isinstance(model, str):
-        shape = architecture.settings()
-        values |= {name: shape[name] for name in SHAPE_OPTIONS if name in shape}
-        values["positions"] = bool(shape["positions"])
-        if isinstance(architecture, StackArchitecture):
-            values |= {
-                "layers": architecture.stack.layers // (model.count("+") + 1),
-                "heads": architecture.heads[0],
-            }
-    chosen = TrainingOptions.of(values)
-    if chosen.optimizer != "adamw" and "learning_rate" not in given:
-        # A high rate stalls a long run of Muon.
-        rate = min(0.02, architecture.muon_rate * math.sqrt(2000 / chosen.steps))
-        chosen = dataclasses.replace(
-            chosen,
-            learning_rate=0.1 if chosen.optimizer == "sgd" else float(f"{rate:.2g}"),
+    def _check_memory(self) -> None:
+        vectors = self.options.seeds * (_KEPT_VECTORS + len(self.snapshot_steps))
+        job = "training"
+        if not self.fresh_prompts:
+            job = f"training on the tokens of {self.experiment.n_prompts:,} prompts"
+        require_memory(
+            self.bytes_per_seed + FLOAT_BYTES * vectors * self.architecture.size,
+            job,
+            "lower --n-prompts (inf keeps none), --context-length or --dim, "
+            "or make the model smaller",
         )
-    if chosen.snapshots and chosen.snapshots[-1] > chosen.steps:
-        raise InputError(
-            f"the run ends at step {chosen.steps:,}, before the snapshot at {chosen.snapshots[-1]:,}: "
-            "choose earlier --snapshots, or raise --steps"
-        )
-    return RunPlan(
-        fresh_unless_stated(experiment) if architecture.is_endless else experiment,
-        architecture,
-        chosen,
-    )
-
-
-def architecture_of(
-    dim: int, length: int, model: Any, given: Mapping[str, Any]
-) -> Architecture:
-    label, shape = (
-        model_label(model),
-        {name: given[name] for name in SHAPE_OPTIONS if name in given},
-    )
-    if isinstance(model, str):
-        model = _named(label, shape)
-    else:
-        options, defaults = TrainingOptions(**shape), TrainingOptions()
-        for name in shape:
-            if getattr(options, name) != getattr(defaults, name):
-                raise InputError(
-                    f"{name} is for named models: a Stack, a Table or a module holds its own"
-                )
-    if isinstance(model, Table):
-        return TableArchitecture(dim, model)
-    if not isinstance(model, Stack):
-        return ModuleArchitecture(dim, model, length)
-    return (
-        CausalArchitecture(dim, model, length)
-        if model.causal
-        else PapersArchitecture(dim, model)
-    )
-
-
-def _named(label: str, shape: Mapping[str, Any]) -> Stack | Table:
-    options, names = TrainingOptions(**shape), label.split("+")
-    shape = {name: getattr(options, name) for name in shape}
-    if "table" in names:
-        if len(names) > 1:
-            raise InputError(
-                "a table has tokens of its own, so it joins no other model: give table alone"
-            )
-        if shape.pop("layer_norm", False):
-            raise InputError("a table has its own norms: leave out --layer-norm")
-        return Table(**shape)
-    heads = shape.pop("heads", 2 if _CAUSAL_LAYERS.keys() & names else 1)
-    blocks = [
-        dataclasses.replace(block, heads=heads) if isinstance(block, _Mixer) else block
-        for name in names * shape.pop("layers", _CAUSAL_LAYERS.get(label, 1))
-        for block in LAYERS[name]
-    ]
-    return Stack(*blocks, **shape)
-
-
-def is_model(model: Any) -> bool:
-    """Whether it is meant for `train`: names joined by `+`, a `Stack`, a `Table` or an Equinox module."""
-    if isinstance(model, str):
-        return any(name.strip().lower() in MODEL_NAMES for name in model.split("+"))
-    return isinstance(model, Stack | Table) or is_module(model)
-
-
-def model_label(model: Any) -> str:
-    """The one spelling of a model. It shows each parameter that is off its default."""
-    if isinstance(model, str):
-        return "+".join(
-            checks.choice("model", name, MODEL_NAMES) for name in model.split("+")
-        )
-    if is_module(model):
-        is_instance = isinstance(model, module_class(model))
-        return (
-            f"{type(model).__name__}#{(fingerprint(model) or '')[:6]}"
-            if is_instance
-            else label_of(model)
-        )
-    if isinstance(model, Table):
-        return _shown(model, Table())
-    if not isinstance(model, Stack):
-        raise InputError(
-            f"{checks.shown(model)} is no model: give one of {', '.join(MODEL_NAMES)}, "
-            "an iclab.models.Stack or Table, or the class of an Equinox module"
-        )
-    blocks = [
-        label_of(block) if is_user_defined(block) else _shown(block, type(block)())
-        for block in model.blocks
-    ]
-    return _shown(model, Stack(*model.blocks), *blocks)
-
-
-def _shown(value: Any, default: Any, *first: str) -> str:
-    changed = [
-        f"{name}={item}"
-        for name, item in vars(value).items()
-        if item != getattr(default, name)
-    ]
-    return f"{type(value).__name__}({', '.join([*first, *changed])})"
-
-
-def check_training(experiment: Experiment, model: Any = None, **options: Any) -> None:
-    """Refuse what `train` would refuse."""
-    plan_run(experiment, model, options).check()
-
-
-def settled(
-    experiment: Experiment, model: Any, options: Mapping[str, Any]
-) -> tuple[Experiment, dict[str, Any]]:
-    """The experiment as it will be trained on, and the value of every option."""
-    plan = plan_run(experiment, model, options)
-    return plan.experiment, dataclasses.asdict(plan.options)
-
-
-def probe_model(
-    experiment: Experiment, model: Any, options: Mapping[str, Any]
-) -> Answers:
-    """What the user's own blocks or module do; empty if there are none."""
-    return plan_run(experiment, model, options).architecture.answers

@@ -1,51 +1,75 @@
-"""One call of `train`: plan the run, open its folder, train each seed, and score the chosen checkpoints."""
+"""This module holds `train`: it plans a run, trains each seed, and tests the result."""
 
-import hashlib
-from collections.abc import Mapping
-from dataclasses import replace
+import dataclasses
+import sys
 from pathlib import Path
-from typing import Any, Unpack
+from typing import NamedTuple, Unpack
 
 from iclab._experiment.experiment import Experiment, check_experiment
 from iclab._generated_keywords import TrainingKeywords
 from iclab._method_options import TrainingOptions
-from iclab._support.errors import ComputationError, InputError
+from iclab._support import checks
+from iclab._support.errors import ComputationError
 from iclab._support.files import PathLike
 from iclab._support.option_schema import takes
+from iclab._support.records import printable
 from iclab._support.running import Advance, progress_bar
-from iclab._training.checkpoint import RunFolder, SeedState
-from iclab._training.plan import (
-    SHAPE_OPTIONS,
-    RunPlan,
-    architecture_of,
-    given_options,
-    plan_run,
-)
-from iclab._training.result import Training, scored
+from iclab._training import resuming
+from iclab._training.architectures.base import OptionValues
+from iclab._training.checkpoint import RunFolder, holds_run
+from iclab._training.plan import RunPlan
+from iclab._training.planning import given_options, plan_run
+from iclab._training.result import Training, result_of
+from iclab._training.scales import measured_scales
+from iclab._training.state import SeedState
+from iclab._training.warmstart import WarmStart
+from iclab.models import Model
+
+
+class _TrainingRequest(NamedTuple):
+    """These are the checked arguments of `train`.
+
+    Attributes:
+        given: The options that the user set. There, `init` is the digest of `start`.
+        start: The saved weights that `init` names, if any.
+    """
+
+    experiment: Experiment
+    model: Model | None
+    given: OptionValues
+    start: WarmStart | None
 
 
 @takes(TrainingOptions)
 def train(
     experiment: Experiment,
-    model: Any = None,
+    model: Model | None = None,
     *,
     out: PathLike | None = None,
     progress: bool = False,
     **options: Unpack[TrainingKeywords],
 ) -> Training:
-    """Train a network on the experiment's prompts, and score it. Needs the extra `train`.
+    """Train a network on the experiment's prompts, and score it.
 
-    The loss is the squared error on the query's label, in a causal model at every position. The model is a
-    moving average of the weights, at the checkpoint that does best on new prompts of the training
-    distribution. It is reported on separate test prompts. The defaults shown are the correlation paper's.
-    A causal model or a table has others, and takes fresh prompts and tasks unless their number is set.
+    This needs the extra `train`. The loss is the squared error on the query's label,
+    and in a causal model on a query at every position. The model is a moving average of
+    the weights, at the checkpoint that does best on new prompts of the training
+    distribution. It is then scored on separate test prompts. Features and labels may
+    have any size, and all results are in their units.
+
+    The defaults shown are those of the correlation paper's models. The manual's page
+    "Settings and options" lists those of the others. A causal model or a table takes
+    fresh prompts and tasks unless their number is set.
 
     Args:
         experiment: The training prompts and the test.
-        model: "linear", "softmax" (the default), "softmax-noself" or "softmax-mlp"; the causal "gpt",
-            "gated", "delta" or "mesa"; several in turn, as in "gpt+delta"; "table"; an `iclab.models.Stack`
-            or `Table`; or an Equinox module's class. With `init`, by default the model that is saved there.
-        out: A folder in which to save the run as it goes. If it holds this run, training resumes.
+        model: A name, several names in turn as in "gpt+delta", an `iclab.models.Stack`
+            or `Table`, or an Equinox module's class. The names are "linear", "softmax",
+            "softmax-noself" and "softmax-mlp"; the causal "gpt", "gated", "delta" and
+            "mesa"; and "table". The default is the model that is saved in `out` or in
+            `init`, or else "softmax".
+        out: A folder in which to save the run as it goes. If it holds this run,
+            training resumes, and the options that you do not give are those saved.
         progress: Show progress on standard error.
         **options
 
@@ -54,98 +78,96 @@ def train(
 
     >>> experiment = Experiment(dim=3, context_length=12, n_prompts=500)
     >>> run = train(experiment, "linear", steps=500, seeds=1, test_prompts=2000)
-    >>> run.icl_error < 0.5  # predicting zero scores 1.01
+    >>> run.icl_error < 0.5  # Predicting zero scores 1.01.
     True
     """
-    given, warnings = given_options(options), tuple[str, ...]()
+    given = given_options(options)
+    start = None
     if "init" in given:
-        plan, warnings = _from_saved_weights(check_experiment(experiment), model, given)
-    else:
-        plan = plan_run(experiment, model, given)
-    plan.check()
-    plan.architecture.try_own_code()
-    from iclab._training import engine, loop  # these import JAX
+        start = WarmStart.load(Path(given["init"]), model)
+        given["init"] = start.digest
+    request = _TrainingRequest(check_experiment(experiment), model, given, start)
 
     folder = None
-    if out is not None:
-        folder = RunFolder.start(
-            Path(out), plan, plan.options.select if "select" in given else None
-        )
-        plan, warnings = folder.plan, warnings + folder.training_warnings()
-    saved = [
-        folder.read(repeat) if folder else None for repeat in range(plan.options.seeds)
-    ]
+    if out is not None and holds_run(Path(out)):
+        folder = _resumed_run(Path(out), request)
+        plan = folder.plan
+        if progress:
+            _say_what_is_inherited(folder, given)
+    else:
+        plan = _new_plan(request)
+        if out is not None:
+            folder = RunFolder.create(Path(out), plan)
+
+    warnings = () if start is None else start.warnings_for(plan)
+    if folder is not None:
+        warnings += folder.training_warnings()
+    return _finished(plan, folder, warnings, progress)
+
+
+def _new_plan(request: _TrainingRequest) -> RunPlan:
+    """Return the checked plan of a new run, with the scales of its prompts."""
+    experiment, model, given, start = request
+    make_plan = plan_run if start is None else start.plan
+    plan = make_plan(experiment, model, given)
+    plan.check_options()
+    plan.check_feasible()
+    plan.architecture.try_own_code()
+
+    scales = measured_scales(plan.experiment.train)
+    if start is not None:
+        scales = start.scales_for(scales)
+    return dataclasses.replace(plan, architecture=plan.architecture.with_scales(scales))
+
+
+def _resumed_run(path: Path, request: _TrainingRequest) -> RunFolder:
+    """Return the folder with its checked plan, if the request stands for its run."""
+    experiment, model, given, start = request
+    saved = resuming.open_for_resuming(path, model)
+    plan = resuming.resumed_plan(saved, experiment, model, given)
+    if start is not None:
+        plan = dataclasses.replace(plan, starts=start.starts)
+    plan.check_feasible()
+    plan.architecture.try_own_code()
+    return saved.taken_up(plan)
+
+
+def _say_what_is_inherited(folder: RunFolder, given: OptionValues) -> None:
+    """Name the options that come from the saved run, unless they are the defaults."""
+    inherited = resuming.inherited_options(folder.plan, given)
+    if inherited:
+        flags = [f"{checks.flag(name)} {value}" for name, value in inherited.items()]
+        text = f"taken from the run in {folder.path}: {', '.join(flags)}"
+        print(printable(text), file=sys.stderr)
+
+
+def _finished(
+    plan: RunPlan, folder: RunFolder | None, warnings: tuple[str, ...], progress: bool
+) -> Training:
+    """Take each seed to its last step, and return the result."""
+    from iclab._training import devices, loop
+
+    options = plan.options
+    saved: list[SeedState | None] = [None] * options.seeds
+    if folder is not None:
+        saved = folder.read_all()
 
     def train_seed(repeat: int, advance: Advance) -> SeedState:
         return loop.finish(plan, repeat, saved[repeat], folder, advance)
 
-    scoring = (
-        2 * plan.options.test_prompts / plan.options.batch_size
-    )  # progress is counted in batches
-    total = sum(
-        plan.options.steps - (state.step if state else 0) + scoring for state in saved
-    )
-    with progress_bar(
-        "resuming" if any(saved) else "training", total, progress
-    ) as advance:
+    # Progress is counted in batches, and each seed is tested on two kinds of prompts.
+    test_batches = 2 * options.test_prompts / options.batch_size
+    steps_done = sum(state.step for state in saved if state is not None)
+    total = options.seeds * (options.steps + test_batches) - steps_done
+    label = "resuming" if steps_done else "training"
+    with progress_bar(label, total, progress) as advance:
         try:
-            states = engine.each_seed(
-                train_seed, plan.options.seeds, plan.bytes_per_seed, advance
+            states = devices.each_seed(
+                train_seed, options.seeds, plan.bytes_per_seed, advance
             )
         except ComputationError:
-            if folder:
-                folder.release_if_empty()  # the remedy for divergence is another setting
+            if folder is not None:
+                # The remedy for divergence is another setting, in the same folder.
+                folder.release_if_empty()
             raise
-        return scored(plan, states, warnings, advance)
-
-
-def _from_saved_weights(
-    experiment: Experiment, model: Any, given: Mapping[str, Any]
-) -> tuple[RunPlan, tuple[str, ...]]:
-    """The saved model decides the architecture, and what is given of it must agree. Also its warnings."""
-    source = RunFolder.open(Path(str(TrainingOptions(init=given["init"]).init)), model)
-    architecture, saved = (
-        source.plan.architecture.for_dim(experiment.dim),
-        source.plan.options,
-    )
-    if architecture.dim != experiment.dim:
-        raise InputError(
-            f"the model in {source.path} reads dimension {architecture.dim}, not {experiment.dim}: "
-            f"set --dim {architecture.dim}"
-        )
-    there = architecture.settings()
-    shape = {name: given[name] for name in SHAPE_OPTIONS if name in given}
-    here = {name: getattr(TrainingOptions(**shape), name) for name in shape}
-    if isinstance(model, str):
-        shape = (
-            {name: there[name] for name in SHAPE_OPTIONS if name in there}
-            | {"positions": bool(there.get("positions"))}
-            | shape
-        )
-    if model is not None:
-        here = architecture_of(
-            experiment.dim, architecture.longest or 1, model, shape
-        ).settings()
-    for name, value in here.items():
-        if (
-            bool(there.get(name))
-            if name == "positions" and model is None
-            else there.get(name)
-        ) != value:
-            raise InputError(
-                f"{source.path} holds another model: {name} is {there.get(name)} there and {value} here. "
-                "With --init, leave out the options that shape the model"
-            )
-    # An interrupted run gives the seeds that it has begun.
-    states = [*filter(None, map(source.read, range(saved.seeds)))] or [source.saved(0)]
-    starts = tuple(state.chosen(saved.select).weights for state in states)
-    digest = hashlib.sha256(b"".join(start.tobytes() for start in starts)).hexdigest()[
-        :32
-    ]
-    options = {
-        name: value for name, value in given.items() if name not in SHAPE_OPTIONS
-    }
-    plan = plan_run(
-        experiment, architecture, {"seeds": len(starts), **options, "init": digest}
-    )
-    return replace(plan, starts=starts), source.code_warnings()
+        return result_of(plan, states, warnings, advance)

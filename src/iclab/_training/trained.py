@@ -1,106 +1,50 @@
-"""A trained network as a predictor."""
+"""This module holds `TrainedModel`, a trained network as its user meets it."""
 
-from collections.abc import Mapping
-from functools import cached_property
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from iclab._experiment.experiment import Experiment, with_test
-from iclab._experiment.prompts import PromptDistribution, check_distribution
-from iclab._experiment.streams import draw_prompts
+from iclab._experiment.experiment import Experiment
+from iclab._experiment.prompts import PromptDistribution
 from iclab._predictors.base import FittedModel, Provenance, check_batch
+from iclab._predictors.resolve import PredictorLike
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.files import PathLike
-from iclab._support.records import Caveat
-from iclab._training.architectures import (
+from iclab._training.architectures.base import (
     Architecture,
     LayeredArchitecture,
-    ModuleArchitecture,
-    StackArchitecture,
     require_jax,
 )
-from iclab._training.checkpoint import Checkpoint, RunFolder, SeedState
-from iclab._training.inspection import Inspection, inspected
-from iclab._training.plan import RunPlan
-from iclab.models import Stack
-
-INTERRUPTED = Caveat(
-    "training-interrupted",
-    "The saved model's training did not reach its last step.",
-    "Repeat its training command.",
-)
+from iclab._training.architectures.module import ModuleArchitecture
+from iclab._training.architectures.stacks import StackArchitecture
+from iclab._training.checkpoint import RunFolder
+from iclab._training.fitted import FittedNetwork
+from iclab._training.inputs import QueryBatch
+from iclab._training.inspection import Inspection, inspect_network
+from iclab._training.modelfile import is_model_file, read_model, write_model
+from iclab.models import Block, Model, Stack
 
 
 class TrainedModel(FittedModel):
-    """One seed's network at its selected checkpoint. Get one from `train(...).models` or from `load`.
+    """This is one seed's network. Get one from `train(...).models`, or from `load`.
 
-    It is a predictor, `model(x[batch, ℓ, d], y[batch, ℓ], x_query[batch, d]) -> y_query[batch]`, for
-    any batch size, and any context length up to its learned positions if it has any. A table reads any d.
+    It is a predictor: `model(x[batch, ℓ, d], y[batch, ℓ], x_query[batch, d])` returns
+    `y_query[batch]`. It takes any batch size, and any context length up to its learned
+    positions if it has any. A table also takes any d. All of its inputs and outputs are
+    in the units of the experiment that it was trained on.
     """
 
-    def __init__(
-        self,
-        plan: RunPlan,
-        repeat: int,
-        checkpoint: Checkpoint,
-        snapshots: Mapping[int, np.ndarray] | None = None,
-        warnings: tuple[str, ...] = (),
-        folder: RunFolder | None = None,
-    ) -> None:
-        self._plan, self._architecture, self._repeat = plan, plan.tested, repeat
-        self._step, self._weights = checkpoint.step, np.array(checkpoint.weights)
-        self._weights.flags.writeable = False
-        self._snapshots, self._warnings, self._folder = (
-            dict(snapshots or {}),
-            warnings,
-            folder,
-        )
+    def __init__(self, fitted: FittedNetwork) -> None:
+        self._fitted = fitted
+        self._architecture = fitted.architecture.with_loops(fitted.test_loops)
+        self._weights = fitted.weights
 
-    @classmethod
-    def _of(
-        cls,
-        plan: RunPlan,
-        repeat: int,
-        state: SeedState,
-        folder: RunFolder | None = None,
-    ) -> "TrainedModel":
-        warnings = []
-        if state.step < plan.options.steps:
-            text = (
-                f"this model's training stopped at step {state.step:,} of {plan.options.steps:,}: "
-                "run the same training command again to finish it"
-            )
-            warnings.append(INTERRUPTED(text))
-        snapshots = dict(
-            zip(plan.options.snapshots or (), state.snapshots, strict=False)
-        )
-        return cls(
-            plan,
-            repeat,
-            state.chosen(plan.options.select),
-            snapshots,
-            tuple(warnings),
-            folder,
-        )
-
-    @cached_property
-    def _provenance(self) -> Provenance:  # type: ignore[override]  # late: probing a user's code needs JAX
-        warnings = (
-            *(self._folder.code_warnings() if self._folder else ()),
-            *self._warnings,
-        )
-        return Provenance(
-            self._architecture.in_words(),
-            self.experiment,
-            self._plan.options.seed,
-            self._repeat,
-            warnings,
-            self._architecture.any_shape,
-        )
+    # Saving and loading
 
     @classmethod
     def load(
@@ -108,183 +52,255 @@ class TrainedModel(FittedModel):
         folder: PathLike,
         index: int = 0,
         *,
-        model: Any = None,
+        model: Model | type[Block] | Sequence[type[Block]] | None = None,
         select: str | None = None,
     ) -> "TrainedModel":
-        """Read what `train(..., out=folder)` saved. Nothing is unpickled or imported.
+        """Read what `train(..., out=folder)` or `save` wrote.
+
+        Nothing is unpickled or imported, and your own task, token and noise classes are
+        not needed.
 
         Args:
-            folder: The run.
-            index: Picks one of its seeds, counted from 0.
-            model: Needed only for your own blocks or module: what `train` was given, or the class of
-                the module, or that of each such block.
-            select: "best", "fresh" or "last", in place of the checkpoint that the folder stands for.
+            folder: The folder of a run, or the file of one model.
+            index: Which of a run's seeds to take, counted from 0.
+            model: This is needed only for your own blocks or module. Give what `train`
+                was given, or the class of the module, or that of each such block.
+            select: Which of a run's checkpoints to take, "best", "fresh" or "last", in
+                place of the one that the folder stands for.
         """
-        run = RunFolder.open(Path(folder), model)
-        index = checks.integer(
-            "the index of the seed", index, 0, run.plan.options.seeds - 1
+        path = Path(folder)
+        if not is_model_file(path):
+            return cls(_from_run(path, index, model, select))
+        if index != 0 or select is not None:
+            raise InputError(
+                f"{path} holds one model: leave out the index and select, "
+                "or load the folder of its run"
+            )
+        return cls(read_model(path, model))
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one file, whose name ends in `.safetensors`.
+
+        It holds the architecture, the weights and the experiment, but no snapshots and
+        no code of yours. `load`, `--predictor` and `--init` read it.
+        """
+        write_model(Path(path), self._fitted)
+
+    # What it is
+
+    @property
+    def _provenance(self) -> Provenance:  # type: ignore[override]
+        return Provenance(
+            label=self._architecture.in_words(),
+            experiment=self.experiment,
+            seed=self._fitted.seed,
+            repeat=self._fitted.repeat,
+            warnings=self._fitted.warnings(),
+            reads_any_dim=self._architecture.reads_any_dim,
         )
-        plan = run.plan if select is None else run.plan.with_options(select=select)
-        return cls._of(plan, index, run.saved(index), run)
 
     @property
     def experiment(self) -> Experiment:
-        """What it was trained on."""
-        return self._plan.experiment
+        """This is the experiment that it was trained on."""
+        return self._fitted.experiment
+
+    @property
+    def step(self) -> int:
+        """This is the step of its checkpoint."""
+        return self._fitted.step
 
     @property
     def stack(self) -> Stack:
-        """Its blocks."""
+        """This is the stack of its blocks."""
         if not isinstance(self._architecture, StackArchitecture):
             raise InputError(
-                "this model is no stack, so iclab knows no blocks of it: see its .weights"
+                "this model is no stack, so iclab knows no blocks of it: "
+                "see its .weights"
             )
         return self._architecture.stack
 
-    def with_loops(self, loops: int) -> "TrainedModel":
-        """The same weights, passed through `loops` times. It must have been trained with several."""
-        plan, checkpoint = (
-            self._plan.with_options(test_loops=loops),
-            Checkpoint(self._step, self._weights),
-        )
-        return TrainedModel(
-            plan,
-            self._repeat,
-            checkpoint,
-            self._snapshots,
-            self._warnings,
-            self._folder,
-        )
-
     @property
     def module(self) -> Any:
-        """Your Equinox module, with the trained weights."""
+        """This is your Equinox module, with the trained weights."""
         if not isinstance(self._architecture, ModuleArchitecture):
             raise InputError("this model is no module of yours: see its .weights")
         return self._architecture.module(self.weights)
 
     @property
-    def step(self) -> int:
-        """The step of its checkpoint."""
-        return self._step
+    def weights(self) -> dict[str, np.ndarray]:
+        """These are its read-only arrays, such as `embedding`, `0.Q` and `1.W1`.
+
+        They act on prompts in your own units. The exceptions are a table, and linear
+        attention that has layer norm but no embedding: their weights act on prompts
+        that are divided by `feature_scale` and `label_scale`.
+        """
+        architecture = self._architecture
+        weights = architecture.in_users_units(architecture.named(self._weights))
+        arrays = {name: np.array(weights[name], np.float32) for name in weights}
+        for array in arrays.values():
+            array.flags.writeable = False
+        return arrays
 
     @property
-    def weights(self) -> dict[str, np.ndarray]:
-        """Read-only arrays: `embedding`, `readout`, and by block `0.Q`, `0.K`, `0.V`, `0.O`, `1.W1`, …."""
-        return self._architecture.named(self._weights)
+    def feature_scale(self) -> float:
+        """This is about the root mean square length of a token x in training."""
+        return self._architecture.scales.features
+
+    @property
+    def label_scale(self) -> float:
+        """This is about the root mean square of a label in training."""
+        return self._architecture.scales.labels
 
     @property
     def snapshots(self) -> dict[int, "TrainedModel"]:
-        """The weights of each step that the option `snapshots` named, as models. They are not averaged."""
-        return {
-            step: TrainedModel(
-                self._plan, self._repeat, Checkpoint(step, weights), folder=self._folder
+        """These are the models at the steps of the option `snapshots`, not averaged."""
+        models = {}
+        for step, weights in self._fitted.snapshots.items():
+            models[step] = self._with(
+                weights=weights, step=step, snapshots={}, remarks=()
             )
-            for step, weights in self._snapshots.items()
-        }
+        return models
+
+    def with_loops(self, loops: int) -> "TrainedModel":
+        """Return it with so many passes. It must have been trained with several."""
+        return self._with(test_loops=checks.integer("test_loops", loops))
+
+    def _with(self, **changes: Any) -> "TrainedModel":
+        return TrainedModel(dataclasses.replace(self._fitted, **changes))
 
     def __repr__(self) -> str:
-        return f"TrainedModel({self._architecture.in_words()}, dim={self._architecture.dim}, step={self.step})"
+        words = self._architecture.in_words()
+        return f"TrainedModel({words}, dim={self._architecture.dim}, step={self.step})"
+
+    # Predictions
 
     def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
-        """The predicted label of each query, computed in float32."""
-        return _predicting().labels(*self._call(x, y, x_query))
+        """Return the predicted label of each prompt's query, computed in float32."""
+        architecture, batch = self._prepared(x, y, x_query)
+        from iclab._training import predicting
+
+        return predicting.labels(architecture, self._weights, batch)
+
+    def predict(self, x: ArrayLike, y: ArrayLike, x_queries: ArrayLike) -> np.ndarray:
+        """Predict the label of each of `x_queries[m, d]` from one context.
+
+        The context is `x[ℓ, d]` and `y[ℓ]`. Each query sees all of it, and no other
+        query. The context passes through the network once for hundreds of queries.
+        """
+        x = np.asarray(x)
+        y = np.asarray(y)
+        x_queries = np.asarray(x_queries)
+        is_one_context = x.ndim == 2 and y.shape == x.shape[:1] and len(y) > 0
+        if not is_one_context or x_queries.shape[1:] != x.shape[1:]:
+            raise InputError(
+                f"x, y and x_queries have shapes {x.shape}, {y.shape} and "
+                f"{x_queries.shape}: give (ℓ, d), (ℓ,) and (m, d), with ℓ at least 1"
+            )
+        one_query = np.zeros((1, x.shape[1]), x_queries.dtype)
+        architecture, _ = self._prepared(x[None], y[None], one_query)
+        from iclab._training import predicting
+
+        return predicting.labels_from_one_context(
+            architecture, self._weights, x, y, x_queries
+        )
 
     def by_position(
         self, x: ArrayLike, y: ArrayLike, x_queries: ArrayLike
     ) -> np.ndarray:
-        """Predictions [batch, ℓ + 1] for `x_queries[batch, ℓ + 1, d]`. Query j sees the first j tokens."""
-        x, queries = np.asarray(x), np.asarray(x_queries)
-        if x.ndim != 3 or queries.shape != (len(x), x.shape[1] + 1, x.shape[2]):
+        """Predict `x_queries[batch, ℓ + 1, d]`. Query j sees the first j tokens."""
+        x = np.asarray(x)
+        x_queries = np.asarray(x_queries)
+        if x.ndim != 3 or x_queries.shape != (len(x), x.shape[1] + 1, x.shape[2]):
             raise InputError(
-                f"x and x_queries have shapes {x.shape} and {queries.shape}: "
+                f"x and x_queries have shapes {x.shape} and {x_queries.shape}: "
                 "give (batch, ℓ, d) and (batch, ℓ + 1, d)"
             )
-        architecture, weights, batch = self._call(x, y, queries[:, -1])
-        return _predicting().labels_by_position(
-            architecture, weights, (*batch[:2], queries)
-        )
+        architecture, batch = self._prepared(x, y, x_queries[:, -1])
+        from iclab._training import predicting
+
+        batch = batch._replace(x_queries=x_queries)
+        return predicting.labels_by_position(architecture, self._weights, batch)
 
     def attention(
         self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
     ) -> dict[int, np.ndarray]:
-        """By the index of each built-in mixing block, its maps [batch, heads, ℓ + 1, ℓ + 1].
+        """Return the maps of each built-in mixing block, by the block's index.
 
-        Entry (i, j) is the weight of token j's value in what token i gains. The query comes last.
+        They are an array [batch, heads, ℓ + 1, ℓ + 1]. Entry (i, j) is the weight of
+        token j's value in what token i gains. The query comes last.
         """
-        if not isinstance(self._architecture, LayeredArchitecture):
+        architecture, batch = self._prepared(x, y, x_query)
+        if not isinstance(architecture, LayeredArchitecture):
             raise InputError(
-                "this model is your own module, so iclab knows no attention maps of it: see its .module"
+                "this model is your own module, so iclab knows no attention maps of "
+                "it: see its .module"
             )
-        return _predicting().attention_maps(*self._call(x, y, x_query))
+        from iclab._training import predicting
+
+        return predicting.attention_maps(architecture, self._weights, batch)
 
     def implied_task(
         self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
     ) -> np.ndarray:
-        """The gradient of each prediction with respect to its query, [batch, d]: the task that it acts on."""
-        return _predicting().query_gradients(*self._call(x, y, x_query))
+        """Return the task that it acts on: each prediction's gradient in its query."""
+        architecture, batch = self._prepared(x, y, x_query)
+        from iclab._training import predicting
+
+        return predicting.query_gradients(architecture, self._weights, batch)
 
     def inspect(
         self,
         prompts: PromptDistribution | None = None,
         *,
-        versus: Any = (),
+        versus: PredictorLike | Sequence[PredictorLike] = (),
         n_prompts: int = 512,
         seed: int = 0,
     ) -> Inspection:
-        """Look inside the model and each of its snapshots, on `prompts`: by default its experiment's test.
+        """Look inside the model and each of its snapshots.
 
-        `versus` is a predictor, or a list, to score beside the readout after each layer. A baseline with a
-        depth that is named without one, such as "best-descent" or "gdpp", takes that of each layer in turn.
+        Args:
+            prompts: The distribution to look on. By default it is that of its test.
+            versus: A predictor, or a list of them, to score beside the readout after
+                each layer. A baseline that has a depth but is named without one, such
+                as "best-descent" or "gdpp", takes that of each layer in turn.
+            n_prompts: How many prompts to draw.
+            seed: The seed of those prompts.
         """
-        prompts = check_distribution(
-            self.experiment.test if prompts is None else prompts
-        )
-        architecture, experiment = (
-            self._architecture.for_dim(prompts.dim),
-            self.experiment,
-        )
-        check_distribution(prompts, architecture.dim)
-        architecture.check_length(prompts.context_length, "the context length")
-        experiment = (
-            with_test(experiment, prompts)
-            if prompts.dim == experiment.dim
-            else Experiment(train=prompts)
-        )
-        batch = draw_prompts(
-            prompts,
-            checks.integer("n_prompts", n_prompts, 2),
-            checks.seed(seed),
-            "inspection",
-        )
-        require_jax()
-        stages = dict(sorted((self._snapshots | {self._step: self._weights}).items()))
-        rivals = versus if isinstance(versus, list | tuple) else [versus]
-        return inspected(
-            experiment,
-            architecture,
-            stages,
-            self._step,
-            batch,
-            rivals,
-            self._provenance.warnings,
+        rivals: Any = versus if isinstance(versus, list | tuple) else [versus]
+        return inspect_network(
+            self._fitted,
+            self.experiment.test if prompts is None else prompts,
+            rivals=rivals,
+            n_prompts=checks.integer("n_prompts", n_prompts, 2),
+            seed=checks.seed(seed),
         )
 
-    def _call(
+    def _prepared(
         self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
-    ) -> tuple[Architecture, np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """The arguments of the engine's functions."""
-        architecture = self._architecture.for_dim(
-            max(1, np.shape(x)[-1]) if np.ndim(x) else 1
-        )
-        batch = check_batch(x, y, x_query, architecture.dim)
-        architecture.check_length(batch[1].shape[1], "--test-context-length")
-        return architecture, self._weights, batch
+    ) -> tuple[Architecture, QueryBatch]:
+        """Check the prompts, and return them with the architecture that reads them.
+
+        This also checks for JAX, which loading a model and reading it do not need.
+        """
+        x = np.asarray(x)
+        architecture = self._architecture
+        if x.ndim > 0 and x.shape[-1] > 0:
+            architecture = architecture.for_dim(x.shape[-1])
+        batch = QueryBatch(*check_batch(x, y, x_query, architecture.dim))
+        architecture.check_length(batch.length, "--test-context-length")
+        require_jax()
+        return architecture, batch
 
 
-def _predicting() -> Any:
-    """Loading a model and reading its weights need no JAX."""
-    require_jax()
-    from iclab._training import engine
-
-    return engine
+def _from_run(path: Path, index: int, own: object, select: str | None) -> FittedNetwork:
+    """Return the network of one seed in a run's folder."""
+    folder = RunFolder.open(path, own)
+    plan = folder.plan
+    index = checks.integer("the index of the seed", index, 0, plan.options.seeds - 1)
+    if select is not None:
+        plan = plan.with_options(select=select)
+    state = folder.read(index, plan.options.select)
+    if state is None:
+        raise folder.no_weights_error(index)
+    fitted = FittedNetwork.of_seed(plan, index, state)
+    return dataclasses.replace(fitted, source=str(path), stored=folder.stored["model"])

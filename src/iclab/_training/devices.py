@@ -1,0 +1,129 @@
+"""This module chooses the devices that networks run on, and shares them among seeds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+
+from iclab._support.errors import ComputationError
+from iclab._support.running import Advance, available_memory, core_count, threaded
+from iclab._training.architectures.base import Architecture
+
+_Result = TypeVar("_Result")
+_Arrays = TypeVar("_Arrays")
+
+# A group of prompts may take one part in so many of an accelerator's memory. The rest
+# is for the training set, and for what the estimate of a prompt's size misses.
+_MEMORY_PARTS = 4
+
+
+class Placement(NamedTuple):
+    """This is a choice of device and precision. JAX keeps both for one thread only."""
+
+    device: Any
+    precision: str
+
+    @classmethod
+    def current(cls) -> "Placement":
+        """Return the choice that holds in this thread."""
+        precision = jax.config.values["jax_default_matmul_precision"]
+        if precision is None:
+            # Otherwise a GPU would round the factors of a product to 10 bits.
+            precision = "highest"
+        return cls(_devices()[0], precision)
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        """Make this choice hold within the block."""
+        with (
+            jax.default_device(self.device),
+            jax.default_matmul_precision(self.precision),
+        ):
+            yield
+
+
+def _devices() -> list[Any]:
+    """Return the device that `jax.default_device` names, or else all of them."""
+    chosen = jax.config.values["jax_default_device"]
+    if not isinstance(chosen, str | None):
+        return [chosen]
+    try:
+        return jax.local_devices(backend=chosen)
+    except (RuntimeError, AssertionError) as error:
+        # When JAX sees no card, it raises an `AssertionError` without a message.
+        cause = str(error) if error.args else "it sees none"
+        raise ComputationError(
+            f"JAX cannot start on its device ({cause}): install iclab's extra 'cuda', "
+            "and check that nvidia-smi lists a card with a driver of version 580 or "
+            "later"
+        ) from None
+
+
+def is_on_cpu() -> bool:
+    """Say whether networks run on a CPU."""
+    return _devices()[0].platform == "cpu"
+
+
+def device_name() -> str:
+    """Return "cpu", or the platform and the kind of the device."""
+    device = _devices()[0]
+    return "cpu" if is_on_cpu() else f"{device.platform}: {device.device_kind}"
+
+
+def to_device(arrays: _Arrays) -> _Arrays:
+    """Return a tree of arrays as it lies on this thread's device."""
+    return jax.device_put(arrays, _devices()[0])
+
+
+def group_size(architecture: Architecture, length: int, count: int) -> int:
+    """Return how many of `count` prompts pass through the network together.
+
+    It is the largest divisor of `count` for which the group is small enough.
+    """
+    prompt_bytes = architecture.working_bytes(length)
+    tuning = architecture.cpu_tuning
+    if not is_on_cpu():
+        memory = _devices()[0].memory_stats()["bytes_limit"]
+        most = memory // (_MEMORY_PARTS * prompt_bytes)
+    elif prompt_bytes <= tuning.group_bytes:
+        most = max(tuning.group_bytes // prompt_bytes, tuning.least_group)
+    else:
+        most = 1
+    size = max(1, min(most, count))
+    while count % size:
+        size -= 1
+    return size
+
+
+def each_seed(
+    work: Callable[[int, Advance], _Result],
+    seeds: int,
+    bytes_a_seed: int,
+    advance: Advance,
+) -> list[_Result]:
+    """Return `work(repeat, advance)` for each seed.
+
+    One seed's matrices are too small to keep several cores busy. So seeds run side by
+    side, one on each accelerator or core, as far as the memory has twice their room.
+    """
+    placement = Placement.current()
+    devices = _devices()
+    places = core_count() if is_on_cpu() else len(devices)
+    workers = min(seeds, places, available_memory() // (2 * bytes_a_seed))
+
+    free_devices: SimpleQueue[Any] = SimpleQueue()
+    for worker in range(max(1, workers)):
+        free_devices.put(devices[worker % len(devices)])
+
+    def on_free_device(repeat: int) -> _Result:
+        device = free_devices.get()
+        try:
+            with placement._replace(device=device).taken():
+                return work(repeat, threads.stoppable(advance))
+        finally:
+            free_devices.put(device)
+
+    with threaded(workers) as threads:
+        return list(threads.map(on_free_device, range(seeds)))

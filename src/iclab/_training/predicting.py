@@ -1,0 +1,297 @@
+"""This module predicts with a network, on any number of prompts.
+
+It takes prompts and gives its results in the user's units. Prompts are cut into calls
+of one size, so that their number causes no new compilation.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from iclab._support.running import require_memory
+from iclab._training.architectures.base import (
+    FLOAT_BYTES,
+    Architecture,
+    LayeredArchitecture,
+    PositionalArchitecture,
+)
+from iclab._training.compiling import Compiled
+from iclab._training.devices import group_size
+from iclab._training.inputs import InputBuffer, NetworkInputs, QueryBatch
+
+# A larger call spreads its fixed cost over more prompts, but wastes more on padding.
+_CALL_BYTES = 4 * 2**20
+_MOST_PROMPTS_A_CALL = 256
+_DENSE_PROMPTS_A_CALL = 16
+_QUERIES_A_CALL = 256
+
+_LEAST_PADDED_LENGTH = 16  # Shorter contexts are too cheap to deserve a program each.
+
+# A dense pass works on about so many copies of one prompt's maps at a time, and holds
+# so many copies of each map that it returns.
+_WORKING_MAPS = 8
+_COPIES_OF_A_MAP = 3
+
+
+def prompts_a_call(architecture: Architecture, length: int) -> int:
+    """Return the one batch size that prediction is compiled for: a power of two."""
+    fitting = _CALL_BYTES // architecture.prompt_bytes(length, queries=0)
+    count = max(1, min(_MOST_PROMPTS_A_CALL, fitting))
+    return 2 ** (count.bit_length() - 1)
+
+
+def predict_inputs(
+    architecture: Architecture, weights: np.ndarray, inputs: NetworkInputs
+) -> np.ndarray:
+    """Return the predictions [n, m] for a multiple of `prompts_a_call` inputs."""
+    length = inputs.context.shape[-1]
+    size = prompts_a_call(architecture, length)
+    predict = Compiled(_predict, architecture, group_size(architecture, length, size))
+    parts = []
+    for start in range(0, len(inputs.queries), size):
+        rows = slice(start, start + size)
+        call = NetworkInputs(inputs.context[rows], inputs.queries[rows])
+        parts.append(predict(weights, call))
+    return _as_labels(architecture, np.concatenate(parts))
+
+
+def labels(
+    architecture: Architecture, weights: np.ndarray, batch: QueryBatch
+) -> np.ndarray:
+    """Return the prediction for the one query of each prompt."""
+    return _fast(partial(predict_inputs, architecture, weights), architecture, batch)[
+        :, 0
+    ]
+
+
+def query_gradients(
+    architecture: Architecture, weights: np.ndarray, batch: QueryBatch
+) -> np.ndarray:
+    """Return the gradient [n, d] of each prediction in its query."""
+
+    def of_call(inputs: NetworkInputs) -> np.ndarray:
+        length = inputs.context.shape[-1]
+        group = group_size(architecture, length, len(inputs.queries))
+        return Compiled(_query_gradients, architecture, group)(weights, inputs)
+
+    gradients = _fast(of_call, architecture, batch)
+    return _as_labels(architecture, gradients) / architecture.scales.features
+
+
+def attention_maps(
+    architecture: LayeredArchitecture, weights: np.ndarray, batch: QueryBatch
+) -> dict[int, np.ndarray]:
+    """Return the maps of each built-in mixing block, by the block's index."""
+    count = len(batch.y)
+    _require_room_for_maps(architecture, batch, returned=count)
+    call = partial(Compiled(_dense_maps, architecture), weights)
+    size = max(1, min(_DENSE_PROMPTS_A_CALL, count))
+    return _in_calls(call, architecture, batch, size)
+
+
+def labels_by_layer(
+    architecture: LayeredArchitecture, weights: np.ndarray, batch: QueryBatch
+) -> np.ndarray:
+    """Return the readout [n, layer] of the query after each layer of each loop."""
+    _require_room_for_maps(architecture, batch, returned=0)
+    call = partial(Compiled(_dense_predictions, architecture), weights)
+    readouts = _in_calls(call, architecture, batch, _DENSE_PROMPTS_A_CALL)
+    return _as_labels(architecture, readouts[:, :, 0])
+
+
+def labels_by_position(
+    architecture: Architecture, weights: np.ndarray, batch: QueryBatch
+) -> np.ndarray:
+    """Return the predictions [n, ℓ + 1], where query j sees the first j tokens."""
+    if architecture.causal:
+        return _fast(
+            partial(predict_inputs, architecture, weights), architecture, batch
+        )
+    if not isinstance(architecture, PositionalArchitecture):
+        return _labels_on_each_prefix(architecture, weights, batch)
+
+    size = prompts_a_call(architecture, batch.length)
+    if isinstance(architecture, LayeredArchitecture) and not architecture.reads_gram:
+        _require_room_for_maps(architecture, batch, returned=0)
+        size = _DENSE_PROMPTS_A_CALL
+    call = partial(Compiled(_every_position, architecture), weights)
+    return _as_labels(architecture, _in_calls(call, architecture, batch, size))
+
+
+def _labels_on_each_prefix(
+    architecture: Architecture, weights: np.ndarray, batch: QueryBatch
+) -> np.ndarray:
+    """Predict with a pass for each length. With no context, the prediction is 0."""
+    predictions = np.zeros(batch.x_queries.shape[:2])
+    for seen in range(1, batch.length + 1):
+        x = batch.x[:, :seen]
+        y = batch.y[:, :seen]
+        if architecture.skips_blank_rows:
+            blanks = _padded_length(seen, most=batch.length) - seen
+            x = np.pad(x, ((0, 0), (blanks, 0), (0, 0)))
+            y = np.pad(y.astype(float), ((0, 0), (blanks, 0)), constant_values=np.nan)
+        prefix = QueryBatch(x, y, batch.x_queries[:, seen])
+        predictions[:, seen] = labels(architecture, weights, prefix)
+    return predictions
+
+
+def labels_from_one_context(
+    architecture: Architecture,
+    weights: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    x_queries: np.ndarray,
+) -> np.ndarray:
+    """Return the prediction for each of `x_queries[m, d]`, from `x[ℓ, d]` and `y[ℓ]`.
+
+    The queries go in calls of one size. Where the network allows it, the context is
+    padded to a power of two, so that many lengths share one program.
+    """
+    seen = len(y)
+    if architecture.takes_padding and not architecture.reads_gram:
+        padding = _padded_length(seen, most=architecture.longest) - seen
+        x = np.pad(x, ((0, padding), (0, 0)))
+        y = np.pad(y, (0, padding))
+    length = len(y)
+    _require_room_for_prompt(architecture, length)
+    size = _QUERIES_A_CALL
+    if not architecture.takes_padding:  # Its pass may hold the context for each query.
+        size = group_size(architecture, length, size)
+
+    buffer = InputBuffer(architecture, 1, length, size, architecture.reads_gram)
+    answer = Compiled(_answer_queries, architecture)
+    predictions = np.empty(len(x_queries), np.float32)
+    for start in range(0, len(x_queries), size):
+        queries = x_queries[start : start + size]
+        count = len(queries)
+        padded_queries = np.pad(queries, ((0, size - count), (0, 0)))
+        buffer.write(0, x[None], y[None], padded_queries[None])
+        answers = answer(weights, buffer.inputs, np.int32(seen))
+        predictions[start : start + count] = answers[:count]
+    return _as_labels(architecture, predictions)
+
+
+def _padded_length(length: int, most: int | None) -> int:
+    """Return the power of two that a context is padded to, but no more than `most`."""
+    padded = max(_LEAST_PADDED_LENGTH, 2 ** (length - 1).bit_length())
+    return padded if most is None else min(padded, most)
+
+
+def _as_labels(architecture: Architecture, scaled: np.ndarray) -> np.ndarray:
+    """Return a network's outputs in the units of the user's labels."""
+    return scaled.astype(float) * architecture.scales.labels
+
+
+# Cutting a batch into calls
+
+
+def _fast(
+    call: Callable[[NetworkInputs], np.ndarray],
+    architecture: Architecture,
+    batch: QueryBatch,
+) -> np.ndarray:
+    """Apply a function of the fast pass to any batch."""
+    _require_room_for_prompt(architecture, batch.length)
+    size = prompts_a_call(architecture, batch.length)
+    return _in_calls(call, architecture, batch, size, architecture.reads_gram)
+
+
+def _in_calls(
+    call: Callable[[NetworkInputs], Any],
+    architecture: Architecture,
+    batch: QueryBatch,
+    size: int,
+    as_gram: bool = False,
+) -> Any:
+    """Apply `call` to `size` prompts at a time. The last call is padded.
+
+    It may return any tree of arrays that have a row for each prompt.
+    """
+    count = len(batch.y)
+    buffer = InputBuffer(architecture, size, batch.length, batch.queries, as_gram)
+    results = []
+    # An empty batch takes one call too, which gives the shapes of the results.
+    for start in range(0, max(1, count), size):
+        rows = slice(start, start + size)
+        buffer.write(0, batch.x[rows], batch.y[rows], batch.x_queries[rows])
+        results.append(jax.tree.map(np.array, call(buffer.inputs)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+def _require_room_for_prompt(architecture: Architecture, length: int) -> None:
+    needed = architecture.working_bytes(length)
+    require_memory(needed, "attention over one prompt", "shorten the context")
+
+
+def _require_room_for_maps(
+    architecture: LayeredArchitecture, batch: QueryBatch, returned: int
+) -> None:
+    """Refuse a dense pass that would not fit, with the maps of `returned` prompts."""
+    maps = max(1, sum(architecture.heads)) * architecture.loops
+    prompt_bytes = FLOAT_BYTES * maps * (batch.length + batch.queries) ** 2
+    require_memory(
+        prompt_bytes * (_WORKING_MAPS + _COPIES_OF_A_MAP * returned),
+        "every token's attention",
+        "give fewer prompts, or shorter ones",
+    )
+
+
+# The compiled functions
+
+
+def _in_groups(inputs: NetworkInputs, group: int) -> NetworkInputs:
+    return jax.tree.map(lambda part: part.reshape(-1, group, *part.shape[1:]), inputs)
+
+
+def _predict(
+    architecture: Architecture, group: int, weights: Array, inputs: NetworkInputs
+) -> Array:
+    network = architecture.network(architecture.named(weights))
+    predictions = jax.lax.map(lambda part: network(*part), _in_groups(inputs, group))
+    return predictions.reshape(inputs.queries.shape[:2])
+
+
+def _query_gradients(
+    architecture: Architecture, group: int, weights: Array, inputs: NetworkInputs
+) -> Array:
+    network = architecture.network(architecture.named(weights))
+
+    def of_group(part: NetworkInputs) -> Array:
+        def total(queries: Array) -> Array:
+            return network(part.context, queries).sum()
+
+        return jax.grad(total)(part.queries)
+
+    gradients = jax.lax.map(of_group, _in_groups(inputs, group))
+    return gradients.reshape(len(inputs.queries), -1)[:, :-1]
+
+
+def _answer_queries(
+    architecture: Architecture, weights: Array, inputs: NetworkInputs, seen: Array
+) -> Array:
+    named = architecture.named(weights)
+    return architecture.answer_queries(
+        named, inputs.context[0], seen, inputs.queries[0]
+    )
+
+
+def _every_position(
+    architecture: PositionalArchitecture, weights: Array, inputs: NetworkInputs
+) -> Array:
+    return architecture.every_position(architecture.named(weights), *inputs)
+
+
+def _dense_predictions(
+    architecture: LayeredArchitecture, weights: Array, inputs: NetworkInputs
+) -> Array:
+    return architecture.dense_pass(architecture.named(weights), *inputs).predictions
+
+
+def _dense_maps(
+    architecture: LayeredArchitecture, weights: Array, inputs: NetworkInputs
+) -> dict[int, Array]:
+    return architecture.dense_pass(architecture.named(weights), *inputs).maps

@@ -1,0 +1,99 @@
+"""This module draws the learning curves of a run."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from iclab._support.plotting import COLOURS, literal
+from iclab._training.plan import RunPlan
+from iclab._training.state import SeedState
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from iclab._training.result import Training
+
+# Curves that span more than this factor get a logarithmic axis. A floor that lies more
+# than this factor below them is left out, since it would flatten them.
+_WIDE_RANGE = 10
+_FLOOR_DECIMALS = 9  # A floor below this is only rounding, and is shown as 0.
+
+
+def draw_curves(
+    axes: "Axes", run: "Training", plan: RunPlan, states: Sequence[SeedState]
+) -> None:
+    """Draw each seed's curves, its selected model, and the Bayes floor."""
+    curves = _curves(run, plan)
+    opacity = 1 if run.seeds == 1 else 0.6
+    for label, (values, colour) in curves.items():
+        lines = axes.plot(
+            run.curve_steps, values.T, color=colour, alpha=opacity, lw=1.2
+        )
+        lines[0].set_label(label)
+    _mark_models(axes, run, states)
+
+    drawn = np.concatenate([values for values, _ in curves.values()])
+    lowest = np.nanmin(drawn)
+    # The curves follow the training distribution, and the floor follows the test.
+    is_comparable = run.experiment.test == run.experiment.train
+    floor = run.bayes_error
+    if is_comparable and floor is not None and floor > lowest / _WIDE_RANGE:
+        axes.axhline(floor, color="grey", ls="--", lw=1, label="Bayes floor")
+        lowest = floor
+    if lowest > 0 and np.nanmax(drawn) > _WIDE_RANGE * lowest:
+        axes.set_yscale("log")
+
+    axes.legend()
+    if str(plan.options.checkpoints).startswith("log"):
+        axes.set_xscale("log", nonpositive="mask")
+    else:
+        use_whole_steps(axes)
+    axes.set(xlabel="step", ylabel="mean squared error", title=_title(run))
+
+
+def use_whole_steps(axes: "Axes") -> None:
+    """Put the ticks of the horizontal axis at round numbers of steps."""
+    from matplotlib.ticker import MaxNLocator
+
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+
+
+def _curves(run: "Training", plan: RunPlan) -> dict[str, tuple[np.ndarray, str]]:
+    """Return the values and the colour of each kind of curve, by its label."""
+    loss_label = "training loss"
+    if plan.architecture.causal or plan.architecture.skips_blank_rows:
+        loss_label += " (mean over positions)"
+    curves = {
+        loss_label: (run.training_losses, COLOURS[1]),
+        "validation, fresh tasks": (run.validation_errors, COLOURS[0]),
+    }
+    if plan.has_pool and not np.isnan(run.pool_validation_errors).all():
+        curves["validation, the pool's tasks"] = (
+            run.pool_validation_errors,
+            COLOURS[2],
+        )
+    return curves
+
+
+def _mark_models(axes: "Axes", run: "Training", states: Sequence[SeedState]) -> None:
+    steps = [model.step for model in run.models]
+    errors = []
+    for state, step in zip(states, steps, strict=True):
+        place = np.searchsorted(run.curve_steps, step)
+        errors.append(state.curves.fresh_error_of_average[place])
+    label = "the model (averaged weights), fresh tasks"
+    axes.plot(steps, errors, "o", color="black", label=label)
+
+
+def _title(run: "Training") -> str:
+    sizes = f"d = {run.experiment.dim}, ℓ = {run.experiment.train.context_length}"
+    seeds = "1 seed" if run.seeds == 1 else f"{run.seeds} seeds"
+    error = f"ICL error {run.icl_error:.3g}"
+    if run.icl_stderr is not None:
+        error += f" ± {run.icl_stderr:.2g}"
+        if run.seeds == 1:
+            error += f" ({run.stderr_covers})"
+    if run.bayes_error is not None:
+        error += f", floor {round(run.bayes_error, _FLOOR_DECIMALS):.2g}"
+    return f"{literal(run.model)}\n{sizes}, {seeds}: {error}"

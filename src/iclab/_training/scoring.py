@@ -1,0 +1,195 @@
+"""This module scores a seed's checkpoints on new prompts, and finds the Bayes floor."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    drift_correlation,
+    noise_correlation,
+)
+from iclab._experiment.sampler import task_pool
+from iclab._experiment.streams import prompt_blocks, regrouped
+from iclab._predictors.resolve import resolve
+from iclab._predictors.scores import Prediction
+from iclab._predictors.scoring import Scorer
+from iclab._predictors.tally import Tally
+from iclab._support.errors import DivergenceError, InputError
+from iclab._support.running import Advance, single_blas_thread
+from iclab._training.architectures.base import Architecture
+from iclab._training.inputs import QueryBatch
+from iclab._training.plan import RunPlan
+from iclab._training.state import SeedState
+
+# The floor takes as many prompts as so many multiplications pay for, but no fewer than
+# the least number.
+_FLOOR_WORK = 2**28
+_LEAST_FLOOR_PROMPTS = 128
+# Past this length the floor is left out, if each prompt needs an ℓ×ℓ matrix.
+_LONGEST_DENSE_FLOOR = 1024
+
+
+class CheckpointScores(NamedTuple):
+    """These are the scores of one seed on one kind of prompts.
+
+    Attributes:
+        selected: Every score of the selected checkpoint.
+        last_error: The error of the last checkpoint. It is infinite if that overflows.
+    """
+
+    selected: Scorer
+    last_error: float
+
+
+class SeedScores(NamedTuple):
+    """These are a seed's scores on test prompts, and on new prompts of its pool."""
+
+    icl: CheckpointScores
+    idg: CheckpointScores
+
+
+def score_seed(
+    plan: RunPlan,
+    state: SeedState,
+    repeat: int,
+    known_idg: CheckpointScores | None,
+    advance: Advance,
+) -> SeedScores:
+    """Score a finished seed. Its scores on the pool may be known already."""
+    experiment = plan.experiment
+    tester = _SeedTester(plan, state, repeat, advance)
+    icl_scorer = Scorer(experiment.test)
+    idg_scorer = Scorer(experiment.train, in_distribution=True)
+
+    if known_idg is None and tests_as_it_trains(plan) and not plan.has_pool:
+        # Test prompts are then new training prompts too.
+        last_error = tester.test([icl_scorer, idg_scorer])
+        return SeedScores(
+            icl=CheckpointScores(icl_scorer, last_error),
+            idg=CheckpointScores(idg_scorer, last_error),
+        )
+    icl = CheckpointScores(icl_scorer, tester.test([icl_scorer]))
+    if known_idg is not None:
+        return SeedScores(icl, known_idg)
+    return SeedScores(
+        icl, CheckpointScores(idg_scorer, tester.test_on_pool(idg_scorer))
+    )
+
+
+def tests_as_it_trains(plan: RunPlan) -> bool:
+    """Say whether the test has the distribution and the loops of training."""
+    has_same_loops = plan.tested.loops == plan.architecture.loops
+    return has_same_loops and plan.experiment.test == plan.experiment.train
+
+
+class _SeedTester:
+    """This class feeds scorers with the predictions of one seed's selected checkpoint.
+
+    Its methods return the error of the last checkpoint on the same prompts.
+    """
+
+    def __init__(
+        self, plan: RunPlan, state: SeedState, repeat: int, advance: Advance
+    ) -> None:
+        self._plan = plan
+        self._repeat = repeat
+        self._advance = advance
+        self._selected = state.chosen(plan.options.select)
+        self._last = state.chosen("last")
+
+    def test(self, scorers: Sequence[Scorer]) -> float:
+        """Score on test prompts."""
+        plan = self._plan
+        return self._score(scorers, plan.tested, plan.experiment.test, "test", None)
+
+    def test_on_pool(self, scorer: Scorer) -> float:
+        """Score on new training prompts, with the seed's own tasks."""
+        plan = self._plan
+        pool = task_pool(plan.experiment, plan.options.seed, self._repeat)
+        return self._score(
+            [scorer], plan.architecture, plan.experiment.train, "idg", pool
+        )
+
+    def _score(
+        self,
+        scorers: Sequence[Scorer],
+        architecture: Architecture,
+        prompts: PromptDistribution,
+        purpose: str,
+        pool: np.ndarray | None,
+    ) -> float:
+        """Score both checkpoints on the prompts of the stream that `purpose` names."""
+        from iclab._training import predicting
+
+        options = self._plan.options
+        blocks = prompt_blocks(
+            prompts,
+            options.test_prompts,
+            options.seed,
+            purpose,
+            self._repeat,
+            pool=pool,
+            dtype=np.float32,
+        )
+        size = predicting.prompts_a_call(architecture, prompts.context_length)
+        last_scorer = Scorer(prompts)
+        last_overflows = False
+        for batch in regrouped(blocks, size):
+            inputs = QueryBatch(batch.x, batch.y, batch.x_query)
+            predictions = predicting.labels(
+                architecture, self._selected.weights, inputs
+            )
+            self._check_finite(predictions)
+            for scorer in scorers:
+                scorer.add(Prediction(predictions), batch.y_query)
+
+            if self._last.step != self._selected.step:
+                predictions = predicting.labels(
+                    architecture, self._last.weights, inputs
+                )
+            if np.isfinite(predictions).all():
+                last_scorer.add(Prediction(predictions), batch.y_query)
+            else:
+                last_overflows = True
+            self._advance(len(batch.y) / options.batch_size)
+        return math.inf if last_overflows else last_scorer.overall().mean
+
+    def _check_finite(self, predictions: np.ndarray) -> None:
+        if not np.isfinite(predictions).all():
+            raise DivergenceError(
+                f"the predictions of seed {self._repeat} overflow on some test "
+                "prompts: use fewer layers, or --layer-norm, or test prompts that are "
+                "closer in size to those of training"
+            )
+
+
+def bayes_floor(plan: RunPlan) -> Tally | None:
+    """Return the errors of `bayes-ridge` on the first seed's test prompts.
+
+    The result is None where another predictor could beat it, or it would take too long.
+    """
+    test = plan.experiment.test
+    length = test.context_length
+    has_white_noise = noise_correlation(test).arrays().is_white
+    is_dense = drift_correlation(test) is not None or not has_white_noise
+    if is_dense and length > _LONGEST_DENSE_FLOOR:
+        return None
+    try:
+        rule = resolve("bayes-ridge").rule(plan.experiment, plan.options.seed)
+    except InputError:  # It does not cover these prompts.
+        return None
+    if rule.warnings:  # It covers them, but is not their floor.
+        return None
+
+    side = length if is_dense else min(length, test.dim)
+    affordable = max(_LEAST_FLOOR_PROMPTS, _FLOOR_WORK // (length * side**2))
+    count = min(plan.options.test_prompts, affordable)
+    scorer = Scorer(test)
+    with single_blas_thread.held():
+        for batch in prompt_blocks(test, count, plan.options.seed, "test"):
+            predictions = rule.predict(batch.x, batch.y, batch.x_query)
+            scorer.add(Prediction(predictions), batch.y_query)
+    return scorer.overall()
