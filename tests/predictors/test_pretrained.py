@@ -17,7 +17,7 @@ import iclab
 from iclab import Experiment, InputError
 from iclab._figures.catalogue import RECIPES, write_figure
 from iclab._predictors.pretrained.text import TextFormat, read_number
-from iclab._sweeps.sweep import Runner
+from iclab._sweeps.runner import Runner
 from iclab.baselines import Chronos, Language
 
 SMALL = Experiment(dim=1, context_length=3)

@@ -167,3 +167,13 @@ def test_a_regressor_that_refuses_the_whole_context_is_named(cli, flags):
     line = "evaluate --predictor sklearn.neighbors:KNeighborsRegressor --dim 2"
     outcome = cli(f"{line} --context-length 3 --test-prompts 2 {flags}")
     assert outcome.refused("KNeighborsRegressor", "n_neighbors", "--context-length")
+
+
+def test_a_sweep_stores_and_reuses_a_random_regressors_curve_with_its_gap(tmp_path):
+    regressor = make_pipeline(RBFSampler(n_components=3), KNeighborsRegressor(11))
+    options = {"by_position": True, "test_prompts": 2}
+    expected = iclab.evaluate(EXPERIMENT, regressor, **options).icl_error
+    for _ in range(2):
+        table = iclab.sweep(EXPERIMENT, {}, regressor, out=tmp_path, **options)
+        assert table["icl_error"][0] == expected
+    assert len(list((tmp_path / "cells").iterdir())) == 1

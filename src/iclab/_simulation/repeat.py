@@ -22,10 +22,6 @@ from iclab._simulation.blocks import (
 )
 from iclab._simulation.leastsquares import FeatureMap
 from iclab._simulation.plan import SimulationPlan, precision
-from iclab._simulation.plan import core_count as core_count  # TEMPORARY: use plan
-from iclab._simulation.plan import (
-    plan_simulation as plan_simulation,  # TEMPORARY: use plan
-)
 from iclab._simulation.risk import EXACT_RISK, ExactRisk
 from iclab._simulation.solver import Fit, SolverSetup, minimise_risk, solve
 from iclab._simulation.stages import OnProgress, Stages, unwatched
