@@ -1,8 +1,6 @@
 """This module holds the one scorer of sampled prompts."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -127,14 +125,3 @@ class Scorer:
 
 def _at_last_position(values: np.ndarray) -> np.ndarray:
     return values[:, -1] if values.ndim == 2 else values
-
-
-class Scores:  # TEMPORARY: use Scorer
-    def __init__(self) -> None:
-        self.errors: dict[int, Tally] = defaultdict(Tally)
-
-    def add(self, predictors: Sequence, batch: Sequence[np.ndarray]) -> None:
-        for index, predict in enumerate(predictors):
-            answer = predict(*(part.copy() for part in batch[:3]))
-            with np.errstate(over="ignore"):
-                self.errors[index].add(SQUARED_ERROR(Prediction(answer), batch[3]))
