@@ -1,4 +1,4 @@
-"""Every figure's cells are valid at both sizes, and its real code draws a miniature of it."""
+"""Every figure's cells are valid at both sizes, and its code draws a miniature."""
 
 import tomllib
 from dataclasses import replace
@@ -10,16 +10,18 @@ import pandas as pd
 import pytest
 
 import iclab
-from iclab._figures import causal, networks
+from iclab._figures import plateaus, task_families
 from iclab._figures.catalogue import RECIPES, write_figure
-from iclab._figures.reduced import equivalent_length
+from iclab._figures.noise_correlation import equivalent_length
+from iclab._figures.task_drift import Influence
+from iclab._sweeps.grid import plan_grid
 from iclab._sweeps.methods import TrainingMethod
-from iclab._sweeps.sweep import Runner
+from iclab._sweeps.runner import Runner
 from iclab.methods import as_method
 
 
 def miniature(cell):
-    """Networks cost seconds each to compile and have tests of their own, so cheap methods stand in."""
+    """Cheap methods stand in for networks, which are slow and have their own tests."""
     method, options = cell.method, dict(cell.options)
     if isinstance(method, TrainingMethod):
         method = as_method(
@@ -28,8 +30,8 @@ def miniature(cell):
         options = {
             name: options[name] for name in method.option_names(()) if name in options
         }
-    elif isinstance(method, causal.Influence):
-        method = causal.Influence("ridge:1")
+    elif isinstance(getattr(method, "subject", method), Influence):
+        method = plan_grid({}, {}, [Influence("ridge:1")], {}).cells[0].method
     sizes = {"repeats": 2} if method.name.startswith("simulate") else {}
     sizes |= (
         {"test_prompts": 3 if cell.name == "boosting" else 50}
@@ -64,6 +66,8 @@ def test_each_figure_draws(name, tmp_path):
 @pytest.mark.parametrize("name", [name for name in RECIPES if name != "pretrained"])
 def test_each_method_accepts_its_full_size(name):
     for cell in {cell.name: cell for cell in RECIPES[name].cells(False)}.values():
+        # The method `theory` may simulate, and then could not check a simulation.
+        assert cell.name.partition(":")[0] != "theory"
         cell.method.check(cell.experiment, **cell.options)
 
 
@@ -74,7 +78,7 @@ def test_each_published_recipe_trains_the_first_seed_of_task_families(name):
         iclab.Experiment.load(file),
         tomllib.loads(file.read_text("utf-8")),
     )
-    family = networks.FAMILIES[written["task"]]
+    family = task_families.FAMILIES[written["task"]]
     assert (experiment.dim, experiment.noise_var, experiment.context_length) == (
         20,
         0,
@@ -88,7 +92,7 @@ def test_each_published_recipe_trains_the_first_seed_of_task_families(name):
 
 
 def test_the_plateaus_have_the_published_levels(tmp_path):
-    levels = networks.plateau_losses(networks._PLATEAUS)
+    levels = plateaus.plateau_losses(iclab.PromptDistribution(**plateaus.SETTINGS))
     assert levels == pytest.approx([1, 0.641, 0.377, 0.210, 0.136], abs=5e-4)
     losses = drawn("plateaus", tmp_path).query("method == 'merged'")["position_loss"]
     assert losses.iloc[-3:].mean() == pytest.approx(
@@ -101,7 +105,7 @@ def test_influence_finds_the_weights_of_a_rule_that_is_linear_in_the_labels():
         np.array([0.5, -0.25, 0, 2]),
         iclab.Experiment(dim=2, context_length=4),
     )
-    found = causal.Influence("own").score(lambda x, y, _: y @ weights, experiment, 20)
+    found = Influence("own").score(lambda x, y, _: y @ weights, experiment, 20)
     assert found["position_influence"] == pytest.approx(np.abs(weights))
 
 

@@ -1,59 +1,85 @@
-"""The figures by name, and the files that each becomes."""
+"""This module lists the figures by name, and writes the files that each becomes."""
 
 from pathlib import Path
 
-from iclab._figures import attention, causal, correlation, networks, pretrained, reduced
+from iclab._figures import (
+    alignment_measures,
+    depth,
+    diversity_threshold,
+    double_descent,
+    effective_length,
+    noise_correlation,
+    plateaus,
+    pretrained,
+    prompt_shifts,
+    query_gain,
+    regimes,
+    softmax_theory,
+    spectral_power,
+    table_correlation,
+    task_diversity,
+    task_drift,
+    task_families,
+)
 from iclab._support.files import export_table
 from iclab._support.plotting import save_figure, styled_figure
 from iclab._sweeps.table import Row, as_frame
 
 RECIPES = {
-    "effective-length": correlation.EFFECTIVE_LENGTH,
-    "query-gain": correlation.QUERY_GAIN,
-    "query-gain-deep": correlation.QUERY_GAIN_DEEP,
-    "softmax-theory": attention.SOFTMAX_THEORY,
-    "depth": attention.DEPTH,
-    "regimes": reduced.REGIMES,
-    "alignment-measures": reduced.ALIGNMENT_MEASURES,
-    "spectral-power": reduced.SPECTRAL_POWER,
-    "task-diversity": reduced.TASK_DIVERSITY,
-    "double-descent": reduced.DOUBLE_DESCENT,
-    "noise-correlation": reduced.NOISE_CORRELATION,
-    "task-families": networks.TASK_FAMILIES,
-    "table-correlation": networks.TABLE_CORRELATION,
-    "plateaus": networks.PLATEAUS,
-    "prompt-shifts": causal.PROMPT_SHIFTS,
-    "diversity-threshold": causal.DIVERSITY_THRESHOLD,
-    "task-drift": causal.TASK_DRIFT,
-    "pretrained": pretrained.PRETRAINED,
+    "effective-length": effective_length.RECIPE,
+    "query-gain": query_gain.RECIPE,
+    "query-gain-deep": query_gain.DEEP_RECIPE,
+    "softmax-theory": softmax_theory.RECIPE,
+    "depth": depth.RECIPE,
+    "regimes": regimes.RECIPE,
+    "alignment-measures": alignment_measures.RECIPE,
+    "spectral-power": spectral_power.RECIPE,
+    "task-diversity": task_diversity.RECIPE,
+    "double-descent": double_descent.RECIPE,
+    "noise-correlation": noise_correlation.RECIPE,
+    "task-families": task_families.RECIPE,
+    "table-correlation": table_correlation.RECIPE,
+    "plateaus": plateaus.RECIPE,
+    "prompt-shifts": prompt_shifts.RECIPE,
+    "diversity-threshold": diversity_threshold.RECIPE,
+    "task-drift": task_drift.RECIPE,
+    "pretrained": pretrained.RECIPE,
 }
 
 
 def _by_position(row: Row) -> list[Row]:
-    """A cell that holds curves becomes a row for each position."""
-    curves = {
-        name: values for name, values in row.items() if name.startswith("position_")
-    }
-    points = enumerate(zip(*curves.values(), strict=True))
-    return [
-        row | {"position": at} | dict(zip(curves, values, strict=True))
-        for at, values in points
-    ] or [row]
+    """Return a row for each position of a cell's curves, or its one row if it has none.
+
+    A curve is a column whose name starts with `position_`.
+    """
+    names = [name for name in row if name.startswith("position_")]
+    if not names:
+        return [row]
+    curves = [row[name] for name in names]
+    rows = []
+    for position, values in enumerate(zip(*curves, strict=True)):
+        point = dict(zip(names, values, strict=True))
+        rows.append(row | {"position": position} | point)
+    return rows
 
 
 def write_figure(name: str, rows: list[Row], folder: Path, quick: bool) -> list[Path]:
-    """Write NAME.png, NAME.pdf and the table behind them, NAME.csv."""
-    png, pdf, csv = (folder / f"{name}.{ending}" for ending in ("png", "pdf", "csv"))
-    table = as_frame([each for row in rows for each in _by_position(row)], []).assign(
-        quick=quick
-    )
+    """Write NAME.png, NAME.pdf and their table NAME.csv, and return the three paths."""
+    png = folder / f"{name}.png"
+    pdf = folder / f"{name}.pdf"
+    csv = folder / f"{name}.csv"
+    flat_rows = []
+    for row in rows:
+        flat_rows += _by_position(row)
+    table = as_frame(flat_rows, []).assign(quick=quick)
     export_table(table, csv)
-    with styled_figure(*RECIPES[name].inches) as figure:
-        RECIPES[name].draw(figure, table)
+
+    recipe = RECIPES[name]
+    with styled_figure(*recipe.inches) as figure:
+        recipe.draw(figure, table)
         if quick:
-            figure.suptitle(
-                "Quick version: smaller than the gallery's", color="0.4", style="italic"
-            )
+            notice = "Quick version: smaller than the gallery's"
+            figure.suptitle(notice, color="0.4", style="italic")
         save_figure(figure, png)
         save_figure(figure, pdf)
     return [png, pdf, csv]

@@ -1,11 +1,29 @@
-"""`pretrained`: the effective length and the query gain, on a model that was never trained on these tasks."""
+"""The figure `pretrained` tests the effective length and the query gain on Chronos-2.
 
-from typing import TYPE_CHECKING, Any
+That model was never trained on these tasks.
+"""
 
-import iclab
-from iclab._figures.correlation import LENGTH, LENGTH_LABEL, both_queries, points
-from iclab._figures.recipe import Recipe, grid, legend
-from iclab._support.plotting import COLOURS
+from typing import TYPE_CHECKING
+
+from iclab._figures.correlation import (
+    CURVES,
+    LENGTH,
+    LENGTH_LABEL,
+    both_queries,
+    shorter_prompts,
+)
+from iclab._figures.drawing import (
+    ERROR_BAR,
+    LINE_WIDTH,
+    Key,
+    Style,
+    colours_of,
+    error_line,
+    error_points,
+    legend,
+    select,
+)
+from iclab._figures.recipe import Keywords, Recipe
 from iclab._sweeps.cells import Cell
 
 if TYPE_CHECKING:
@@ -13,74 +31,49 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MODEL = "chronos:amazon/chronos-2"
-_SETTINGS: dict[str, Any] = {"dim": 4, "context_length": 64, "kernel": "exponential:0"}
-_CURVES = {
-    "independent": ("independent query", "o"),
-    "correlated": ("correlated query", "s"),
-    "effective": ("independent tokens at the effective length", "x"),
-}
-_LABELS_ONLY: dict[str, Any] = {"color": "black", "linestyle": "-.", "linewidth": 1.2}
+_SETTINGS: Keywords = {"dim": 4, "context_length": 64, "kernel": "exponential:0"}
+_COLOURS = colours_of(CURVES)
+_MARKERS = {"independent": "o", "correlated": "s", "effective": "x"}
+# Each panel sets this curve against that of the independent query.
+_PANELS = {"Effective length": "effective", "Query gain": "correlated"}
+# The two curves of a panel are moved this far along ξ, so that their bars stand apart.
+_SHIFT = 0.06
+_LABELS_ONLY: Style = {"color": "black", "linestyle": "-.", "linewidth": LINE_WIDTH}
 
 
 def _cells(quick: bool) -> list[Cell]:
-    lengths, count = ([0, 4], 40) if quick else ([0, 1, 2, 4, 8], 600)
-    cells = both_queries(_SETTINGS, lengths, [_MODEL], test_prompts=count)
-    for length in lengths:
-        correlated = iclab.Experiment(**_SETTINGS).replace(
-            kernel=f"exponential:{length}"
-        )
-        worth = iclab.theory(correlated, finite_size=False).effective_length
-        shorter = _SETTINGS | {"context_length": round(worth or 1)}
-        cells += grid(
-            shorter,
-            {},
-            [_MODEL],
-            {"curve": "effective", LENGTH: length},
-            test_prompts=count,
-        )
-    return cells + both_queries(
-        _SETTINGS, lengths, ["labels-only"], in_distribution=False
-    )
+    """Return cells for the model, and for a baseline that sees only labels."""
+    lengths = [0, 4] if quick else [0, 1, 2, 4, 8]
+    test_prompts = 40 if quick else 600
+    return [
+        *both_queries(_SETTINGS, lengths, [_MODEL], test_prompts=test_prompts),
+        *shorter_prompts(_SETTINGS, lengths, [_MODEL], test_prompts=test_prompts),
+        *both_queries(_SETTINGS, lengths, ["labels-only"], in_distribution=False),
+    ]
 
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
-    model, blind = (table[table["method"] == name] for name in (_MODEL, "labels-only"))
-    colours, panels = (
-        dict(zip(_CURVES, COLOURS, strict=False)),
-        figure.subplots(1, 2, sharey=True),
-    )
-    for axes, other, title in zip(
-        panels,
-        ("effective", "correlated"),
-        ("Effective length", "Query gain"),
-        strict=True,
-    ):
-        for curve, shift in (
-            ("independent", -0.06),
-            (other, 0.06),
-        ):  # so that their bars stand apart
-            rows = model[model["curve"] == curve]
-            points(
-                axes,
-                rows.assign(at=rows[LENGTH] + shift),
-                "at",
-                colours[curve],
-                _CURVES[curve][1],
-            )
+    """Draw a panel for each of the two laws."""
+    of_model = select(table, method=_MODEL)
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, (title, other) in zip(panels, _PANELS.items(), strict=True):
+        for curve, shift in (("independent", -_SHIFT), (other, _SHIFT)):
+            rows = select(of_model, curve=curve)
+            rows = rows.assign(shifted=rows[LENGTH] + shift)
+            error_points(axes, rows, "shifted", _COLOURS[curve], _MARKERS[curve])
         axes.set(title=title, xlabel=LENGTH_LABEL)
-    blind = blind[blind["curve"] == "correlated"]
-    panels[1].plot(blind[LENGTH], blind["icl_error"], **_LABELS_ONLY)
+    labels_only = select(table, method="labels-only", curve="correlated")
+    error_line(panels[1], labels_only, LENGTH, _LABELS_ONLY)
     panels[0].set(ylabel="ICL error of Chronos-2", ylim=(0, None))
-    entries = {
-        label: {"color": colours[curve], "marker": marker, "linestyle": ""}
-        for curve, (label, marker) in _CURVES.items()
+
+    key: Key = {
+        label: {"color": _COLOURS[curve], "marker": _MARKERS[curve], "linestyle": ""}
+        for curve, label in CURVES.items()
     }
-    bars = f"± 1 standard error, of {model['test_prompts'].iloc[0]:,} prompts"
-    others = {
-        "labels-only, correlated query": _LABELS_ONLY,
-        bars: {"marker": "|", "ms": 9, "linestyle": ""},
-    }
-    legend(figure, entries | others, 3)
+    key["labels-only, correlated query"] = _LABELS_ONLY
+    test_prompts = of_model["test_prompts"].iloc[0]
+    key[f"± 1 standard error, of {test_prompts:,} prompts"] = ERROR_BAR
+    legend(figure, key, columns=3)
 
 
-PRETRAINED = Recipe(_cells, _draw, (8.4, 4.0))
+RECIPE = Recipe(cells=_cells, draw=_draw, inches=(8.4, 4.0))

@@ -89,7 +89,7 @@ def best_heads(prompts: SoftmaxPrompts, count: int, sees_itself: bool) -> Softma
     betas = _refined(reduction, chunks, start, gain, beta_range)
     betas = np.sort(betas)[::-1]
 
-    # The error is more sensitive to v than to β, so v is fitted on twice the draws.
+    # The v need no search, so fitting them on twice the draws costs little.
     more_chunks = chunks + reduction.draw(pairs, "fit", 1)
     values = _best_values(*reduction.moments(betas, more_chunks))
     return SoftmaxHeads(tuple(betas.tolist()), tuple(values.tolist()), sees_itself)

@@ -80,7 +80,8 @@ _LARGEST_LOG_ODDS = 25
 def check(experiment: Experiment, baseline: Descent, finite_size: bool) -> None:
     """Refuse an experiment that the theory of descent does not cover."""
     _SCOPE.check(experiment)
-    train, test = experiment.train, experiment.test
+    train = experiment.train
+    test = experiment.test
     if not is_isotropic(task_covariance(train)):
         raise _anisotropy_error("--task-cov")
     # Tokens that favour no direction see only the trace of the tasks' covariance.

@@ -52,7 +52,8 @@ def _spectra(
 
 
 def _batch_size(prompts: PromptDistribution) -> int:
-    dim, length = prompts.dim, prompts.context_length
+    dim = prompts.dim
+    length = prompts.context_length
     return batch_size(min(dim, length), dim * length)
 
 

@@ -42,7 +42,8 @@ _GRID_MARGIN = 1e-6
 
 def check_can_be_sampled(prompts: PromptDistribution) -> None:
     """Refuse prompts whose spectra would take too long to sample."""
-    dim, length = prompts.dim, prompts.context_length
+    dim = prompts.dim
+    length = prompts.context_length
     if min(dim, length) > _MAX_RANK:
         limit = f"if the smaller of d and ℓ is at most {_MAX_RANK}"
     elif length > _MAX_CORRELATED and not token_correlation(prompts).arrays().is_white:

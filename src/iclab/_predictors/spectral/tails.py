@@ -81,7 +81,8 @@ def _student_norms(
 
 def _survey(prompts: PromptDistribution) -> tuple[np.ndarray, np.ndarray]:
     """Return the top eigenvalue, and the largest |x|², of each of many prompts."""
-    dim, length = prompts.dim, prompts.context_length
+    dim = prompts.dim
+    length = prompts.context_length
     count = min(max(_SURVEY_NUMBERS // (dim * length), _FEWEST_PROMPTS), _MOST_PROMPTS)
     top_values = []
     longest_norms = []
