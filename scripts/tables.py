@@ -8,8 +8,10 @@ import iclab
 from iclab._experiment.parameters import parameter_keys
 from iclab._experiment.settings import PRETRAINING_SETTINGS, PROMPT_SETTINGS, described
 from iclab._method_options import METHOD_OPTIONS
+from iclab._method_options.training import MODEL_DEPENDENT_OPTIONS
 from iclab._support.checks import flag
 from iclab._support.records import Caveat
+from iclab._training.planning import model_defaults
 
 DOCS = Path(__file__).parents[1] / "docs"
 COMMANDS = {
@@ -64,9 +66,18 @@ def setting_row(setting):
     return f"`{flag(name)}`", default, described(setting), parameters_of(name)
 
 
-def option_row(option):
+def option_row(method, option):
     in_sweeps = "yes" if option.swept else ""
-    return f"`{flag(option.name)}`", shown(option.default), option.help, in_sweeps
+    default = shown(option.default)
+    if method == "training" and option.name in MODEL_DEPENDENT_OPTIONS:
+        default = ""
+    return f"`{flag(option.name)}`", default, option.help, in_sweeps
+
+
+def model_defaults_table():
+    """Return the table of the defaults that depend on the model, one option a row."""
+    header, *rows = zip(*model_defaults(), strict=True)
+    return table(header, rows)
 
 
 def settings_page():
@@ -83,9 +94,11 @@ def settings_page():
         table(("Flag", "Default", "Meaning", "Parameters"), settings),
     ]
     for method, options in METHOD_OPTIONS.items():
-        rows = [option_row(option) for option in options.table()]
+        rows = [option_row(method, option) for option in options.table()]
         parts.append(f"## Options of {COMMANDS[method]}")
         parts.append(table(("Flag", "Default", "Meaning", "In sweeps"), rows))
+        if method == "training":
+            parts += ["These defaults depend on the model:", model_defaults_table()]
     return "\n\n".join(parts) + "\n"
 
 
