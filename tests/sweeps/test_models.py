@@ -15,7 +15,7 @@ import pytest
 
 import iclab
 from iclab import Experiment, TrainedModel, load_sweep, sweep
-from iclab._training import engine, loop
+from iclab._training import compiling, loop
 
 SMALL = Experiment(dim=3, context_length=6, n_prompts=64)
 QUICK = {"steps": 30, "seeds": 2, "test_prompts": 50, "repeats": 2}
@@ -122,7 +122,7 @@ def test_a_killed_cell_resumes_with_or_without_locks_and_kept_models_are_whole(
     for code in (errno.ENOSYS, errno.ENOLCK):
         shutil.copytree(tmp_path / "a", tmp_path / str(code))
     # Other tests compile with other options, which round differently.
-    engine._compile.cache_clear()
+    compiling._compile.cache_clear()
     errors = [row["icl_error"] for row in cli(line).json]
 
     starts, checkpoints = [], loop._checkpoints

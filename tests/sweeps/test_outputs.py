@@ -121,7 +121,9 @@ def test_a_model_that_diverges_in_one_test_is_drawn_as_diverged(tmp_path):
         assert legend(figure) == ["linear", "diverged"]
         assert [x for x, _ in marked(figure.axes[0], r"$\uparrow$")] == [1e6]
     iclab.export_sweep(table, tmp_path / "a.tex")
-    assert "& diverged &" in (tmp_path / "a.tex").read_text("utf-8")
+    text = (tmp_path / "a.tex").read_text("utf-8")
+    assert "& diverged &" in text
+    assert "% linear: with one seed, the bar covers the test prompts only" in text
 
 
 def test_an_infinite_error_is_stored_and_shown_as_diverged(cli, tmp_path):
@@ -142,7 +144,7 @@ def test_latex_says_what_each_error_bar_covers(tmp_path):
         "% No entry has an error bar."
     ]
     rows = {
-        "alone": ({"seeds": 1, "test_prompts": 9}, "prompts only, and not training"),
+        "alone": ({"stderr_covers": "test prompts"}, "prompts only, and not training"),
         "several": ({"seeds": 3, "test_prompts": 9}, "both training and the test"),
         "simulate": ({"repeats": 5}, "the training sets"),
         "zero": ({"test_prompts": 9}, "covers the test prompts."),

@@ -10,9 +10,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from sklearn.kernel_approximation import RBFSampler
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
 
 import iclab
 from iclab import Experiment, InputError, load_sweep, plot_sweep, sweep
@@ -343,8 +341,8 @@ def test_what_cannot_be_probed_is_listed_but_reused_only_with_a_version(tmp_path
     assert [reused(*case) for case in cases * 2] == [0, 0, 1, 1]
 
 
-def test_a_random_regressors_curve_is_repeated_and_reused_with_its_gap(tmp_path):
-    regressor = make_pipeline(RBFSampler(n_components=3), KNeighborsRegressor(2))
+def test_a_regressors_curve_is_reused_with_its_gap(tmp_path):
+    regressor = KNeighborsRegressor(2)
     options = {"by_position": True, "test_prompts": 2}
     short = SMALL.replace(context_length=2)
     expected = iclab.evaluate(short, regressor, **options).icl_error

@@ -183,6 +183,7 @@ def _parts(keys: list[VariedKey], item: object) -> list[Any]:
     """Split an item into a part for each of the keys that move together."""
     if len(keys) == 1:
         return [item]
+    parts: list[Any]
     if isinstance(item, str):
         parts = _split_at_slashes(keys, item)
     elif isinstance(item, Iterable):

@@ -27,6 +27,13 @@ _USUAL_DIGITS = 4
 _MOST_DIGITS = 10
 # A number whose exponent lies in this range is written without a power of ten.
 _PLAIN_EXPONENTS = range(-4, 5)
+# This puts each value of a trained model's `stderr_covers` in words.
+_TRAINED_COVERAGE = {
+    "seeds": "with several seeds, the bar covers both training and the test prompts",
+    "test prompts": (
+        "with one seed, the bar covers the test prompts only, and not training"
+    ),
+}
 
 
 def _math_commands() -> dict[str, str]:
@@ -149,10 +156,10 @@ def _coverage(row: Row, column: str) -> str:
         )
     if has("repeats") and row["repeats"] > 1:
         return "the bar covers the training sets of the repeats, and any test prompts"
-    if has("seeds") and row["seeds"] > 1:
-        return "with several seeds, the bar covers both training and the test prompts"
+    if has("stderr_covers") and row["stderr_covers"] in _TRAINED_COVERAGE:
+        return _TRAINED_COVERAGE[row["stderr_covers"]]
     if has("seeds"):
-        return "with one seed, the bar covers the test prompts only, and not training"
+        return _TRAINED_COVERAGE["seeds" if row["seeds"] > 1 else "test prompts"]
     if has("repeats"):
         return "with one repeat, the bar covers the test prompts only, and not training"
     if has("test_prompts"):

@@ -67,7 +67,8 @@ class MethodList:
     def _with_code(self, method: SweptMethod) -> SweptMethod:
         if not method.has_users_subject:
             return method
-        return replace(method, code=self._labeller.code(method.subject))
+        code = self._labeller.code(method.subject, method.subject_fingerprint)
+        return replace(method, code=code)
 
     def with_parameters(
         self, method: SweptMethod, values: Mapping[str, Any]

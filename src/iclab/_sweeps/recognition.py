@@ -6,7 +6,7 @@ cells" of docs/sweeps.md states the rules.
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -50,10 +50,10 @@ class Labeller:
         self._rivals: dict[int, tuple[object, NamedPredictor]] = {}
         self._twins: dict[str, list[object]] = {}
 
-    def code(self, value: object) -> str:
-        """Return the fingerprint of an object in a method."""
+    def code(self, value: object, take_fingerprint: Callable[[], str]) -> str:
+        """Return the fingerprint of an object in a method, which is taken only once."""
         if id(value) not in self._codes:
-            code = self._apart_from_twins(fingerprint(value), value)
+            code = self._apart_from_twins(take_fingerprint(), value)
             self._codes[id(value)] = (value, code)
         return self._codes[id(value)][1]
 
@@ -73,7 +73,8 @@ class Labeller:
 
             named = resolve(given)
             if not named.is_built_in:
-                label = users_label(named.label, self.code(named.source))
+                code = self.code(named.source, partial(fingerprint, named.source))
+                label = users_label(named.label, code)
                 named = resolve(named, label=label)
             self._rivals[id(given)] = (given, named)
         return self._rivals[id(given)][1]

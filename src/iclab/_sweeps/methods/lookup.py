@@ -1,7 +1,7 @@
 """This module finds the method that a name or an object stands for."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from iclab._support import checks
 from iclab._support.errors import InputError
@@ -16,10 +16,10 @@ from iclab._sweeps.methods.users import wrapped
 
 if TYPE_CHECKING:
     from iclab._predictors.resolve import PredictorLike
-    from iclab.models import Stack, Table
+    from iclab.models import Model
 
 # This is anything that a sweep takes as one method.
-MethodLike: TypeAlias = "str | Method | Stack | Table | type | PredictorLike"
+MethodLike: TypeAlias = "str | Method | Model | PredictorLike"
 # A mapping gives its methods the labels that are its keys.
 LabelledMethods: TypeAlias = "MethodLike | Mapping[str, MethodLike]"
 Methods: TypeAlias = "LabelledMethods | Sequence[LabelledMethods]"
@@ -49,9 +49,9 @@ def swept_method(method: MethodLike) -> SweptMethod:
     from iclab._training.for_sweeps import is_model  # Training is slow to load.
 
     if is_model(method):
-        return TrainingMethod.of(method)
+        return TrainingMethod.of(cast("Model", method))
     _check_predictor(method)
-    return PredictorMethod.of(method)
+    return PredictorMethod.of(cast("PredictorLike", method))
 
 
 def names_reduced_model(text: str) -> bool:
@@ -78,7 +78,7 @@ def _reduced_model_method(text: str) -> SweptMethod:
     return THEORIES[kind](name=kind)
 
 
-def _check_predictor(method: Any) -> None:
+def _check_predictor(method: object) -> None:
     """Refuse what is no predictor, with a message that lists all kinds of method."""
     from iclab._predictors.resolve import names_baseline
 

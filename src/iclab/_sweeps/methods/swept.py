@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.probing import Behaviour
 from iclab._experiment.settings import TEST_KEYS
+from iclab._support.fingerprints import fingerprint
 from iclab._support.option_schema import Options
 from iclab._support.records import Record
 from iclab._sweeps.methods.base import Method
@@ -111,6 +112,10 @@ class SweptMethod(Method):
     def has_users_subject(self) -> bool:
         """Tell whether the subject is a user's object, which no name describes."""
         return False
+
+    def subject_fingerprint(self) -> str:
+        """Return the digest of the subject's name, parameters and definition."""
+        return fingerprint(self.subject)
 
     def probes(self, experiment: Experiment, options: GivenValues) -> dict[str, Probe]:
         """Return a probe for each object of the user's, as "method" or "versus"."""

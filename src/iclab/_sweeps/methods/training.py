@@ -4,13 +4,14 @@ The package `_training` is slow to load, so each function imports what it needs.
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import iclab
 from iclab._experiment.experiment import Experiment
-from iclab._experiment.probing import Behaviour, probe
+from iclab._experiment.probing import Behaviour
 from iclab._method_options import TrainingOptions
 from iclab._support import checks
 from iclab._sweeps.methods.base import FittedMethod
@@ -35,6 +36,7 @@ from iclab._sweeps.methods.swept import (
 
 if TYPE_CHECKING:
     from iclab._sweeps.cells import Cell
+    from iclab.models import Model
 
 # `Training.score` takes these options, so another value needs no training.
 _RESCORING_OPTIONS = ("select", "test_prompts", "test_loops")
@@ -56,7 +58,7 @@ class TrainingMethod(ComparableMethod, FittedMethod):
     folder_use = FolderUse.ALWAYS
 
     @classmethod
-    def of(cls, model: Any) -> Self:
+    def of(cls, model: "Model") -> Self:
         """Return the method for anything that `train` takes as a model."""
         from iclab._training.for_sweeps import model_label
 
@@ -135,6 +137,11 @@ class TrainingMethod(ComparableMethod, FittedMethod):
     def has_users_subject(self) -> bool:
         return not isinstance(self.subject, str)
 
+    def subject_fingerprint(self) -> str:
+        from iclab._training.for_sweeps import model_fingerprint
+
+        return model_fingerprint(self.subject)
+
     def probes(self, experiment: Experiment, options: GivenValues) -> dict[str, Probe]:
         found = super().probes(experiment, options)
         if self.has_users_subject:
@@ -158,11 +165,14 @@ class TrainingMethod(ComparableMethod, FittedMethod):
         return [*shown_fields(iclab.Training), *super().result_columns()]
 
 
-def _probe_model(experiment: Experiment, model: Any, options: NamedValues) -> Behaviour:
-    from iclab._training.for_sweeps import probe_model
+def _probe_model(
+    experiment: Experiment, model: "Model", options: NamedValues
+) -> Behaviour:
+    """Return what the user's blocks or module do on fixed inputs."""
+    from iclab._training.for_sweeps import model_behaviour
 
-    answers = probe_model(experiment, model, options)
-    return probe(model, lambda rng: [float("nan") if answers is None else answers])
+    # These inputs are not the cell's own, so a failure is left for training to report.
+    return replace(model_behaviour(experiment, model, options), failure=None)
 
 
 def _training_options(options: GivenValues) -> NamedValues:
