@@ -13,7 +13,7 @@ def on_cpu() -> Iterator[None]:
     A process that only plans work must leave the GPU's memory to its workers. Blocks
     can be nested. If JAX has not been imported, this does nothing.
     """
-    if "jax" not in sys.modules:
+    if sys.modules.get("jax") is None:
         yield
         return
 
