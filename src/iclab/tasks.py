@@ -14,7 +14,7 @@ import numpy as np
 
 from iclab._support import checks
 from iclab._support.errors import InputError
-from iclab._support.running import VALUES_IN_CACHE
+from iclab._support.memory import VALUES_IN_CACHE
 
 __all__ = [
     "Autoregressive",

@@ -7,7 +7,7 @@ from scipy import linalg
 import iclab
 from iclab import Experiment, InputError
 from iclab._experiment.covariance import resolve_covariance
-from iclab._support.matrices import rounding_errors
+from iclab._support.rounding import rounding_errors
 
 _FACTOR = np.random.default_rng(0).standard_normal((24, 5))
 LOW_RANK = _FACTOR @ _FACTOR.T / 5

@@ -12,8 +12,8 @@ from iclab._experiment.covariance import resolve_covariance
 from iclab._experiment.settings import SETTINGS
 from iclab._support import checks
 from iclab._support.errors import InputError
+from iclab._support.memory import require_memory
 from iclab._support.randomness import stream
-from iclab._support.running import require_memory
 
 # A process makes its own tokens, so these settings do not apply to it.
 _NOT_FOR_A_PROCESS = ("kernel", "tokens", "feature_cov", "task_drift")

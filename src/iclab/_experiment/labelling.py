@@ -21,8 +21,8 @@ from iclab._experiment.prompts import (
 )
 from iclab._support import checks
 from iclab._support.errors import InputError
+from iclab._support.memory import VALUES_IN_CACHE, require_memory
 from iclab._support.randomness import stream
-from iclab._support.running import VALUES_IN_CACHE, require_memory
 from iclab.tasks import Linear, Process, Sparse
 
 # This is what a label depends on, beside its task and its own token: nothing else, the

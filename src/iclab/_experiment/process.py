@@ -22,8 +22,8 @@ from iclab._experiment.prompts import (
 from iclab._support import checks, toeplitz
 from iclab._support.errors import InputError
 from iclab._support.matrices import PSD_TOLERANCE
+from iclab._support.memory import require_memory
 from iclab._support.randomness import normals
-from iclab._support.running import require_memory
 
 _MAX_DENSE_LENGTH = 400  # Up to here, one matrix product beats a recursion or an FFT.
 

@@ -44,8 +44,8 @@ from iclab._experiment.prompts import (
 )
 from iclab._support import checks
 from iclab._support.errors import InputError
+from iclab._support.memory import VALUES_IN_CACHE, require_memory
 from iclab._support.randomness import normals
-from iclab._support.running import VALUES_IN_CACHE, require_memory
 from iclab.tasks import Process
 
 # This gives the generator of a named source of randomness, for one block. The name ""

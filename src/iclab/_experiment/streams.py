@@ -17,8 +17,8 @@ from iclab._experiment.prompts import PromptDistribution, check_distribution
 from iclab._experiment.sampler import Prompts, Sampler, Sequences, Sources
 from iclab._support import checks
 from iclab._support.errors import InputError
+from iclab._support.memory import prepare_for_temporaries, require_memory
 from iclab._support.randomness import stream
-from iclab._support.running import prepare_for_temporaries, require_memory
 
 _Batch = TypeVar("_Batch", Prompts, Sequences)
 
