@@ -78,6 +78,7 @@ def test_equal_content_is_equal_however_it_was_given():
 def test_an_unset_count_differs_from_its_default_in_every_copy(tmp_path, name):
     counts = [{}, {"tau": 4}, {"kappa": 10}, {"tau": 4, "kappa": 10}]
     experiments = [Experiment(dim=2, **each) for each in counts]
+    assert len(set(experiments)) == len(counts)
     for experiment in experiments:
         experiment.save(tmp_path / name)
         assert Experiment.load(tmp_path / name) == experiment

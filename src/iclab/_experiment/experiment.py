@@ -58,13 +58,21 @@ class Experiment(ExperimentAttributes):
     >>> experiment = Experiment(dim=10, kappa=2, test_task_cov="spike:3")
     >>> experiment.n_prompts, experiment.n_tasks, experiment.test_task_cov
     (400, 20, Spike(direction=3))
+
+    Equal experiments give equal results. A causal model tells a number of prompts or
+    tasks that was left unset from its default, and so equality does too.
+
+    >>> Experiment(dim=10, tau=4) == Experiment(dim=10, n_prompts=400)
+    True
+    >>> Experiment(dim=10, tau=4) == Experiment(dim=10)
+    False
     """
 
     train: PromptDistribution
     test: PromptDistribution
     n_prompts: Any  # This is a whole number, or infinity.
     n_tasks: int | float
-    _unset_counts: tuple[str, ...] = field(repr=False, compare=False)
+    _unset_counts: tuple[str, ...] = field(repr=False)
     _given: dict[str, Any] = field(repr=False, compare=False)
 
     @spelled_out(_KEYWORDS)
