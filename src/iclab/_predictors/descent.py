@@ -23,7 +23,6 @@ from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
 from iclab._predictors import descent_rates, descent_whitening
 from iclab._predictors.base import Baseline, Predictor, Rule
 from iclab._predictors.descent_steps import DescentSteps
-from iclab._predictors.one_step import OneStep as OneStep  # TEMPORARY: use one_step
 from iclab._predictors.spectral.measure import SpectralMeasure, is_isotropic
 from iclab._predictors.spectral.sampling import SpectralSampler, check_can_be_sampled
 from iclab._support import checks

@@ -97,16 +97,12 @@ class SpectralSampler:
         if is_rotation_invariant(self._prompts):
             return np.empty(0), np.empty(0), np.empty(0)
         if type(self._prompts.tokens) is tokens.Student:
+            # Their usual sample has long tokens planted in it.
             plain = drawn.plain_batch(self._prompts, "tail", 0)
         else:
             plain = self.sample("fit")
-        tops = plain.top_values
-        chances = np.geomspace(1 / len(tops), FITTED_RARITY, _TAIL_POINTS)
-        values = tails.heavy_tail(self._prompts, chances, float(np.median(tops)))
-        if values is None or not isinstance(self._prompts.tokens, tokens.Table):
-            decades = np.log10(chances[0] / chances)
-            exponential = tops.max() + tails.growth_by_decade(tops) * decades
-            values = exponential if values is None else np.maximum(values, exponential)
+        chances = np.geomspace(1 / len(plain.weights), FITTED_RARITY, _TAIL_POINTS)
+        values = tails.rare_top_values(self._prompts, plain.top_values, chances)
         masses = -np.gradient(chances) * plain.masses[:, -1].mean()
         return chances, values, masses
 

@@ -8,7 +8,7 @@ tail of any other tokens is not known, so it is taken to be a power law too.
 
 import numpy as np
 
-from iclab import tokens
+from iclab import tasks, tokens
 from iclab._experiment.prompts import PromptDistribution, feature_covariance
 from iclab._experiment.streams import prompt_blocks
 
@@ -29,6 +29,26 @@ def growth_by_decade(top_values: np.ndarray) -> float:
     return float(one_in_a_hundred - one_in_ten)
 
 
+def rare_top_values(
+    prompts: PromptDistribution, top_values: np.ndarray, chances: np.ndarray
+) -> np.ndarray:
+    """Return the top eigenvalue that is exceeded with each chance, for any tokens.
+
+    Args:
+        prompts: The distribution of the prompts.
+        top_values: The top eigenvalues of a plain sample of them.
+        chances: Chances that are no greater than that of one prompt of the sample.
+    """
+    decades = -np.log10(len(top_values) * chances)
+    exponential = top_values.max() + growth_by_decade(top_values) * decades
+    heavy = heavy_tail(prompts, chances, float(np.median(top_values)))
+    if heavy is None:
+        return exponential
+    if isinstance(prompts.tokens, tokens.Table):
+        return heavy  # A table's tail has an end, which the exponential would pass.
+    return np.maximum(heavy, exponential)
+
+
 def heavy_tail(
     prompts: PromptDistribution, chances: np.ndarray, typical_top: float
 ) -> np.ndarray | None:
@@ -46,7 +66,9 @@ def heavy_tail(
         The eigenvalues, or None for tokens that are known to have light tails.
     """
     distribution = prompts.tokens
-    if type(distribution) in _LIGHT_TAILED:
+    # A process makes its own tokens, whatever the setting `tokens` says.
+    is_process = isinstance(prompts.task, tasks.Process)
+    if type(distribution) in _LIGHT_TAILED and not is_process:
         return None
     token_chances = chances / prompts.context_length
     if type(distribution) is tokens.Student:
