@@ -1,6 +1,7 @@
 """A probe sees what a user's object does, whatever that depends on."""
 
 import os
+from ast import literal_eval
 
 import equinox as eqx
 import jax
@@ -14,6 +15,7 @@ from iclab._experiment.probing import (
     probe_block,
     probe_experiment,
     probe_module,
+    probe_on_prompts,
     unprobed,
 )
 
@@ -123,6 +125,40 @@ def test_the_answers_that_version_0_2_stored_still_match():
     ]
     assert setting("task", iclab.tasks.SingleIndex(np.tanh))().matches(stored)
     assert not setting("task", iclab.tasks.SingleIndex(np.sin))().matches(stored)
+
+
+def test_a_predictors_answers_hold_on_an_older_processor():
+    code = """
+import iclab
+from iclab._experiment.probing import probe_on_prompts
+
+def ask(batch):
+    return [batch.y.mean(axis=1) * batch.x_query[:, 0]]
+
+plain = iclab.PromptDistribution(dim=4, kernel="ar1:0.5", noise_kernel="ar1:0.3")
+variants = [plain, plain.replace(tokens="uniform"), plain.replace(task_drift="ar1:0.5")]
+behaviours = [probe_on_prompts(None, prompts, ask) for prompts in variants]
+"""
+    # NumPy is kept from the vector instructions that it would choose at run time.
+    optional = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", []))
+    older = os.environ | {"NPY_DISABLE_CPU_FEATURES": optional}
+    printed = run_python(
+        code + "print([each.answers for each in behaviours])", env=older
+    )
+    here = {}
+    exec(code, here)
+    for behaviour, stored in zip(
+        here["behaviours"], literal_eval(printed), strict=True
+    ):
+        assert behaviour.matches(stored)
+
+
+def test_a_predictors_answers_show_a_tiny_change():
+    def behaviour(gain):
+        prompts = iclab.PromptDistribution(dim=4)
+        return probe_on_prompts(None, prompts, lambda batch: [gain * batch.y[:, 0]])
+
+    assert not behaviour(1 + 1e-7).matches(behaviour(1).answers)
 
 
 def test_a_probe_starts_no_accelerator_and_leaves_it_for_later_work():

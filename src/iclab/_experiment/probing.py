@@ -8,12 +8,12 @@ of a key, because another processor rounds them differently.
 Each array of answers is reduced to four numbers: its norm, and its projections on three
 fixed waves. Stored folders hold these numbers, so neither the inputs nor the waves may
 change, though a probe may gain arrays at its end. That is why the inputs come from none
-of iclab's random streams.
+of the random streams of an experiment.
 """
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +22,9 @@ from numpy.typing import ArrayLike
 from iclab import noise, tasks, tokens
 from iclab._experiment import spelling
 from iclab._experiment.experiment import Experiment, content
+from iclab._experiment.prompts import PromptDistribution, drift_correlation
+from iclab._experiment.sampler import Prompts
+from iclab._experiment.streams import portable_prompts
 from iclab._support.devices import on_cpu
 from iclab._support.fingerprints import version_of
 
@@ -47,6 +50,7 @@ _MAX_LENGTH = 256
 _MAX_PROMPTS = 256
 _MAX_COORDINATES = 2**16
 _MODULE_PROMPTS = 4
+_PREDICTOR_PROMPTS = 32
 
 # A family is also asked about tokens this much larger, as a covariance can make them.
 _LARGE_SCALE = 10
@@ -97,22 +101,26 @@ def unprobed(subject: object) -> Behaviour:
 
 
 def probe(
-    subject: object, ask: Callable[[np.random.Generator], Iterable[ArrayLike]]
+    subject: object,
+    ask: Callable[[np.random.Generator], Iterable[ArrayLike]],
+    *,
+    has_rough_inputs: bool = False,
 ) -> Behaviour:
     """Ask the subject twice, on the CPU, and return its behaviour.
 
     `ask` takes its inputs from the generator that it is given, and returns the
     subject's answers as arrays. Whatever it raises becomes the behaviour's `failure`.
+    `has_rough_inputs` says that the inputs were computed in single precision.
     """
     has_version = _has_version(subject)
     try:
         with on_cpu():
-            first = _summarise(ask(np.random.default_rng(0)), has_version)
-            second = _summarise(ask(np.random.default_rng(0)), has_version)
+            first = _summarise(ask(np.random.default_rng(0)), has_rough_inputs)
+            second = _summarise(ask(np.random.default_rng(0)), has_rough_inputs)
     except Exception as error:  # A user's code may raise anything.
         return Behaviour(None, has_version=has_version, failure=error)
     if first.matches(second.answers):
-        return first
+        return replace(first, has_version=has_version)
     return unprobed(subject)
 
 
@@ -122,7 +130,7 @@ def _has_version(subject: object) -> bool:
     return version_of(subject) is not None
 
 
-def _summarise(arrays: Iterable[ArrayLike], has_version: bool) -> Behaviour:
+def _summarise(arrays: Iterable[ArrayLike], has_rough_inputs: bool) -> Behaviour:
     """Reduce each array to its four numbers, with the tolerance of its precision."""
     answers: list[float] = []
     tolerances: list[float] = []
@@ -134,12 +142,32 @@ def _summarise(arrays: Iterable[ArrayLike], has_version: bool) -> Behaviour:
             summary = [norm, *(waves @ values).tolist()]
             # The values tell their precision even after a cast to double.
             is_single = np.array_equal(values, values.astype(np.float32))
-        share = _SINGLE_TOLERANCE if is_single else _DOUBLE_TOLERANCE
+        is_rough = is_single or has_rough_inputs
+        share = _SINGLE_TOLERANCE if is_rough else _DOUBLE_TOLERANCE
         answers += summary
         tolerances += [share * norm] * len(summary)
     if not np.isfinite(answers).all():
-        return Behaviour(None, has_version=has_version)
-    return Behaviour(tuple(answers), tuple(tolerances), has_version)
+        return Behaviour(None)
+    return Behaviour(tuple(answers), tuple(tolerances))
+
+
+def probe_on_prompts(
+    subject: object,
+    prompts: PromptDistribution,
+    ask: Callable[[Prompts], Iterable[ArrayLike]],
+) -> Behaviour:
+    """Probe a predictor on a few fixed prompts, which `ask` may write to."""
+    # The sampler computes these in float32, and a user's own class may do so too.
+    has_rough_inputs = (
+        isinstance(prompts.tokens, tokens.Uniform)
+        or drift_correlation(prompts) is not None
+        or any(map(spelling.is_user_defined, prompts._content.values()))
+    )
+
+    def ask_on_prompts(rng: np.random.Generator) -> Iterable[ArrayLike]:
+        return ask(portable_prompts(prompts, _PREDICTOR_PROMPTS))
+
+    return probe(subject, ask_on_prompts, has_rough_inputs=has_rough_inputs)
 
 
 def probe_experiment(experiment: Experiment) -> dict[str, Behaviour]:

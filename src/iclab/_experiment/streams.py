@@ -4,6 +4,7 @@ A stream is named by a seed, a purpose and a repeat. Each of its blocks has gene
 of its own, so a block is the same whatever was drawn before it.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -18,7 +19,7 @@ from iclab._experiment.sampler import Prompts, Sampler, Sequences, Sources
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.memory import prepare_for_temporaries, require_memory
-from iclab._support.randomness import stream
+from iclab._support.randomness import portable_stream, stream
 
 _Batch = TypeVar("_Batch", Prompts, Sequences)
 
@@ -104,6 +105,17 @@ def draw_prompts(
     _require_room(prompts, count, dtype)
     blocks = prompt_blocks(
         prompts, count, seed, purpose, repeat, pool=pool, dtype=dtype
+    )
+    return next(regrouped(blocks, count))
+
+
+def portable_prompts(prompts: PromptDistribution, count: int) -> Prompts:
+    """Return `count` fixed prompts, whose normals are the same on every processor."""
+    _require_room(prompts, count, np.float64)
+    sampler = Sampler(prompts)
+    blocks = (
+        sampler.prompts(partial(portable_stream, index=index))
+        for index in itertools.count()
     )
     return next(regrouped(blocks, count))
 

@@ -18,13 +18,29 @@ def stream(seed: int, name: str, *indices: int) -> "np.random.Generator":
     return np.random.Generator(np.random.SFC64(sequence))
 
 
+def portable_stream(name: str, index: int) -> "np.random.Generator":
+    """Return a generator from which `normals` draws the same on every processor.
+
+    Its normals are NumPy's own in float64, which are slower. It is the only stream with
+    the bit generator Philox, and that is how `normals` knows it.
+    """
+    sequence = np.random.SeedSequence([zlib.crc32(name.encode()), index])
+    return np.random.Generator(np.random.Philox(sequence))
+
+
 def normals(rng: "np.random.Generator", shape: tuple[int, ...]) -> np.ndarray:
     """Draw standard normal float32 values, by the Box-Muller transform on vectors.
 
     While the result fits in cache, this is several times faster than NumPy's scalar
     ziggurat. The radius has 31 random bits, which cuts the tails at 6.7 standard
     deviations. A normal value lies beyond that with probability 3e-11.
+
+    The last digit of each value depends on the processor, unless the generator is a
+    `portable_stream`.
     """
+    if isinstance(rng.bit_generator, np.random.Philox):
+        return rng.standard_normal(shape)
+
     size = math.prod(shape)
     pair_count = (size + 1) // 2
     bits = rng.bit_generator.random_raw(pair_count).view(np.int32)
