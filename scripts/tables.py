@@ -9,8 +9,8 @@ from iclab._experiment.parameters import parameter_keys
 from iclab._experiment.settings import PRETRAINING_SETTINGS, PROMPT_SETTINGS, described
 from iclab._method_options import METHOD_OPTIONS
 from iclab._method_options.training import MODEL_DEPENDENT_OPTIONS
+from iclab._support.caveats import Caveat
 from iclab._support.checks import flag
-from iclab._support.records import Caveat
 from iclab._training.planning import model_defaults
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 import iclab
 from iclab import Experiment, InputError, baselines
-from iclab._support.matrices import ridge_weights
+from iclab._support.ridge import ridge_weights
 
 NAMES = [
     "zero",

@@ -12,7 +12,7 @@ from support import assert_mean, random_correlation, random_covariance
 
 import iclab
 from iclab import Experiment, InputError, baselines
-from iclab._experiment.sampler import labels_by_each
+from iclab._experiment.labelling import labels_by_each
 from iclab._predictors.resolve import BASELINES, resolve
 from iclab._predictors.similarity import exact_similarity
 

@@ -5,7 +5,7 @@ import pytest
 from support import random_covariance
 
 from iclab import Experiment, ReducedModel, simulate
-from iclab._experiment.sampler import task_pool
+from iclab._experiment.labelling import task_pool
 from iclab._simulation import solver
 from iclab._simulation.backends import Backend, JaxBackend
 from iclab._simulation.basis import FeatureBasis

@@ -9,7 +9,7 @@ import pytest
 
 import iclab
 from iclab import ComputationError
-from iclab._experiment.sampler import task_pool
+from iclab._experiment.labelling import task_pool
 from iclab._experiment.streams import draw_prompts
 from iclab._support.randomness import stream
 from iclab._training import (

@@ -12,7 +12,8 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from cyclopts import Group, Parameter
 
 from iclab._experiment import sizes
-from iclab._experiment.experiment import Experiment, read_document
+from iclab._experiment.experiment import Experiment
+from iclab._experiment.experiment_file import read_document
 from iclab._experiment.settings import (
     EXPERIMENT_KEYS,
     SETTINGS,

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterable
 from typing import TextIO
 
-from iclab._support.records import Record, plain, printable
+from iclab._support.records import Record, plain
+from iclab._support.wording import printable
 
 
 def discard_output(stream: TextIO) -> None:

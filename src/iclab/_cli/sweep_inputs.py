@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from iclab._cli.flags import typed_setting
 from iclab._cli.output import note
 from iclab._experiment import sizes
-from iclab._experiment.experiment import anchored
+from iclab._experiment.experiment_file import anchored
 from iclab._support import checks
 from iclab._support.errors import InputError, about
 from iclab._support.references import is_reference, referenced

@@ -8,7 +8,7 @@ from functools import cache
 from iclab._experiment.experiment import Experiment, ExperimentResult, check_experiment
 from iclab._predictors import descent
 from iclab._support import checks
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._theory.depth import Depths, check
 from iclab._theory.result import FittedValue
 

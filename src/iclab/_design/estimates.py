@@ -14,8 +14,8 @@ from iclab._settling.effort import Goal, repeats_workload
 from iclab._simulation.result import Simulation
 from iclab._simulation.simulate import simulate
 from iclab._support import checks
+from iclab._support.caveats import CodedText, code_of
 from iclab._support.errors import ComputationError, InputError
-from iclab._support.records import CodedText, code_of
 from iclab._theory.curves import curve
 from iclab._theory.finite.findings import NO_CORRECTION, ROUGH
 from iclab._theory.problem import AttentionProblem

@@ -16,7 +16,7 @@ from iclab._design.estimates import (
 from iclab._design.length_curve import MAX_LENGTH, LengthCurve
 from iclab._experiment.experiment import Experiment, ExperimentResult
 from iclab._support import checks
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._theory.attention import problem_of
 
 UNREACHED = Caveat(

@@ -9,7 +9,7 @@ import numpy as np
 from iclab._design.estimates import CandidateError, CandidateScorer, should_simulate
 from iclab._design.grids import affordable_share, refined_minimum
 from iclab._experiment.experiment import Experiment, ExperimentResult
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._theory.attention import problem_of
 from iclab._theory.curves import curve
 from iclab._theory.limit_warnings import DIVERGES

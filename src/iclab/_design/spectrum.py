@@ -18,9 +18,9 @@ from iclab._design.spectrum_result import SpectrumDesign, power_law_like
 from iclab._experiment.experiment import Experiment, check_experiment
 from iclab._simulation.plan import plan_simulation
 from iclab._support import checks
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
-from iclab._support.running import single_blas_thread
+from iclab._support.threads import single_blas_thread
 from iclab._theory.attention import problem_of
 
 NOT_STATIONARY = Caveat(

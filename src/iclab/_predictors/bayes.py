@@ -14,13 +14,13 @@ import numpy as np
 from iclab import noise, tasks
 from iclab._experiment import spelling
 from iclab._experiment.experiment import Experiment
+from iclab._experiment.labelling import require_lone_labels
 from iclab._experiment.prompts import (
     PromptDistribution,
     drift_correlation,
     noise_correlation,
     task_covariance,
 )
-from iclab._experiment.sampler import require_lone_labels
 from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
 from iclab._predictors.base import Baseline, Predictor, Rule, in_chunks
 from iclab._predictors.innovations import innovations_by_length, joint_matrix
@@ -37,8 +37,8 @@ from iclab._predictors.similarity import (
     sampled_similarity,
 )
 from iclab._support import checks
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 
 NOT_THE_FLOOR = Caveat(
     "not-the-floor",

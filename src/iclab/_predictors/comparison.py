@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
-from iclab._experiment.sampler import Prompts, Sequences, one_task, task_pool
+from iclab._experiment.labelling import one_task, task_pool
+from iclab._experiment.sampler import Prompts, Sequences
 from iclab._experiment.streams import prompt_blocks, regrouped, sequence_blocks
 from iclab._predictors.base import Rule
 from iclab._predictors.resolve import NamedPredictor
 from iclab._predictors.scores import Prediction
 from iclab._predictors.scoring import Scorer
-from iclab._support.running import Advance
+from iclab._support.progress import Advance
 
 # With this many tasks for each prompt, a pool's draw adds under 5% to a standard error.
 _AMPLE_TASKS_PER_PROMPT = 10

@@ -26,8 +26,8 @@ from iclab._predictors.descent_steps import DescentSteps
 from iclab._predictors.spectral.measure import SpectralMeasure, is_isotropic
 from iclab._predictors.spectral.sampling import SpectralSampler, check_can_be_sampled
 from iclab._support import checks
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 
 INFINITE_MEAN = Caveat(
     "infinite-mean",

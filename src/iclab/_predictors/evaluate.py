@@ -15,9 +15,10 @@ from iclab._predictors.reports import Report, result_fields
 from iclab._predictors.resolve import NamedPredictor, PredictorLike, resolve
 from iclab._predictors.scores import SQUARED_ERROR
 from iclab._support import checks
+from iclab._support.caveats import Caveat
+from iclab._support.memory import require_memory
 from iclab._support.option_schema import takes
-from iclab._support.records import Caveat
-from iclab._support.running import progress_bar, require_memory
+from iclab._support.progress import progress_bar
 
 OTHER_POOL = Caveat(
     "other-pool",

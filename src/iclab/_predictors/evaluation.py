@@ -9,7 +9,8 @@ from iclab._predictors.reports import ScoredResult, curve_keys
 from iclab._support.errors import InputError
 from iclab._support.files import PathLike, export_table
 from iclab._support.plotting import Look, drawing, literal
-from iclab._support.records import Tidy, table_text
+from iclab._support.records import Tidy
+from iclab._support.wording import table_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

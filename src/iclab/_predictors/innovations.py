@@ -14,7 +14,7 @@ from iclab import kernels
 from iclab._experiment.correlation import TokenCorrelation
 from iclab._support import toeplitz
 from iclab._support.errors import InputError
-from iclab._support.running import require_memory
+from iclab._support.memory import require_memory
 
 # This allows for eight matrices of float64 at once.
 _BYTES_PER_ENTRY = 64

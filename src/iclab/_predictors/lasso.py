@@ -12,7 +12,7 @@ from iclab._predictors.base import Baseline, Predictor, in_chunks
 from iclab._predictors.simple import LARGEST_PENALTY
 from iclab._support import checks
 from iclab._support.errors import ComputationError
-from iclab._support.running import require_memory
+from iclab._support.memory import require_memory
 
 # So few values of the tableaus are held at once that they stay in the cache.
 _TABLEAU_VALUES = 2**16

@@ -9,8 +9,8 @@ import numpy as np
 
 from iclab import tasks
 from iclab._experiment.experiment import Experiment
+from iclab._experiment.labelling import labels_by_each, require_lone_labels, task_pool
 from iclab._experiment.prompts import PromptDistribution, noise_correlation
-from iclab._experiment.sampler import labels_by_each, require_lone_labels, task_pool
 from iclab._experiment.scope import PAPERS, Scope, anything
 from iclab._predictors.base import Baseline, Predictor, Rule, in_chunks
 from iclab._predictors.innovations import innovations_by_length

@@ -9,8 +9,8 @@ from typing import TypeGuard, TypeVar
 
 import numpy as np
 
+from iclab._experiment.catalogue import Catalogue
 from iclab._experiment.experiment import Experiment
-from iclab._experiment.spelling import Catalogue
 from iclab._predictors.base import (
     REAL_KINDS,
     Baseline,

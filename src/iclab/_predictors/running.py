@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from iclab._predictors.base import on_each_prefix
-from iclab._support.matrices import ridge_weights
+from iclab._support.ridge import ridge_weights
 
 # Rows are eliminated in panels of this many, so that most work is matrix products.
 _PANEL_ROWS = 16

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from iclab import tasks
+from iclab._experiment.labelling import draw_pool, labels_by_each
 from iclab._experiment.prompts import PromptDistribution, task_covariance
-from iclab._experiment.sampler import draw_pool, labels_by_each
 from iclab._support.randomness import stream
 
 # More tasks make a sampled kernel more exact, and slower in proportion.

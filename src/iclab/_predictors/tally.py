@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from iclab._support.caveats import Caveat
 from iclab._support.errors import DivergenceError
-from iclab._support.records import Caveat
 
 HEAVY_TAILS = Caveat(
     "heavy-tails",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from iclab._experiment import sizes, spelling
-from iclab._experiment.experiment import key_name
+from iclab._experiment.experiment_file import key_name
 from iclab._experiment.parameters import parameter_keys
 from iclab._experiment.settings import SETTINGS
 from iclab._support import checks

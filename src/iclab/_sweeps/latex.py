@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from iclab._support.errors import InputError
-from iclab._support.records import printable
+from iclab._support.wording import printable
 from iclab._sweeps.columns import (
     control_length_columns,
     in_words,

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from iclab._experiment.experiment import key_name
+from iclab._experiment.experiment_file import key_name
 from iclab._method_options import SWEPT_OPTIONS
 from iclab._support.errors import InputError
 from iclab._sweeps.axes import VariedKey, is_setting

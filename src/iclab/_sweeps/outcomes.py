@@ -13,8 +13,9 @@ from typing import Any, cast
 
 from iclab import __version__
 from iclab._support import checks
+from iclab._support.caveats import code_of
 from iclab._support.errors import DivergenceError, InputError
-from iclab._support.records import Record, code_of, plain
+from iclab._support.records import Record, plain
 from iclab._sweeps.cells import AnswersByRole, Cell, answers_of, reason_of
 from iclab._sweeps.columns import ERROR_COLUMNS
 from iclab._sweeps.identity import FORMAT_VERSION, Identity

@@ -8,7 +8,7 @@ import numpy as np
 
 from iclab._support.errors import InputError
 from iclab._support.plotting import literal, log_axis
-from iclab._support.records import cell_text
+from iclab._support.wording import cell_text
 from iclab._sweeps.columns import in_words
 from iclab._sweeps.plot_layout import PlotLayout, is_numeric, levels
 

@@ -10,7 +10,7 @@ import numpy as np
 from iclab._experiment import sizes
 from iclab._support import checks
 from iclab._support.errors import InputError
-from iclab._support.records import cell_text
+from iclab._support.wording import cell_text
 from iclab._sweeps.columns import (
     ERROR_COLUMNS,
     position_columns,

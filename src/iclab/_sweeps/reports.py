@@ -5,8 +5,8 @@ from itertools import zip_longest
 from typing import Any
 
 from iclab._experiment import spelling
+from iclab._support.caveats import Caveat
 from iclab._support.files import PathLike
-from iclab._support.records import Caveat
 from iclab._sweeps.cells import Cell, place_in_words
 
 NOT_REUSED = Caveat(

@@ -14,8 +14,9 @@ import numpy as np
 import iclab
 from iclab._experiment.experiment import Experiment
 from iclab._support import files
+from iclab._support.caveats import CodedText, code_of
 from iclab._support.errors import InputError
-from iclab._support.records import CodedText, code_of, plain
+from iclab._support.records import plain
 
 _SUMMARY = "simulation.json"
 _FORMAT_VERSION = 1

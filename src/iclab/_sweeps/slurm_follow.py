@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from iclab._support import files
-from iclab._support.running import Advance
+from iclab._support.progress import Advance
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.jobs import plan_jobs
 from iclab._sweeps.outcomes import Outcome, failed

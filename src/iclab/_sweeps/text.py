@@ -4,7 +4,7 @@ from typing import Any
 
 from iclab._predictors.reports import IDG_PREDICTION_GAP, PREDICTION_GAP
 from iclab._predictors.scores import SCORES
-from iclab._support.records import cell_text, table_text
+from iclab._support.wording import cell_text, table_text
 from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, control_length_columns
 from iclab._sweeps.table import Row
 

@@ -21,7 +21,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from iclab._support.running import core_count
+from iclab._support.threads import core_count
 from iclab._sweeps import jobs
 from iclab._sweeps.cells import reason_of
 from iclab._sweeps.jobs import Job

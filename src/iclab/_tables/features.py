@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab._support import checks
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._support.wording import counted, listed
 from iclab._tables.categories import indicators
 from iclab._tables.missing import blank_codes, unread_cell_notes

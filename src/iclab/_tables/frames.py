@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from iclab._support.errors import InputError
-from iclab._support.running import core_count
+from iclab._support.threads import core_count
 from iclab._tables.cells import Kind, decimal_marks, kind_of
 from iclab._tables.names import unique_names
 from iclab._tables.sheets import Column, Sheet, check_size, number_column, text_column

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from iclab._support import checks
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._support.wording import counted, listed, name_rows
 from iclab._tables.sheets import Columns, Sheet
 from iclab._tables.timeaxis import TimeAxis

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 
 from iclab._support import checks
-from iclab._support.records import printable
+from iclab._support.wording import printable
 
 # A message about an unknown column draws on at most this many of the table's names.
 _MOST_OFFERED = 200

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from iclab._support.errors import InputError
-from iclab._support.running import require_memory
+from iclab._support.memory import require_memory
 from iclab._support.wording import name_rows
 from iclab._tables.cells import numbers
 from iclab._tables.names import clean_name

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from iclab._experiment.labelling import task_pool
 from iclab._experiment.prompts import PromptDistribution, feature_covariance
-from iclab._experiment.sampler import Sampler, Sequences, task_pool
+from iclab._experiment.sampler import Sampler, Sequences
 from iclab._experiment.streams import prompt_blocks, sequence_blocks
 from iclab._support.randomness import stream
 from iclab._training.devices import to_device

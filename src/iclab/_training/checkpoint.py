@@ -15,11 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from iclab._experiment.experiment import MAX_BYTES, Experiment, content_labels
+from iclab._experiment.experiment import Experiment, content_labels
+from iclab._experiment.experiment_file import MAX_BYTES
 from iclab._method_options import TrainingOptions
 from iclab._support import checks, files
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._training.architectures import registry
 from iclab._training.architectures.base import MissingCode, Stored
 from iclab._training.damage import DAMAGE, NewerFormat, cause_of, check_code_record

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 
 from iclab._support.errors import ComputationError
-from iclab._support.running import Advance, available_memory, core_count, threaded
+from iclab._support.memory import available_memory
+from iclab._support.progress import Advance
+from iclab._support.threads import core_count, threaded
 from iclab._training.architectures.base import Architecture
 
 _Result = TypeVar("_Result")

@@ -6,7 +6,7 @@ import numpy as np
 
 from iclab._experiment.streams import prompt_blocks
 from iclab._predictors.tally import Tally
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._training.plan import RunPlan
 from iclab._training.scoring import CheckpointScores, tests_as_it_trains
 from iclab._training.state import SeedState

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._training.architectures.base import Architecture, Stored
 from iclab._training.plan import RunPlan
 from iclab._training.recognition import code_warnings

@@ -25,9 +25,9 @@ from iclab._experiment.streams import draw_prompts
 from iclab._predictors.resolve import PredictorLike, resolve
 from iclab._predictors.scores import SQUARED_ERROR, Prediction
 from iclab._support.files import PathLike
-from iclab._support.matrices import ridge_weights
 from iclab._support.plotting import Look
 from iclab._support.records import Tidy
+from iclab._support.ridge import ridge_weights
 from iclab._training.architectures.base import (
     Architecture,
     LayeredArchitecture,

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from iclab._support.errors import DivergenceError
+from iclab._support.progress import Advance
 from iclab._support.randomness import stream
-from iclab._support.running import Advance
 from iclab._training import stepping
 from iclab._training.batches import batches_of
 from iclab._training.checkpoint import RunFolder

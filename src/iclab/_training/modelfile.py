@@ -8,10 +8,11 @@ import json
 import math
 from pathlib import Path
 
-from iclab._experiment.experiment import MAX_BYTES, Experiment
+from iclab._experiment.experiment import Experiment
+from iclab._experiment.experiment_file import MAX_BYTES
 from iclab._support import checks, files
+from iclab._support.caveats import CodedText, code_of
 from iclab._support.errors import InputError
-from iclab._support.records import CodedText, code_of
 from iclab._training.architectures import registry
 from iclab._training.architectures.base import MissingCode, Stored, joined
 from iclab._training.damage import DAMAGE, NewerFormat, cause_of

@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from iclab._experiment.experiment import Experiment
-from iclab._experiment.sampler import Sampler, shares_queries
+from iclab._experiment.labelling import shares_queries
+from iclab._experiment.sampler import Sampler
 from iclab._method_options import TrainingOptions
 from iclab._predictors.scores import SQUARED_ERROR, Score
 from iclab._support import checks
 from iclab._support.errors import InputError
-from iclab._support.running import require_memory
+from iclab._support.memory import require_memory
 from iclab._training.architectures.base import FLOAT_BYTES, Architecture, require_jax
 from iclab.tasks import Process
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from iclab._support.running import require_memory
+from iclab._support.memory import require_memory
 from iclab._training.architectures.base import (
     FLOAT_BYTES,
     Architecture,

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from iclab._experiment.experiment import Experiment, content
 from iclab._experiment.probing import Behaviour, probe_setting
 from iclab._experiment.spelling import is_user_defined
+from iclab._support.caveats import Caveat
 from iclab._support.fingerprints import fingerprint
-from iclab._support.records import Caveat
 from iclab._training.architectures.base import Architecture, Stored
 
 CODE_CHANGED = Caveat(

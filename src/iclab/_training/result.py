@@ -10,10 +10,11 @@ import numpy as np
 from iclab._experiment.experiment import with_test
 from iclab._experiment.prompts import PromptDistribution
 from iclab._predictors.reports import ScoredResult, over_repeats, result_fields
+from iclab._support.caveats import code_of
 from iclab._support.files import PathLike
 from iclab._support.plotting import Look, drawing
-from iclab._support.records import Tidy, code_of
-from iclab._support.running import Advance
+from iclab._support.progress import Advance
+from iclab._support.records import Tidy
 from iclab._training import doubts
 from iclab._training.fitted import FittedNetwork
 from iclab._training.plan import RunPlan

@@ -6,19 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iclab._experiment.labelling import task_pool
 from iclab._experiment.prompts import (
     PromptDistribution,
     drift_correlation,
     noise_correlation,
 )
-from iclab._experiment.sampler import task_pool
 from iclab._experiment.streams import prompt_blocks, regrouped
 from iclab._predictors.resolve import resolve
 from iclab._predictors.scores import Prediction
 from iclab._predictors.scoring import Scorer
 from iclab._predictors.tally import Tally
 from iclab._support.errors import DivergenceError, InputError
-from iclab._support.running import Advance, single_blas_thread
+from iclab._support.progress import Advance
+from iclab._support.threads import single_blas_thread
 from iclab._training.architectures.base import Architecture
 from iclab._training.inputs import QueryBatch
 from iclab._training.plan import RunPlan

@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from iclab._predictors.scores import Prediction, Score
-from iclab._support.running import threaded
+from iclab._support.threads import threaded
 from iclab._training.architectures.base import AnyArray, Architecture, Network
 from iclab._training.compiling import Compiled
 from iclab._training.devices import group_size, is_on_cpu, to_device

@@ -12,8 +12,8 @@ from iclab._support import checks
 from iclab._support.errors import ComputationError
 from iclab._support.files import PathLike
 from iclab._support.option_schema import takes
-from iclab._support.records import printable
-from iclab._support.running import Advance, progress_bar
+from iclab._support.progress import Advance, progress_bar
+from iclab._support.wording import printable
 from iclab._training import resuming
 from iclab._training.architectures.base import OptionValues
 from iclab._training.checkpoint import RunFolder, holds_run

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from iclab._experiment.sampler import task_pool
+from iclab._experiment.labelling import task_pool
 from iclab._experiment.streams import prompt_blocks
 from iclab._predictors.scores import Prediction
 from iclab._training import predicting

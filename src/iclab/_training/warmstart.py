@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._training.architectures.base import Architecture, OptionValues
 from iclab._training.checkpoint import RunFolder
 from iclab._training.fitted import INTERRUPTED

@@ -13,8 +13,8 @@ from iclab._predictors.base import Predictor, Rule
 from iclab._predictors.pretrained.base import BATCH_TOKENS, Pretrained
 from iclab._predictors.pretrained.files import ModelDescription
 from iclab._predictors.pretrained.loading import load_network
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError, about
-from iclab._support.records import Caveat
 
 NO_COVARIATES = Caveat(
     "no-covariates",

@@ -24,8 +24,8 @@ from iclab._predictors.pretrained.text import (
     is_unfinished,
     read_number,
 )
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError, about
-from iclab._support.records import Caveat
 
 NO_NUMBER = Caveat(
     "no-number",

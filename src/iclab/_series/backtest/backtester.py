@@ -33,7 +33,8 @@ from iclab._series.backtest.sources import (
 from iclab._series.backtest.stacking import Stacked
 from iclab._series.backtest.twin import twin_of
 from iclab._support.caveats import Caveat
-from iclab._support.running import Advance, Mapper
+from iclab._support.progress import Advance
+from iclab._support.threads import Mapper
 from iclab.baselines import Chronos, Language
 
 FEWER_ROWS = Caveat(

@@ -6,7 +6,7 @@ from iclab._series.backtest.backtester import Backtester
 from iclab._series.backtest.candidates import Candidate
 from iclab._series.backtest.contexts import RECENT
 from iclab._series.backtest.sources import FITTED_BAYES, named_sources, thread_count
-from iclab._support.running import threaded
+from iclab._support.threads import threaded
 
 # The lengths run from a sixteenth of the backtest's own to twice that.
 _LENGTH_FACTORS = 2.0 ** np.arange(-4, 2)

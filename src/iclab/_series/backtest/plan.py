@@ -13,7 +13,8 @@ from iclab._series.backtest.candidates import Candidate, list_candidates
 from iclab._series.backtest.problem import ForecastProblem, RequestedFeatures, pose
 from iclab._series.backtest.request import BacktestRequest
 from iclab._support.errors import InputError
-from iclab._support.running import progress_bar, single_blas_thread
+from iclab._support.progress import progress_bar
+from iclab._support.threads import single_blas_thread
 from iclab._tables.measurements import Measurements, read_series
 from iclab._tables.sources import TableSource
 

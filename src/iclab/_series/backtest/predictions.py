@@ -14,7 +14,7 @@ from iclab._series.backtest.backtester import Backtester, CandidateForecast
 from iclab._series.backtest.intervals import half_widths
 from iclab._series.backtest.problem import ForecastProblem
 from iclab._support.caveats import Caveat
-from iclab._support.running import Mapper
+from iclab._support.threads import Mapper
 
 UNTESTED_LEAD = Caveat(
     "untested-lead",

@@ -11,7 +11,8 @@ from iclab._series.backtest.request import BacktestRequest
 from iclab._series.backtest.result import Backtest, Backtests
 from iclab._series.backtest.sources import Predictors, needs_fit, thread_count
 from iclab._series.backtest.summary import summarise
-from iclab._support.running import Advance, Mapper, progress_bar, threaded
+from iclab._support.progress import Advance, progress_bar
+from iclab._support.threads import Mapper, threaded
 from iclab._tables.options import ReadOptions
 from iclab._tables.sources import TableSource
 

@@ -12,7 +12,7 @@ from iclab._predictors.pretrained import names_pretrained
 from iclab._predictors.resolve import NamedPredictor, PredictorLike, resolve
 from iclab._support import checks
 from iclab._support.errors import InputError
-from iclab._support.running import core_count
+from iclab._support.threads import core_count
 from iclab.baselines import Chronos, Ridge
 
 LAST_LABEL = "last-label"

@@ -26,7 +26,7 @@ from iclab._series.diagnose.unusual import UnusualWindows
 from iclab._series.diagnose.verdict import LawTrial
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.running import Advance
+from iclab._support.progress import Advance
 from iclab._support.wording import listed
 
 SEASON = Caveat(

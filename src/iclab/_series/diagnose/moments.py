@@ -13,7 +13,7 @@ import numpy as np
 
 from iclab._series.diagnose.whitening import Whitened, whiten
 from iclab._series.lagsums import pair_counts, products, squared_products
-from iclab._support.running import Advance
+from iclab._support.progress import Advance
 
 # A record is short with fewer windows, or fewer independent rows for each column.
 FEWEST_WINDOWS = 4

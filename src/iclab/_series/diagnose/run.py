@@ -11,12 +11,9 @@ from iclab._series.diagnose.result import Diagnosis
 from iclab._support import checks
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.running import (
-    Advance,
-    prepare_for_temporaries,
-    progress_bar,
-    single_blas_thread,
-)
+from iclab._support.memory import prepare_for_temporaries
+from iclab._support.progress import Advance, progress_bar
+from iclab._support.threads import single_blas_thread
 from iclab._support.wording import each_kind_once, listed
 from iclab._tables.measurements import Measurements, read_series
 from iclab._tables.options import ReadOptions

@@ -18,8 +18,8 @@ from iclab._experiment.streams import draw_prompts
 from iclab._predictors.reports import key_pairs, over_repeats
 from iclab._predictors.scores import SCORES, ScoreKeys
 from iclab._support import checks
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._sweeps.methods.swept import (
     GivenValues,
     NamedValues,

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._support.wording import name_rows
 from iclab._tables import sheets
 from iclab._tables.cells import Kind, decimal_marks, kind_of

@@ -7,8 +7,8 @@ import re
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._support.wording import counted, name_rows
 from iclab._tables.cells import Kind, kind_of
 from iclab._tables.options import SPACES

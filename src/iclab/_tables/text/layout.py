@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._tables.cells import Kind, kind_of
 from iclab._tables.options import SPACES, ReadOptions
 from iclab._tables.text.lines import COMMENT, NumberedLine

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._support.wording import counted, name_rows
 from iclab._tables.timeaxis import Clock, TimeAxis
 from iclab._tables.times.calendars import (

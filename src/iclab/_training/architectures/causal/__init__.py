@@ -16,7 +16,7 @@ from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.fingerprints import fingerprint
 from iclab._support.labels import label_of
-from iclab._support.running import require_memory
+from iclab._support.memory import require_memory
 from iclab._training.architectures.base import (
     FLOAT_BYTES,
     DensePass,

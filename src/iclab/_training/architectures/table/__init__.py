@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from iclab._support.errors import InputError
-from iclab._support.running import require_memory
+from iclab._support.memory import require_memory
 from iclab._training.architectures.base import (
     FLOAT_BYTES,
     CpuTuning,
