@@ -496,6 +496,14 @@ def test_a_rate_that_is_tuned_on_prompts_is_safe_on_student_tokens():
     assert result.difference < -4.5 * result.difference_stderr
 
 
+def test_a_rate_is_safe_on_the_tokens_that_a_process_makes():
+    experiment = Experiment(dim=4, task=iclab.tasks.Autoregressive())
+    result = evaluate(
+        experiment, "gradient-descent", versus="zero", test_prompts=300_000
+    )
+    assert result.difference < -4.5 * result.difference_stderr
+
+
 def test_an_unknown_tail_in_the_test_is_not_passed_over():
     shifted = STUDENT.replace(tokens="gaussian", test_tokens=OwnStudent())
     result = theory(shifted, predictor="best-descent:3")

@@ -44,7 +44,6 @@ from iclab._theory.depth_limit import (
 from iclab._theory.estimate import (
     MOST_BATCHES,
     NEGLIGIBLE,
-    TOLERANCE,
     FormulaEstimate,
     query_gain,
     sample_until_precise,
@@ -199,7 +198,7 @@ class Depths:
         estimate = partial(self._sampled_error, steps, has_mean)
         found = sample_until_precise(estimate, self._signal)
         unseen = self._test_sampler.unseen(self._test_sampler.sample("score"))
-        if _loss(steps, unseen) > TOLERANCE * found.error:
+        if _loss(steps, unseen) > _TOLERATED_RARE_SHARE * found.error:
             # A small sample seems precise only because it lacks the prompts that count.
             return sample_until_precise(estimate, self._signal, batches=MOST_BATCHES)
         return found

@@ -24,7 +24,7 @@ OVERFLOWS = Caveat(
 )
 
 # Sampling stops once the standard error is this share of the error.
-TOLERANCE = 0.01
+_TOLERANCE = 0.01
 # An error below this share of the labels' signal is as good as 0.
 NEGLIGIBLE = 1e-12
 # This many batches bound the time that one answer takes.
@@ -68,7 +68,7 @@ def sample_until_precise(
         found = estimate(batches)
         if found.stderr is None:
             return found
-        allowed = TOLERANCE * found.error + NEGLIGIBLE * signal
+        allowed = _TOLERANCE * found.error + NEGLIGIBLE * signal
         if found.stderr <= allowed or allowed <= 0:
             return found
         excess = found.stderr / allowed
@@ -76,7 +76,7 @@ def sample_until_precise(
         if batches >= MOST_BATCHES or needed > _HOPELESS_BATCHES:
             text = (
                 "a few prompts decide this error, and its standard error is "
-                f"{TOLERANCE * excess:.1%}"
+                f"{_TOLERANCE * excess:.1%}"
             )
             return found._replace(warnings=(*found.warnings, IMPRECISE(text)))
         batches = min(MOST_BATCHES, math.ceil(_BATCH_MARGIN * needed))
