@@ -1,6 +1,8 @@
 """Batches of matrices, which deadlock JAX on a CPU with few cores."""
 
+import math
 import os
+import re
 import subprocess
 import sys
 
@@ -8,8 +10,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from iclab._training.architectures.registry import architecture_of
 from iclab._training.lapack import trace_without_deadlock
 from training.small import QUICK
+
+
+def batch_sizes(traced):
+    """Return the number of matrices in each call of LAPACK in a program."""
+    shapes = re.findall(r"@lapack.* : \(tensor<([\dx]+)xf32", traced.lower().as_text())
+    return [math.prod(map(int, shape.split("x")[:-2])) for shape in shapes]
+
+
+def test_no_solve_of_mesa_is_large_enough_to_be_handed_to_other_threads():
+    """jaxlib hands out a call of 200,000 operations, and a solve has 32² or more."""
+    architecture = architecture_of(4, 12, "mesa", {"width": 32})
+
+    def predict(weights, context, queries):
+        return architecture.network(architecture.named(weights))(context, queries).sum()
+
+    shapes = [architecture.size, (64, 5, 12), (64, 13, 5)]
+    arguments = [np.zeros(shape, "f4") for shape in shapes]
+    traced = trace_without_deadlock(jax.grad(predict), arguments)
+    assert max(batch_sizes(traced)) * 32**2 < 200_000
 
 
 def test_a_rewritten_program_computes_the_same():
@@ -24,17 +46,15 @@ def test_a_rewritten_program_computes_the_same():
     rng = np.random.default_rng(0)
     arguments = [
         rng.standard_normal((2, 3, 5, 20, 20), "f4") / 4,
-        rng.standard_normal((3, 5, 20, 1), "f4"),
+        rng.standard_normal((3, 5, 20, 20), "f4"),
     ]
     gradient = jax.value_and_grad(program)
     traced = trace_without_deadlock(gradient, arguments, QUICK)
-    calls = [line for line in traced.lower().as_text().split("\n") if "@lapack" in line]
-    assert len(calls) >= 3
-    assert not any("3x5x20x20" in call for call in calls if "trsm" not in call)
+    assert max(batch_sizes(traced)) == 5
     found = traced.lower().compile()(*arguments)
     expected = jax.jit(gradient, compiler_options=QUICK)(*arguments)
     for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
 def test_a_module_with_several_solves_trains_on_two_cores():

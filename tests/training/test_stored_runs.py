@@ -127,18 +127,18 @@ def test_a_run_of_an_earlier_way_of_training_is_not_passed_off_as_new(
     assert ("outdated-training" in codes(repeated(version, folder))) == (version < 4)
 
 
-def test_a_run_resumes_with_its_own_rate_after_the_default_has_changed(
+def test_a_run_resumes_after_the_defaults_of_its_command_have_changed(
     tmp_path, monkeypatch
 ):
-    """Its rate is 0.01, where its command alone would now get 0.02."""
-    folder, _ = copied("2-causal", tmp_path)
-    (folder / "seed-0.npz").unlink()
+    """The command alone would take fresh tasks, and a rate of 0.019."""
+    folder, _ = copied("2-causal-interrupted", tmp_path)
     taken = watch_steps(monkeypatch)
-    experiment = iclab.Experiment(dim=2, context_length=4, kernel="ar1:0.8")
-    iclab.train(experiment, "gpt+delta", width=8, steps=75, batch_size=32, out=folder)
-    assert taken == list(range(75))
+    experiment = iclab.Experiment(dim=2, context_length=4, n_prompts="inf")
+    run = iclab.train(experiment, "gpt", layers=1, width=8, steps=2200, out=folder)
+    assert taken == list(range(2090, 2200))
+    assert run.experiment.n_tasks == 20
     stored = json.loads((folder / "model.json").read_text())
-    assert stored["protocol"]["learning_rate"] == 0.01
+    assert stored["protocol"]["learning_rate"] == 0.02
 
 
 @pytest.mark.parametrize("name", OWN_MODELS)

@@ -56,8 +56,3 @@ def model_behaviour(
 ) -> Behaviour:
     """Probe the user's blocks or module. Without any, the answers are empty."""
     return plan_run(experiment, model, options).architecture.behaviour
-
-
-def probe_model(*arguments: Any) -> Any:  # TEMPORARY: use model_behaviour
-    answers = model_behaviour(*arguments).answers
-    return None if answers is None else list(answers)

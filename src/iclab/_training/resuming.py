@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from iclab._experiment.experiment import Experiment, content_labels
+from iclab._experiment.experiment import Experiment, content_labels, unset_counts
 from iclab._experiment.probing import Behaviour
 from iclab._support.errors import InputError
 from iclab._training import recognition
@@ -47,6 +47,7 @@ def resumed_plan(
     Any other difference between the arguments and the saved run is refused.
     """
     architecture = saved.plan.architecture
+    experiment = _with_saved_counts(experiment, saved.plan.experiment)
     experiment = as_trained_on(experiment, architecture)
     saved_options = protocol_options(dataclasses.asdict(saved.plan.options))
     # Only a digest of `init` is stored, so that option has to be given again.
@@ -62,6 +63,19 @@ def resumed_plan(
         raise _other_run(saved.path, "; ".join(differences))
     _check_own_code(saved, experiment)
     return plan_for(experiment, architecture, options)
+
+
+def _with_saved_counts(experiment: Experiment, saved: Experiment) -> Experiment:
+    """State the unset numbers of prompts and tasks, where the run has the usual ones.
+
+    Whether an unset number means the usual one or fresh data is a default of the model,
+    and the saved run has settled that.
+    """
+    counts: dict[str, Any] = {}
+    for name in set(unset_counts(experiment)) - set(unset_counts(saved)):
+        if getattr(experiment, name) == getattr(saved, name):
+            counts[name] = getattr(saved, name)
+    return experiment.replace(**counts) if counts else experiment
 
 
 def inherited_options(plan: RunPlan, given: OptionValues) -> dict[str, Any]:
