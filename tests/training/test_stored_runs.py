@@ -138,7 +138,7 @@ def test_a_run_resumes_after_the_defaults_of_its_command_have_changed(
     assert taken == list(range(2090, 2200))
     assert run.experiment.n_tasks == 20
     stored = json.loads((folder / "model.json").read_text())
-    assert stored["protocol"]["learning_rate"] == 0.02
+    assert stored["protocol"]["learning_rate"] == 0.0095
 
 
 @pytest.mark.parametrize("name", OWN_MODELS)

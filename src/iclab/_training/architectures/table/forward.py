@@ -100,7 +100,8 @@ class TableNetwork(eqx.Module):
             return tokens, (readout * prompts.label_size, attention)
 
         tokens = _embedded(self.frame, prompts)
-        _, (predictions, attention) = jax.lax.scan(layer, tokens, self.layers)
+        _, by_layer = jax.lax.scan(layer, tokens, self.layers)
+        predictions, attention = by_layer
         # No row attends to a query, so the queries' columns of the maps are 0.
         padding = [(0, 0)] * 4 + [(0, queries.shape[1])]
         maps = jnp.pad(attention.mT, padding)
