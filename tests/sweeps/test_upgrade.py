@@ -13,6 +13,7 @@ import pytest
 
 import iclab
 from iclab import Experiment, load_sweep, plot_sweep, sweep
+from iclab._experiment.experiment import content
 from iclab._sweeps.methods import revisions
 
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "sweeps"
@@ -46,14 +47,13 @@ def test_each_sample_opens_whole(cli, name):
             old.pop("ridge", None)  # it never read the one that its sweep varied
             assert "ridge" not in row
         if "model_folder" in old:
-            assert (
-                Path(folder := row["model_folder"]).name
-                == Path(old.pop("model_folder")).name
-            )
+            folder = row["model_folder"]
+            assert Path(folder).name == Path(old.pop("model_folder")).name
             if row["method"] == "simulate":
                 assert np.load(f"{folder}/weights.npy").shape == (2, 2, 3)
             else:
-                assert iclab.TrainedModel.load(folder).experiment == TINY
+                experiment = iclab.TrainedModel.load(folder).experiment
+                assert content(experiment) == content(TINY)
         old.pop("outdated", None)
         assert {key: row[key] for key in old} == old
 

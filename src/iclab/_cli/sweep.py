@@ -28,11 +28,7 @@ from iclab._cli.sweep_inputs import (
     typed_methods,
     with_theory_keys,
 )
-from iclab._cli.sweep_outputs import (
-    TABLE_ONLY,
-    Outputs,
-    report_unfinished,  # noqa: F401  # TEMPORARY: use sweep_outputs.report_unfinished
-)
+from iclab._cli.sweep_outputs import TABLE_ONLY, Outputs
 from iclab._cli.sweep_placement import HERE, Placement
 from iclab._method_options import SWEPT_OPTIONS, EvaluationOptions
 from iclab._support.option_schema import Option

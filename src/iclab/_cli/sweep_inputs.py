@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from iclab._cli.flags import typed_setting
 from iclab._cli.output import note
 from iclab._experiment import sizes
+from iclab._experiment.experiment import given_settings
 from iclab._experiment.experiment_file import anchored
 from iclab._support import checks
 from iclab._support.errors import InputError, about
@@ -236,4 +237,4 @@ def on_saved_models(
             "the saved models were trained on different experiments, and all are "
             f"scored on that of {leading.label}, with the settings that you gave"
         )
-    return sizes.overridden(leading.experiment._given, settings)
+    return sizes.overridden(given_settings(leading.experiment), settings)

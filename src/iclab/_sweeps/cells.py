@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from iclab._experiment import spelling
-from iclab._experiment.experiment import Experiment
+from iclab._experiment.experiment import Experiment, given_settings
 from iclab._experiment.probing import Behaviour, StoredAnswers
 from iclab._support.errors import ComputationError, InputError
 from iclab._sweeps.identity import Identity, fit_key, key_of
@@ -99,7 +99,7 @@ def _portable_settings(experiment: Experiment) -> NamedValues:
     longest = max(experiment.train.context_length, experiment.test.context_length)
     return {
         key: spelling.portable(value, experiment.dim, longest)
-        for key, value in experiment._given.items()
+        for key, value in given_settings(experiment).items()
     }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import iclab
 from iclab._experiment import sizes
-from iclab._experiment.experiment import Experiment, content
+from iclab._experiment.experiment import Experiment, content, given_settings
 from iclab._experiment.parameters import with_parameter
 from iclab._experiment.prompts import PromptDistribution
 from iclab._experiment.settings import SETTINGS, TEST_KEYS
@@ -118,7 +118,7 @@ def with_controls(points: list[GridPoint]) -> list[GridPoint]:
 def _control(point: GridPoint) -> GridPoint:
     """Return the control that stands beside a point."""
     experiment = point.experiment
-    test_follows_training = experiment._given.keys().isdisjoint(TEST_KEYS)
+    test_follows_training = given_settings(experiment).keys().isdisjoint(TEST_KEYS)
     labels = dict(point.labels)
     shown = point.shown | {"control": True}
     lengths = {}

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from iclab._experiment.experiment import Experiment, check_experiment
+from iclab._experiment.experiment import Experiment, check_experiment, given_settings
 from iclab._generated_keywords import SweepKeywords
 from iclab._support.errors import InputError
 from iclab._support.files import PathLike, check_writable, export_table, write_text
@@ -102,7 +102,7 @@ def sweep(
     given: dict[str, Any] = {**options, "versus": versus}
     if by_position:
         given["by_position"] = by_position
-    settings = check_experiment(experiment)._given
+    settings = given_settings(check_experiment(experiment))
     vary = {} if vary is None else vary
     grid = plan_grid(settings, vary, methods, given, control=control)
     _warn(unread_warnings(grid.unread))

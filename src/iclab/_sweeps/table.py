@@ -11,7 +11,6 @@ from iclab._sweeps.cells import Cell
 from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, is_missing
 from iclab._sweeps.identity import Identity
 from iclab._sweeps.outcomes import Outcome
-from iclab._sweeps.reports import SweepWarning  # noqa: F401  # TEMPORARY: use reports
 from iclab._sweeps.store import Store
 
 if TYPE_CHECKING:

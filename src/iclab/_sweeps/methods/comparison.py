@@ -13,8 +13,8 @@ import numpy as np
 
 import iclab
 from iclab._experiment.experiment import Experiment, with_test
-from iclab._experiment.probing import Behaviour, probe
-from iclab._experiment.streams import draw_prompts
+from iclab._experiment.probing import Behaviour, probe_on_prompts
+from iclab._experiment.sampler import Prompts
 from iclab._predictors.reports import key_pairs, over_repeats
 from iclab._predictors.scores import SCORES, ScoreKeys
 from iclab._support import checks
@@ -38,9 +38,7 @@ NO_IDG = Caveat(
     "A predictor covers the test prompts but not the training prompts.",
     "Give `--no-in-distribution`.",
 )
-# More prompts would show rarer changes in a predictor, and slow the start of a sweep.
-_PROBED_PROMPTS = 32
-# Going by position costs a call for each position, so it is probed on fewer.
+# Going by position costs a call for each position, so it is probed on few prompts.
 _PROBED_CURVES = 2
 # Two means over the same prompts, in single and in double precision, agree to this.
 _ROUNDING = 1e-5
@@ -124,8 +122,8 @@ def probe_predictor(
     def rule() -> "Rule":
         return named.rule(experiment, checks.seed(options.get("seed", 0)))
 
-    def ask(rng: np.random.Generator) -> list[np.ndarray]:
-        x, y, x_query = draw_prompts(experiment.test, _PROBED_PROMPTS, 0, "probe")[:3]
+    def ask(batch: Prompts) -> list[np.ndarray]:
+        x, y, x_query = batch[:3]
         answers = [rule().predict(x.copy(), y.copy(), x_query.copy())]
         if options.get("by_position"):
             few = slice(_PROBED_CURVES)
@@ -136,7 +134,7 @@ def probe_predictor(
             answers.append(np.nan_to_num(curves))
         return answers
 
-    return probe(_users_object_in(named), ask)
+    return probe_on_prompts(_users_object_in(named), experiment.test, ask)
 
 
 def _users_object_in(named: "NamedPredictor") -> object:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from iclab._experiment.experiment import Experiment
+from iclab._experiment.experiment import Experiment, given_settings
 from iclab._experiment.probing import Behaviour
 from iclab._experiment.settings import TEST_KEYS
 from iclab._support.fingerprints import fingerprint
@@ -176,5 +176,5 @@ def without_test(experiment: Experiment) -> Experiment:
     """Return the experiment with its test set equal to its training distribution."""
     if experiment.test == experiment.train:
         return experiment
-    given = experiment._given
+    given = given_settings(experiment)
     return Experiment(**{key: given[key] for key in given if key not in TEST_KEYS})
