@@ -220,5 +220,9 @@ def _first_rows(batch: _Batch, rows: int) -> _Batch:
 
 
 def _empty_batch(like: _Batch, rows: int) -> _Batch:
-    arrays = [np.empty((rows, *array.shape[1:]), array.dtype) for array in like]
+    arrays = [_empty_rows(array, rows) for array in like]
     return type(like)(*arrays)
+
+
+def _empty_rows(like: np.ndarray, rows: int) -> np.ndarray:
+    return np.empty((rows, *like.shape[1:]), like.dtype)
