@@ -31,11 +31,11 @@ from ._simulation.simulate import simulate as simulate
 from ._support.errors import ComputationError as ComputationError
 from ._support.errors import InputError as InputError
 from ._sweeps.plot import plot_sweep as plot_sweep
+from ._sweeps.reports import SweepWarning as SweepWarning
 from ._sweeps.slurm import Slurm as Slurm
 from ._sweeps.sweep import export_sweep as export_sweep
 from ._sweeps.sweep import load_sweep as load_sweep
 from ._sweeps.sweep import sweep as sweep
-from ._sweeps.reports import SweepWarning as SweepWarning
 from ._training.inspection import Inspection as Inspection
 from ._training.result import Training as Training
 from ._training.train import train as train

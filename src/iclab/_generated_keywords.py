@@ -125,7 +125,8 @@ class ExperimentKeywords(TypedDict, total=False):
 class TheoryKeywords(TypedDict, total=False):
     """These are the keywords of theory."""
 
-    ridge: float
+    ridge: float | str
+    training_time: float | str | None
     finite_size: bool
     formula_only: bool
     seed: int
@@ -183,6 +184,7 @@ class SweepKeywords(TypedDict, total=False):
     """These are the keywords of a sweep's methods."""
 
     ridge: float | None
+    training_time: float | str | None
     seed: int | None
     repeats: int | None
     backend: str | None

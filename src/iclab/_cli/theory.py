@@ -12,6 +12,7 @@ from iclab._cli.flags import (
 )
 from iclab._cli.output import report
 from iclab._method_options import TheoryOptions
+from iclab._method_options.fit import FitOptions
 from iclab._theory.theory import is_attention
 
 
@@ -36,8 +37,9 @@ def theory(
     Where the formula is rough at the stated d, a seeded simulation gives the answer.
     """
     experiment, given = describe(file, flags, **vars(options))
-    is_baseline = not is_attention(given.get("predictor"))
-    if is_baseline and "ridge" not in options.given():
-        # A file serves many commands, and its ridge is linear attention's alone.
-        given.pop("ridge", None)
+    if not is_attention(given.get("predictor")):
+        # A file serves many commands, and its options of the fit are attention's alone.
+        for option in FitOptions.table():
+            if option.name not in options.given():
+                given.pop(option.name, None)
     report(iclab.theory(experiment, progress=True, **given), as_json)

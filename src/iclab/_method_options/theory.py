@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from iclab._method_options.shared import ridge_option, seed_option
+from iclab._method_options.fit import FitOptions
+from iclab._method_options.shared import seed_option
 from iclab._support import checks
 from iclab._support.errors import InputError
-from iclab._support.option_schema import Options, option
+from iclab._support.option_schema import option
 
 
 def _leave_unchecked(name: str, value: object) -> object:
@@ -13,10 +14,9 @@ def _leave_unchecked(name: str, value: object) -> object:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TheoryOptions(Options):
+class TheoryOptions(FitOptions):
     """This class holds the checked options of `iclab.theory`."""
 
-    ridge: float = ridge_option()
     finite_size: bool = option(
         True,
         checks.switch,
@@ -47,6 +47,11 @@ class TheoryOptions(Options):
                 "--ridge is attention's penalty in pretraining, which "
                 f"{self.predictor} does not have: give --ridge 0 or leave it out. A "
                 "regression's own penalty is --predictor ridge:PENALTY"
+            )
+        if self.predictor != "attention" and self.training_time is not None:
+            raise InputError(
+                "--training-time is the length of attention's pretraining, which "
+                f"{self.predictor} does not have: leave it out"
             )
 
     @property

@@ -47,7 +47,7 @@ def _sampled_floor(experiment: Experiment, options: TheoryOptions) -> Floor:
     # The simulator and the baselines are slow to load, and most answers need neither.
     from iclab._settling.sampling import sampled_error
 
-    of_floor = replace(options, predictor="bayes-ridge", ridge=0.0)
+    of_floor = replace(options, predictor="bayes-ridge", ridge=0.0, training_time=None)
     sampled = sampled_error(experiment, of_floor, progress=False)
     if sampled is None:
         return Floor()

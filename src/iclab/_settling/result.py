@@ -31,6 +31,7 @@ class Theory(ExperimentResult):
             solution.
         idg_error: The error on training prompts with tasks from the pool.
         idg_stderr: Its standard error, if it was simulated.
+        training_loss: The mean squared error on the training prompts themselves.
         asymptotic_icl_error: The limit of `icl_error` as d → ∞ at fixed α, κ and τ,
             where that is known.
         asymptotic_idg_error: The limit of `idg_error`.
@@ -48,7 +49,9 @@ class Theory(ExperimentResult):
         k1: The form kᵀKk, where K holds the correlations within the context.
         k2: The mean squared eigenvalue of K, which is Tr(K²)/ℓ.
         concentration: The ratio Tr(K⁴)/Tr(K²)², which the formulas need to be small.
-        ridge: The penalty λ that was used.
+        ridge: The penalty λ that was given or chosen.
+        training_time: The time of gradient flow that was given or chosen, or None if
+            the fit has converged.
         finite_size: Whether the errors are for the stated d, and not for the limit.
         predictor: The predictor whose errors these are.
     """
@@ -59,6 +62,7 @@ class Theory(ExperimentResult):
     formula_icl_error: float | None
     idg_error: float | None = None
     idg_stderr: float | None = None
+    training_loss: float | None = None
     asymptotic_icl_error: float | None
     asymptotic_idg_error: float | None = None
     scalar_error: float | None = None
@@ -71,6 +75,7 @@ class Theory(ExperimentResult):
     k2: float
     concentration: float
     ridge: float | None = None
+    training_time: float | None = None
     finite_size: bool
     predictor: str = "attention"
     _options: TheoryOptions = field(repr=False)

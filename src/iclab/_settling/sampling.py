@@ -65,6 +65,8 @@ def sampled_error(
     """Sample the error of `options.predictor`, or return None if that is too slow."""
     if _has_infinite_variance(experiment, options):
         return None
+    if options.training_time is not None or options.to_choose is not None:
+        return None  # The simulator fits only to convergence, with a given ridge.
     if options.predictor == "attention":
         workload = repeats_workload(experiment)
         sample = _simulated
@@ -86,7 +88,7 @@ def _has_infinite_variance(experiment: Experiment, options: TheoryOptions) -> bo
     if options.predictor == "attention":
         rank = _feature_rank(experiment.train)
         distance = abs(experiment.n_prompts - rank * (rank + 1))
-        return options.ridge == 0 and distance <= _WISHART_MARGIN
+        return options.is_plain_fit and distance <= _WISHART_MARGIN
     test = experiment.test
     distance = abs(test.context_length - _feature_rank(test))
     if distance > _WISHART_MARGIN:
@@ -109,7 +111,7 @@ def _simulated(
     def draw(repeats: int) -> Simulation:
         return simulate(
             experiment,
-            ridge=options.ridge,
+            ridge=options.given_ridge,
             repeats=repeats,
             seed=options.seed,
             progress=progress,

@@ -13,7 +13,8 @@ from iclab._experiment.covariance import Covariance
 from iclab._experiment.experiment import Experiment, ExperimentResult
 from iclab._experiment.prompts import effective_task_covariance
 from iclab._support.records import Caveat
-from iclab._theory.attention import attention_answer, problem_of
+from iclab._theory.answer import converged_answer
+from iclab._theory.attention import problem_of
 from iclab._theory.fixed_point import Resolvent, solve_fixed_point
 
 UNDEFINED = Caveat(
@@ -53,7 +54,7 @@ def alignment(experiment: Experiment, *, ridge: float = 0.0) -> Alignment:
     1.0
     """
     resolvent = solve_fixed_point(problem_of(experiment, ridge))
-    answer = attention_answer(resolvent, finite_size=False)
+    answer = converged_answer(resolvent, finite_size=False)
     train = effective_task_covariance(experiment.train)
     test = effective_task_covariance(experiment.test)
     inverse_trace = _inverse_trace(train, test)

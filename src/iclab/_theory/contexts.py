@@ -16,7 +16,7 @@ from iclab._experiment.prompts import PromptDistribution, effective_task_covaria
 from iclab._support.errors import InputError
 from iclab._theory.labels import Labels, PairSums
 from iclab._theory.links import LINEAR
-from iclab._theory.pointwise import Pointwise
+from iclab._theory.pointwise import Pointwise, widened
 from iclab.tasks import SingleIndex
 
 # Labels with less variance than this count as 0.
@@ -158,6 +158,10 @@ class ContextNumbers(NamedTuple):
     def effective_length(self, dim: int) -> Pointwise:
         """Return the count of independent tokens that would give the same σ0."""
         return dim * self.label_variance / self.sigma0
+
+    def with_new_axis(self) -> "ContextNumbers":
+        """Return the numbers with room for one more axis after those of the points."""
+        return ContextNumbers._make(widened(number, 1) for number in self)
 
     def with_independent_query(self) -> "ContextNumbers":
         """Return the numbers of the same contexts, with a query unrelated to them."""

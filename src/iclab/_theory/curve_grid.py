@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from iclab._experiment.experiment import Experiment, follows_training_length
+from iclab._method_options.fit import MAX_TRAINING_TIME
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._theory.pointwise import Pointwise
@@ -21,6 +22,7 @@ _LIMITS = {
     "tau": (1e-12, math.inf),
     "ridge": (0, 1e12),
     "test_alpha": (1e-12, 1e12),
+    "training_time": (0, MAX_TRAINING_TIME),
 }
 
 # Some points of a grid are named by their places in its flattened shape.
@@ -33,7 +35,8 @@ class CurveGrid(NamedTuple):
     Attributes:
         experiments: The experiments, of which each point has one.
         which: The place in `experiments` of each point's experiment.
-        axes: The values of α, κ, τ, λ and α′, by the names of `curve`'s arguments.
+        axes: The values of α, κ, τ, λ, α′ and any training time, by the names of
+            `curve`'s arguments.
         shape: The shape of the curve.
     """
 
@@ -54,8 +57,7 @@ class CurveGrid(NamedTuple):
         if given["test_alpha"] is None and all_follow:
             given = {**given, "test_alpha": given["alpha"]}
         axes = {}
-        for name in _LIMITS:
-            values = given[name]
+        for name, values in given.items():
             if values is None:
                 own_values = [getattr(each, name) for each in experiments]
                 values = np.reshape(own_values, which.shape)

@@ -10,16 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from iclab._experiment.experiment import Experiment, check_experiment, content
+from iclab._generated_keywords import TheoryKeywords
 from iclab._method_options import TheoryOptions
+from iclab._method_options.fit import BEST, is_best
 from iclab._support.errors import InputError
 from iclab._support.records import CodedText, Record, Tidy, code_of
 from iclab._theory import regression, scopes
-from iclab._theory.attention import PointwiseAnswer, attention_answer
+from iclab._theory.answer import PointwiseAnswer, pointwise_answer
+from iclab._theory.attention import home_problem
+from iclab._theory.best import POINTS_PER_SEARCH, with_best
 from iclab._theory.contexts import ContextNumbers, contexts_of
 from iclab._theory.curve_floor import held_to_floor
 from iclab._theory.curve_grid import CurveGrid, Points
 from iclab._theory.finite.findings import NO_CORRECTION
-from iclab._theory.fixed_point import solve_fixed_point
+from iclab._theory.flow.pairs import entries_of_flow
 from iclab._theory.geometry import is_penalised
 from iclab._theory.limit_warnings import DIVERGES
 from iclab._theory.pointwise import Finding
@@ -56,6 +60,7 @@ class Curve(Record):
     Attributes:
         icl_error: The ICL error at each point.
         idg_error: The IDG error.
+        training_loss: The mean squared error on the training prompts themselves.
         asymptotic_icl_error: The ICL error in the limit d → ∞.
         asymptotic_idg_error: The IDG error there.
         scalar_error: The limit's part that does not depend on how the test's tasks lie.
@@ -65,11 +70,13 @@ class Curve(Record):
             correction leaves out, as a share of the error, and at most 1. Over 0.03 it
             is the warning `rough-correction`.
         warning_masks: For each warning's code, the points that it applies to.
-        points: α, κ, τ, λ and α′ at each point, by the names of the arguments.
+        points: α, κ, τ, λ, α′ and any training time at each point, by the names of the
+            arguments. For one that was `best`, they are the values chosen.
     """
 
     icl_error: np.ndarray
     idg_error: np.ndarray
+    training_loss: np.ndarray
     asymptotic_icl_error: np.ndarray
     asymptotic_idg_error: np.ndarray
     scalar_error: np.ndarray
@@ -102,6 +109,7 @@ class CurveAnswers:
 
     Attributes:
         effective_length: That field of `Curve`, which stays NaN unless it is filled.
+        chosen: The values of the option that was `best`, if one was, by its name.
         warnings: The first text that was met of each kind of warning, by its code.
         masks: The points that each kind of warning applies to, by its code.
     """
@@ -109,12 +117,14 @@ class CurveAnswers:
     def __init__(self, size: int) -> None:
         self.icl = np.empty(size)
         self.idg = np.empty(size)
+        self.training_loss = np.empty(size)
         self.asymptotic_icl = np.empty(size)
         self.asymptotic_idg = np.empty(size)
         self.scalar = np.empty(size)
         self.alignment = np.empty(size)
         self.neglected = np.empty(size)
         self.effective_length = np.full(size, np.nan)
+        self.chosen: dict[str, np.ndarray] = {}
         self.warnings: dict[str, CodedText] = {}
         self.masks: dict[str, np.ndarray] = {}
 
@@ -122,6 +132,7 @@ class CurveAnswers:
         """Record the answer at some points."""
         self.icl[points] = answer.icl
         self.idg[points] = answer.idg
+        self.training_loss[points] = answer.training_loss
         self.asymptotic_icl[points] = answer.asymptotic_icl
         self.asymptotic_idg[points] = answer.asymptotic_idg
         self.scalar[points] = answer.scalar
@@ -143,9 +154,11 @@ class CurveAnswers:
         shape = grid.shape
         masks = {code: mask.reshape(shape) for code, mask in self.masks.items()}
         axes = {name: np.broadcast_to(axis, shape) for name, axis in grid.axes.items()}
+        axes |= {name: values.reshape(shape) for name, values in self.chosen.items()}
         return Curve(
             icl_error=self.icl.reshape(shape),
             idg_error=self.idg.reshape(shape),
+            training_loss=self.training_loss.reshape(shape),
             asymptotic_icl_error=self.asymptotic_icl.reshape(shape),
             asymptotic_idg_error=self.asymptotic_idg.reshape(shape),
             scalar_error=self.scalar.reshape(shape),
@@ -165,14 +178,18 @@ def curve(
     kappa: ArrayLike | None = None,
     tau: ArrayLike | None = None,
     ridge: ArrayLike = 0.0,
+    training_time: ArrayLike | None = None,
     test_alpha: ArrayLike | None = None,
     finite_size: bool = True,
     predictor: str = "attention",
 ) -> Curve:
-    """Return the errors of the theory's formula over arrays of α, κ, τ, λ and α′.
+    """Return the errors of the theory's formula over arrays of its numbers.
 
-    The arrays broadcast against each other, and what is not given comes from
-    `experiment`. Ratios are not rounded to whole sizes, and the kernel's numbers stay
+    The numbers are α, κ, τ, λ, the training time and α′. Their arrays broadcast against
+    each other, and what is not given comes from `experiment`. Either `ridge` or
+    `training_time` may be "best", which is then chosen at each point.
+
+    Ratios are not rounded to whole sizes, and the kernel's numbers stay
     those of the experiment. α′ follows `alpha` unless the experiment sets the test's
     length. Unlike `iclab.theory`, a curve never simulates: it warns of rough points.
 
@@ -195,14 +212,21 @@ def curve(
         "alpha": alpha,
         "kappa": kappa,
         "tau": tau,
-        "ridge": ridge,
+        "ridge": 0.0 if is_best(ridge) else ridge,
         "test_alpha": test_alpha,
     }
+    if training_time is not None and not is_best(training_time):
+        given["training_time"] = training_time
     grid = CurveGrid.of(experiments, which, given)
-    largest_ridge = grid.axes["ridge"].max()
-    options = checked_options(
-        {"ridge": largest_ridge, "finite_size": finite_size, "predictor": predictor}
-    )
+
+    # The largest value of an axis stands for it, where the options are checked together.
+    keywords: TheoryKeywords = {"finite_size": finite_size, "predictor": predictor}
+    keywords["ridge"] = BEST if is_best(ridge) else grid.axes["ridge"].max()
+    if is_best(training_time):
+        keywords["training_time"] = BEST
+    elif training_time is not None:
+        keywords["training_time"] = grid.axes["training_time"].max()
+    options = checked_options(keywords)
     return _answers(grid, options).as_curve(grid)
 
 
@@ -214,7 +238,7 @@ def _answers(grid: CurveGrid, options: TheoryOptions) -> CurveAnswers:
     """
     finite_size = options.finite_size
     if options.predictor == "attention":
-        answers = _of_attention(grid, finite_size)
+        answers = _of_attention(grid, options)
     else:
         formula, baseline = formula_for(grid.experiments, options)
         if formula is not regression:
@@ -255,22 +279,28 @@ def attention_at_points(
     size: int,
     problem_at: Callable[[slice], AttentionProblem],
     finite_size: bool = False,
+    chunk_size: int | None = None,
 ) -> CurveAnswers:
     """Return the answers for `size` variations on a problem, which keep its geometry.
 
-    `problem_at` builds the variations, a stretch of points at a time.
+    `problem_at` builds the variations, `chunk_size` points at a time.
     """
-    entries = base.geometry.entries
-    if finite_size:
-        entries = max(entries, _CORRECTION_ENTRIES)
-    chunk_size = max(1, _CHUNK_VALUES // entries)
+    if chunk_size is None:
+        chunk_size = _chunk_size(base.geometry.entries, finite_size)
     answers = CurveAnswers(size)
     for start in range(0, size, chunk_size):
         points = slice(start, start + chunk_size)
         problem = problem_at(points)
-        answers.add(points, attention_answer(solve_fixed_point(problem), finite_size))
+        answers.add(points, pointwise_answer(problem, finite_size))
         answers.effective_length[points] = problem.train.effective_length(base.dim)
     return answers
+
+
+def _chunk_size(entries: int, finite_size: bool) -> int:
+    """Return how many points to solve at once, if each holds so many entries."""
+    if finite_size:
+        entries = max(entries, _CORRECTION_ENTRIES)
+    return max(1, _CHUNK_VALUES // entries)
 
 
 def _check_attention(experiments: list[Experiment]) -> None:
@@ -286,11 +316,13 @@ def _check_attention(experiments: list[Experiment]) -> None:
                 )
 
 
-def _of_attention(grid: CurveGrid, finite_size: bool) -> CurveAnswers:
+def _of_attention(grid: CurveGrid, options: TheoryOptions) -> CurveAnswers:
     """Return the answers for linear attention, whose points share one geometry."""
     _check_attention(grid.experiments)
     first, *others = grid.experiments
-    penalised = is_penalised(first, grid.axes["ridge"], grid.axes["tau"], finite_size)
+    finite_size = options.finite_size
+    takes_least_norm = is_penalised(first, 0.0, grid.axes["tau"], finite_size)
+    penalised = takes_least_norm or not options.is_plain_fit
     base = AttentionProblem.of(first, 0.0, penalised)
 
     # Each table has a row for each field of `ContextNumbers`, and a column for each
@@ -299,19 +331,38 @@ def _of_attention(grid: CurveGrid, finite_size: bool) -> CurveAnswers:
     train_table = np.transpose([base.train, *[each.train for each in contexts]])
     test_table = np.transpose([base.test, *[each.test for each in contexts]])
 
+    chosen = np.empty(grid.size)
+
     def problem_at(points: slice) -> AttentionProblem:
         which = grid.which_at(points)
         train = ContextNumbers._make(train_table[:, which])
         test = ContextNumbers._make(test_table[:, which])
-        return base._replace(
+        problem = base._replace(
             train=train._replace(alpha=grid.axis_at("alpha", points)),
             test=test._replace(alpha=grid.axis_at("test_alpha", points)),
             kappa=grid.axis_at("kappa", points),
             tau=grid.axis_at("tau", points),
             ridge=grid.axis_at("ridge", points),
         )
+        if "training_time" in grid.axes:
+            time = grid.axis_at("training_time", points)
+            problem = problem._replace(training_time=time)
+        if options.to_choose is not None:
+            home = home_problem(first)
+            problem = with_best(problem, home, options.to_choose, finite_size)
+            chosen[points] = getattr(problem, options.to_choose)
+        return problem
 
-    return attention_at_points(base, grid.size, problem_at, finite_size)
+    entries = base.geometry.entries
+    if options.training_time is not None:
+        entries = entries_of_flow(base.geometry)
+    chunk_size = _chunk_size(entries, finite_size)
+    if options.to_choose is not None:
+        chunk_size = math.ceil(chunk_size / POINTS_PER_SEARCH)
+    answers = attention_at_points(base, grid.size, problem_at, finite_size, chunk_size)
+    if options.to_choose is not None:
+        answers.chosen[options.to_choose] = chosen
+    return answers
 
 
 def _of_regression(

@@ -15,6 +15,7 @@ import numpy as np
 
 from iclab._theory.contexts import ContextNumbers
 from iclab._theory.fixed_point import Resolvent
+from iclab._theory.geometry import Geometry
 from iclab._theory.pointwise import Pointwise, choose, widened
 
 
@@ -24,17 +25,19 @@ class LimitErrors(NamedTuple):
     Attributes:
         icl: The error on test prompts with fresh tasks.
         idg: The error on training prompts with tasks from the pool.
+        training_loss: The error on the training prompts themselves.
         scalar: The part of `icl` that does not depend on how the test's tasks lie.
         icl_bias: The first two lines of step 5, which are `icl` without the variance
             that the chance choice of n prompts causes.
         idg_bias: The numerator of step 4, which is `idg` without that variance.
         variance_gain: That variance in the test, over `idg`.
-        stability: 1 − df2/τ. It is 0 at the interpolation peak, where the first three
-            fields mean nothing.
+        stability: 1 − df2/τ. It is 0 at the interpolation peak, where `icl`, `idg`
+            and `scalar` mean nothing.
     """
 
     icl: Pointwise
     idg: Pointwise
+    training_loss: Pointwise
     scalar: Pointwise
     icl_bias: Pointwise
     idg_bias: Pointwise
@@ -42,32 +45,31 @@ class LimitErrors(NamedTuple):
     stability: Pointwise
 
     def or_infinity(self) -> "LimitErrors":
-        """Return these errors, with infinity for the first three at the peak."""
+        """Return these errors, with infinity for those that diverge at the peak."""
         is_stable = self.stability > 0
         # This error is a difference, which rounding can take below a true 0.
         idg = np.maximum(self.idg, 0.0)
         return self._replace(
             icl=choose(is_stable, self.icl, np.inf),
             idg=choose(is_stable, idg, np.inf),
+            training_loss=np.maximum(self.training_loss, 0.0),
             scalar=choose(is_stable, self.scalar, np.inf),
         )
 
 
 class _TestMoment(NamedTuple):
-    """This class holds a matrix S, and how chance in training adds to tr[P G S Gᵀ].
+    """This class says how chance in training adds to tr[P G S Gᵀ], for S = P or W.
 
     Attributes:
-        matrix: S, which is the test's P or its W.
         pool_gains: γ_mn(S) for each pair of levels, through which the pool adds.
         per_prompt: What the choice of n prompts adds, over the IDG error.
     """
 
-    matrix: np.ndarray
     pool_gains: np.ndarray
     per_prompt: np.ndarray
 
 
-class _MeanWeights(NamedTuple):
+class MeanWeights(NamedTuple):
     """This class holds the mean of G over training sets.
 
     Attributes:
@@ -77,6 +79,7 @@ class _MeanWeights(NamedTuple):
         moving: βF at each level, which is the part of G that moves with the pool.
         own_moving: βF, with each row weighted by its share in that level.
         own_moving_with_tasks: The same, times C̃.
+        explained: h + φ0 t, the mean product of a training label and its prediction.
     """
 
     a: Pointwise
@@ -85,6 +88,7 @@ class _MeanWeights(NamedTuple):
     moving: np.ndarray
     own_moving: np.ndarray
     own_moving_with_tasks: np.ndarray
+    explained: Pointwise
 
 
 class LimitFormula:
@@ -129,33 +133,35 @@ class LimitFormula:
         """Return the errors for the problem's contexts, whose queries may differ."""
         algebra = self._algebra
         geometry = self._problem.geometry
-        weights = self._mean_weights(train)
+        weights = self.mean_weights(train)
         idg_bias = self._idg_bias(train, weights)
         stability = self._resolvent.stability
         effective_ridge = self._resolvent.penalty.effective_ridge
         at_peak = (self._problem.margin == 0) & (effective_ridge == 0)
         idg = idg_bias / choose(at_peak, 1.0, stability)
 
-        # The manual's S = W + σ0′P splits the ICL error between the noise and the task.
-        in_test = algebra.product(geometry.test_features, weights.matrix)
-        with_features, with_tasks = self._mean_squares(weights, in_test)
-        t = algebra.trace(in_test)
-        h = test.linear_share * algebra.inner(weights.matrix, geometry.test_tasks)
-        by_query = t * (test.phi1 * t - 2 * test.phi0)
-        by_noise = test.noise + test.sigma0 * with_features + by_query
-        task_with_prediction = h * (1 - test.phi2 * t)
-        by_task = test.signal - 2 * task_with_prediction
-        icl_bias = by_noise + by_task + test.linear_share * with_tasks
+        # The second line of step 5 is the spread of the weights over pools.
+        in_test = algebra.product(geometry.test_features, weights.own_moving_with_tasks)
+        level_pairs = algebra.gram(in_test, weights.own_moving)
+        bias = risk_of_weights(
+            geometry,
+            test,
+            matrix=weights.matrix,
+            a=weights.a,
+            feature_spread=(self._features.pool_gains * level_pairs).sum((-2, -1)),
+            task_spread=(self._tasks.pool_gains * level_pairs).sum((-2, -1)),
+        )
 
         gain_by_noise = test.sigma0 * self._features.per_prompt
         variance_gain = gain_by_noise + test.linear_share * self._tasks.per_prompt
-        a = weights.a
-        by_task_size = test.signal * ((a - 1) ** 2 + 2 * test.phi2 * t * a)
+        # A training prompt's residual is its residual as a new prompt, times this.
+        shrinkage = self._resolvent.spare_prompts
         return LimitErrors(
-            icl=icl_bias + idg * variance_gain,
+            icl=bias.total + idg * variance_gain,
             idg=idg,
-            scalar=by_noise + by_task_size + idg * gain_by_noise,
-            icl_bias=icl_bias,
+            training_loss=idg * shrinkage**2,
+            scalar=bias.scalar + idg * gain_by_noise,
+            icl_bias=bias.total,
             idg_bias=idg_bias,
             variance_gain=variance_gain,
             stability=stability,
@@ -174,7 +180,6 @@ class LimitFormula:
         net_g = resolvent.g - resolvent.ridge_gain
         by_tasks = net_g * algebra.inner(with_resolvent, resolvent.with_tasks)
         return _TestMoment(
-            matrix=matrix,
             pool_gains=gain * algebra.gram(resolvent.with_tasks, with_resolvent),
             per_prompt=(by_noise + by_tasks) @ test_shares / self._problem.tau,
         )
@@ -197,23 +202,26 @@ class LimitFormula:
         b = (diagonal * phi0 - lower) / determinant
         return a, b
 
-    def _mean_weights(self, train: ContextNumbers) -> _MeanWeights:
+    def mean_weights(self, train: ContextNumbers) -> MeanWeights:
         """Return the mean weights of step 3."""
         penalty = self._resolvent.penalty
         a, b = self._coefficients(train)
         beta = widened(b, 3) - widened(a, 3) * penalty.total
         moving = beta * self._resolvent.matrix
         own_moving = self._problem.geometry.row_weights * moving
-        return _MeanWeights(
+        t = a * self._r1 + b * self._m
+        h = a * self._r2 + b * self._r1
+        return MeanWeights(
             a=a,
             b=b,
             matrix=widened(a, 2) * self._a_matrix + widened(b, 2) * self._b_matrix,
             moving=moving,
             own_moving=own_moving,
             own_moving_with_tasks=self._algebra.product(own_moving, penalty.tasks),
+            explained=h + train.phi0 * t,
         )
 
-    def _idg_bias(self, train: ContextNumbers, weights: _MeanWeights) -> Pointwise:
+    def _idg_bias(self, train: ContextNumbers, weights: MeanWeights) -> Pointwise:
         """Return the least penalised risk of step 4, without its penalty."""
         algebra = self._algebra
         effective_ridge = self._resolvent.penalty.effective_ridge
@@ -224,30 +232,54 @@ class LimitFormula:
         on_mean = effective_ridge * algebra.inner(weighted, weights.matrix)
         moved = algebra.inner(weights.own_moving_with_tasks, weights.moving)
         on_spread = (self._resolvent.ridge_gain * moved).sum(-1)
+        return train.label_variance - weights.explained - (on_mean + on_spread)
 
-        t = weights.a * self._r1 + weights.b * self._m
-        h = weights.a * self._r2 + weights.b * self._r1
-        return train.label_variance - (h + train.phi0 * t) - (on_mean + on_spread)
 
-    def _mean_squares(
-        self, weights: _MeanWeights, in_test: np.ndarray
-    ) -> list[Pointwise]:
-        """Return the mean of tr[P G S Gᵀ] over pools, for S = P and for S = W.
+class WeightsRisk(NamedTuple):
+    """This class holds a risk on the test, and its part that `LimitErrors` calls scalar."""
 
-        `in_test` is P times the mean of G. The terms are from the first two lines of
-        step 5.
-        """
-        algebra = self._algebra
-        test_features = self._problem.geometry.test_features
-        moving_in_test = algebra.product(test_features, weights.own_moving_with_tasks)
-        level_pairs = algebra.gram(moving_in_test, weights.own_moving)
-        squares: list[Pointwise] = []
-        for moment in (self._features, self._tasks):
-            with_moment = algebra.product(weights.matrix, moment.matrix)
-            of_mean = algebra.inner(in_test, with_moment)
-            over_pools = (moment.pool_gains * level_pairs).sum((-2, -1))
-            squares.append(of_mean + over_pools)
-        return squares
+    total: Pointwise
+    scalar: Pointwise
+
+
+def risk_of_weights(
+    geometry: Geometry,
+    test: ContextNumbers,
+    matrix: np.ndarray,
+    a: Pointwise,
+    feature_spread: Pointwise,
+    task_spread: Pointwise,
+) -> WeightsRisk:
+    """Return the risk on the test of weights G that are spread around their mean.
+
+    This is step 5. Its S = W + σ0′P splits the risk between the task and the noise.
+
+    Args:
+        geometry: The covariances.
+        test: The numbers of the test prompts.
+        matrix: The mean of G.
+        a: The coefficient of the identity in that mean.
+        feature_spread: What the spread of G adds to tr[P G P Gᵀ].
+        task_spread: What it adds to tr[P G W Gᵀ].
+    """
+    algebra = geometry.algebra
+    in_test = algebra.product(geometry.test_features, matrix)
+
+    def square_of_mean(moment: np.ndarray) -> Pointwise:
+        return algebra.inner(in_test, algebra.product(matrix, moment))
+
+    with_features = square_of_mean(geometry.test_features) + feature_spread
+    with_tasks = square_of_mean(geometry.test_tasks) + task_spread
+    t = algebra.trace(in_test)
+    h = test.linear_share * algebra.inner(matrix, geometry.test_tasks)
+    by_query = t * (test.phi1 * t - 2 * test.phi0)
+    by_noise = test.noise + test.sigma0 * with_features + by_query
+    by_task = test.signal - 2 * h * (1 - test.phi2 * t)
+    by_task_size = test.signal * ((a - 1) ** 2 + 2 * test.phi2 * t * a)
+    return WeightsRisk(
+        total=by_noise + by_task + test.linear_share * with_tasks,
+        scalar=by_noise + by_task_size,
+    )
 
 
 def errors_at(resolvent: Resolvent) -> LimitErrors:

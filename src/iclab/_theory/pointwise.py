@@ -38,7 +38,7 @@ def widened(values: Pointwise, axes: int) -> Pointwise:
 
     A plain number broadcasts as it is, and comes back unchanged.
     """
-    if isinstance(values, float):
+    if isinstance(values, float | int):
         return values
     return values[_NEW_AXES[axes]]
 

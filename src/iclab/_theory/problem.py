@@ -10,7 +10,7 @@ from iclab._experiment.prompts import feature_covariance
 from iclab._support.errors import InputError
 from iclab._theory.contexts import ContextNumbers, contexts_of
 from iclab._theory.geometry import Covariances, Geometry, geometry_of
-from iclab._theory.pointwise import Pointwise, choose
+from iclab._theory.pointwise import Pointwise, choose, widened
 
 # This stands for an infinite τ where the formula would divide ∞ by ∞.
 _LARGEST_TAU = 1e300
@@ -31,6 +31,7 @@ class AttentionProblem(NamedTuple):
             each as their own tokens see them.
         test_signal: tr[Σ′C′], before a link scales it.
         shifts_features: Whether the test's features have another covariance.
+        training_time: The time at which gradient flow stops, or None if it converges.
     """
 
     dim: int
@@ -43,6 +44,7 @@ class AttentionProblem(NamedTuple):
     effective_ranks: tuple[float, float]
     test_signal: float
     shifts_features: bool
+    training_time: Pointwise | None = None
 
     @classmethod
     def of(
@@ -71,6 +73,25 @@ class AttentionProblem(NamedTuple):
             effective_ranks=(tasks.effective_rank, test_tasks.effective_rank),
             test_signal=test_tasks.mean_variance,
             shifts_features=covariances.shift_features(),
+        )
+
+    def with_independent_queries(self) -> "AttentionProblem":
+        """Return the same problem, with an independent query in training and test."""
+        return self._replace(
+            train=self.train.with_independent_query(),
+            test=self.test.with_independent_query(),
+        )
+
+    def with_new_axis(self) -> "AttentionProblem":
+        """Return the problem with room for one more axis after those of its points."""
+        time = self.training_time
+        return self._replace(
+            train=self.train.with_new_axis(),
+            test=self.test.with_new_axis(),
+            kappa=widened(self.kappa, 1),
+            tau=widened(self.tau, 1),
+            ridge=widened(self.ridge, 1),
+            training_time=None if time is None else widened(time, 1),
         )
 
     @property

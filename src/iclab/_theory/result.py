@@ -24,6 +24,7 @@ class FormulaResult:
     icl_error: float
     icl_stderr: float | None = None
     idg_error: float | None = None
+    training_loss: float | None = None
     asymptotic_icl_error: float | None = None
     asymptotic_idg_error: float | None = None
     scalar_error: float | None = None
@@ -31,5 +32,7 @@ class FormulaResult:
     query_gain: float | None = None
     effective_length: float | None = None
     fitted: Mapping[str, FittedValue] | None = None
+    ridge: float | None = None
+    training_time: float | None = None
     neglected: float = math.inf
     warnings: tuple[str, ...] = ()

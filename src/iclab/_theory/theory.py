@@ -96,7 +96,7 @@ def check_theory(
     """Refuse what `iclab.theory` would refuse, without solving anything."""
     checked = checked_options(options)
     if checked.predictor == "attention":
-        attention.problem_of(experiment, checked.ridge, checked.finite_size)
+        attention.problem_with(experiment, checked)
     else:
         formula_for([experiment], checked)
     return checked
@@ -105,7 +105,7 @@ def check_theory(
 def solve_formula(experiment: Experiment, options: TheoryOptions) -> FormulaResult:
     """Solve the formula of `options.predictor`. An impossible error becomes NaN."""
     if options.predictor == "attention":
-        result = attention.predict(experiment, options.ridge, options.finite_size)
+        result = attention.predict(experiment, options)
     else:
         formula, baseline = formula_for([experiment], options)
         result = formula.predict(experiment, baseline, options.finite_size)

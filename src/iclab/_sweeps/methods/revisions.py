@@ -8,7 +8,7 @@ when `SIMULATED_FITS`, or the `REVISION` of training, rises.
 from functools import cache
 
 REVISIONS = {
-    "asymptotic": 1,
+    "asymptotic": 2,
     "finite-size": 3,
     "theory": 3,
     "evaluate": 3,

@@ -34,6 +34,7 @@ class CorrectedErrors(NamedTuple):
     Attributes:
         icl: The error on test prompts with fresh tasks.
         idg: The error on training prompts with tasks from the pool.
+        training_loss: The error on the training prompts themselves.
         variance: The part of `icl` that the chance choice of n prompts causes.
         at_peak: The points where the errors diverge. There the fields mean nothing.
         neglected: Estimates of the terms that are left out.
@@ -41,6 +42,7 @@ class CorrectedErrors(NamedTuple):
 
     icl: Pointwise
     idg: Pointwise
+    training_loss: Pointwise
     variance: Pointwise
     at_peak: Mask
     neglected: Neglected
@@ -84,6 +86,7 @@ def _for_white_tokens(asymptotic: Resolvent) -> CorrectedErrors:
     return CorrectedErrors(
         icl=from_column(np.where(is_solved, icl, np.nan)),
         idg=from_column(np.where(is_solved, idg, np.nan)),
+        training_loss=from_column(np.where(is_solved, fit.training_loss(idg), np.nan)),
         variance=from_column(fit.variance + in_test.error),
         at_peak=(from_column(problem.ridge) == 0)
         & (from_column(problem.past_peak) == 0),
@@ -108,6 +111,7 @@ def _borrowed_from_twin(asymptotic: Resolvent, limit: LimitErrors) -> CorrectedE
     idg_ratio = limit.idg_bias / twin_limit.idg_bias
     gain_ratio = limit.variance_gain / twin_limit.variance_gain
     idg = twin_corrected.idg * idg_ratio
+    training_loss = twin_corrected.training_loss * idg_ratio
     limit_variance = limit.idg * limit.variance_gain
     borrowed_variance = twin_corrected.variance * idg_ratio * gain_ratio
     variance = np.where(twin_limit.variance_gain > 0, borrowed_variance, limit_variance)
@@ -127,6 +131,7 @@ def _borrowed_from_twin(asymptotic: Resolvent, limit: LimitErrors) -> CorrectedE
     return CorrectedErrors(
         icl=np.where(is_solved, icl, np.nan),
         idg=np.where(is_solved, idg, np.nan),
+        training_loss=np.where(is_solved, training_loss, np.nan),
         variance=variance,
         at_peak=twin_corrected.at_peak,
         neglected=twin_corrected.neglected._replace(features=features),

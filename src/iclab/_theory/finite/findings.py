@@ -34,6 +34,7 @@ _CAUSES = {
     "peak": "n is near the interpolation peak",
     "link": "the link bends, and the tasks differ much in length",
     "features": "the correction is borrowed from a problem with white tokens",
+    "stopping": "the correction is borrowed from a converged fit with a ridge",
 }
 
 

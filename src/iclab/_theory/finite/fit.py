@@ -82,8 +82,8 @@ class WeightedFit:
 
         test_power = problem.test_power
         in_test = self._influence(test, test_power)
-        whole_residual = self.residual.plus(own_variance, feedback)
-        self.variance = self._variance(in_test, self.idg, whole_residual)
+        self._whole_residual = self.residual.plus(own_variance, feedback)
+        self.variance = self._variance(in_test, self.idg, self._whole_residual)
         test_bias = test(moved_weights)
         by_pool_mean = test_power * self._missed_pool_mean()
         self.icl = test_bias + self.variance + by_pool_mean
@@ -91,6 +91,17 @@ class WeightedFit:
         self.reweighting = test_bias - test(self.weights)
         variance_of_intercept = self.variance * (1 - 1 / in_test.intercept)
         self.through_intercept = by_pool_mean + variance_of_intercept
+
+    def training_loss(self, idg: Pointwise) -> Pointwise:
+        """Return the mean squared error on the training prompts, given the IDG error.
+
+        A prompt's own residual is its residual as a new prompt, times (1 − η) ω. The
+        squared residual is taken to follow the leverage linearly.
+        """
+        weighting = self.leverage.weighting
+        with_leverage = self.leverage.covariance(self._whole_residual)
+        weighted = idg * weighting.square + with_leverage * weighting.square_slope
+        return (1 - weighting.eta) ** 2 * np.maximum(weighted, 0.0)
 
     def _missed_pool_mean(self) -> Pointwise:
         """Return f² ⟨C D²⟩/k, the error of an intercept that fits the pool's mean.

@@ -45,6 +45,7 @@ class Neglected(NamedTuple):
         peak: The −1 in 1/(n − p − 1), for p parameters.
         link: The curvature of a link's variances in the task's length.
         features: The difference between the problem and its white twin.
+        stopping: The difference between a flow that stops and the most similar ridge.
     """
 
     leverage: Pointwise
@@ -54,6 +55,7 @@ class Neglected(NamedTuple):
     peak: Pointwise
     link: Pointwise
     features: Pointwise = 0.0
+    stopping: Pointwise = 0.0
 
 
 def neglected_terms(
