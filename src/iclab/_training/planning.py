@@ -131,6 +131,6 @@ def model_defaults() -> list[list[str]]:
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, bool):
+    if isinstance(value, bool | None):
         return "yes" if value else "no"
     return str(value)
