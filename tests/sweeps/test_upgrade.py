@@ -15,6 +15,7 @@ import iclab
 from iclab import Experiment, load_sweep, plot_sweep, sweep
 from iclab._experiment.experiment import content
 from iclab._sweeps.methods import revisions
+from iclab._sweeps.store import Store
 
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "sweeps"
 TINY = Experiment(dim=2, context_length=4, n_prompts=32)
@@ -28,6 +29,23 @@ RENAMED = {
 @pytest.fixture
 def sample(tmp_path):
     return lambda name: shutil.copytree(SAMPLES / name, tmp_path / name)
+
+
+@pytest.fixture
+def unrevised(monkeypatch):
+    """Take some kinds of method back to the revision that a folder's cells have."""
+    monkeypatch.setattr(revisions, "REVISIONS", dict(revisions.REVISIONS))
+
+    def take_back(folder, *kinds):
+        for outcome in Store(folder).everything()[0].values():
+            kind = outcome.identity["kind"]
+            if kind in kinds:
+                then = outcome.identity["revision"]
+                revisions.REVISIONS[kind] = then - revisions.fit_revision(kind)
+        revisions.revision.cache_clear()
+
+    yield take_back
+    revisions.revision.cache_clear()
 
 
 @pytest.mark.parametrize("name", ["1-first", "1-kept-models", "2", "3"])
@@ -58,10 +76,10 @@ def test_each_sample_opens_whole(cli, name):
         assert {key: row[key] for key in old} == old
 
 
-def test_the_keys_of_the_current_format_stay_put(sample):
+def test_the_keys_of_the_current_format_stay_put(sample, unrevised):
     """If this fails, stored cells are not found: raise the format, and `upgrade` it."""
     folder = sample("3")
-    current = set(load_sweep(folder).query("not outdated")["key"])
+    unrevised(folder, "asymptotic", "theory", "finite-size", "simulate")
     for table in (
         sweep(
             Experiment(kernel="ar1:0.5"),
@@ -72,7 +90,7 @@ def test_the_keys_of_the_current_format_stay_put(sample):
         ),
         sweep(TINY, {}, "simulate", repeats=2, out=folder),
     ):
-        assert table.attrs["reused"] == len(current.intersection(table["key"]))
+        assert table.attrs["reused"] == len(table)
     questions = ["method", "control", "dim", "tau", "task", "behaviour", "revision"]
     assert not load_sweep(folder).duplicated(questions).any()
 
@@ -122,8 +140,9 @@ def test_a_deep_linear_cell_from_the_old_start_is_trained_again(sample):
     assert (new.outdated, new.icl_error < old.icl_error / 10) == (False, True)
 
 
-def test_the_limit_of_the_first_format_is_reused(sample):
+def test_the_limit_of_the_first_format_is_reused(sample, unrevised):
     folder, experiment = sample("1-kept-models"), Experiment(dim=8, task="relu")
+    unrevised(folder, "asymptotic")
     table = sweep(experiment, {"kappa": [1, 2]}, "asymptotic,finite-size", out=folder)
     assert table.attrs["reused"] == 2
     assert table["icl_error"][0] == pytest.approx(
@@ -131,8 +150,11 @@ def test_the_limit_of_the_first_format_is_reused(sample):
     )
 
 
-def test_an_unsettled_theory_is_listed_until_a_settled_one_replaces_it(sample):
+def test_an_unsettled_theory_is_listed_until_a_settled_one_replaces_it(
+    sample, unrevised
+):
     folder, experiment = sample("2"), Experiment(kernel="ar1:0.5")
+    unrevised(folder, "asymptotic")
 
     def theories():
         return load_sweep(folder).query("method == 'theory' and not control")
@@ -154,20 +176,22 @@ def test_a_kept_simulation_of_the_second_format_is_only_scored(sample, monkeypat
     assert new.icl_error == pytest.approx(old.icl_error)
 
 
-def test_a_reused_cell_of_an_earlier_format_is_listed_once_under_its_new_label(sample):
+def test_a_reused_cell_of_an_earlier_format_is_listed_once_under_its_new_label(
+    sample, unrevised
+):
     folder = sample("2")
+    unrevised(folder, "asymptotic")
     before = len(load_sweep(folder))
     sweep(Experiment(kernel="ar1:0.5"), {}, {"limit": "asymptotic"}, out=folder)
     table = load_sweep(folder)
     assert (len(table), list(table["method"]).count("limit")) == (before, 1)
 
 
-def test_the_limit_of_a_descent_has_a_revision_of_its_own():
-    attention, descent = (
-        revisions.revision("asymptotic", name)
-        for name in ("asymptotic", "asymptotic:gdpp:2")
-    )
-    assert attention < descent
+def test_an_outdated_limit_is_replaced_and_not_listed_twice(sample):
+    folder = sample("2")
+    before = len(load_sweep(folder))
+    table = sweep(Experiment(kernel="ar1:0.5"), {}, "asymptotic", out=folder)
+    assert (table.attrs["reused"], len(load_sweep(folder))) == (0, before)
 
 
 def test_a_new_revision_scores_kept_fits_again_unless_fitting_changed(

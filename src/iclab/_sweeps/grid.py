@@ -201,7 +201,7 @@ class _Planner:
             unset=list(unset_counts(experiment)) if method.tells_unset_counts else [],
             method=method.name,
             kind=method.kind,
-            revision=revision(method.kind, method.name),
+            revision=revision(method.kind),
             settings=settings | point.control_lengths,
             code=method.code,
         )

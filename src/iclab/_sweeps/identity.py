@@ -76,7 +76,7 @@ def question_of(identity: Identity) -> str:
 
 def is_outdated(identity: Identity) -> bool:
     """Tell whether the method's numbers have changed since the cell was computed."""
-    return identity["revision"] < revision(identity["kind"], identity["method"])
+    return identity["revision"] < revision(identity["kind"])
 
 
 def names_for(key: str) -> Iterator[str]:

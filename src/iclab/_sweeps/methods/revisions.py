@@ -15,8 +15,6 @@ REVISIONS = {
     "simulate": 2,
     "train": 2,
 }
-# The limit of a baseline, such as `asymptotic:gdpp:2`, adds its formula's revision.
-LIMIT_REVISIONS = {"gradient-descent": 1, "best-descent": 1, "gdpp": 1}
 SIMULATED_FITS = 1
 
 # This is the kind of a `Method` that a user wrote. It may call any of the others.
@@ -37,11 +35,8 @@ def fit_revision(kind: str) -> int:
 
 
 @cache
-def revision(kind: str, name: str = "") -> int:
-    """Return the current revision of the method with this kind and name."""
+def revision(kind: str) -> int:
+    """Return the current revision of a kind of method."""
     if kind == USERS_KIND:
-        return sum(map(revision, REVISIONS)) + sum(LIMIT_REVISIONS.values())
-    total = REVISIONS.get(kind, 0) + fit_revision(kind)
-    if kind == "asymptotic":
-        total += sum(LIMIT_REVISIONS.get(part, 0) for part in name.split(":"))
-    return total
+        return sum(map(revision, REVISIONS))
+    return REVISIONS.get(kind, 0) + fit_revision(kind)

@@ -22,6 +22,7 @@ from iclab._sweeps.methods.swept import (
     GivenValues,
     NamedValues,
     checked_values,
+    fit_settings,
     shown_fields,
     swept_options,
     without_test,
@@ -99,7 +100,7 @@ class SimulationMethod(ComparableMethod, FittedMethod):
 
 
 def _simulation_settings(options: GivenValues) -> NamedValues:
-    return checked_values(SimulationOptions, options, swept_options(SimulationOptions))
+    return fit_settings(SimulationOptions, options, swept_options(SimulationOptions))
 
 
 def _test_prompts(options: GivenValues) -> int:

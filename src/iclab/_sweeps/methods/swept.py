@@ -167,6 +167,19 @@ def checked_values(
     return {name: getattr(checked, name) for name in names}
 
 
+def fit_settings(
+    table: type[Options], options: GivenValues, names: Collection[str]
+) -> NamedValues:
+    """Return what `checked_values` does, without the time of a fit that converges.
+
+    Such a cell has no `training_time` in its key, in any version of the folder.
+    """
+    settings = checked_values(table, options, names)
+    if settings.get("training_time") is None:
+        settings.pop("training_time", None)
+    return settings
+
+
 def shown_fields(result_class: type[Record]) -> list[str]:
     """Return the fields of one of iclab's results that become columns."""
     return [each.name for each in fields(result_class) if each.repr]

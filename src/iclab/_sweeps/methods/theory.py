@@ -16,7 +16,7 @@ from iclab._sweeps.methods.swept import (
     GivenValues,
     NamedValues,
     SweptMethod,
-    checked_values,
+    fit_settings,
     shown_fields,
     swept_options,
 )
@@ -89,7 +89,7 @@ class TheoryMethod(SweptMethod):
     def settle(
         self, experiment: Experiment, options: GivenValues
     ) -> tuple[Experiment, NamedValues]:
-        return experiment, checked_values(TheoryOptions, options, self.option_names(()))
+        return experiment, fit_settings(TheoryOptions, options, self.option_names(()))
 
     def result_columns(self) -> Collection[str]:
         from iclab._settling.result import FLOOR_NAMES
