@@ -462,6 +462,39 @@ def test_a_format_that_fits_nothing_is_refused(spelling):
         measured(spelled(DAYS, "%Y-%m-%d"), time_format=spelling)
 
 
+def test_a_counter_from_zero_is_not_read_as_years(cli, saved):
+    table = FRAME.assign(yr=np.arange(1700, 2000))
+    table.insert(0, "idx", np.arange(300))
+    # The warning about this spike would have to name a date in the year 0.
+    table.loc[0, "temp"] = 900
+    path = saved(table.to_csv(index=False))
+    answer = cli("diagnose", path, "--time-format", "%Y")
+    assert answer.refused("idx start in the year 0")
+    assert answer.refused("leave out --time-format")
+    assert measured(path).axis.name == "yr"
+
+
+def test_dates_in_the_year_zero_are_refused_unless_excluded():
+    def monthly_from(year):
+        texts = [f"{year + row // 12:04}-{row % 12 + 1:02}-01" for row in range(300)]
+        return FRAME.assign(date=texts)
+
+    with pytest.raises(InputError, match=r"in the year 0.*--exclude date"):
+        measured(monthly_from(0))
+    rows_as_given = measured(monthly_from(0), exclude="date")
+    np.testing.assert_array_equal(rows_as_given.matrix(), FRAME)
+    assert measured(monthly_from(1)).axis.is_dated
+
+
+def test_two_orders_that_differ_only_in_unread_dates_name_one_of_each():
+    texts = [f"01/01/{year}" for year in range(1700, 2000)]
+    texts[20] = "13/01/1720"
+    texts[30] = "01/14/1730"
+    message = "since 01/14/1730 and 13/01/1720 have their fields in different orders"
+    with pytest.raises(InputError, match=message):
+        measured(FRAME.assign(date=texts))
+
+
 def test_a_row_without_a_time_takes_a_free_step_and_a_subtotal_none(saved):
     lines = spelled(DAYS, "%Y-%m-%d").to_csv(index=False).splitlines()
     lines[50] = lines[50][:-10]

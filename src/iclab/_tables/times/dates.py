@@ -345,10 +345,22 @@ def _are_firsts_of_months(days: np.ndarray) -> bool:
 
 
 def _two_meanings(texts: np.ndarray, best: _DateReading, rival: _DateReading) -> str:
-    """Return the words that show the first date on which two readings differ."""
-    # The slice holds one row, or none if the readings differ only in what is unread.
-    rows = np.flatnonzero(np.abs(best.days - rival.days) > 0)[:1]
-    text = "".join(texts[rows])
-    one = "".join(to_moments(best.days[rows]).strftime("%d %B %Y"))
-    other = "".join(to_moments(rival.days[rows]).strftime("%d %B %Y"))
-    return f"{text} may be {one} or {other}"
+    """Return the words that show where two readings differ."""
+    differing = np.flatnonzero(np.abs(best.days - rival.days) > 0)
+    if len(differing):
+        row = differing[0]
+        one = _spelled(best.days[row])
+        other = _spelled(rival.days[row])
+        return f"{texts[row]} may be {one} or {other}"
+
+    # Both readings leave equally many dates unread, so each alone reads some date.
+    best_reads = ~np.isnan(best.days)
+    rival_reads = ~np.isnan(rival.days)
+    one = texts[best_reads & ~rival_reads][0]
+    other = texts[rival_reads & ~best_reads][0]
+    return f"{one} and {other} have their fields in different orders"
+
+
+def _spelled(day: float) -> str:
+    """Return a day, which is given in seconds, in words such as "03 April 2024"."""
+    return to_moments(np.array([day])).strftime("%d %B %Y")[0]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from iclab._tables.times.seconds import Zone
+from iclab._tables.times.seconds import Zone, has_year_zero
 from iclab._tables.times.zones import Times
 
 # A rule holds for a column if this share of its rows obey it. The rest may be typos.
@@ -82,12 +82,15 @@ class TimeRole(NamedTuple):
     def of_times(cls, times: Times, reason: str | None = None) -> "TimeRole":
         """Return the role of a column that was read as dates or as times of day."""
         part = "date" if times.is_dated else "time of day"
+        doubt = times.doubt
+        if has_year_zero(times.seconds):
+            doubt = "some are in the year 0, which the calendar does not have"
         return cls(
             reason=part if reason is None else reason,
             part=part,
             values=times.seconds,
             zone=times.zone,
-            doubt=times.doubt,
+            doubt=doubt,
         )
 
 

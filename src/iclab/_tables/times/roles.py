@@ -26,6 +26,7 @@ from iclab._tables.times.evidence import (
 )
 from iclab._tables.times.numeric import role_of_numbers
 from iclab._tables.times.parsing import read_times
+from iclab._tables.times.seconds import has_year_zero
 
 # Fewer numbers than this show no pattern.
 _FEWEST_NUMBERS = 3
@@ -147,6 +148,12 @@ def _formatted_role(
             cells = column.words
         if _are_mostly_times(_as_text(sample_of(cells), width), time_format):
             times = read_times(_as_text(cells, width), time_format)
+            if cells.dtype != object and has_year_zero(times.seconds):
+                raise InputError(
+                    f"read as {time_format}, the numbers in {name} start in the year "
+                    "0, which the calendar does not have: leave out --time-format, "
+                    "since a counter of rows or of years needs none"
+                )
             return {name: TimeRole.of_times(times, "time, in the given format")}
     raise InputError(
         f"no column holds times written as {time_format}: check --time-format"

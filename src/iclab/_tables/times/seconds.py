@@ -101,6 +101,11 @@ def has_time_of_day(seconds: np.ndarray) -> bool:
     return bool(np.nansum(seconds % DAY))
 
 
+def has_year_zero(seconds: np.ndarray) -> bool:
+    """Return whether any time is before the year 1. Python has no dates for those."""
+    return bool((seconds < midnight(1, month=1, day=1)).any())
+
+
 def full_years(short_years: np.ndarray) -> np.ndarray:
     """Return years of two digits in the centuries that keep them together."""
     years = short_years.astype(float)
