@@ -13,6 +13,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 import iclab
 from iclab._simulation.blocks import TokenSampler
+from iclab._simulation.simulate import simulate_along
 
 CORRELATED = iclab.Experiment(kernel="exponential:5", query="correlated")
 
@@ -112,6 +113,45 @@ def general_paths():
     return rows
 
 
+def cpu_seconds(function, *arguments, **keywords):
+    """Return the least CPU time of three calls."""
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        function(*arguments, **keywords)
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def axis_row(experiment, name, values, repeats):
+    """Return the cost of a whole axis, and of `best`, beside its slowest value."""
+    axis = [{name: value, "repeats": repeats} for value in values]
+    together = cpu_seconds(simulate_along, experiment, axis)
+    # The cost rises with the time and falls with the ridge, so an end is the slowest.
+    ends = (axis[0], axis[-1])
+    slowest = max(cpu_seconds(iclab.simulate, experiment, **end) for end in ends)
+    best = cpu_seconds(iclab.simulate, experiment, repeats=repeats, **{name: "best"})
+    return [
+        f"`{name}` from {values[0]:g} to {values[-1]:g}, d = {experiment.dim}",
+        f"{together / repeats:.3f} s",
+        f"{together / slowest:.1f}×",
+        f"{best / repeats:.3f} s",
+    ]
+
+
+def axes():
+    """Print the CPU time of a repeat, for 30 times and for 30 ridges."""
+    rows = []
+    for dim, repeats in ((32, 10), (64, 2)):
+        experiment = CORRELATED.replace(dim=dim)
+        times = np.geomspace(0.01, 100, 30)
+        ridges = np.geomspace(1e-3, 10, 30)
+        rows.append(axis_row(experiment, "training_time", times, repeats))
+        rows.append(axis_row(experiment, "ridge", ridges, repeats))
+    header = ["30 values", "A repeat", "Against the slowest alone", "`best`"]
+    print_table("Axes of a simulation", header, rows)
+
+
 def main():
     largest, peak = run_command(
         "simulate --dim 512 --kernel exponential:5 --query correlated --repeats 1"
@@ -166,6 +206,7 @@ def main():
     )
     rows.append(["d = 512, a repeat", f"{largest:.0f} s", f"{peak:.1f} GB"])
     print_table("Simulation", ["Case", "Time", "Ratio or memory"], rows)
+    axes()
 
 
 if __name__ == "__main__":

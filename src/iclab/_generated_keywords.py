@@ -136,7 +136,8 @@ class TheoryKeywords(TypedDict, total=False):
 class SimulationKeywords(TypedDict, total=False):
     """These are the keywords of simulation."""
 
-    ridge: float
+    ridge: float | str
+    training_time: float | str | None
     repeats: int
     seed: int
     backend: str
@@ -183,7 +184,7 @@ class EvaluationKeywords(TypedDict, total=False):
 class SweepKeywords(TypedDict, total=False):
     """These are the keywords of a sweep's methods."""
 
-    ridge: float | None
+    ridge: float | str | None
     training_time: float | str | None
     seed: int | None
     repeats: int | None

@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from functools import partial
 
-from iclab._method_options.shared import ridge_option, seed_option
+from iclab._method_options.fit import FitOptions
+from iclab._method_options.shared import seed_option
 from iclab._support import checks
-from iclab._support.option_schema import Options, option
+from iclab._support.option_schema import option
 
 MAX_REPEATS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimulationOptions(Options):
+class SimulationOptions(FitOptions):
     """This class holds the checked options of one simulation."""
 
-    ridge: float = ridge_option()
     repeats: int = option(
         20,
         partial(checks.integer, high=MAX_REPEATS),

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from iclab._support.randomness import normals
-from iclab._support.running import Mapper
+from iclab._support.threads import Mapper
 
 # This is an array of either backend. The two libraries' types share no base.
 Array = Any

@@ -28,6 +28,8 @@ class FeatureBasis:
             self._vectors = features.eigenvectors[:, self._kept]
         self.roots = np.sqrt(features.eigenvalues[self._kept])
         self.rank = len(self._kept)
+        # A basis of all the axes changes nothing.
+        self._is_whole = self._vectors is None and self.rank == self._dim
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         """Return the coordinates of each row in this basis."""
@@ -37,18 +39,22 @@ class FeatureBasis:
 
     def project_summaries(self, rows: np.ndarray) -> np.ndarray:
         """Return rows of d + 1 numbers in this basis. Their last number stays."""
-        return np.column_stack([self.project(rows[:, :-1]), rows[:, -1]])
+        return np.concatenate([self.project(rows[..., :-1]), rows[..., -1:]], axis=-1)
 
     def whiten(self, tasks: np.ndarray) -> np.ndarray:
         """Return Σ^½ w, which labels white tokens as the task w labels these."""
         return self.project(tasks) * self.roots
 
     def reduce(self, weights: np.ndarray) -> np.ndarray:
-        """Return the weights Γ in this basis."""
-        return self.project_summaries(self.project(weights.T).T)
+        """Return the weights Γ in this basis. They may be a stack."""
+        if self._is_whole:
+            return weights
+        return self.project_summaries(self.project(weights.mT).mT)
 
     def restore(self, weights: np.ndarray) -> np.ndarray:
         """Return the weights Γ in the experiment's own coordinates."""
+        if self._is_whole:
+            return weights
         vectors = self._vectors
         if vectors is None:
             vectors = np.eye(self._dim)[:, self._kept]

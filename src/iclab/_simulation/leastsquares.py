@@ -168,12 +168,16 @@ class FeatureMap:
 
     def whiteners(self) -> Whiteners:
         """Return the whiteners of these prompts, from one pass over them."""
+        return Whiteners.from_moments(*self.moments())
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean square of each coordinate of x_q, and UᵀU."""
         gram = np.zeros((self.dim + 1, self.dim + 1))
         squares = np.zeros(self.dim)
         for block_gram, block_squares in self._each(_second_moments):
             gram += np.asarray(block_gram)
             squares += np.asarray(block_squares)
-        return Whiteners.from_moments(squares / self.size, gram)
+        return squares / self.size, gram
 
 
 # Each function below does for one block what a method of `FeatureMap` does for all.

@@ -5,6 +5,8 @@ They are the number of prompts, the precision, and the use of threads and memory
 """
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +26,12 @@ from iclab._experiment.scope import PAPERS, Scope, of_kind
 from iclab._method_options import SimulationOptions
 from iclab._simulation.backends import Backend
 from iclab._simulation.labels import has_normal_labels
+from iclab._simulation.lanczos import MAX_STEPS
 from iclab._simulation.risk import EXACT_RISK
 from iclab._simulation.solver import SolverWorkload
-from iclab._support.errors import require_extra
-from iclab._support.running import available_memory, core_count, require_memory
+from iclab._support.errors import InputError, require_extra
+from iclab._support.memory import available_memory, require_memory
+from iclab._support.threads import core_count
 
 # On these prompts, the features have no degeneracy that the solver does not look for.
 _WELL_SPREAD = Scope(
@@ -62,6 +66,17 @@ _BYTES_PER_POOL_VALUE = 40
 _WORKING_BYTES_PER_WEIGHT = 240
 _KEPT_BYTES_PER_WEIGHT = 16
 
+# The search for the best time or ridge scores at most this many candidates at once.
+MOST_CANDIDATES = 100
+
+# While a repeat is scored, the weights of each of its end points have three copies.
+_SCORED_BYTES_PER_WEIGHT = 24
+
+# A run of Lanczos's method is refused if it lacks room for this many steps. Its basis
+# has up to two copies while it grows, and so have the eigenvectors of its matrix.
+_FEWEST_FLOW_STEPS = 200
+_BYTES_PER_FLOW_VALUE = 16
+
 # Repeats that need more memory than this share the threads, one repeat at a time.
 _MOST_SIDE_BY_SIDE_BYTES = 300e6
 
@@ -73,7 +88,7 @@ class SimulationPlan(NamedTuple):
     """A plan holds the choices that hold for every repeat.
 
     Attributes:
-        options: The checked options.
+        options: The checked options, or the first of several that differ in the fit.
         n_prompts: How many prompts are drawn to fit on. It is 0 if the exact risk
             stands in for endless ones.
         extrapolated: Whether the drawn prompts stand in for endless ones, by way of a
@@ -85,6 +100,7 @@ class SimulationPlan(NamedTuple):
         side_by_side: Whether they work on separate repeats, and not on the blocks of
             one.
         direct_memory: How many bytes a direct solve may take.
+        most_steps: How many steps a run of Lanczos's method may take.
     """
 
     options: SimulationOptions
@@ -96,12 +112,32 @@ class SimulationPlan(NamedTuple):
     threads: int
     side_by_side: bool
     direct_memory: float
+    most_steps: int
 
 
 def plan_simulation(experiment: Experiment, **given: object) -> SimulationPlan:
     """Return the plan for these options, or refuse them, also for want of memory."""
+    return plan_along(experiment, options_along([given]))
+
+
+def options_along(axis: Sequence[Mapping[str, object]]) -> list[SimulationOptions]:
+    """Return the checked options of simulations that are to share their prompts."""
+    checked = [SimulationOptions.of(given) for given in axis]
+    without_fits = {replace(each, ridge=0.0, training_time=None) for each in checked}
+    if len(without_fits) != 1:
+        raise InputError(
+            "simulations can share their prompts only if they differ in nothing but "
+            "the ridge and the training time: simulate these one by one"
+        )
+    return checked
+
+
+def plan_along(
+    experiment: Experiment, axis: Sequence[SimulationOptions]
+) -> SimulationPlan:
+    """Return one plan for all these options, or refuse them for want of memory."""
     dim = check_experiment(experiment).dim
-    options = SimulationOptions.of(given)
+    options = axis[0]
     require_present(content(experiment))
     if options.backend == "jax":
         require_extra("train", "jax")
@@ -110,20 +146,33 @@ def plan_simulation(experiment: Experiment, **given: object) -> SimulationPlan:
     # A single task ties yᵀy to Xᵀy, more closely than float32 resolves.
     dtype = precision(experiment.train) if experiment.n_tasks > 1 else np.float64
 
+    n_weights = dim * (dim + 1)
+    weights_per_point = 3 * n_weights if extrapolated else n_weights
+    n_points = len(axis)
+    if any(each.to_choose for each in axis):
+        n_points = max(n_points, MOST_CANDIDATES)
     repeat_bytes = _repeat_bytes(experiment, n_prompts, dtype)
-    n_fits = 3 * options.repeats if extrapolated else options.repeats
-    kept_bytes = _KEPT_BYTES_PER_WEIGHT * n_fits * dim * (dim + 1)
+    # The estimate for a repeat has room for one end point already.
+    repeat_bytes += _SCORED_BYTES_PER_WEIGHT * (n_points - 1) * weights_per_point
+    kept_weights = len(axis) * options.repeats * weights_per_point
+    kept_bytes = _KEPT_BYTES_PER_WEIGHT * kept_weights
+    follows_flow = n_points > 1 or options.training_time is not None
+    least_flow_bytes = _flow_bytes(_FEWEST_FLOW_STEPS, n_weights) if follows_flow else 0
     require_memory(
-        repeat_bytes + kept_bytes,
+        repeat_bytes + least_flow_bytes + kept_bytes,
         "the simulation",
         "lower --dim, --n-prompts, --n-tasks or --repeats",
     )
     cores = core_count()
     room = available_memory() - kept_bytes
     side_by_side = _gains_side_by_side(options, n_prompts, dim, cores)
-    if not _fits_side_by_side(repeat_bytes, n_prompts, dim, cores, room):
+    solve_bytes = [SolverWorkload(n_prompts, n_weights).direct_memory]
+    if follows_flow:
+        solve_bytes.append(_flow_bytes(MAX_STEPS, n_weights))
+    if not _fits_side_by_side(repeat_bytes, solve_bytes, cores, room):
         side_by_side = False
     room_per_repeat = room / cores if side_by_side else room
+    spare_bytes = room_per_repeat - repeat_bytes
     return SimulationPlan(
         options=options,
         n_prompts=n_prompts,
@@ -133,7 +182,8 @@ def plan_simulation(experiment: Experiment, **given: object) -> SimulationPlan:
         opaque=not _WELL_SPREAD.covers(experiment.train),
         threads=cores,
         side_by_side=side_by_side,
-        direct_memory=room_per_repeat - repeat_bytes,
+        direct_memory=spare_bytes,
+        most_steps=_most_steps(spare_bytes, n_weights),
     )
 
 
@@ -158,6 +208,20 @@ def _repeat_bytes(experiment: Experiment, n_prompts: int, dtype: type) -> float:
     return total + _WORKING_BYTES_PER_WEIGHT * dim**2
 
 
+def _flow_bytes(steps: int, n_weights: int) -> float:
+    """Return the memory of so many steps of Lanczos's method."""
+    steps = min(steps, n_weights)
+    return _BYTES_PER_FLOW_VALUE * steps * (n_weights + steps)
+
+
+def _most_steps(room: float, n_weights: int) -> int:
+    """Return how many steps of Lanczos's method fit in `room` bytes."""
+    steps = MAX_STEPS
+    while steps > _FEWEST_FLOW_STEPS and _flow_bytes(steps, n_weights) > room:
+        steps = max(_FEWEST_FLOW_STEPS, steps // 2)
+    return steps
+
+
 def _gains_side_by_side(
     options: SimulationOptions, n_prompts: int, dim: int, cores: int
 ) -> bool:
@@ -169,18 +233,17 @@ def _gains_side_by_side(
 
 
 def _fits_side_by_side(
-    repeat_bytes: float, n_prompts: int, dim: int, cores: int, room: float
+    repeat_bytes: float, solve_bytes: list[float], cores: int, room: float
 ) -> bool:
     """Say whether `room` bytes hold one repeat for each core.
 
-    Each must also have room for a direct solve, unless even one alone could not.
+    Each must also have room for each way of solving, whose needs are `solve_bytes`,
+    unless even one alone could not.
     """
     if repeat_bytes >= _MOST_SIDE_BY_SIDE_BYTES:
         return False
-    direct_bytes = SolverWorkload(n_prompts, dim * (dim + 1)).direct_memory
-    if direct_bytes < room:
-        repeat_bytes += direct_bytes
-    return cores * repeat_bytes < room
+    possible = [needed for needed in solve_bytes if needed < room]
+    return cores * (repeat_bytes + max(possible, default=0)) < room
 
 
 def _is_tied(prompts: PromptDistribution) -> bool:

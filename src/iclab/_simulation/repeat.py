@@ -3,6 +3,7 @@
 See "Paths" and "Endless prompts" in docs/simulator.md.
 """
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -20,13 +21,15 @@ from iclab._simulation.blocks import (
     StreamKey,
     TokenSampler,
 )
+from iclab._simulation.lanczos import EndPoint
 from iclab._simulation.leastsquares import FeatureMap
+from iclab._simulation.objectives import EndlessObjective, Objective, SampledObjective
 from iclab._simulation.plan import SimulationPlan, precision
 from iclab._simulation.risk import EXACT_RISK, ExactRisk
-from iclab._simulation.solver import Fit, SolverSetup, minimise_risk, solve
+from iclab._simulation.solver import Fit, SolverSetup
 from iclab._simulation.stages import OnProgress, Stages, unwatched
 from iclab._simulation.statistics import FAST_SAMPLER, StatisticsSampler
-from iclab._support.running import single_blas_thread
+from iclab._support.threads import single_blas_thread
 
 # A sampled test of so many prompts adds about as much variance as a training set of the
 # default size has.
@@ -53,12 +56,9 @@ class Fitter:
         basis: The coordinates in which it solves.
     """
 
-    def __init__(
-        self, experiment: Experiment, plan: SimulationPlan, backend: Backend
-    ) -> None:
+    def __init__(self, experiment: Experiment, plan: SimulationPlan) -> None:
         self._experiment = experiment
         self._plan = plan
-        self._backend = backend
         self.basis = FeatureBasis(experiment.train)
         self.purposes = ["statistics"]
         if plan.extrapolated:
@@ -67,54 +67,77 @@ class Fitter:
         self._sampler = block_sampler(experiment.train, count) if count else None
         self.path = "exact" if self._sampler is None else self._sampler.path
 
-    def fits(self, repeat: int, pool: np.ndarray | None, stages: Stages) -> list[Fit]:
-        """Return the fit, and if the plan extrapolates, the fits to its two halves."""
-        plan = self._plan
-        train = self._experiment.train
-        if not self.basis.rank:  # Every token is 0.
-            n_fits = 3 if plan.extrapolated else 1
-            fits = [Fit.of_nothing(0)] * n_fits
-        elif self._sampler is None:
-            risk = ExactRisk(train, pool)
-            fits = [minimise_risk(risk, train.dim, plan.options.ridge, plan.tied)]
-        else:
-            sets = self._training_sets(self._sampler, repeat, pool, stages)
-            fits = [self._solve(blocks, stages.watch("solve")) for blocks in sets]
-        return [fit._replace(weights=self.basis.restore(fit.weights)) for fit in fits]
-
-    def _training_sets(
+    def fits(
         self,
-        sampler: BlockSampler,
+        points: Sequence[EndPoint],
+        backend: Backend,
         repeat: int,
         pool: np.ndarray | None,
         stages: Stages,
-    ) -> list[list[FeatureBlock]]:
-        """Return the whole training set, and if the plan extrapolates, its halves."""
+    ) -> list[list[Fit]]:
+        """Return, for each end point, the fit to each of the repeat's objectives."""
+        if not self.basis.rank:  # Every token is 0.
+            n_fits = 3 if self._plan.extrapolated else 1
+            return self._by_point([[Fit.of_nothing(0)] * len(points)] * n_fits)
+        objectives = self.objectives(backend, repeat, pool, stages)
+        most_steps = self._plan.most_steps
+        return self._by_point([each.fits(points, most_steps) for each in objectives])
+
+    def fits_within(
+        self,
+        points: Sequence[EndPoint],
+        steps: int,
+        backend: Backend,
+        repeat: int,
+        pool: np.ndarray | None,
+        stages: Stages,
+    ) -> list[list[Fit]]:
+        """Return what `fits` does, but from so many steps of the flow alone."""
+        objectives = self.objectives(backend, repeat, pool, stages)
+        return self._by_point([each.fits_within(points, steps) for each in objectives])
+
+    def _by_point(self, by_objective: list[list[Fit]]) -> list[list[Fit]]:
+        """Regroup fits by their end points, in the experiment's own coordinates."""
+        restore = self.basis.restore
+        by_point = []
+        for fits in zip(*by_objective, strict=True):
+            by_point.append(
+                [fit._replace(weights=restore(fit.weights)) for fit in fits]
+            )
+        return by_point
+
+    def objectives(
+        self, backend: Backend, repeat: int, pool: np.ndarray | None, stages: Stages
+    ) -> Sequence[Objective]:
+        """Return the training loss, and if the plan extrapolates, its two halves."""
+        plan = self._plan
+        dim = self._experiment.dim
+        on_progress = stages.watch("solve")
+        if self._sampler is None:
+            risk = ExactRisk(self._experiment.train, pool)
+            return [EndlessObjective(risk, dim, plan.tied, on_progress)]
+
         sets = []
         for purpose in self.purposes:
-            key = StreamKey(self._plan.options.seed, purpose, repeat)
+            key = StreamKey(plan.options.seed, purpose, repeat)
             watch = stages.watch(purpose)
-            sets.append(sampler.draw(self._backend, key, pool, self._plan.dtype, watch))
-        if self._plan.extrapolated:
+            sets.append(self._sampler.draw(backend, key, pool, plan.dtype, watch))
+        if plan.extrapolated:
             first, second = sets
-            return [first + second, first, second]
-        return sets
-
-    def _solve(self, blocks: list[FeatureBlock], on_progress: OnProgress) -> Fit:
-        """Return the fit to one training set."""
-        plan = self._plan
-        features = FeatureMap(self._backend, blocks)
+            sets = [first + second, first, second]
         # A direct solve may use every core, unless other repeats are using them.
         around_direct = nullcontext if plan.side_by_side else single_blas_thread.lifted
         setup = SolverSetup(
-            penalty=features.size / self._experiment.dim * plan.options.ridge,
+            penalty=0.0,
             tied=plan.tied,
             opaque=plan.opaque,
             direct_memory=plan.direct_memory,
             on_progress=on_progress,
             around_direct=around_direct,
         )
-        return solve(features, setup)
+        return [
+            SampledObjective(FeatureMap(backend, each), dim, setup) for each in sets
+        ]
 
 
 class RepeatScores(NamedTuple):
@@ -158,55 +181,71 @@ class WeightsScorer:
         repeat: int,
         pool: np.ndarray | None = None,
         on_progress: OnProgress = unwatched,
-    ) -> RepeatScores:
-        """Score a stack of weights Γ, all on this repeat's prompts.
+    ) -> list[RepeatScores]:
+        """Score the fits at each end point, all on this repeat's prompts.
 
-        Their tasks come from `pool`, or are fresh if it is None.
+        `weights` has the shape (end points, fits, d, d + 1). The prompts' tasks come
+        from `pool`, or are fresh if it is None.
         """
+        purpose = "simulated test" if pool is None else "simulated pool test"
+        key = StreamKey(seed, purpose, repeat)
+        return self._score(weights, backend, key, pool, on_progress)
+
+    def validate(
+        self,
+        weights: np.ndarray,
+        backend: Backend,
+        seed: int,
+        repeat: int,
+        on_progress: OnProgress,
+    ) -> list[RepeatScores]:
+        """Score as `score` does on fresh tasks, but on prompts that it never draws."""
+        key = StreamKey(seed, "simulated validation", repeat)
+        return self._score(weights, backend, key, None, on_progress)
+
+    def _score(
+        self,
+        weights: np.ndarray,
+        backend: Backend,
+        key: StreamKey,
+        pool: np.ndarray | None,
+        on_progress: OnProgress,
+    ) -> list[RepeatScores]:
+        """Return the scores at each end point, on the prompts that `key` names."""
         sampler = self._sampler
         if sampler is None:
             return self._exact_scores(weights, pool)
-        reduced = np.array([sampler.basis.reduce(each) for each in weights])
-        purpose = "simulated test" if pool is None else "simulated pool test"
+        sums_in_block = partial(self._sums_in_block, sampler.basis.reduce(weights))
         blocks = sampler.map(
-            partial(self._sums_in_block, reduced),
-            backend,
-            StreamKey(seed, purpose, repeat),
-            pool,
-            self._dtype,
-            on_progress,
+            sums_in_block, backend, key, pool, self._dtype, on_progress
         )
-        means = {}
-        for score in blocks[0].sums:
-            sums = np.array([block.sums[score] for block in blocks])
-            means[score] = sums.sum(axis=0) / sampler.count
-        error = means[SQUARED_ERROR][0]
-        if error < _ROUNDING:
-            return RepeatScores(means)
-        return RepeatScores(
-            means=means,
-            total_loss=error * sampler.count,
-            largest_loss=max(block.largest_loss for block in blocks),
-        )
+        by_point = zip(*blocks, strict=True)
+        return [_sampled_scores(sums, sampler.count) for sums in by_point]
 
     def _exact_scores(
         self, weights: np.ndarray, pool: np.ndarray | None
-    ) -> RepeatScores:
+    ) -> list[RepeatScores]:
         risk = self._risk_on_fresh_tasks
         if pool is not None:
             risk = ExactRisk(self._prompts, pool)
-        errors = np.array([risk(each) for each in weights])
-        return RepeatScores({SQUARED_ERROR: errors})
+        errors = risk.of_stack(weights.reshape(-1, *weights.shape[2:]))
+        by_point = errors.reshape(weights.shape[:2])
+        return [RepeatScores({SQUARED_ERROR: each}) for each in by_point]
 
-    def _sums_in_block(self, weights: np.ndarray, block: FeatureBlock) -> "_BlockSums":
-        """Score a stack of weights, which are in the sampler's basis, on one block."""
-        prediction = Prediction(np.vecdot(block.queries @ weights, block.summaries))
-        scores = scores_for(self._prompts, prediction)
-        values = {score: score(prediction, block.labels) for score in scores}
-        return _BlockSums(
-            sums={score: each.sum(axis=1) for score, each in values.items()},
-            largest_loss=values[SQUARED_ERROR][0].max(),
-        )
+    def _sums_in_block(
+        self, weights: np.ndarray, block: FeatureBlock
+    ) -> list["_BlockSums"]:
+        """Score the fits at each end point, in the sampler's basis, on one block."""
+        queries = block.queries.astype(float, copy=False)
+        summaries = block.summaries.astype(float, copy=False)
+        by_point = []
+        for stack in weights:
+            prediction = Prediction(np.vecdot(queries @ stack, summaries))
+            scores = scores_for(self._prompts, prediction)
+            values = {score: score(prediction, block.labels) for score in scores}
+            sums = {score: each.sum(axis=1) for score, each in values.items()}
+            by_point.append(_BlockSums(sums, values[SQUARED_ERROR][0].max()))
+        return by_point
 
 
 class _BlockSums(NamedTuple):
@@ -214,3 +253,19 @@ class _BlockSums(NamedTuple):
 
     sums: dict[Score, np.ndarray]
     largest_loss: float
+
+
+def _sampled_scores(blocks: Sequence[_BlockSums], count: int) -> RepeatScores:
+    """Return the scores over all the blocks, which hold `count` prompts."""
+    means = {}
+    for score in blocks[0].sums:
+        sums = np.array([block.sums[score] for block in blocks])
+        means[score] = sums.sum(axis=0) / count
+    error = means[SQUARED_ERROR][0]
+    if error < _ROUNDING:
+        return RepeatScores(means)
+    return RepeatScores(
+        means=means,
+        total_loss=error * count,
+        largest_loss=max(block.largest_loss for block in blocks),
+    )

@@ -18,8 +18,9 @@ from iclab._predictors.tally import DOMINANT_SHARE, HEAVY_TAILS
 from iclab._simulation.backends import Backend
 from iclab._simulation.repeat import RepeatScores, WeightsScorer
 from iclab._simulation.risk import ReducedModel
-from iclab._support.records import Caveat, Tidy, mean_and_stderr
-from iclab._support.running import core_count, threaded
+from iclab._support.caveats import Caveat
+from iclab._support.records import Tidy, mean_and_stderr
+from iclab._support.threads import core_count, threaded
 
 LONG_EXTRAPOLATION = Caveat(
     "long-extrapolation",
@@ -55,13 +56,13 @@ class RepeatSummary(NamedTuple):
         report: Report = {}
         for score in repeats[0].means:
             keys = score.keys.idg if in_distribution else score.keys.overall
-            mean, stderr = mean_and_stderr(_of_each_repeat(score, repeats))
+            mean, stderr = mean_and_stderr(of_each_repeat(score, repeats))
             report[keys.mean] = mean
             report[keys.stderr] = stderr
         subject = "IDG error" if in_distribution else "ICL error"
         warnings = _extrapolation_warnings(subject, repeats)
         warnings += _heavy_tail_warnings(subject, repeats)
-        return cls(report, _of_each_repeat(SQUARED_ERROR, repeats), tuple(warnings))
+        return cls(report, of_each_repeat(SQUARED_ERROR, repeats), tuple(warnings))
 
 
 def _excesses(means: np.ndarray) -> np.ndarray:
@@ -73,7 +74,7 @@ def _excesses(means: np.ndarray) -> np.ndarray:
     return means[:, 1:].mean(axis=1) - means[:, 0]
 
 
-def _of_each_repeat(score: Score, repeats: Sequence[RepeatScores]) -> np.ndarray:
+def of_each_repeat(score: Score, repeats: Sequence[RepeatScores]) -> np.ndarray:
     """Return each repeat's score, extrapolated if its halves were fitted too."""
     means = np.array([repeat.means[score] for repeat in repeats])
     if means.shape[1] == 1:
@@ -130,6 +131,10 @@ class Simulation(ScoredResult):
             is None for one repeat.
         idg_error: The same mean on training prompts with tasks from the repeat's pool.
         idg_stderr: Its standard error.
+        training_loss: The mean over repeats of the squared error on the training
+            prompts themselves, without the penalty. It is None in a stored simulation
+            that did not record it.
+        training_loss_stderr: Its standard error.
         fit_path: How the training loss was found. It is exact for endless prompts only.
         icl_path: How the ICL error of a fit was found.
         idg_path: How the IDG error of a fit was found.
@@ -139,9 +144,11 @@ class Simulation(ScoredResult):
         converged: Whether every solve reached its tolerance.
         residual: The largest relative residual of a solve.
         iterations: The most passes over its prompts that a solve took.
-        solver: "primal", "dual", "direct" or "population". It lists several if the
-            repeats differed.
-        ridge: The ridge λ that was used.
+        solver: "primal", "dual", "direct", "population" or "lanczos". It lists several
+            if the repeats differed.
+        ridge: The ridge λ that was given or chosen.
+        training_time: The time that was given or chosen, at which the gradient flow
+            stopped. It is None if the fits were trained until they converged.
         repeats: The number of training sets.
         seed: The seed that was used.
         backend: The array library that was used.
@@ -154,6 +161,8 @@ class Simulation(ScoredResult):
     icl_stderr: float | None
     idg_error: float
     idg_stderr: float | None
+    training_loss: float | None = None
+    training_loss_stderr: float | None = None
     fit_path: str = "statistics"
     icl_path: str = "exact"
     idg_path: str = "exact"
@@ -163,6 +172,7 @@ class Simulation(ScoredResult):
     iterations: int
     solver: str
     ridge: float
+    training_time: float | None = None
     repeats: int
     seed: int
     backend: str
@@ -208,7 +218,7 @@ class Simulation(ScoredResult):
         with threaded(n_threads) as threads:
             backend = Backend(threads.map)
             repeats = [
-                scorer.score(stack, backend, self.seed, repeat)
+                scorer.score(stack[None], backend, self.seed, repeat)[0]
                 for repeat, stack in enumerate(stacks)
             ]
         icl = RepeatSummary.of(repeats)

@@ -31,6 +31,7 @@ from iclab._simulation.basis import FeatureBasis
 from iclab._simulation.blocks import summarise
 from iclab._support import toeplitz
 from iclab._support.errors import InputError
+from iclab._support.memory import VALUES_IN_CACHE
 
 EXACT_RISK = Scope(
     "the exact risk",
@@ -38,6 +39,10 @@ EXACT_RISK = Scope(
     reads=(*PAPERS, "noise_kernel"),
     only={"n_prompts": anything},
 )
+
+
+# About this many arrays of the size of Γ are alive while a risk is found.
+_TEMPORARIES = 4
 
 
 class NoiseMoments(NamedTuple):
@@ -166,9 +171,25 @@ class ExactRisk:
 
     def __call__(self, weights: np.ndarray) -> float:
         """Return the risk of weights Γ that are in the experiment's own coordinates."""
-        reduced = self.basis.reduce(weights)
-        gain = np.vdot(reduced, self.curvature(reduced) - 2 * self.target)
-        return self._mean_v + self._rho + float(gain)
+        return float(self.in_basis(self.basis.reduce(weights)))
+
+    def of_stack(self, stack: np.ndarray) -> np.ndarray:
+        """Return the risk of each Γ in a stack, in the experiment's own coordinates."""
+        pool = self._tasks.pool
+        values_for_one = max(stack[0].size, 0 if pool is None else pool.size)
+        step = max(1, VALUES_IN_CACHE // (_TEMPORARIES * values_for_one))
+        runs = [stack[start : start + step] for start in range(0, len(stack), step)]
+        return np.concatenate([self.in_basis(self.basis.reduce(run)) for run in runs])
+
+    def in_basis(self, weights: np.ndarray) -> np.ndarray:
+        """Return the risk of one Γ or of a stack, in the coordinates of `basis`."""
+        slope = self.curvature(weights) - 2 * self.target
+        return self.of_zero + np.vecdot(weights, slope).sum(axis=-1)
+
+    @property
+    def of_zero(self) -> float:
+        """This is E y_q², the risk of predicting 0."""
+        return self._mean_v + self._rho
 
     @cached_property
     def target(self) -> np.ndarray:
@@ -190,11 +211,11 @@ class ExactRisk:
         return self._white_summary_moments * np.outer(scales, scales)
 
     def curvature(self, weights: np.ndarray) -> np.ndarray:
-        """Return E[ŷ x_q uᵀ], where ŷ is the prediction of these weights."""
+        """Return E[ŷ x_q uᵀ], where ŷ is the prediction of one Γ or of a stack."""
         white = self._colour * weights
         product = white @ self._white_summary_moments / self._dim
         if self._kernel.k0:
-            product += self._through_the_query(white[:, :-1], white[:, -1])
+            product += self._through_the_query(white[..., :-1], white[..., -1:])
         return self._colour * product
 
     @cached_property
@@ -224,7 +245,7 @@ class ExactRisk:
     def _through_the_query(self, square: np.ndarray, last: np.ndarray) -> np.ndarray:
         """Return the terms of the curvature in which x_q pairs with the context.
 
-        The weights are G = `square` and γ = `last`, for white tokens.
+        The weights are G = `square` and the column γ = `last`, for white tokens.
         """
         length = self._kernel.length
         tasks = self._tasks
@@ -236,13 +257,11 @@ class ExactRisk:
         of_signal = once + 2 * twice
         of_noise = once * self._rho + 2 * noise_twice
 
-        trace = np.trace(square)
+        trace = _trace(square)
         before = tasks.outer @ square
         after = square @ tasks.outer
-        with_task = (
-            np.trace(after) * identity + trace * tasks.outer + before.T + after.T
-        )
-        without_task = trace * identity + square.T
+        with_task = _trace(after) * identity + trace * tasks.outer + (before + after).mT
+        without_task = trace * identity + square.mT
         on_square = (once + twice) * with_task
         on_square += (twice * self._mean_v + noise_twice) * without_task
         on_square += 2 * twice * before
@@ -252,13 +271,18 @@ class ExactRisk:
         # The terms that are odd in w join G to γ. They vanish for fresh tasks.
         pool = tasks.pool
         if pool is not None:
-            odd = of_signal * tasks.weighted_mean + of_noise * tasks.mean
+            odd = (of_signal * tasks.weighted_mean + of_noise * tasks.mean)[:, None]
             cubic = 2 * of_signal / (len(pool) * self._dim**2)
-            cubic_in_last = cubic * (pool.T * (pool @ last)) @ pool
+            cubic_in_last = pool.T @ (cubic * (pool @ last) * pool)
             cubic_in_square = cubic * np.vecdot(pool @ square, pool) @ pool
-            on_square += (last @ odd) * identity + np.outer(odd, last) + cubic_in_last
-            on_last += trace * odd + odd @ square + cubic_in_square
-        return np.column_stack([on_square, on_last])
+            on_square += (last.mT @ odd) * identity + odd * last.mT + cubic_in_last
+            on_last += trace * odd + square.mT @ odd + cubic_in_square[..., None]
+        return np.concatenate([on_square, on_last], axis=-1)
+
+
+def _trace(matrices: np.ndarray) -> np.ndarray:
+    """Return the trace of a matrix, or of each in a stack, as a 1×1 matrix."""
+    return np.linalg.trace(matrices)[..., None, None]
 
 
 class ReducedModel(FittedModel):

@@ -29,7 +29,7 @@ _TIGHTEST_SHARE = 0.01
 
 # float64 is kept for extreme settings, whose errors can be a tiny share of the labels'
 # variance. Their tolerance is tighter by this factor.
-_FLOAT64_TIGHTENING = 100
+FLOAT64_TIGHTENING = 100
 
 # Above this ridge λ, the iterations are taken to be this few wherever n lies.
 _EFFECTIVE_RIDGE = 1e-4
@@ -46,13 +46,17 @@ _BYTES_PER_COORDINATE = 40
 
 
 class Fit(NamedTuple):
-    """This class holds fitted weights Γ, and how their solve went."""
+    """This class holds fitted weights Γ, and how their solve went.
+
+    The training loss has no penalty. It is NaN until an `Objective` fills it in.
+    """
 
     weights: np.ndarray
     method: str
     iterations: int
     residual: float
     converged: bool
+    training_loss: float = math.nan
 
     @classmethod
     def of(cls, method: str, iterated: Iterated) -> "Fit":
@@ -224,7 +228,7 @@ def _iterate(
         return _iterate_plainly(features, setup, budget)
     tolerance = load.tolerance
     if features.dtype == np.float64:
-        tolerance /= _FLOAT64_TIGHTENING
+        tolerance /= FLOAT64_TIGHTENING
     # With fewer equations than unknowns, a preconditioned primal solve would minimise
     # the wrong norm.
     has_few_equations = features.informative_prompts() < load.n_unknowns

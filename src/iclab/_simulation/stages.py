@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from iclab._support.running import Advance
+from iclab._support.progress import Advance
 
 # This is called with the share of a job that is done.
 OnProgress = Callable[[float], None]
