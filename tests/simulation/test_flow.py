@@ -206,6 +206,24 @@ def test_one_run_serves_a_whole_axis(settings):
         assert result.training_time == alone.training_time
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"feature_cov": [1] * 11 + [1e-3]},
+        {"kernel": "exponential:500", "query": "correlated", "alpha": 1},
+        {"tau": 1.3, "n_tasks": 3},
+    ],
+)
+def test_shared_ridges_find_the_weights_that_the_residual_barely_shows(settings):
+    experiment = Experiment(dim=12, **settings)
+    ridges = np.geomspace(1e-8, 1, 20)
+    axis = [{"ridge": ridge, "repeats": 1} for ridge in ridges]
+    rows, labels = drawn_rows(experiment)
+    for ridge, result in zip(ridges, simulate_along(experiment, axis), strict=True):
+        gram = rows.T @ rows + len(rows) / 12 * ridge * np.eye(12 * 13)
+        assert distance(result.weights, np.linalg.solve(gram, labels @ rows)) < 2e-3
+
+
 def test_an_axis_of_other_options_is_refused():
     with pytest.raises(InputError, match="differ in nothing but"):
         simulate_along(Experiment(dim=3), [{"seed": 1}, {"seed": 2}])

@@ -59,12 +59,14 @@ class FlowSystem(NamedTuple):
         right: A function `(exact)` that returns b.
         is_coarse: Whether those run in float32 unless they are told to be `exact`.
         tightening: The factor by which the tolerances are tighter than usual.
+        least_curvature: An estimate of A's smallest eigenvalue, or 0 if there is none.
     """
 
     apply: Callable[[np.ndarray, bool], np.ndarray]
     right: Callable[[bool], np.ndarray]
     is_coarse: bool
     tightening: float
+    least_curvature: float = 0.0
 
 
 class FlowStates(NamedTuple):
@@ -215,19 +217,21 @@ class KrylovSpace:
             np.array(self._diagonal), np.array(self._off_diagonal), check_finite=False
         )
         curvatures = values.clip(min=0)
-        all_gains = gains(points, np.append(0, curvatures))
-        largest_possible_gains = all_gains[:, 0]
         # Where b has no more than rounding, a long flow would only magnify that.
-        seen_gains = np.where(np.abs(vectors[0]) > CUTOFF, all_gains[:, 1:], 0)
+        is_present = np.abs(vectors[0]) > CUTOFF
+        least_curvature = min(self._system.least_curvature, curvatures[0])
+        all_gains = gains(points, np.append(least_curvature, curvatures))
+        largest_gains = all_gains[:, 0]
+        seen_gains = np.where(is_present, all_gains[:, 1:], 0)
         # These are b and Γ in the eigenvectors of T.
         right = self._right_norm * vectors[0]
         weights = seen_gains * right
         coordinates = weights @ vectors.T
 
         # The residual lies along the remainder, and grows with the time. So the error
-        # of Γ is at most the last residual times the largest gain, which is f(0).
+        # of Γ is at most the last residual times the largest gain.
         residuals = self._remainder_norm * np.abs(coordinates[:, -1])
-        errors = residuals * largest_possible_gains
+        errors = residuals * largest_gains
         allowed = _LARGEST_ERROR * np.linalg.norm(weights, axis=1)
         shares = residuals / self._right_norm
         tightening = self._system.tightening

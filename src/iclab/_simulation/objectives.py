@@ -48,6 +48,10 @@ class Objective(abc.ABC):
     def _system(self) -> FlowSystem:
         """Return the gradient flow of this loss."""
 
+    def _least_curvature(self) -> float:
+        """Return an estimate of A's smallest eigenvalue, or 0 if there is none."""
+        return 0.0
+
     @abc.abstractmethod
     def _solve(self, ridge: float) -> Fit:
         """Return the converged fit, by the solver that is fastest for one ridge."""
@@ -84,9 +88,11 @@ class Objective(abc.ABC):
         self, points: Sequence[EndPoint], budgets: np.ndarray, is_required: np.ndarray
     ) -> list[Fit]:
         """Return the fits of one run of `follow_flow`."""
-        followed = follow_flow(
-            self._system(), points, budgets, is_required, self._on_progress
-        )
+        system = self._system()
+        if all(math.isinf(point.time) for point in points):
+            # These fits stand in for those of `_solve`, which trusts such an estimate.
+            system = system._replace(least_curvature=self._least_curvature())
+        followed = follow_flow(system, points, budgets, is_required, self._on_progress)
         losses = (self._loss_of_zero - followed.progress / self._dim).clip(min=0)
         return [
             Fit(
@@ -136,6 +142,17 @@ class SampledObjective(Objective):
         is_coarse = features.dtype == np.float32
         tightening = 1 if is_coarse else FLOAT64_TIGHTENING
         return FlowSystem(apply, right, is_coarse, tightening)
+
+    def _least_curvature(self) -> float:
+        """Return that of independent x_q and u, at the Marchenko-Pastur law's edge."""
+        features = self._features
+        ratio = features.dim * (features.dim + 1) / features.size
+        if ratio >= 1 or self._setup.tied or self._setup.opaque:
+            return 0.0
+        variances, gram = features.moments()
+        of_summaries = max(0, np.linalg.eigvalsh(gram / features.size)[0])
+        edge = (1 - math.sqrt(ratio)) ** 2
+        return float(self._dim * variances.min() * of_summaries * edge)
 
     def _solve(self, ridge: float) -> Fit:
         features = self._features
