@@ -20,6 +20,7 @@ from iclab._figures import (
     task_diversity,
     task_drift,
     task_families,
+    training_time,
 )
 from iclab._support.files import export_table
 from iclab._support.plotting import save_figure, styled_figure
@@ -29,6 +30,7 @@ RECIPES = {
     "effective-length": effective_length.RECIPE,
     "query-gain": query_gain.RECIPE,
     "query-gain-deep": query_gain.DEEP_RECIPE,
+    "training-time": training_time.RECIPE,
     "softmax-theory": softmax_theory.RECIPE,
     "depth": depth.RECIPE,
     "regimes": regimes.RECIPE,

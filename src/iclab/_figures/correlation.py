@@ -1,12 +1,15 @@
 """This module holds what the figures that vary the correlation length ξ share."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import iclab
 from iclab._figures.drawing import Key, Style
-from iclab._figures.recipe import FINITE_SIZE, Keywords, grid
+from iclab._figures.recipe import FINITE_SIZE, Keywords, grid, tagged
 from iclab._sweeps.cells import Cell
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # This is the column that holds ξ, and the label of its axis.
 LENGTH = "kernel.length"
@@ -20,13 +23,17 @@ CURVES = {
     "effective": "independent tokens at the effective length",
 }
 
-# This gives the theory of what each model becomes with unlimited pretraining.
-UNLIMITED = {
-    "linear": f"{FINITE_SIZE}:best-descent:1",
-    "softmax": f"{FINITE_SIZE}:paper-softmax",
-}
+# Trained linear attention is stopped early. It is set beside the reduced model at its
+# best training time, whose rows `with_stopped_method` gives this name.
+STOPPED = "stopped"
+STOPPED_STYLE: Style = {"linestyle": (0, (1, 1)), "linewidth": 1.8}
+# Softmax has no theory of a finite training set. Unlimited pretraining bounds it.
+UNLIMITED = f"{FINITE_SIZE}:paper-softmax"
 UNLIMITED_STYLE: Style = {"linestyle": (0, (5, 1, 1, 1, 1, 1)), "linewidth": 1.4}
-UNLIMITED_KEY: Key = {"theory, in the limit of unlimited pretraining": UNLIMITED_STYLE}
+NETWORK_THEORY_KEY: Key = {
+    "theory of the reduced model, stopped at its best time": STOPPED_STYLE,
+    "lower limit for softmax alone, with unlimited pretraining": UNLIMITED_STYLE,
+}
 
 
 class PaperSetup(NamedTuple):
@@ -97,3 +104,19 @@ def shorter_prompts(
         tags = {"curve": "effective", LENGTH: length}
         cells += grid(shorter, {}, methods, tags, **options)
     return cells
+
+
+def stopped_theory(
+    cells_of: Callable[..., list[Cell]], settings: Keywords, lengths: Sequence[float]
+) -> list[Cell]:
+    """Return the formula's cells at the best training time.
+
+    `cells_of` is `both_queries` or `shorter_prompts`.
+    """
+    cells = cells_of(settings, lengths, [FINITE_SIZE], training_time="best")
+    return tagged(cells, {STOPPED: True})
+
+
+def with_stopped_method(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Return the table with a method of their own for the rows of `stopped_theory`."""
+    return table.assign(method=table["method"].mask(table[STOPPED].notna(), STOPPED))

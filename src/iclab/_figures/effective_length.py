@@ -9,12 +9,16 @@ from iclab._figures.correlation import (
     CURVES,
     LENGTH,
     LENGTH_LABEL,
+    NETWORK_THEORY_KEY,
+    STOPPED,
+    STOPPED_STYLE,
     UNLIMITED,
-    UNLIMITED_KEY,
     UNLIMITED_STYLE,
     both_queries,
     paper_setup,
     shorter_prompts,
+    stopped_theory,
+    with_stopped_method,
 )
 from iclab._figures.drawing import (
     DOTS,
@@ -35,9 +39,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _TITLES = {
-    "simulate": "Reduced linear attention",
-    "linear": "Linear attention",
-    "softmax-mlp": "Softmax + MLP",
+    "simulate": "Reduced model, converged",
+    "linear": "Linear attention, stopped early",
+    "softmax-mlp": "Softmax + MLP, stopped early",
 }
 _MARKERS = {"independent": "o", "correlated": "o", "effective": "x"}
 
@@ -45,27 +49,31 @@ _MARKERS = {"independent": "o", "correlated": "o", "effective": "x"}
 def _cells(quick: bool) -> list[Cell]:
     """Return cells for both queries and for the shorter prompts, at each ξ."""
     setup = paper_setup(quick)
-    untrained = [*THEORIES, *UNLIMITED.values(), "simulate"]
+    untrained = [*THEORIES, UNLIMITED, "simulate"]
     trained = ["linear", "softmax-mlp"]
     groups = ((setup.lengths, untrained), (setup.trained_lengths, trained))
     cells = []
     for lengths, methods in groups:
         cells += both_queries(setup.settings, lengths, methods, **setup.options)
         cells += shorter_prompts(setup.settings, lengths, methods, **setup.options)
-    return cells
+    cells += stopped_theory(both_queries, setup.settings, setup.lengths)
+    return cells + stopped_theory(shorter_prompts, setup.settings, setup.lengths)
 
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     """Draw a panel for each model, with its theory as lines."""
     panels = figure.subplots(1, 3, sharey=True)
-    reduced_panel, *network_panels = panels
+    reduced_panel, linear_panel, softmax_panel = panels
+    table = with_stopped_method(table)
     colours = colours_of(CURVES)
     for curve, colour in colours.items():
         rows = select(table, curve=curve)
         theory_lines(reduced_panel, rows, LENGTH, colour)
-        style = UNLIMITED_STYLE | {"color": colour}
-        for axes, method in zip(network_panels, UNLIMITED.values(), strict=True):
-            error_line(axes, select(rows, method=method), LENGTH, style)
+        coloured = {"color": colour}
+        stopped = select(rows, method=STOPPED)
+        error_line(linear_panel, stopped, LENGTH, STOPPED_STYLE | coloured)
+        unlimited = select(rows, method=UNLIMITED)
+        error_line(softmax_panel, unlimited, LENGTH, UNLIMITED_STYLE | coloured)
         for axes, method in zip(panels, _TITLES, strict=True):
             measured = select(rows, method=method)
             error_points(axes, measured, LENGTH, colour, _MARKERS[curve])
@@ -74,9 +82,8 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
         axes.set(title=title, xlabel=LENGTH_LABEL)
     reduced_panel.set_ylabel("ICL error")
     key = {CURVES[curve]: swatch(colour) for curve, colour in colours.items()}
-    key |= THEORY_KEY | UNLIMITED_KEY
     key["measured, ± 1 standard error"] = DOTS
-    legend(figure, key, columns=3)
+    legend(figure, key | THEORY_KEY | NETWORK_THEORY_KEY, columns=2)
 
 
-RECIPE = Recipe(cells=_cells, draw=_draw, inches=(9.6, 3.9))
+RECIPE = Recipe(cells=_cells, draw=_draw, inches=(9.6, 4.1))

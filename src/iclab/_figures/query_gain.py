@@ -12,11 +12,15 @@ import numpy as np
 from iclab._figures.correlation import (
     LENGTH,
     LENGTH_LABEL,
+    NETWORK_THEORY_KEY,
+    STOPPED,
+    STOPPED_STYLE,
     UNLIMITED,
-    UNLIMITED_KEY,
     UNLIMITED_STYLE,
     both_queries,
     paper_setup,
+    stopped_theory,
+    with_stopped_method,
 )
 from iclab._figures.drawing import (
     ERROR_BAR,
@@ -51,16 +55,17 @@ _MARKERS = {
 _COLOURS = colours_of(_MARKERS)
 _BASELINES: Key = {
     "labels-only": {"linestyle": "-."},
-    "bayes-ridge": {"linestyle": ":"},
+    "bayes-ridge": {"linestyle": "-"},
 }
 
 
 def _cells(quick: bool) -> list[Cell]:
     """Return cells for the theories, baselines and networks, with both queries."""
     settings, lengths, trained_lengths, options = paper_setup(quick)
-    untrained = [*THEORIES, *UNLIMITED.values(), "simulate"]
+    untrained = [*THEORIES, UNLIMITED, "simulate"]
     test_prompts = 2000 if quick else 10_000
     cells = both_queries(settings, lengths, untrained)
+    cells += stopped_theory(both_queries, settings, lengths)
     cells += both_queries(settings, lengths, [*_BASELINES], test_prompts=test_prompts)
     return cells + both_queries(settings, trained_lengths, _NETWORKS, **options)
 
@@ -90,9 +95,10 @@ def _gains(independent: "pd.DataFrame", correlated: "pd.DataFrame") -> "pd.DataF
 def _draw_panel(axes: "Axes", rows: "pd.DataFrame", models: list[str]) -> None:
     """Draw the theories, the models and the baselines against ξ."""
     theory_lines(axes, rows, LENGTH, _COLOURS["simulate"])
-    for model, method in UNLIMITED.items():
-        style = UNLIMITED_STYLE | {"color": _COLOURS[model]}
-        error_line(axes, select(rows, method=method), LENGTH, style)
+    stopped_style = STOPPED_STYLE | {"color": _COLOURS["linear"]}
+    error_line(axes, select(rows, method=STOPPED), LENGTH, stopped_style)
+    unlimited_style = UNLIMITED_STYLE | {"color": _COLOURS["softmax"]}
+    error_line(axes, select(rows, method=UNLIMITED), LENGTH, unlimited_style)
     for model in models:
         measured = select(rows, method=model)
         error_points(axes, measured, LENGTH, _COLOURS[model], _MARKERS[model])
@@ -107,9 +113,11 @@ def _key(models: list[str]) -> Key:
         label: style | {"color": _COLOURS["simulate"]}
         for label, style in THEORY_KEY.items()
     }
-    key |= UNLIMITED_KEY
+    networks = zip(NETWORK_THEORY_KEY.items(), ("linear", "softmax"), strict=True)
+    for (label, style), network in networks:
+        key[label] = style | {"color": _COLOURS[network]}
     for model in models:
-        label = "reduced model" if model == "simulate" else model
+        label = "reduced model, converged" if model == "simulate" else model
         key[label] = {
             "color": _COLOURS[model],
             "marker": _MARKERS[model],
@@ -120,6 +128,7 @@ def _key(models: list[str]) -> Key:
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     """Draw the gain, and the two errors behind it."""
+    table = with_stopped_method(table)
     is_deep = table["layers"] == _DEEP_LAYERS
     table = table.assign(method=table["method"].mask(is_deep.fillna(False), _DEEP))
     models = [model for model in _MARKERS if model in set(table["method"])]
@@ -137,8 +146,8 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
         _draw_panel(axes, rows, models)
         axes.set(title=title, xlabel=LENGTH_LABEL, ylabel="ICL error")
     panels[0].set_ylabel("ICL error saved")
-    legend(figure, _key(models), columns=4)
+    legend(figure, _key(models), columns=3)
 
 
-RECIPE = Recipe(cells=_cells, draw=_draw, inches=(10.4, 4.2))
+RECIPE = Recipe(cells=_cells, draw=_draw, inches=(10.4, 4.5))
 DEEP_RECIPE = replace(RECIPE, cells=_deep_cells)
