@@ -1,11 +1,12 @@
-"""How far each theory lies from simulation, and whether the finite-size warning tells.
+"""How far the formulas and the settled theory lie from simulation.
 
-Without arguments it takes half a minute, on 24 random settings. `--full` takes four minutes of one core, on
-the 160 that docs/theory.md quotes.
+Without arguments this takes a minute, on 24 random settings. `--full` takes about eight
+minutes of one core, on the 160 that docs/theory.md quotes.
 """
 
 import argparse
 import math
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,11 +22,14 @@ from random_settings import (
 
 import iclab
 
-DRAW = 7  # the formula and its warning were settled on others
+# The formula and its warning were designed on other draws.
+DRAW = 7
+# The reference simulations have other seeds, so they share no training set with this.
+SETTLING_SEED = 2
 
 
 class Gap(NamedTuple):
-    """The ICL errors of both theories over the simulated one, less 1, and its relative standard error."""
+    """Each formula's error over the simulated one, less 1, and its standard error."""
 
     asymptotic: float
     corrected: float
@@ -87,6 +91,36 @@ def print_random(count, cache):
     )
 
 
+def print_settled(count, cache):
+    """Compare what `iclab.theory` answers by default with a separate simulation."""
+    gaps, stderrs, seconds, warned = [], [], [], 0
+    for index in range(count):
+        settings, ridge = random_setting(DRAW, index)
+        start = time.process_time()
+        found = iclab.theory(experiment_of(settings), ridge=ridge, seed=SETTLING_SEED)
+        taken = time.process_time() - start
+        reference, reference_stderr = simulated(settings, ridge, 0.01, cache)[:2]
+        gaps.append(abs(found.icl_error / reference - 1))
+        stderrs.append(math.hypot(found.icl_stderr or 0, reference_stderr) / reference)
+        warned += bool(found.warnings)
+        if found.source == "simulation":
+            seconds.append(taken)
+
+    in_stderrs = np.divide(gaps, stderrs)
+    rows = [
+        ["Simulated", len(seconds)],
+        ["With a warning", warned],
+        ["Median gap", f"{np.median(gaps):.1%}"],
+        ["Largest gap", f"{max(gaps):.1%}"],
+        ["Over 10% off", np.sum(np.greater(gaps, 0.1))],
+        ["Over 3% and 3 SE off", np.sum(np.greater(gaps, 0.03) & (in_stderrs > 3))],
+        ["Core-seconds of a simulated answer, median", f"{np.median(seconds):.1f}"],
+        ["… nine in ten", f"{np.quantile(seconds, 0.9):.1f}"],
+        ["… the longest", f"{max(seconds):.1f}"],
+    ]
+    print_table("The settled theory", ["Quantity", "Value"], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
@@ -96,7 +130,9 @@ def main():
     arguments = parser.parse_args()
     if arguments.cache:
         arguments.cache.mkdir(parents=True, exist_ok=True)
-    print_random(160 if arguments.full else 24, arguments.cache)
+    count = 160 if arguments.full else 24
+    print_random(count, arguments.cache)
+    print_settled(count, arguments.cache)
 
 
 if __name__ == "__main__":
