@@ -84,10 +84,12 @@ def print_random(count, cache):
     rough = (warned > 0) & np.isfinite(corrected)
     within = (corrected - 2 * stderr <= neglected)[rough]
     print(
-        f"\nThe median standard error is {np.median(stderr):.1%}. Unsolved: {np.isnan(corrected).sum()}."
+        f"\nThe median standard error is {np.median(stderr):.1%}. "
+        f"Unsolved: {np.isnan(corrected).sum()}."
     )
     print(
-        f"Of {rough.sum()} with a warning, {within.sum()} are within its estimate and two standard errors."
+        f"Of {rough.sum()} with a warning, {within.sum()} are within its estimate "
+        "and two standard errors."
     )
 
 

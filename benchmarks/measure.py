@@ -17,7 +17,7 @@ def best_seconds(function, runs=3):
 
 def run_command(line):
     """The seconds and the peak gigabytes of an iclab command, start-up included."""
-    # A child's peak memory starts from its parent's, so this small script launches the command.
+    # A child's peak memory starts from its parent's, so this small script launches it.
     launcher = [sys.executable, __file__, *line.split()]
     report = subprocess.run(launcher, stdout=subprocess.PIPE, check=True).stdout
     seconds, gigabytes = map(float, report.split())

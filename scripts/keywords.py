@@ -26,7 +26,9 @@ from typing import TYPE_CHECKING, TypedDict
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from iclab._experiment.spelling import AnyCovariance, AnyKernel, CovarianceLike, KernelLike
+    from iclab._experiment.spelling import (
+        AnyCovariance, AnyKernel, CovarianceLike, KernelLike
+    )
     from iclab.noise import Distribution as Noise
     from iclab.tasks import Family
     from iclab.tokens import Distribution as Tokens

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
         return json.loads(self.out, parse_constant=pytest.fail)
 
     def refused(self, *words):
-        """Whether this is the one-line refusal of bad input, and mentions all the words."""
+        """Say whether this is a one-line refusal that mentions all the words."""
         one_line = self.err.startswith("error: ") and self.err.count("\n") == 1
         return (
             self.status == 2
@@ -40,7 +40,10 @@ class Outcome(NamedTuple):
 
 @pytest.fixture
 def cli(capsys):
-    """Run a command line in this process: `cli("theory --dim 8", path)` splits only its first argument."""
+    """Run a command line in this process.
+
+    Only the first argument is split into words, as in `cli("theory --dim 8", path)`.
+    """
 
     def call(line, *more):
         capsys.readouterr()

@@ -1,4 +1,4 @@
-"""A user's own module: one class for each seam of the description, and a predictor of each kind."""
+"""A user's own module, with a class for each seam and a predictor of each kind."""
 
 from dataclasses import dataclass
 

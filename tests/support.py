@@ -55,7 +55,10 @@ def matrix_root(matrix):
 
 
 def assert_same_means(first, second, limit=5):
-    """Each column's means agree within `limit` standard errors: by chance, 1 in 1.7 million fails."""
+    """Assert that each column's means agree within `limit` standard errors.
+
+    By chance, one column in 1.7 million fails.
+    """
     stderr = np.sqrt(first.var(axis=0) / len(first) + second.var(axis=0) / len(second))
     gaps = np.abs(first.mean(axis=0) - second.mean(axis=0))
     assert (gaps <= limit * stderr + 1e-6).all(), (
@@ -69,7 +72,10 @@ def give_up(reason):
 
 
 def find_programs(*names):
-    """The paths of programs that are not Python packages. Without them a test is skipped, except in CI."""
+    """Return the paths of programs that are not Python packages.
+
+    Without them a test is skipped, except in CI.
+    """
     search = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
     paths = [shutil.which(name, path=search) for name in names]
     if None in paths:
@@ -93,7 +99,7 @@ def run_python(code, **options):
 
 
 def assert_mean(samples, expected, limit=5):
-    """The mean over the first axis is `expected`, within `limit` standard errors in each entry."""
+    """Assert that the mean over the first axis is `expected`, in standard errors."""
     gaps, stderr = (
         np.abs(samples.mean(axis=0) - expected),
         samples.std(axis=0) / np.sqrt(len(samples)),

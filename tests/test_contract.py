@@ -1,4 +1,4 @@
-"""Every setting crossed with every method: it changes the answer, is refused, or is declared irrelevant."""
+"""In every method, a setting changes the answer, is refused, or is irrelevant."""
 
 import re
 from functools import cache, partial
@@ -35,7 +35,7 @@ def in_test(*names):
 
 
 def predictions(name):
-    """On fixed prompts, so that only what the baseline reads of the experiment can change them."""
+    """Predict on fixed prompts, so that only what the baseline reads can matter."""
 
     def answer(experiment):
         length = experiment.test_context_length if name == "labels-only" else 6

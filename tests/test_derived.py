@@ -39,7 +39,7 @@ def test_each_code_has_one_meaning_and_is_listed():
 
 def test_mypy_catches_a_misspelt_keyword(tmp_path):
     program = """import iclab
-experiment = iclab.Experiment(dim=4, task="relu", test_noise_kernel=iclab.kernels.AR1(0.5), tau="inf")
+experiment = iclab.Experiment(task="relu", noise_kernel=iclab.kernels.AR1(0), tau="inf")
 length: int = experiment.context_length + experiment.test_context_length
 iclab.train(experiment, "linear", steps=5)
 iclab.sweep(experiment, ridge=0.1, steps=5)

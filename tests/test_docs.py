@@ -1,7 +1,8 @@
-"""The examples and the docs' `python` and `sh` blocks run and print what is quoted, and links lead somewhere.
+"""The examples and the docs' blocks run and print what is quoted, and links work.
 
-A page quotes output in a comment, as in `print(error)  # 0.62`, or in a `text` block after the line
-`<!-- printed -->`, which is compared with the output of the last block that ran.
+A page quotes output in a comment, as in `print(error)  # 0.62`, or in a `text` block
+after the line `<!-- printed -->`, which is compared with the output of the last block
+that ran.
 So is a table there, each row with the line of the output that begins with its `name`.
 """
 
@@ -20,7 +21,8 @@ from matplotlib import pyplot
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(
-    r"^```(python|sh)\n(.*?)^```|^<!-- printed -->\s+(?:```text\n(.*?)^```|(\|.*?)\n\n)",
+    r"^```(python|sh)\n(.*?)^```"
+    r"|^<!-- printed -->\s+(?:```text\n(.*?)^```|(\|.*?)\n\n)",
     re.MULTILINE | re.DOTALL,
 )
 NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -115,7 +117,10 @@ def agrees(quoted, printed):
 
 
 def misquoted(quote, output, pattern):
-    """The first item of a quotation that the output lacks, taking both in order. A quotation may skip."""
+    """Return the first item of a quotation that the output lacks.
+
+    Both are taken in order, and the quotation may skip items.
+    """
     printed = iter(re.findall(pattern, output))
     return next(
         (
@@ -143,7 +148,7 @@ def test_a_misquotation_is_found(quote, wrong):
 
 
 def misquoted_rows(table, output):
-    """The rows whose plain numbers are not on the line of the output that begins with the row's `name`."""
+    """Return the rows whose numbers are not on the output's line of that `name`."""
     lines = {line.split()[0]: line for line in output.splitlines() if line.strip()}
     wrong = []
     for row in table.splitlines()[2:]:
@@ -157,12 +162,18 @@ def misquoted_rows(table, output):
 
 
 def test_a_number_in_the_wrong_row_is_found():
-    table = "| Field | Value |\n|---|---|\n| `first` | 0.25 |\n| `second` | 0.25 |\n| `third` | 0.5 |"
+    table = (
+        "| Field | Value |\n|---|---|\n"
+        "| `first` | 0.25 |\n| `second` | 0.25 |\n| `third` | 0.5 |"
+    )
     assert misquoted_rows(table, "first 0.251\nsecond 0.5") == ["second", "third"]
 
 
 def run_python(code, namespace, capsys):
-    """Run a block and return its output. A comment that begins with a number quotes what is printed."""
+    """Run a block and return its output.
+
+    A comment that begins with a number quotes what is printed.
+    """
     outputs = []
     for statement in ast.parse(code).body:
         capsys.readouterr()

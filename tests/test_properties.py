@@ -195,7 +195,8 @@ def test_descriptions_round_trip(tmp_path, experiment, name):
 
 
 WORDS = (
-    "exponential ar1 powerlaw constant lags matrix lowrank spike file linear sparse tree student table"
+    "exponential ar1 powerlaw constant lags matrix lowrank spike file linear sparse "
+    "tree student table"
     " inf nan true e - . : , ; @ + 0 1 9"
 )
 fragments = st.lists(

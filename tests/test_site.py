@@ -37,7 +37,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A phone's window, with no network. Nothing may ask for one, be missing or throw."""
+    """Open a phone's window. Nothing may ask for a network, be missing or throw."""
     page, requests, failures = (
         browser.new_page(viewport={"width": 360, "height": 740}, offline=True),
         [],
@@ -53,9 +53,14 @@ def page(browser):
     assert all(url.startswith(SITE.as_uri()) for url in requests)
 
 
-SCROLLING = """[...document.querySelectorAll("article .formula, article .table-wrapper")]
+SCROLLING = """[
+    ...document.querySelectorAll("article .formula, article .table-wrapper")
+]
     .filter(box => box.scrollWidth > box.clientWidth + 1)
-    .map(box => [box.textContent.trim().slice(0, 40), getComputedStyle(box).backgroundAttachment])"""
+    .map(box => [
+        box.textContent.trim().slice(0, 40),
+        getComputedStyle(box).backgroundAttachment,
+    ])"""
 
 
 def test_every_page_loads_offline_and_fits_a_phone_and_a_laptop(page):

@@ -96,16 +96,23 @@ def test_the_installed_command_runs():
 
 
 def test_the_theory_command_loads_nothing_heavy():
-    code = "import sys; from iclab._cli.app import run; run(['theory']); print(*sys.modules)"
+    code = (
+        "import sys; from iclab._cli.app import run; "
+        "run(['theory']); print(*sys.modules)"
+    )
     assert not {"jax", "pandas", "matplotlib", "duckdb", "scipy"} & set(
         run_python(code).split()
     )
 
 
 def test_importing_changes_no_global_state():
-    state = "(numpy.geterr(), dict(matplotlib.rcParams.copy()), dict(os.environ), jax.config.jax_enable_x64)"
+    state = (
+        "(numpy.geterr(), dict(matplotlib.rcParams.copy()), dict(os.environ), "
+        "jax.config.jax_enable_x64)"
+    )
     run_python(
-        f"import os, numpy, matplotlib, jax, pandas, scipy.linalg; matplotlib.use('pdf'); before = {state}\n"
+        "import os, numpy, matplotlib, jax, pandas, scipy.linalg\n"
+        f"matplotlib.use('pdf'); before = {state}\n"
         f"from iclab import *; assert before == {state}"
     )
 

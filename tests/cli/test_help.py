@@ -18,7 +18,10 @@ ONLY_PARSED = (
 
 
 def test_the_list_describes_each_command_and_imports_none():
-    script = "import sys; from iclab._cli.app import run; run(['--help']); print(*sys.modules, file=sys.stderr)"
+    script = (
+        "import sys; from iclab._cli.app import run; "
+        "run(['--help']); print(*sys.modules, file=sys.stderr)"
+    )
     done = subprocess.run(
         [sys.executable, "-c", script],
         capture_output=True,

@@ -62,7 +62,8 @@ def test_ctrl_c_during_an_import(module, reaction):
         class Interrupter:
             def find_spec(name, *_):
                 try:
-                    name == {module!r} and signal.default_int_handler(signal.SIGINT, None)
+                    if name == {module!r}:
+                        signal.default_int_handler(signal.SIGINT, None)
                 except KeyboardInterrupt:
                     {reaction}
         sys.meta_path.insert(0, Interrupter)

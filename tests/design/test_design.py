@@ -265,7 +265,8 @@ def test_what_is_too_slow_to_simulate_keeps_the_theorys_warning():
 
 def test_depth_is_a_command(cli):
     found = cli(
-        "design depth --json --no-finite-size --target-error 0.05 --predictor gradient-descent"
+        "design depth --json --no-finite-size --target-error 0.05 "
+        "--predictor gradient-descent"
     ).json
     assert (
         found

@@ -84,7 +84,7 @@ def test_least_squares_has_its_textbook_errors():
 
 
 def test_least_squares_is_exact_at_every_length():
-    """From the mean of an inverse Wishart matrix, which is infinite within one of ℓ = d."""
+    """The mean of an inverse Wishart matrix is infinite within one of ℓ = d."""
     short, long = np.arange(1, 7), np.arange(10, 20)
     expected = [
         *(1 - short / 8 + 0.25 * 7 / (7 - short)),
@@ -101,7 +101,7 @@ def test_least_squares_is_exact_at_every_length():
 
 
 def error_given_the_tokens(prompts, penalty, count):
-    """Of ridge, exact in the task, the noise and the query, for each of `count` draws of the context."""
+    """Return ridge's exact error for each of `count` draws of the context's tokens."""
     kernel, noise, features, tasks = Described.of(prompts)[:4]
     length, dim = prompts.context_length, prompts.dim
     white = np.random.default_rng(0).standard_normal((count, length, dim))
