@@ -1,4 +1,4 @@
-"""Sphinx's settings. `make site` builds these pages into build/site, and fails on any warning."""
+"""These are Sphinx's settings. `make site` builds the manual into build/site."""
 
 import inspect
 import logging
@@ -28,7 +28,7 @@ smartquotes_action = "D"  # dashes only: a quote may be a prime
 myst_heading_anchors = 4
 myst_fence_as_directive = ["math"]
 
-# The tutorial's pages are notebooks in Jupytext's Markdown, and each runs in an empty folder.
+# The tutorial's pages are Jupytext notebooks, and each runs in an empty folder.
 source_suffix = {".nb.md": "myst-nb", ".md": "myst-nb"}
 nb_custom_formats = {".nb.md": ["jupytext.reads", {"fmt": "md"}]}
 nb_execution_mode = "force"
@@ -68,7 +68,7 @@ INDEX = re.compile(
     r"(?<=\S)_([a-z\dν]{1,2}|ICL|IDG|scalar|align|\([^)]+\))(?![a-z\d_])|\^(−?\w)"
 )
 NUMBERED = re.compile(r"\b([ackrWσφ]|df)(\d)\b")  # as in k2 and σ0
-# What a function's annotation is called in the API, where it is not one of iclab's classes.
+# This gives the API's name for each annotation that is not one of iclab's classes.
 RETURNED = {
     "DataFrame": "A pandas DataFrame.",
     "Figure": "The Matplotlib figure.",
@@ -78,7 +78,7 @@ RETURNED = {
 
 
 def mathml(tex, is_block):
-    """Docutils' conversion, of TeX that is first spelled out where Docutils would misread it."""
+    """Convert TeX with Docutils, after spelling out what Docutils would misread."""
     tex = re.sub(
         r"\\[bB]igg?[lr]?\b", "", tex
     )  # it garbles sized brackets that span rows
@@ -95,7 +95,7 @@ def mathml(tex, is_block):
 
 
 def write_mathml(writer, node):
-    """Browsers typeset MathML themselves, so a page needs neither a script nor a font for its formulas."""
+    """Use MathML, which browsers typeset without any script or font of ours."""
     is_block = isinstance(node, nodes.math_block)
     try:
         formula = mathml(node.astext(), is_block)
@@ -108,7 +108,7 @@ def write_mathml(writer, node):
 
 
 def typeset_indices(app, tree, name):
-    """Prose has plain symbols, such as x_q and Σ^½. Outside code, their indices are lowered and raised."""
+    """Lower and raise the indices of plain symbols in prose, such as x_q and Σ^½."""
     for text in list(tree.findall(nodes.Text)):
         if (
             isinstance(text.parent, nodes.paragraph)
@@ -128,7 +128,7 @@ def typeset_indices(app, tree, name):
 
 
 def link_pictures(app, tree, name):
-    """Sphinx links a picture that has a width to its file, so that a click enlarges it."""
+    """Give each picture a width, so that Sphinx links it to its full-size file."""
     for image in tree.findall(nodes.image):
         if image["uri"].startswith("images/"):
             image["width"] = "100%"
@@ -144,7 +144,7 @@ def omit_constructor(app, what, name, value, options, signature, returned):
 
 
 def plain_docstring(app, what, name, value, options, lines):
-    """A bar is an absolute value, not reStructuredText's markup. Of a module, the summary is enough."""
+    """Keep a bar from being read as markup, and cut a module to its summary."""
     if what == "module":
         del lines[1:]
     for index, line in enumerate(lines):

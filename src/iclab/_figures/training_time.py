@@ -30,7 +30,7 @@ _TIME = "training_time"
 _THEORY_TIMES = np.geomspace(0.01, 100, 49).tolist()
 _SIMULATED_TIMES = _THEORY_TIMES[::6]
 
-# The left panel varies ξ at the first of these values, and the right one τ at the other.
+# The left panel varies ξ at this τ, and the right panel varies τ at this ξ.
 _FIXED_TAU = 4
 _FIXED_LENGTH = 2
 _LENGTHS = [0, 2, 4, 10]

@@ -219,7 +219,7 @@ def curve(
         given["training_time"] = training_time
     grid = CurveGrid.of(experiments, which, given)
 
-    # The largest value of an axis stands for it, where the options are checked together.
+    # The largest value of an axis stands for it when the options are checked.
     keywords: TheoryKeywords = {"finite_size": finite_size, "predictor": predictor}
     keywords["ridge"] = BEST if is_best(ridge) else grid.axes["ridge"].max()
     if is_best(training_time):

@@ -236,7 +236,7 @@ class LimitFormula:
 
 
 class WeightsRisk(NamedTuple):
-    """This class holds a risk on the test, and its part that `LimitErrors` calls scalar."""
+    """This class holds a risk on the test, and the part that is called `scalar`."""
 
     total: Pointwise
     scalar: Pointwise
