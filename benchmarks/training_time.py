@@ -106,7 +106,9 @@ def milliseconds(experiment):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
-    parser.add_argument("--draw", type=int, default=DRAW, help="another set of settings")
+    parser.add_argument(
+        "--draw", type=int, default=DRAW, help="another set of settings"
+    )
     arguments = parser.parse_args()
     print_speed()
     print_accuracy(80 if arguments.full else 16, arguments.draw)

@@ -163,7 +163,7 @@ def test_the_peak_is_at_d_times_d_plus_one():
         return formula(Experiment(n_prompts=n_prompts))
 
     assert error(32 * 33).icl_error == math.inf
-    assert "diverges at n = d(d+1)" in error(32 * 33).warnings[0]
+    assert "within one prompt of n = d(d+1)" in error(32 * 33).warnings[0]
     assert error(900).icl_error < error(32 * 32).icl_error < math.inf
     assert "near the interpolation peak" in error(1070).warnings[0]
 

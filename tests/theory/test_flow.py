@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import random_covariance
 
-from iclab import Experiment, InputError, asymptotics, theory
+from iclab import Experiment, InputError, asymptotics, simulate, theory
 from iclab._theory.flow.contour import UPPER_POINTS, WEIGHTS, with_mirror_image
 
 FIELDS = ("icl_error", "idg_error", "training_loss")
@@ -138,6 +138,27 @@ def test_best_is_chosen_on_the_training_distribution_and_not_the_test(name):
 
     along = asymptotics.curve(home, tau=[0.5, 1.5], **{name: "best"})
     assert along.points[name][1] == pytest.approx(chosen)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"tau": 1, "kappa": 1},
+        {"kernel": "ar1:0.5", "query": "correlated", "noise_kernel": "ar1:0.6"},
+        {"task": "relu", "test_task_cov": "powerlaw:0.5", "test_alpha": 2},
+        {"feature_cov": "powerlaw:0.5", "task_cov": "linear", "tau": 2},
+        {"feature_cov": random_covariance(16), "test_feature_cov": "linear"},
+    ],
+)
+def test_the_formula_meets_the_simulated_flow(settings):
+    experiment = Experiment(dim=16, noise_var=0.3, **settings)
+    found = formula(experiment, training_time=0.7, ridge=0.02)
+    simulated = simulate(experiment, training_time=0.7, ridge=0.02, repeats=60)
+    stderrs = ("icl_stderr", "idg_stderr", "training_loss_stderr")
+    for name, stderr in zip(FIELDS, stderrs, strict=True):
+        # The formula claims 3%, and the rest is chance.
+        allowed = 0.03 * getattr(simulated, name) + 3 * getattr(simulated, stderr)
+        assert abs(getattr(found, name) - getattr(simulated, name)) < allowed
 
 
 def test_endless_data_needs_no_ridge_and_a_long_but_finite_time():

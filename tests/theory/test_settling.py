@@ -171,3 +171,19 @@ class Mean:
 def test_a_sample_grows_until_it_is_precise_or_too_dear(goals, size):
     workload = SampleCost(seconds_each=0.01, fewest=8, most=10**6, negligible_error=0)
     assert workload.sample(Mean, goals).size == pytest.approx(size, abs=1)
+
+
+@pytest.mark.parametrize("n_prompts", [19, 20, 21])
+def test_the_mean_is_infinite_within_one_prompt_of_the_peak(no_simulation, n_prompts):
+    found = theory(Experiment(dim=4, n_prompts=n_prompts))
+    assert (found.icl_error, codes(found)) == (math.inf, ["diverges"])
+
+
+@pytest.mark.parametrize("option", [{"training_time": 3}, {"training_time": "best"}])
+def test_a_rough_point_during_training_is_simulated_too(short_simulation, option):
+    found = theory(SMALL_AND_ROUGH, **option)
+    other = simulate(SMALL_AND_ROUGH, training_time=found.training_time, seed=1)
+    assert found.source == "simulation"
+    assert agree(found.icl_error, found.icl_stderr, other.icl_error, other.icl_stderr)
+    loss_stderr = other.training_loss_stderr
+    assert agree(found.training_loss, loss_stderr, other.training_loss, loss_stderr)

@@ -54,6 +54,9 @@ def _options(*names: str) -> list[Option]:
     """Return the options of the theory and the simulator that have these names."""
     options = (*TheoryOptions.table(), *SimulationOptions.table())
     by_name = {option.name: option for option in options}
+    # A design takes its ridge as a number, and `design ridge` finds the best one.
+    ridge_help = "The reduced model's ridge λ, in the penalty (n/d) λ ‖Γ‖²."
+    by_name["ridge"] = by_name["ridge"]._replace(help=ridge_help)
     return [by_name[name] for name in names]
 
 

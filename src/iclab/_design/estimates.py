@@ -153,8 +153,10 @@ def check_finite_error(problem: AttentionProblem, finite_size: bool) -> None:
     rank = problem.geometry.rank
     peak = rank * (rank + 1) if finite_size else rank * rank
     n_prompts = problem.tau * problem.dim**2
-    if problem.ridge == 0 and abs(n_prompts - peak) < _ROUNDING:
+    # At the stated d, the mean error is infinite one prompt to either side too.
+    width = 1 if finite_size else 0
+    if problem.ridge == 0 and abs(n_prompts - peak) < width + _ROUNDING:
         raise InputError(
-            f"every choice diverges at n = {peak} prompts without a ridge: "
+            f"every choice diverges near n = {peak} prompts without a ridge: "
             "give a --ridge, or another --tau"
         )

@@ -14,15 +14,6 @@ def seed_option(text: str = "Fixes all randomness.") -> int:
     return option(0, lambda name, value: checks.seed(value), text)
 
 
-def ridge_option() -> float:
-    """Return the field `ridge` of a method's options."""
-    text = (
-        "The reduced model's ridge λ, in the penalty (n/d) λ ‖Γ‖². "
-        "At 0, the solution of least norm."
-    )
-    return option(0.0, lambda name, value: checks.ridge(value), text)
-
-
 def scored_prompts_option(default: int, text: str) -> int:
     """Return the field `test_prompts` of a method's options."""
     return option(default, partial(checks.integer, high=MAX_TEST_PROMPTS), text)

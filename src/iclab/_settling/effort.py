@@ -27,6 +27,8 @@ _SECONDS_PER_CUBED_DIM = 4e-9
 _SECONDS_PER_SOLVED_NUMBER = 1.5e-9
 _SECONDS_PER_SOLVED_NUMBER_NEAR_PEAK = 2e-8
 _NEAR_PEAK = (0.6, 1.8)
+# Choosing a ridge or a time makes a repeat about this many times as much work.
+_COST_OF_CHOOSING = 3
 
 _SECONDS_TO_START_A_PROMPT = 2e-6
 _SECONDS_PER_MULTIPLICATION = 1e-10
@@ -102,10 +104,16 @@ class SampleCost(NamedTuple):
         return math.ceil(min(needed, self.units_in(goal.seconds)))
 
 
-def repeats_workload(experiment: Experiment) -> SampleCost:
-    """Return the workload of `simulate`, whose unit is one fit of linear attention."""
+def repeats_workload(experiment: Experiment, chooses: bool = False) -> SampleCost:
+    """Return the workload of `simulate`, whose unit is one fit of linear attention.
+
+    `chooses` says whether the simulation also searches for a best ridge or time.
+    """
+    seconds = _seconds_per_repeat(experiment)
+    if chooses:
+        seconds *= _COST_OF_CHOOSING
     return SampleCost(
-        seconds_each=_seconds_per_repeat(experiment),
+        seconds_each=seconds,
         fewest=8,
         most=5000,
         negligible_error=negligible_error(experiment.test),

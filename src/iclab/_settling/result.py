@@ -25,8 +25,9 @@ class Theory(ExperimentResult):
         icl_error: The mean squared error on test prompts with fresh tasks.
         icl_stderr: Its standard error, if it was simulated or if the formula takes an
             integral by sampling. Otherwise it is None.
-        source: Where `icl_error`, `idg_error` and `query_gain` came from. It is
-            "formula", or "simulation" if the formula was rough or had no solution.
+        source: Where the errors at the stated d came from, and any ridge or time that
+            was chosen. It is "formula", or "simulation" if the formula was rough or had
+            no solution.
         formula_icl_error: What the formula gave for `icl_error`, or None if it had no
             solution.
         idg_error: The error on training prompts with tasks from the pool.

@@ -42,12 +42,18 @@ _WISHART_MARGIN = 3
 
 @dataclass(frozen=True, kw_only=True)
 class SampledResult:
-    """This class holds a sampled error. Only linear attention has an IDG error."""
+    """This class holds the fields of `Theory` that a simulation replaces.
+
+    A baseline has only the ICL error and its standard error.
+    """
 
     icl_error: float
     icl_stderr: float
     idg_error: float | None = None
     idg_stderr: float | None = None
+    training_loss: float | None = None
+    ridge: float | None = None
+    training_time: float | None = None
     warnings: tuple[str, ...] = ()
 
     def improves_on(self, formula: FormulaResult) -> bool:
@@ -65,10 +71,8 @@ def sampled_error(
     """Sample the error of `options.predictor`, or return None if that is too slow."""
     if _has_infinite_variance(experiment, options):
         return None
-    if options.training_time is not None or options.to_choose is not None:
-        return None  # The simulator fits only to convergence, with a given ridge.
     if options.predictor == "attention":
-        workload = repeats_workload(experiment)
+        workload = repeats_workload(experiment, options.to_choose is not None)
         sample = _simulated
     else:
         workload = prompts_workload(experiment.test)
@@ -111,7 +115,8 @@ def _simulated(
     def draw(repeats: int) -> Simulation:
         return simulate(
             experiment,
-            ridge=options.given_ridge,
+            ridge=options.ridge,
+            training_time=options.training_time,
             repeats=repeats,
             seed=options.seed,
             progress=progress,
@@ -124,6 +129,9 @@ def _simulated(
         icl_stderr=simulation.icl_stderr,
         idg_error=simulation.idg_error,
         idg_stderr=simulation.idg_stderr,
+        training_loss=simulation.training_loss,
+        ridge=simulation.ridge,
+        training_time=simulation.training_time,
         warnings=simulation.warnings,
     )
 

@@ -78,6 +78,9 @@ def _settled(experiment: Experiment, options: TheoryOptions, progress: bool) -> 
         icl_stderr=sampled.icl_stderr,
         idg_error=sampled.idg_error,
         idg_stderr=sampled.idg_stderr,
+        training_loss=sampled.training_loss,
+        ridge=sampled.ridge,
+        training_time=sampled.training_time,
         query_gain=_query_gain(experiment, options, sampled.icl_error, progress),
         warnings=sampled.warnings,
     )

@@ -61,7 +61,7 @@ class PointwiseAnswer(NamedTuple):
         return self._replace(
             icl=np.where(corrected.at_peak, np.inf, corrected.icl),
             idg=np.where(corrected.at_peak, np.inf, corrected.idg),
-            # At the peak, the fit passes through every training prompt.
+            # Near the peak, the fit passes through nearly every training prompt.
             training_loss=np.where(corrected.at_peak, 0.0, corrected.training_loss),
             findings=finite_size_findings(problem, corrected),
             neglected=corrected.doubt,

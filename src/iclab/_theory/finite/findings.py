@@ -66,7 +66,7 @@ def _peak_text(problem: AttentionProblem) -> str:
     if rank < problem.dim:
         peak += f", where Σ has rank d = {rank},"
     return (
-        f"the error diverges at n = {peak} without a ridge: "
+        f"the error diverges within one prompt of n = {peak} without a ridge: "
         "give a --ridge, or another n"
     )
 

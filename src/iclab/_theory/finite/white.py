@@ -12,7 +12,7 @@ import numpy as np
 from iclab._theory.algebra import DiagonalAlgebra
 from iclab._theory.contexts import ContextNumbers
 from iclab._theory.fixed_point import Resolvent
-from iclab._theory.pointwise import Pointwise
+from iclab._theory.pointwise import Mask, Pointwise
 
 # This stands for an infinite τ or κ, whose reciprocal alone matters.
 _HUGE = 1e30
@@ -107,6 +107,15 @@ class WhiteProblem(NamedTuple):
     def past_peak(self) -> Pointwise:
         """Return n − d(d+1), the count of prompts beyond the parameters of Γ."""
         return np.round((self.tau - 1) * self.dim**2 - self.dim, _COUNT_DECIMALS)
+
+    @property
+    def diverges(self) -> Mask:
+        """Return where the mean error is infinite.
+
+        Without a ridge, the fit inverts a matrix much like a Wishart matrix. That
+        inverse has no mean within one prompt of the peak.
+        """
+        return (self.ridge == 0) & (abs(self.past_peak) <= 1)
 
     @property
     def test_power(self) -> Pointwise:
