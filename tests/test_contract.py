@@ -156,8 +156,12 @@ def test_a_new_row_is_refused_by_the_formulas_and_is_stored():
 from iclab._experiment import settings
 from iclab._support import checks
 source = open(settings.__file__, encoding="utf-8").read()
-row = 'Setting("label_shift", 0.0, checks.number, "Added to each label.", 1.0),'
-exec(source.replace('Setting("task",', row + 'Setting("task",'), vars(settings))
+row = '''Setting(
+    name="label_shift", default=0.0, parser=checks.number, help="A shift.", example=1.0
+),'''
+table = "PROMPT_SETTINGS = ("
+assert table in source
+exec(source.replace(table, table + row), vars(settings))
 
 import iclab
 from iclab._cli.app import run

@@ -31,7 +31,7 @@ def test_each_code_has_one_meaning_and_is_listed():
     text = "".join(
         path.read_text("utf-8")
         for path in SOURCE.rglob("*.py")
-        if path.name != "records.py"
+        if path.name != "caveats.py"
     )
     defined = re.findall(r'Caveat\(\s*"([^"]+)"', text)
     assert sorted(defined) == sorted({caveat.code for caveat in tables.caveats()})
