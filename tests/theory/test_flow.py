@@ -123,6 +123,20 @@ def test_a_curve_of_times_is_its_points(experiment):
             )
 
 
+@pytest.mark.parametrize("option", [{"training_time": 1}, {"training_time": "best"}])
+@pytest.mark.parametrize("name", ["alpha", "kappa", "tau", "test_alpha", "noise_var"])
+def test_every_other_axis_combines_with_a_time(name, option):
+    experiment = Experiment(dim=8, feature_cov="linear", tau=2)
+    changed = [experiment.replace(**{name: value}) for value in (1.5, 3)]
+    if name == "noise_var":
+        found = asymptotics.curve(changed, **option)
+    else:
+        found = asymptotics.curve(experiment, **{name: [1.5, 3]}, **option)
+    expected = [formula(each, **option).icl_error for each in changed]
+    # Along α, a curve keeps the fluctuations of its experiment's own length.
+    assert found.icl_error == pytest.approx(expected, rel=1e-3)
+
+
 @pytest.mark.parametrize("name", ["training_time", "ridge"])
 def test_best_is_chosen_on_the_training_distribution_and_not_the_test(name):
     home = Experiment(kernel="exponential:4", tau=1.5)

@@ -16,7 +16,7 @@ Pointwise = float | np.ndarray
 Mask = bool | np.bool_ | np.ndarray
 
 # Entry i is the index that adds i axes of length 1 at the end of an array.
-_NEW_AXES = [(..., *[None] * axes) for axes in range(4)]
+_NEW_AXES = [(..., *[None] * axes) for axes in range(5)]
 
 
 class Finding(NamedTuple):
