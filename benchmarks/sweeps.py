@@ -5,9 +5,25 @@ import tempfile
 from measure import print_table, run_command
 
 GRID = "sweep --method asymptotic --vary kappa=1:100:1 --vary alpha=1:100:1"
+SIMULATION = "sweep --method simulate --dim 32 --tau 2 --repeats 10"
+# Each axis has 30 values, of which the one beside it is the slowest by itself.
+AXES = {
+    "training_time": ("log:0.01:1000:30", 1000),
+    "ridge": ("log:0.0001:10:30", 0.0001),
+}
 
 
-def main():
+def measure_axes():
+    rows = []
+    for key, (values, slowest) in AXES.items():
+        one = run_command(f"{SIMULATION} --vary {key}={slowest}")[0]
+        many = run_command(f"{SIMULATION} --vary {key}={values}")[0]
+        rows.append([f"`{key}`", f"{one:.1f} s", f"{many:.1f} s", f"{many / one:.2f}"])
+    header = ["Simulated axis", "The slowest value", "30 values", "Ratio"]
+    print_table("Sweeps", header, rows)
+
+
+def measure_cells():
     with tempfile.TemporaryDirectory() as folder:
         lines = {
             "Computed and stored": f"{GRID} --out {folder}",
@@ -23,6 +39,11 @@ def main():
     print_table(
         "Sweeps", ["10,000 asymptotic cells", "Time", "Ratio to the first"], rows
     )
+
+
+def main():
+    measure_cells()
+    measure_axes()
 
 
 if __name__ == "__main__":

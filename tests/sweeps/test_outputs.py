@@ -104,7 +104,10 @@ def test_a_plot_marks_the_simulated_points_of_a_theory(settled):
     lines = [each.lines[0].get_linestyle() for each in figure.axes[0].containers]
     assert lines[1] == "-" != lines[2]
     formulas = settled[settled["method"] != "theory"]
-    assert legend(plot_sweep(formulas)) == ["asymptotic", "finite-size"]
+    assert legend(plot_sweep(formulas)) == [
+        "asymptotic (converged)",
+        "finite-size (converged)",
+    ]
     heat_map = plot_sweep(settled, x="kernel.length", heatmap="dim")
     assert legend(heat_map) == ["theory, simulated here"]
     assert [marked(axes, "D") for axes in heat_map.axes[:3]] == [[], [[20, 8]], []]
@@ -131,7 +134,7 @@ def test_an_infinite_error_is_stored_and_shown_as_diverged(cli, tmp_path):
     assert "diverged" in outcome.out.splitlines()[1]
     table = load_sweep(tmp_path)
     assert list(table["diverged"]) == [True, False]
-    assert legend(plot_sweep(table)) == ["asymptotic", "diverged"]
+    assert legend(plot_sweep(table)) == ["asymptotic (converged)", "diverged"]
 
 
 def test_latex_says_what_each_error_bar_covers(tmp_path):

@@ -128,7 +128,7 @@ def test_sweeps_that_share_a_folder_keep_their_own_curves(tmp_path):
     assert (
         legend(figure)
         == legend(plot_sweep(pd.concat(tables)))
-        == ["d = 4", "d = 8", "finite-size"]
+        == ["d = 4", "d = 8", "finite-size (converged)"]
     )
 
 
@@ -140,14 +140,21 @@ def test_a_result_can_be_the_axis_and_places_the_other_methods_too():
         repeats=2,
     )
     figure = plot_sweep(table, x="effective_length")
-    assert legend(figure) == ["κ = 1", "κ = 5", "finite-size", "simulate"]
+    assert legend(figure) == [
+        "κ = 1",
+        "κ = 5",
+        "finite-size (converged)",
+        "simulate (converged)",
+    ]
     rows = table[table["kappa"] == 1]
     lengths = rows["effective_length"][::2]
     assert curves(figure.axes[0])[:2] == [
         np.c_[lengths, rows["icl_error"][i::2]].tolist() for i in (0, 1)
     ]
     with pytest.warns(iclab.SweepWarning, match="leaves out simulate"):
-        assert legend(plot_sweep(table, y="query_gain"))[-1] == "finite-size"
+        assert (
+            legend(plot_sweep(table, y="query_gain"))[-1] == "finite-size (converged)"
+        )
     with pytest.raises(InputError, match="several values"):
         plot_sweep(table, x="warnings")
 
@@ -183,7 +190,7 @@ def test_labels_have_few_digits_but_stay_distinct():
         panels="noise_var",
         title="All",
     )
-    assert legend(figure) == ["λ = 0.33333", "λ = 0.33334", "finite-size"]
+    assert legend(figure) == ["λ = 0.33333", "λ = 0.33334", "finite-size (converged)"]
     assert [axes.get_title() for axes in figure.axes] == ["ρ = 0.143", "ρ = 2500"]
     assert figure.get_suptitle() == "All"
 
@@ -218,7 +225,7 @@ def test_a_heat_map_has_each_error_in_its_tile():
             index="kappa", columns="alpha", values="icl_error"
         )
         assert (axes.get_title(), axes.get_xlabel(), figure.axes[0].get_ylabel()) == (
-            method,
+            f"{method} (converged)",
             "context length per dimension α",
             "task diversity κ",
         )

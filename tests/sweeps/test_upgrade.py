@@ -14,6 +14,7 @@ import pytest
 import iclab
 from iclab import Experiment, load_sweep, plot_sweep, sweep
 from iclab._experiment.experiment import content
+from iclab._sweeps.learning_curves import learning_curves
 from iclab._sweeps.methods import revisions
 from iclab._sweeps.store import Store
 
@@ -76,6 +77,18 @@ def test_each_sample_opens_whole(cli, name):
         assert {key: row[key] for key in old} == old
 
 
+@pytest.mark.parametrize("name", ["1-kept-models", "2", "3"])
+def test_each_sample_with_a_kept_network_has_its_learning_curves(name):
+    table = load_sweep(SAMPLES / name)
+    row = table.query("method == 'linear'").iloc[0]
+    curve = learning_curves(table).query(f"key == '{row['key']}' and run == 0")
+    with np.load(f"{row['model_folder']}/seed-0.npz") as saved:
+        stored = "fresh_error" if "fresh_error" in saved else "validation_error"
+        assert list(curve["step"]) == list(saved["steps"])
+        assert list(curve["validation_error"]) == list(saved[stored])
+    assert plot_sweep(table.query("method == 'linear'"), x="step").axes[0].lines
+
+
 def test_the_keys_of_the_current_format_stay_put(sample, unrevised):
     """If this fails, stored cells are not found: raise the format, and `upgrade` it."""
     folder = sample("3")
@@ -92,6 +105,7 @@ def test_the_keys_of_the_current_format_stay_put(sample, unrevised):
     ):
         assert table.attrs["reused"] == len(table)
     questions = ["method", "control", "dim", "tau", "task", "behaviour", "revision"]
+    questions.append("training_time")
     assert not load_sweep(folder).duplicated(questions).any()
 
 
@@ -109,8 +123,8 @@ def test_a_corrected_cell_is_marked_and_drawn_apart_until_a_sweep_replaces_it(
     assert listed()["icl_error"].iloc[0] == pytest.approx(0.556, abs=1e-3)
     figure = plot_sweep(listed(), x="tau")
     assert [text.get_text() for text in figure.legends[0].texts] == [
-        "theory",
-        "theory (outdated)",
+        "theory (converged)",
+        "theory (converged, outdated)",
     ]
     assert [list(each.lines[0].get_xdata()) for each in figure.axes[0].containers] == [
         [2, 3],
@@ -174,6 +188,7 @@ def test_a_kept_simulation_of_the_second_format_is_only_scored(sample, monkeypat
     assert (old.outdated, new.outdated) == (True, False)
     assert new.model_folder == old.model_folder
     assert new.icl_error == pytest.approx(old.icl_error)
+    assert np.isnan([new.training_loss, new.training_time]).all()
 
 
 def test_a_reused_cell_of_an_earlier_format_is_listed_once_under_its_new_label(

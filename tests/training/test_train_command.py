@@ -38,6 +38,8 @@ def test_json_is_the_result_of_the_function(cli, saved):
             "parameters",
             "steps",
             "seeds",
+            "tokens_seen",
+            "flops",
             "last_icl_error",
             "last_idg_error",
             "device",

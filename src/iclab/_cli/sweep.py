@@ -4,6 +4,7 @@ They do not call `iclab.sweep`, since pandas takes as long to load as a small sw
 takes to run.
 """
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +36,7 @@ from iclab._support.option_schema import Option
 from iclab._sweeps.collect import stored_rows
 from iclab._sweeps.grid import plan_grid
 from iclab._sweeps.reports import damage_report, reuse_warnings, unread_warnings
+from iclab._sweeps.stopping import early_stopped_twins, mismatch_warnings
 
 _VARY_HELP = (
     "KEY=A,B,C, KEY=START:STOP:STEP (stop included) or KEY=log:START:STOP:COUNT. "
@@ -55,6 +57,11 @@ _CONTROL_HELP = (
 _IDG_HELP = (
     "Predictors give idg_error unless this is off. With it on, so do stored cells that "
     "lack it."
+)
+_REMEDY = "give --training-time best to stop them alike, or inf to keep this"
+_WITH_TWINS = (
+    "compare linear with the early-stopped rows at the end, or give --training-time "
+    "best or inf for one kind alone"
 )
 
 
@@ -107,6 +114,8 @@ def sweep(
         name: _OPTIONS[name].check(name, text)
         for name, text in method_flags.given().items()
     }
+    if "training_time" in typed and typed["training_time"] is None:
+        typed["training_time"] = math.inf  # None would stand for a flag that is absent.
     if versus is not None:
         typed["versus"] = versus
     file_keys = dict.fromkeys([*_OPTIONS, *THEORY_KEYS, "versus", "vary", "method"])
@@ -129,15 +138,17 @@ def sweep(
         settings, axes.values, methods, options, axes.readers, has_controls
     )
     outputs.check()
-    if outputs.plot is not None:
-        outputs.check_picture(grid.cells, grid.varied)
+    cells = grid.cells + early_stopped_twins(grid.cells)
+    outputs.check_columns(cells, grid.varied)
     # An option of the file is not reported, since it may be there for another command.
     unread = [name for name in grid.unread if name in typed or name in grid.varied]
     warn(unread_warnings(unread))
+    has_twins = len(cells) > len(grid.cells)
+    warn(mismatch_warnings(grid.cells, _WITH_TWINS if has_twins else _REMEDY))
     if out is not None:
         warn(reuse_warnings(grid.cells))
 
-    rows = runner.run(grid.cells).rows
+    rows = runner.run(cells).rows
     return outputs.show(rows, grid.varied, with_folders=keep_models)
 
 

@@ -1,9 +1,11 @@
 """These flags say how `iclab sweep` and `iclab collect` print, export and draw rows."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from cyclopts import Group, Parameter
 
@@ -12,17 +14,29 @@ from iclab._cli.output import note, print_json, warn
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.plotting import Look, check_look, check_plot_path
+from iclab._support.records import plain
 from iclab._sweeps.axes import is_setting
 from iclab._sweeps.cells import Cell
+from iclab._sweeps.fitting import fit_power_laws
+from iclab._sweeps.learning_curves import CURVE_COLUMNS, learning_curves
+from iclab._sweeps.methods.training import TrainingMethod
 from iclab._sweeps.plot import plot_sweep
+from iclab._sweeps.plot_extras import Extras, check_floor_column
 from iclab._sweeps.plot_layout import lay_out
 from iclab._sweeps.reports import SweepWarning, failures_of, warnings_of
+from iclab._sweeps.stopping import CHOSEN_COLUMNS
 from iclab._sweeps.sweep import check_export, export_sweep
 from iclab._sweeps.table import Row, as_frame, rows_of
-from iclab._sweeps.text import as_text
+from iclab._sweeps.text import as_text, fits_as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _PLOT = Group("Plot", sort_key=5)
 _COLUMN_FLAGS = ("x", "y", "panels", "heatmap")
+_FIT_FLAGS = ("x", "y", "xlim")
+# A row gets these columns from its result, which does not hold them itself.
+_DERIVED_COLUMNS = ("excess_error", "excess_stderr", *CHOSEN_COLUMNS.values())
 
 
 def _flag(text: str) -> Parameter:
@@ -36,7 +50,10 @@ class PlotFlags(Flags):
 
     x: Annotated[
         str | None,
-        _flag("The column along the bottom. The default is the key with most values."),
+        _flag(
+            "The column along the bottom, or step for the learning curves. The default "
+            "is the key with most values."
+        ),
     ] = None
     y: Annotated[str | None, _flag("The column to draw. Default icl_error.")] = None
     panels: Annotated[
@@ -44,6 +61,9 @@ class PlotFlags(Flags):
     ] = None
     heatmap: Annotated[
         str | None, _flag("A second setting, up the side. --y becomes the colour.")
+    ] = None
+    floor: Annotated[
+        bool | None, Parameter(help="Also draw the Bayes floor.", group=_PLOT)
     ] = None
     title: Annotated[
         str | None, _flag("Text above the plot. In all labels, $...$ is TeX.")
@@ -110,29 +130,79 @@ class Outputs:
     json: Annotated[
         bool, Parameter(help="Print one JSON list of rows and nothing else.")
     ] = False
+    curves: Annotated[
+        bool,
+        Parameter(
+            help="Draw, fit or export the learning curves in place of the final "
+            "errors, as --x step does. --x may then be tokens_seen or flops."
+        ),
+    ] = False
+    fit: Annotated[
+        str | None,
+        Parameter(
+            help="With power, fit a power law with an offset to each curve, within "
+            "--xlim. --json then prints the fits."
+        ),
+    ] = None
     picture: PlotFlags = PlotFlags()
+
+    @property
+    def _wants_curves(self) -> bool:
+        return self.curves or self.picture.arguments().get("x") == "step"
+
+    def _fit_arguments(self) -> dict[str, Any]:
+        arguments = self.picture.arguments()
+        return {name: arguments[name] for name in _FIT_FLAGS if name in arguments}
 
     def check(self) -> None:
         """Refuse files that could not be written, and flags that lack their file."""
         arguments = self.picture.arguments()
+        Extras.checked(arguments.get("floor", False), self.fit, "heatmap" in arguments)
+        if arguments.get("floor"):
+            check_floor_column(arguments.get("y", "icl_error"))
         if self.plot is not None:
             check_plot_path(self.plot)
             names = [name for name in Look.__annotations__ if name in arguments]
             check_look(cast(Look, {name: arguments[name] for name in names}))
-        elif arguments:
-            first = next(iter(arguments))
-            raise InputError(f"--{first} describes a plot: add --plot FILE")
+        else:
+            self._check_without_plot(arguments)
         if self.export is not None:
-            check_export(self.export)
+            is_latex = check_export(self.export).suffix.lower() == ".tex"
+            if is_latex and self._wants_curves:
+                raise InputError("export learning curves as .csv or .parquet")
 
-    def check_picture(self, cells: list[Cell], varied: list[str]) -> None:
-        """Refuse a plot that these cells could not make, whatever their results."""
+    def _check_without_plot(self, arguments: dict[str, Any]) -> None:
+        """Refuse a plot's flags, except those that a fit or an export reads too."""
+        if self.fit is not None:
+            unread = [name for name in arguments if name not in _FIT_FLAGS]
+        elif self.export is not None and arguments.get("x") == "step":
+            unread = [name for name in arguments if name != "x"]
+        else:
+            unread = list(arguments)
+        if unread:
+            raise InputError(f"--{unread[0]} describes a plot: add --plot FILE")
+        if self.curves and self.fit is None and self.export is None:
+            raise InputError("--curves needs a use: add --plot, --export or --fit")
+
+    def check_columns(self, cells: list[Cell], varied: list[str]) -> None:
+        """Refuse a plot or a fit that these cells could not make with any results."""
+        is_any_trained = any(isinstance(cell.method, TrainingMethod) for cell in cells)
+        if self._wants_curves and not is_any_trained:
+            raise InputError(
+                "only a trained model has learning curves: add one, as with "
+                "--method linear"
+            )
+        if self.plot is None and self.fit is None:
+            return
         table = as_frame(rows_of(cells, outcomes={}, store=None), varied)
         arguments = self.picture.arguments()
         named = {name: arguments[name] for name in _COLUMN_FLAGS if name in arguments}
+        given_columns = [*table.columns, *_DERIVED_COLUMNS]
+        if self._wants_curves:
+            given_columns += CURVE_COLUMNS
         for column in named.values():
-            if column not in table:
-                _check_result_column(column, cells, list(table.columns))
+            if column not in given_columns:
+                _check_result_column(column, cells, given_columns)
         # A result cannot be laid out yet, so the default takes its place.
         known = table.dropna(axis=1, how="all").columns
         settings = {name: column for name, column in named.items() if column in known}
@@ -148,35 +218,70 @@ class Outputs:
         # The files come first, since the reader of the table may leave early. If one
         # cannot be written, the rows are still printed.
         notes: list[str] = []
+        fits = None
         try:
             if self.export is not None:
-                export_sweep(as_frame(rows, varied), self.export)
+                export_sweep(self._table(rows, varied, self._wants_curves), self.export)
                 notes.append(f"wrote {self.export}")
             if self.plot is not None:
-                notes += self._draw(rows, varied, self.plot)
+                self._draw(rows, varied, self.plot, notes)
+            if self.fit is not None:
+                with _noting_warnings(notes):
+                    table = self._table(rows, varied, self.curves)
+                    fits = fit_power_laws(table, **self._fit_arguments())
         finally:
-            if self.json:
-                print_json(rows)
-            else:
-                print(as_text(rows, varied, with_folders), flush=True)
+            self._print(rows, varied, with_folders, fits)
             warn(warnings_of(rows, varied))
             status = report_unfinished(rows, varied)
-            for text in notes:
+            for text in dict.fromkeys(notes):
                 note(text)
         return status
 
-    def _draw(self, rows: list[Row], varied: list[str], path: Path) -> list[str]:
-        """Write the plot, and return what there is to say about it."""
+    def _table(
+        self, rows: list[Row], varied: list[str], as_curves: bool
+    ) -> "pd.DataFrame":
+        table = as_frame(rows, varied)
+        return learning_curves(table) if as_curves else table
+
+    def _print(
+        self,
+        rows: list[Row],
+        varied: list[str],
+        with_folders: bool,
+        fits: "pd.DataFrame | None",
+    ) -> None:
+        if self.json:
+            print_json(rows if fits is None else plain(fits.to_dict("records")))
+            return
+        arguments = self.picture.arguments()
+        drawn = [arguments[name] for name in ("x", "y") if name in arguments]
+        print(as_text(rows, varied, with_folders, drawn), flush=True)
+        if fits is not None and not fits.empty:
+            print(f"\n{fits_as_text(fits)}", flush=True)
+
+    def _draw(
+        self, rows: list[Row], varied: list[str], path: Path, notes: list[str]
+    ) -> None:
+        """Write the plot, and add what there is to say about it to the notes."""
         if not any(map(_can_be_drawn, rows)):
-            return [f"no cell has an error to draw, so {path} was not written"]
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", SweepWarning)
-            plot_sweep(as_frame(rows, varied), path, **self.picture.arguments())
-        notes = dict.fromkeys(f"warning: {each.message}" for each in caught)
-        return [*notes, f"wrote {path}"]
+            notes.append(f"no cell has an error to draw, so {path} was not written")
+            return
+        with _noting_warnings(notes):
+            table = self._table(rows, varied, self.curves)
+            plot_sweep(table, path, fit=self.fit, **self.picture.arguments())
+        notes.append(f"wrote {path}")
 
 
 TABLE_ONLY = Outputs()
+
+
+@contextmanager
+def _noting_warnings(notes: list[str]) -> Iterator[None]:
+    """Add the warnings that the block issues to the notes, without printing them."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SweepWarning)
+        yield
+    notes += [f"warning: {each.message}" for each in caught]
 
 
 def _can_be_drawn(row: Row) -> bool:

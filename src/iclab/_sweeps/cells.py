@@ -28,8 +28,8 @@ class Cell:
         options: The method's options, as the user gave them.
         identity: What the cell's key is made of.
         label: What the cell's row calls the method.
-        varied: The values of the sweep's keys, with None for a key that does not
-            concern the method.
+        varied: The values of the sweep's keys, with None for those of an axis that does
+            not concern the method.
         sweep: The time at which the cell's sweep began.
         behaviours: What the user's objects in the cell did at that time.
         failure: The reason why the cell must fail, if a probe has shown one.
@@ -57,6 +57,14 @@ class Cell:
         if scoring_settings is None:
             return None
         return fit_key(self.identity, scoring_settings)
+
+    @cached_property
+    def joint_key(self) -> str:
+        """A key that the cells share whose fits can all come from one run."""
+        scoring_settings = self.method.scoring_settings
+        if scoring_settings is None:
+            return self.key
+        return fit_key(self.identity, [*scoring_settings, *self.method.joint_settings])
 
     @cached_property
     def needed_columns(self) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """This module lists every cell that sweeps have stored in a folder."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from iclab._experiment.parameters import parameters
@@ -11,7 +12,10 @@ from iclab._support import files
 from iclab._support.errors import InputError
 from iclab._sweeps.columns import telling_apart
 from iclab._sweeps.identity import is_outdated, key_of, question_of
+from iclab._sweeps.learning_curves import curves_in_folder
+from iclab._sweeps.methods.training import TrainingMethod
 from iclab._sweeps.outcomes import Outcome
+from iclab._sweeps.stopping import CHOSEN_COLUMNS
 from iclab._sweeps.store import Store
 from iclab._sweeps.table import RATIOS, Row, make_row, shorten_labels
 
@@ -52,6 +56,7 @@ def stored_rows(folder: files.PathLike) -> StoredRows:
             row["behaviour"] = behaviours[name]
         if outcome.fit in models:
             row["model_folder"] = models[outcome.fit]
+            _add_saved_curves(row, outcome)
         rows.append(row)
         varied |= outcome.varied
         options.update(outcome.identity["settings"])
@@ -59,10 +64,24 @@ def stored_rows(folder: files.PathLike) -> StoredRows:
         rows = [{"control": False} | row for row in rows]
     shorten_labels(rows)
 
-    keys = telling_apart(rows, _shown_keys(list(varied), rows), sorted(options))
+    keys = _shown_keys(list(varied), rows)
+    keys += _changed_between_sweeps(rows, outcomes.values(), keys)
+    keys = telling_apart(rows, keys, sorted(options))
     order = (*keys, "method", "revision", "behaviour")
     rows.sort(key=lambda row: [_sortable(row.get(key)) for key in order])
     return StoredRows(rows=rows, varied=keys, damaged=damaged)
+
+
+def _add_saved_curves(row: Row, outcome: Outcome) -> None:
+    """Give a trained cell that was stored without its curves those of its saved run."""
+    identity = outcome.identity
+    if identity["kind"] != TrainingMethod.kind or "curves" in row:
+        return
+    folder = Path(row["model_folder"])
+    seeds = identity["settings"]["seeds"]
+    curves = curves_in_folder(folder, identity["experiment"], seeds)
+    if curves is not None:
+        row["curves"] = curves
 
 
 def _shown_keys(varied: list[str], rows: list[Row]) -> list[str]:
@@ -71,6 +90,32 @@ def _shown_keys(varied: list[str], rows: list[Row]) -> list[str]:
     return [
         key for key in varied if key not in doubled and any(key in row for row in rows)
     ]
+
+
+def _changed_between_sweeps(
+    rows: list[Row], outcomes: Iterable[Outcome], varied: list[str]
+) -> list[str]:
+    """Return the settings that each sweep of a method held fixed, but not alike.
+
+    Their cells belong to different curves, even if the sweeps share no varied value.
+    """
+    sweeps: dict[tuple[str, str], list[Row]] = {}
+    for row, outcome in zip(rows, outcomes, strict=True):
+        sweeps.setdefault((row["method"], outcome.sweep), []).append(row)
+    if len(sweeps) == len({method for method, _ in sweeps}):
+        return []
+    fixed = []
+    for name in (*SETTINGS, *RATIOS, *CHOSEN_COLUMNS):
+        counts = [len({row.get(name) for row in own}) for own in sweeps.values()]
+        if max(counts) == 1:
+            fixed.append(name)
+    # A varied key explains the settings that follow from it.
+    known = [key for key in varied if key in fixed or key.partition(".")[0] in fixed]
+    summaries = [
+        {name: own[0].get(name) for name in ("method", *fixed, *known)}
+        for own in sweeps.values()
+    ]
+    return [key for key in telling_apart(summaries, known) if key not in varied]
 
 
 def _sortable(value: object) -> tuple[float, str]:

@@ -57,14 +57,15 @@ def plan_grid(
     control = checks.switch("control", control)
     _check_size(axes, len(method_list.methods), control)
 
-    varied = [key for axis in axes.values() for key in axis[0]]
+    axis_keys = [list(axis[0]) for axis in axes.values()]
+    varied = [key for keys in axis_keys for key in keys]
     method_keys = [key for key in varied if not is_setting(key)]
     points = grid_points(settings, axes.values(), labeller)
     if control:
         points = with_controls(points)
         varied.append("control")
 
-    planner = _Planner(method_list, labeller, options, method_keys)
+    planner = _Planner(method_list, labeller, options, axis_keys)
     cells = planner.cells(points)
     names = dict.fromkeys([*options, *method_keys])
     unread = [name for name in names if name not in planner.read_names]
@@ -88,7 +89,7 @@ class _Crossing:
 
     Attributes:
         listed: The method as the user listed it, before any parameter was varied.
-        skipped: The varied keys that do not concern the method.
+        skipped: The keys of the axes that do not concern the method.
     """
 
     point: GridPoint
@@ -118,12 +119,15 @@ class _Planner:
         method_list: MethodList,
         labeller: Labeller,
         options: NamedValues,
-        method_keys: list[str],
+        axis_keys: list[list[str]],
     ) -> None:
         self._method_list = method_list
         self._labeller = labeller
         self._options = options
-        self._method_keys = method_keys
+        self._axis_keys = axis_keys
+        self._method_keys = [
+            key for keys in axis_keys for key in keys if not is_setting(key)
+        ]
         self._prober = SettingProber()
         self._began = datetime.now(UTC).isoformat()
         self.read_names: set[str] = set()
@@ -181,7 +185,11 @@ class _Planner:
             if target.is_parameter or target.name in options:
                 read.add(key)
         self.read_names |= read
-        skipped = [key for key in self._method_keys if key not in read]
+        # A method that reads one key of an axis has a place on all the keys of it.
+        skipped = []
+        for keys in self._axis_keys:
+            if not any(key in read or is_setting(key) for key in keys):
+                skipped += keys
         return _Crossing(
             point=point, listed=listed, method=method, options=options, skipped=skipped
         )

@@ -4,17 +4,18 @@ A job is the unit of work that one process is given.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.outcomes import Outcome, failed, succeeded
 from iclab._sweeps.recognition import SettingProber, check_unchanged
 from iclab._sweeps.shipping import Parcel, pack, unpack
 from iclab._sweeps.store import Store
+from iclab._training.compile_clock import COMPILE_CLOCK
 
 # Quick cells are packed into about this many jobs, so that several workers get some.
 _WANTED_PACKS = 8
@@ -47,8 +48,8 @@ def _unpacked_job(parcel: Parcel, store: Store | None) -> Job:
 
 
 def plan_jobs(cells: list[Cell], store: Store | None) -> list[Job]:
-    """Return packs of the quick cells, and then a job for each fit or other cell."""
-    groups = _sharing_work(cells)
+    """Return packs of the quick cells, and then a job for each run or other cell."""
+    groups = _sharing_run(cells)
     quick = [group for group in groups if group[0].method.most_cells_per_job > 1]
     slow = [group for group in groups if group[0].method.most_cells_per_job == 1]
     return [Job(each, store) for each in _packs(quick) + slow]
@@ -66,52 +67,105 @@ def _packs(groups: list[list[Cell]]) -> list[list[Cell]]:
     return packs
 
 
-def _sharing_work(cells: Iterable[Cell]) -> list[list[Cell]]:
+def _sharing_run(cells: Iterable[Cell]) -> list[list[Cell]]:
+    """Group the cells whose fits can come from one run."""
+    return _grouped(cells, lambda cell: cell.joint_key)
+
+
+def _sharing_fit(cells: Iterable[Cell]) -> list[list[Cell]]:
     """Group the cells that share a fit. Any other cell is a group by itself."""
+    return _grouped(cells, lambda cell: cell.key if cell.fit is None else cell.fit)
+
+
+def _grouped(cells: Iterable[Cell], key: Callable[[Cell], str]) -> list[list[Cell]]:
     groups: dict[str, list[Cell]] = {}
     for cell in cells:
-        groups.setdefault(cell.fit or cell.key, []).append(cell)
+        groups.setdefault(key(cell), []).append(cell)
     return list(groups.values())
+
+
+class _ReadyFit(NamedTuple):
+    """This class holds one fit of a joint run, and its share of that run's time."""
+
+    product: object
+    seconds: float
 
 
 def run_job(job: Job) -> list[Outcome]:
     """Return an outcome for each cell, in order. A failure does not stop the others."""
     outcomes: dict[Cell, Outcome] = {}
-    for cells in _sharing_work(job.cells):
-        try:
-            found = _run_group(cells, job)
-        except Exception as error:  # The shared work failed, and so does each cell.
-            found = [failed(cell, error) for cell in cells]
-        outcomes.update(zip(cells, found, strict=True))
+    for joined in _sharing_run(job.cells):
+        groups = _sharing_fit(joined)
+        ready = _joint_fits([cells[0] for cells in groups], job.store)
+        for cells in groups:
+            try:
+                found = _run_group(cells, job, ready.get(cells[0]))
+            except Exception as error:  # The shared work failed, and so does each cell.
+                found = [failed(cell, error) for cell in cells]
+            outcomes.update(zip(cells, found, strict=True))
     return [outcomes[cell] for cell in job.cells]
 
 
-def _run_group(cells: list[Cell], job: Job) -> list[Outcome]:
+def _joint_fits(cells: list[Cell], store: Store | None) -> dict[Cell, _ReadyFit]:
+    """Make in one run the fits of these cells that the folder does not have."""
+    if len(cells) > 1 and store is not None:
+        cells = [cell for cell in cells if store.fits.kept(cell) is None]
+    if len(cells) < 2:
+        return {}
+    is_kept = store is not None and store.keep_models
+    start = _working_time()
+    try:
+        products = cells[0].method.joint_work(cells, is_kept)
+    except Exception:  # Apart, they need less memory, and each fails for itself.
+        return {}
+    seconds = (_working_time() - start) / len(cells)
+    return {
+        cell: _ReadyFit(product, seconds)
+        for cell, product in zip(cells, products, strict=True)
+    }
+
+
+def _run_group(cells: list[Cell], job: Job, ready: _ReadyFit | None) -> list[Outcome]:
     """Compute cells that share their work, in the folder of their fit if it has one."""
     first = cells[0]
     if job.is_copy:
         # Each result is checked too, but this way no long fit is wasted.
         check_unchanged(first, SettingProber())
     if job.store is None or first.fit is None:
-        return _compute(cells, None)
-    outcomes = job.store.fits.work_on(first, partial(_compute, cells))
+        return _compute(cells, ready, None)
+    outcomes = job.store.fits.work_on(first, partial(_compute, cells, ready))
     fit = job.store.fits.stored_name(first)
     return [replace(each, fit=fit) if each.result else each for each in outcomes]
 
 
-def _compute(cells: list[Cell], folder: Path | None) -> list[Outcome]:
+def _compute(
+    cells: list[Cell], ready: _ReadyFit | None, folder: Path | None
+) -> list[Outcome]:
     """Do the shared work, whose time the first cell gets, and then each cell's own."""
     method = cells[0].method
-    start = time.perf_counter()
-    shared = method.shared_work(cells, folder)
+    start = _working_time()
+    if ready is None:
+        shared = method.shared_work(cells, folder)
+    else:
+        shared = ready.product
+        start -= ready.seconds
+        if folder is not None:
+            method.keep_work(shared, folder)
     prober = SettingProber()
     outcomes = []
     for cell in cells:
         try:
             result = method.result_of(cell, shared)
             check_unchanged(cell, prober)
-            outcomes.append(succeeded(cell, result, time.perf_counter() - start))
+            # Among threads, the clock also stands still while another cell compiles.
+            seconds = max(0, _working_time() - start)
+            outcomes.append(succeeded(cell, result, seconds))
         except Exception as error:  # A user's code may raise anything.
             outcomes.append(failed(cell, error))
-        start = time.perf_counter()
+        start = _working_time()
     return outcomes
+
+
+def _working_time() -> float:
+    """Return the seconds on a clock that stands still while networks are compiled."""
+    return time.perf_counter() - COMPILE_CLOCK.seconds

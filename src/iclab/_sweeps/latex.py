@@ -111,12 +111,16 @@ def _chosen_columns(
     ]
     varied = telling_apart(rows, table.attrs.get("varied", []))
     keys = dict.fromkeys([*varied, "method", *control_length_columns(rows)])
+    if "stopping" in table and table["stopping"].nunique() > 1:
+        keys["stopping"] = None
     numeric = [name for name in filled if table[name].dtype.kind in "iuf"]
     errors = [
         name
         for name in numeric
         if name in ("icl_error", "idg_error") or stderr_of(name) in table
     ]
+    if "excess_error" in errors:  # It follows from two of the others.
+        errors.remove("excess_error")
     if "icl_error" not in errors and any(map(_has_diverged, rows)):
         errors.insert(0, "icl_error")
     return [key for key in keys if key in filled], errors

@@ -22,10 +22,13 @@ LABEL_WIDTH = 42
 _UPRIGHT_TICKS_WIDTH = 40
 _MAX_NUMBER_TICKS = 10
 _MAX_NAME_TICKS = 40
+_MAX_POWER_TICKS = 7
 _SLANT = {"rotation": 30, "ha": "right"}
 # A result, or a setting, gets a logarithmic scale if it spans more than this factor.
 _WIDE_RESULT = 30
 _WIDE_SETTING = 20
+# These columns often hold 0 beside values in equal ratios.
+_LOG_FROM_ZERO = ("training_time", "ridge", "step", "tokens_seen", "flops")
 # Labels start with three digits, and 17 tell any two floats apart.
 _LABEL_DIGITS = range(3, 18)
 
@@ -129,6 +132,7 @@ class AxisScale:
         levels: The column's distinct values, in order.
         positions: The place of each of those on the axis.
         is_ordered: Whether the values are numbers, which a line may join.
+        is_real: Whether they are finite numbers, which lie at their values.
     """
 
     def __init__(
@@ -138,22 +142,36 @@ class AxisScale:
         self._names = level_names(table, column)
         self.levels = list(self._names)
         self.is_ordered = is_numeric(table[column])
-        self._is_real = self.is_ordered and bool(np.isfinite(self.levels).all())
-        if wanted not in (None, "linear") and not self._is_real:
+        self.is_real = self.is_ordered and bool(np.isfinite(self.levels).all())
+        if wanted not in (None, "linear") and not self.is_real:
             raise InputError(
                 f"{column} holds names or ∞, which have no {wanted} scale: "
                 "leave out one or the other"
             )
-        if self._is_real:
+        if self.is_real:
             self.positions = np.array(self.levels, float)
         else:
             self.positions = np.arange(len(self.levels), dtype=float)
-        self._is_log = self._is_real and _suits_log(self.positions, wanted)
+        self._is_log = self.is_real and _suits_log(self.positions, wanted)
+        self._is_log_from_zero = (
+            wanted is None
+            and column in _LOG_FROM_ZERO
+            and self.is_real
+            and len(self.levels) > 2
+            and self.positions[0] == 0
+            and _suits_log(self.positions[1:], wanted)
+        )
         self._places = dict(zip(self.levels, self.positions, strict=True))
 
     def place(self, rows: "pd.DataFrame") -> np.ndarray:
         """Return the position of each row, or NaN for one without a value."""
         return np.array([self._places.get(each, np.nan) for each in rows[self.column]])
+
+    def has_place_for(self, value: float) -> bool:
+        """Tell whether a number that is none of the levels can stand on the axis."""
+        if not self.is_real or not math.isfinite(value):
+            return False
+        return value > 0 or not self._is_log
 
     def edges(self) -> np.ndarray:
         """Return the borders of a heat map's tiles."""
@@ -170,10 +188,22 @@ class AxisScale:
         are_whole = not (self.positions % 1).any()
         if self._is_log:
             log_axis(axes, which)
-        elif not self._is_real:
+        elif self._is_log_from_zero and which == "x":
+            self._make_log_from_zero(axes)
+        elif not self.is_real:
             self._name_the_steps(axes, which)
         elif are_whole and axis.get_scale() == "linear":
             axes.locator_params(axis=which, integer=True)
+
+    def _make_log_from_zero(self, axes: "Axes") -> None:
+        """Make the bottom logarithmic, except below its first power of ten."""
+        first = math.floor(math.log10(self.positions[1]))
+        last = math.floor(math.log10(self.positions[-1]))
+        powers = 10.0 ** np.arange(first, last + 1)
+        axes.set_xscale("symlog", linthresh=powers[0], linscale=0.7)
+        ticks = [0, *powers[spread_out(len(powers), _MAX_POWER_TICKS)]]
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.autoscale_view()
 
     def _name_the_steps(self, axes: "Axes", which: Literal["x", "y"]) -> None:
         most = _MAX_NUMBER_TICKS if self.is_ordered else _MAX_NAME_TICKS

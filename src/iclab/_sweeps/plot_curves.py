@@ -19,6 +19,7 @@ from iclab._sweeps.plot_axes import (
     spans_decades,
     spread_out,
 )
+from iclab._sweeps.plot_extras import Extras, draw_floors, draw_law
 from iclab._sweeps.plot_layout import PlotLayout, groups, is_numeric, panel_groups
 from iclab._sweeps.plot_marks import (
     DIVERGED,
@@ -30,6 +31,7 @@ from iclab._sweeps.plot_marks import (
     simulated_rows,
 )
 from iclab._sweeps.plot_styles import CONTROL, curve_colours, method_styles
+from iclab._sweeps.stopping import CHOSEN_COLUMNS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,17 +52,24 @@ _LINE_HEIGHT = 0.2
 # coincide. This is the height of one, as a share of the panel's.
 _ARROW_HEIGHT = 0.06
 _MOST_STACKED_ARROWS = 4
+_BAND: Style = {"alpha": 0.15, "linewidth": 0}
 
 
 def draw_curves(
-    layout: PlotLayout, y: str, path: PathLike | None, ax: GivenAxes, look: Look
+    layout: PlotLayout,
+    y: str,
+    path: PathLike | None,
+    ax: GivenAxes,
+    look: Look,
+    extras: Extras,
 ) -> "Figure":
     """Draw a curve for each method and each combination of the layout's keys."""
     scale = AxisScale(layout.table, layout.x, look.get("xscale"))
     names = GroupNames(layout)
-    styles = method_styles(layout.table, scale)
+    styles = method_styles(layout, scale)
     colours = curve_colours(layout, names)
-    legend = _Legend(_entries(layout, styles, colours) | mark_entries(layout.table, y))
+    entries = _entries(layout, styles, colours) | mark_entries(layout.table, y)
+    legend = _Legend(entries | extras.entries(layout, y))
     panels = panel_groups(layout)
     grid = panel_grid(len(panels), *legend.inches())
 
@@ -75,12 +84,19 @@ def draw_curves(
                 if values.get("control"):
                     style |= CONTROL
                 panel.draw(rows, style)
+                if extras.fit:
+                    columns = (layout.x, y)
+                    xlim = look.get("xlim")
+                    draw_law(axes, rows, columns, xlim, scale, style["color"])
+            if extras.floor:
+                draw_floors(axes, table, layout, scale)
             axes.set_ylabel(axis_label(y))
             if panel_values:
                 axes.set_title(literal(names.of(panel_values)))
             drawn.append(panel)
 
-        is_wide = spans_decades(layout.table[y].min(), layout.table[y].max())
+        heights = layout.table[[y, "bayes_error"] if extras.floor else [y]]
+        is_wide = spans_decades(heights.min().min(), heights.max().max())
         for panel in drawn:
             panel.make_room_for_arrows()
             scale.mark(panel.axes, "x")
@@ -111,7 +127,9 @@ class _Panel:
             # Ratios that round to one size share a cell, which is drawn once.
             rows = rows[rows["key"].isna() | ~rows["key"].duplicated()]
         if rows[self._layout.x].isna().all():
-            self._draw_level(rows.iloc[:1], style)
+            self._draw_without_x(rows.iloc[:1], style)
+        elif self._layout.along == "step":
+            self._draw_band(self._in_order(rows), style)
         else:
             self._draw_points(self._in_order(rows), style)
 
@@ -119,7 +137,8 @@ class _Panel:
         x = self._layout.x
         along = self._layout.along
         rows = rows.dropna(subset=x)
-        column = along if is_numeric(rows[along]) else x
+        moves_along = is_numeric(rows[along]) and rows[along].notna().any()
+        column = along if moves_along else x
         order = np.argsort(AxisScale(rows, column).place(rows), kind="stable")
         return rows.iloc[order]
 
@@ -139,6 +158,28 @@ class _Panel:
         )
         self._mark(rows, places, style["color"])
 
+    def _draw_band(self, rows: "pd.DataFrame", style: Style) -> None:
+        """Draw a learning curve, in a band of one standard error."""
+        places = self._scale.place(rows)
+        means = rows[self._y]
+        self.axes.plot(places, means, **style)
+        stderrs = self._stderrs(rows)
+        if stderrs is not None:
+            band = _BAND | {"color": style["color"]}
+            self.axes.fill_between(places, means - stderrs, means + stderrs, **band)
+
+    def _draw_without_x(self, row: "pd.DataFrame", style: Style) -> None:
+        """Draw a row at the x that `best` chose for it, or else as a level line."""
+        column = CHOSEN_COLUMNS.get(self._layout.x)
+        chosen = row[column].iloc[0] if column in row else np.nan
+        if self._scale.has_place_for(chosen):
+            self.axes.errorbar([chosen], row[self._y], self._stderrs(row), **style)
+        elif np.isnan(chosen):
+            self._draw_level(row, style)
+        else:  # Its choice lies off the axis, so a star stands at the nearer end.
+            end = 0 if chosen == 0 else 1
+            self._draw_level(row, style | {"linestyle": ":", "markevery": [end]})
+
     def _draw_level(self, row: "pd.DataFrame", style: Style) -> None:
         """Draw the one row of a method that does not read x, as a level line."""
         level = row[self._y].iloc[0]
@@ -148,7 +189,7 @@ class _Panel:
         if stderrs is not None and stderrs.iloc[0] > 0:
             low = level - stderrs.iloc[0]
             high = level + stderrs.iloc[0]
-            self.axes.axhspan(low, high, color=style["color"], alpha=0.15, linewidth=0)
+            self.axes.axhspan(low, high, color=style["color"], **_BAND)
         # Its marks hold at every x.
         places = self._scale.positions
         self._mark(row.iloc[[0] * len(places)], places, style["color"])

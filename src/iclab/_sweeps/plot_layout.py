@@ -17,6 +17,7 @@ from iclab._sweeps.columns import (
     setting_columns,
     telling_apart,
 )
+from iclab._sweeps.stopping import EARLY_STOPPED
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 MAX_CURVES = 300
 MAX_PANELS = 36
 _FIRST_METHODS = ("asymptotic", "theory", "finite-size", "simulate")
+# A method without one of these results cannot take another method's.
+_OWN_RESULTS = ("excess_error", "training_loss", "tokens_seen", "flops", "seconds")
 
 # A group is the values of some keys, and the rows that have those values.
 Group = tuple[dict[str, Any], "pd.DataFrame"]
@@ -54,9 +57,14 @@ def is_numeric(column: "pd.Series") -> bool:
     return column.dtype.kind in "iuf"
 
 
+def plain_method(name: object) -> str:
+    """Return a method's name without what says where it stopped or how old it is."""
+    return str(name).removeprefix(EARLY_STOPPED).partition(" (")[0]
+
+
 def is_trained(rows: "pd.DataFrame") -> bool:
     """Tell whether a method's rows are those of a trained model."""
-    return "steps" in rows and bool(rows["steps"].notna().any())
+    return "select" in rows and bool(rows["select"].notna().any())
 
 
 def check_column(table: "pd.DataFrame", name: object) -> None:
@@ -84,8 +92,9 @@ def levels(table: "pd.DataFrame", key: str) -> list[Any]:
         return sorted(found, key=_natural_order)
 
     def method_order(name: str) -> tuple[Any, ...]:
-        if name in _FIRST_METHODS:
-            return 0, _FIRST_METHODS.index(name)
+        if plain_method(name) in _FIRST_METHODS:
+            place = _FIRST_METHODS.index(plain_method(name))
+            return 0, place, name.startswith(EARLY_STOPPED), name
         place = 1 if is_trained(table[table["method"] == name]) else 2
         return place, _natural_order(name)
 
@@ -165,12 +174,16 @@ def by_position(table: "pd.DataFrame") -> "pd.DataFrame":
 
 
 def lay_out(
-    table: "pd.DataFrame", x: str | None, panels: str | None, heatmap: str | None
+    table: "pd.DataFrame",
+    x: str | None,
+    panels: str | None,
+    heatmap: str | None,
+    along: str | None = None,
 ) -> PlotLayout:
     """Give each varied key its part in the picture, or refuse one with too many parts.
 
     This needs only the settings, so it can come before the work. The arguments are
-    those of `plot_sweep`.
+    those of `plot_sweep`. `along` is the key that the curves follow, if that is known.
     """
     named = [name for name in (x, panels, heatmap) if name is not None]
     for name in ("method", *named):
@@ -184,11 +197,12 @@ def lay_out(
     free = _other_axes(table, varied, taken)
     if x is None:
         x = _longest(table, free, default="dim" if panels == "method" else "method")
-    along = x
-    if x not in (*varied, "method"):  # It is a result.
+    if along is None and x in (*varied, "method"):
+        along = x
+    elif along is None:  # x is a result.
         movers = [key for key in free if _moves_result(table, key, x, varied)]
         along = _longest(table, movers, default=x)
-        if x not in ERROR_COLUMNS:
+        if x not in (*ERROR_COLUMNS, *_OWN_RESULTS):
             table = _with_borrowed(table, x, varied)
 
     curve_keys = _other_axes(table, free, [along])

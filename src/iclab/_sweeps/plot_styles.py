@@ -1,6 +1,5 @@
 """This module chooses the line, marker and colour of each curve in a sweep's plot."""
 
-import re
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +7,9 @@ import numpy as np
 
 from iclab._support.plotting import COLOURS
 from iclab._sweeps.plot_axes import AxisScale, GroupNames
-from iclab._sweeps.plot_layout import PlotLayout, groups, is_trained
+from iclab._sweeps.plot_layout import PlotLayout, groups, is_trained, plain_method
 from iclab._sweeps.plot_marks import NEUTRAL, Style
+from iclab._sweeps.stopping import CHOSEN_COLUMNS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # A control is broad and pale, since it may lie right under its twin.
 CONTROL: Style = {"linewidth": 4, "markersize": 8, "alpha": 0.45, "zorder": 1}
 
+_CHOSEN: Style = {"linestyle": "", "marker": "*", "markersize": 13, "zorder": 4}
 _THEORY_LINES = {"asymptotic": "--", "theory": "-", "finite-size": "-"}
 # Beside the settled theory, the bare formula needs a line of its own.
 _FORMULA_LINE = ":"
@@ -39,40 +40,60 @@ _HUES = (
 _COLOUR_MAP_END = 0.95
 
 
-def method_styles(table: "pd.DataFrame", scale: AxisScale) -> dict[str, Style]:
-    """Return the style of each method in the table."""
-    chooser = _StyleChooser(scale, has_theory="theory" in set(table["method"]))
-    return {
-        values["method"]: chooser.next_style(values["method"], rows)
-        for values, rows in groups(table, ["method"])
+def method_styles(layout: PlotLayout, scale: AxisScale) -> dict[str, Style]:
+    """Return the style of each method in the layout's table."""
+    methods = {
+        values["method"]: rows for values, rows in groups(layout.table, ["method"])
     }
+    # A method may stand under several names, as when it is both converged and stopped.
+    # Its usual style goes to the first that moves along x, or else to the first.
+    usual: dict[str, str] = {}
+    for name in sorted(methods, key=lambda name: methods[name][layout.x].isna().all()):
+        usual.setdefault(plain_method(name), name)
+    chooser = _StyleChooser(layout, scale, usual)
+    return {name: chooser.next_style(name, rows) for name, rows in methods.items()}
 
 
 class _StyleChooser:
-    """This class hands out colours, markers and dashes, so that methods differ."""
+    """This class hands out colours, markers and dashes, so that methods differ.
 
-    def __init__(self, scale: AxisScale, has_theory: bool) -> None:
+    `usual` has the name that gets each plain method's usual style.
+    """
+
+    def __init__(
+        self, layout: PlotLayout, scale: AxisScale, usual: dict[str, str]
+    ) -> None:
         self._x = scale.column
+        self._is_over_training = layout.along == "step"
         self._has_lines = scale.is_ordered and len(scale.levels) > 1
         self._markers = cycle(_MARKERS)
         self._dashes = cycle(_DASHES)
         self._hues = cycle(_HUES)
-        self._theory_lines = dict(_THEORY_LINES)
-        if has_theory:
-            self._theory_lines["finite-size"] = _FORMULA_LINE
+        self._curve_lines = cycle(("-", "--", *_DASHES))
+        self._simulation = usual.get("simulate")
+        lines = dict(_THEORY_LINES)
+        if "theory" in usual:
+            lines["finite-size"] = _FORMULA_LINE
+        self._theory_lines = {
+            usual[kind]: line for kind, line in lines.items() if kind in usual
+        }
+        self._has_coloured_keys = bool(layout.curves)
 
     def next_style(self, name: str, rows: "pd.DataFrame") -> Style:
-        colour = NEUTRAL if name in _THEORY_LINES else next(self._hues)
+        colour = NEUTRAL if name in self._theory_lines else next(self._hues)
         return {"color": colour} | self._shape(name, rows)
 
     def _shape(self, name: str, rows: "pd.DataFrame") -> Style:
         """Return a method's line and marker. Only a trained model's is filled."""
-        if rows[self._x].isna().all():  # It does not read x, so it is a level line.
-            return {"linestyle": self._line(name), "linewidth": 1.2}
-        first_word = re.split("[: ]", str(name))[0]
-        if first_word in _THEORY_LINES:
+        is_theory = plain_method(name).partition(":")[0] in _THEORY_LINES
+        if rows[self._x].isna().all():  # It does not read x.
+            return self._level_shape(name, rows, is_theory)
+        if self._is_over_training:
+            line = next(self._curve_lines) if self._has_coloured_keys else "-"
+            return {"linestyle": line, "linewidth": 1.5}
+        if is_theory:
             return self._theory_shape(name)
-        if name == "simulate":
+        if name == self._simulation:
             return {"linestyle": "", "marker": "o"}
         shape: Style = {
             "linestyle": ":" if self._has_lines else "",
@@ -83,6 +104,15 @@ class _StyleChooser:
         if not is_trained(rows):
             shape["markerfacecolor"] = "none"
         return shape
+
+    def _level_shape(self, name: str, rows: "pd.DataFrame", is_theory: bool) -> Style:
+        """Return a star for a method that chose its own x, and else a level line."""
+        chosen = CHOSEN_COLUMNS.get(self._x)
+        if chosen in rows and rows[chosen].notna().any():
+            return _CHOSEN if is_theory else _CHOSEN | {"markerfacecolor": "none"}
+        # Beside learning curves, which are solid, every level is dashed.
+        line = next(self._dashes) if self._is_over_training else self._line(name)
+        return {"linestyle": line, "linewidth": 1.2}
 
     def _line(self, name: str) -> Any:
         if name in self._theory_lines:

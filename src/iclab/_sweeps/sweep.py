@@ -24,12 +24,17 @@ from iclab._sweeps.reports import (
 )
 from iclab._sweeps.runner import Runner
 from iclab._sweeps.slurm import Slurm
+from iclab._sweeps.stopping import mismatch_warnings
 from iclab._sweeps.table import as_frame
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from iclab._predictors.resolve import PredictorLike
+
+_MISMATCH_REMEDY = (
+    'give training_time="best" to stop them alike, or training_time="inf" to keep this'
+)
 
 
 def sweep(
@@ -81,8 +86,8 @@ def sweep(
         retry_failed: With `Slurm(wait=False)`, submit failed cells again. Other sweeps
             always try them again.
         progress: Show progress on standard error.
-        **options: The methods' own arguments, such as `ridge`, `repeats`, `steps` and
-            `seed`.
+        **options: The methods' own arguments, such as `ridge`, `training_time`,
+            `repeats`, `steps` and `seed`.
 
     >>> experiment = Experiment(kernel="exponential:1")
     >>> table = sweep(experiment, {"kernel.length": [0, 2]}, "asymptotic")
@@ -106,6 +111,7 @@ def sweep(
     vary = {} if vary is None else vary
     grid = plan_grid(settings, vary, methods, given, control=control)
     _warn(unread_warnings(grid.unread))
+    _warn(mismatch_warnings(grid.cells, _MISMATCH_REMEDY))
     if out is not None:
         _warn(reuse_warnings(grid.cells))
 
@@ -141,12 +147,13 @@ def export_sweep(table: "pd.DataFrame", path: PathLike) -> None:
 
     A `.csv` or `.parquet` file has every column, with lists joined by " | ". A `.tex`
     file is a LaTeX `tabular` of the varied keys, the method, and each error with its
-    standard error.
+    standard error. The column `curves` is left out: export `learning_curves(table)` for
+    that.
     """
     if check_export(path).suffix.lower() == ".tex":
         write_text(path, as_latex(table))
     else:
-        export_table(table, path)
+        export_table(table.drop(columns="curves", errors="ignore"), path)
 
 
 def check_export(path: PathLike) -> Path:

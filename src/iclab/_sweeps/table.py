@@ -11,6 +11,7 @@ from iclab._sweeps.cells import Cell
 from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, is_missing
 from iclab._sweeps.identity import Identity
 from iclab._sweeps.outcomes import Outcome
+from iclab._sweeps.stopping import stopping_columns
 from iclab._sweeps.store import Store
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def make_row(
     if outcome is not None and outcome.result is not None:
         result = outcome.result
     details = dict.fromkeys(ERROR_COLUMNS) | result | identity["settings"]
+    details |= stopping_columns(identity, result) | _excess_columns(result)
     details |= _sizes_and_ratios(identity["experiment"])
 
     row = {name: value for name, value in leading.items() if value is not None}
@@ -69,6 +71,23 @@ def make_row(
     row["warning_codes"] = result.get("warning_codes", [None] * len(row["warnings"]))
     row["status"], row["failure"] = _status_and_failure(outcome)
     return row
+
+
+def _excess_columns(result: Mapping[str, Any]) -> Row:
+    """Return the error above the Bayes floor, if the result has both.
+
+    Its standard error takes the two as independent.
+    """
+    error = result.get("icl_error")
+    floor = result.get("bayes_error")
+    if error is None or not isinstance(floor, int | float) or "excess_error" in result:
+        return {}
+    columns = {"excess_error": error - floor}
+    stderrs = [result.get("icl_stderr"), result.get("bayes_stderr")]
+    known = [each for each in stderrs if isinstance(each, int | float)]
+    if known:
+        columns["excess_stderr"] = math.hypot(*known)
+    return columns
 
 
 def _sizes_and_ratios(labels: Mapping[str, Any]) -> Row:
@@ -146,27 +165,37 @@ def _with_infinities(row: Row) -> Row:
     return {key: math.inf if value == "inf" else value for key, value in row.items()}
 
 
-def with_versions_apart(table: "pd.DataFrame") -> "pd.DataFrame":
+def with_versions_apart(
+    table: "pd.DataFrame", first_marks: Sequence[Sequence[str]] | None = None
+) -> "pd.DataFrame":
     """Return the table with a method of their own for cells that are not comparable.
 
     Outdated cells, and each behaviour of a user's object, then get their own curves.
+    `first_marks` has any other phrases that are to follow each row's method.
     """
-    if "method" not in table or not ("outdated" in table or "behaviour" in table):
+    import pandas as pd
+
+    if "method" not in table:
         return table
+    if first_marks is None:
+        first_marks = [()] * len(table)
     columns = ["method", "outdated", "revision", "behaviour"]
     rows = table.reindex(columns=columns).astype(object)
     outdated_rows = rows[rows["outdated"].eq(True)]
     revision_counts = outdated_rows.groupby("method")["revision"].nunique()
 
     names = []
-    for method, outdated, revision, behaviour in rows.itertuples(index=False):
-        marks = []
+    for row, given in zip(rows.itertuples(index=False), first_marks, strict=True):
+        method, outdated, revision, behaviour = row
+        marks = list(given)
         if outdated is True:
             has_several = revision_counts[method] > 1
             marks.append(f"outdated {revision:g}" if has_several else "outdated")
         if not is_missing(behaviour):
             marks.append(f"behaviour {behaviour:g}")
         names.append(f"{method} ({', '.join(marks)})" if marks else method)
-    if names == list(table["method"]):
-        return table  # This keeps the order that a `Categorical` gives the methods.
-    return table.assign(method=names)
+    if table["method"].dtype != "category":
+        return table.assign(method=names)
+    # The new names keep the order that the user gave the methods.
+    ranked = sorted(set(zip(table["method"].cat.codes, names, strict=True)))
+    return table.assign(method=pd.Categorical(names, [name for _, name in ranked]))

@@ -1,24 +1,35 @@
 """This module lays out a sweep's rows for a terminal."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from iclab._predictors.reports import IDG_PREDICTION_GAP, PREDICTION_GAP
 from iclab._predictors.scores import SCORES
 from iclab._support.wording import cell_text, table_text
 from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, control_length_columns
+from iclab._sweeps.stopping import CHOSEN_COLUMNS, GIVEN_TIME
 from iclab._sweeps.table import Row
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def as_text(rows: list[Row], varied: list[str], with_folders: bool) -> str:
+
+def as_text(
+    rows: list[Row], varied: list[str], with_folders: bool, wanted: Sequence[str] = ()
+) -> str:
     """Return the table of the rows, their common sizes, and any errors by position.
 
-    With `with_folders`, the table says where the models lie.
+    With `with_folders`, the table says where the models lie. It shows the `wanted`
+    columns too, if any row has them.
     """
     sizes = _size_values(rows)
     keys = [key for key in varied if any(key in row for row in rows)]
     keys += [size for size, values in sizes.items() if len(values) > 1]
     keys = list(dict.fromkeys([*keys, "method"]))
-    results = _result_columns(rows, with_folders)
+    stoppings = {row["stopping"] for row in rows if "stopping" in row}
+    results = _result_columns(rows, with_folders, wanted)
+    if len(stoppings) > 1:
+        results.insert(0, "stopping")
     columns = list(dict.fromkeys([*keys, *results]))
     lines = [[_entry(row, column) for column in columns] for row in rows]
     text = table_text([columns, *lines])
@@ -30,10 +41,20 @@ def as_text(rows: list[Row], varied: list[str], with_folders: bool) -> str:
     }
     if fixed:
         text += f"\nsizes: {cell_text(fixed)}"
+    if len(stoppings) == 1:
+        text += f"\nstopping: {stoppings.pop()}"
     positions = _position_table(rows, keys)
     if positions is not None:
         text += f"\n\n{positions}"
     return text
+
+
+def fits_as_text(fits: "pd.DataFrame") -> str:
+    """Return the table of `fit_power_laws`, under the law that its numbers are for."""
+    x, y = fits.iloc[0][["x", "y"]]
+    shown = fits.drop(columns=["x", "y"])
+    table = table_text([list(shown.columns), *shown.itertuples(index=False)])
+    return f"{y} = offset + scale * {x}^-exponent, with a 95% interval\n{table}"
 
 
 def _entry(row: Row, column: str) -> Any:
@@ -52,14 +73,19 @@ def _size_values(rows: list[Row]) -> dict[str, set[Any]]:
     return sizes
 
 
-def _result_columns(rows: list[Row], with_folders: bool) -> list[str]:
+def _result_columns(
+    rows: list[Row], with_folders: bool, wanted: Sequence[str]
+) -> list[str]:
     """Return the columns after the method's that have something to show."""
-    candidates = [*control_length_columns(rows), *ERROR_COLUMNS]
+    candidates = [*control_length_columns(rows), *CHOSEN_COLUMNS.values()]
+    if any(row.get("stopping") == GIVEN_TIME for row in rows):
+        candidates.append("training_time")
+    candidates += ERROR_COLUMNS
     if any(row.get("source") == "simulation" for row in rows):
         candidates += ["source", "formula_icl_error"]
     for score in SCORES:
         candidates += [*score.keys.overall, score.keys.versus.mean]
-    candidates += [*PREDICTION_GAP, IDG_PREDICTION_GAP.mean, "behaviour"]
+    candidates += [*PREDICTION_GAP, IDG_PREDICTION_GAP.mean, *wanted, "behaviour"]
     if with_folders:
         candidates.append("model_folder")
 

@@ -5,7 +5,6 @@ Seeds, kernels, rates and numbers of steps are data, so runs that differ in them
 their code.
 """
 
-import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
@@ -14,6 +13,7 @@ from typing import Any
 import jax
 
 from iclab._training.architectures.base import Architecture
+from iclab._training.compile_clock import COMPILE_CLOCK
 from iclab._training.devices import Placement
 from iclab._training.lapack import trace_without_deadlock
 
@@ -31,7 +31,6 @@ _WIDE_OPTIONS = {
 _GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
 _KEPT_PROGRAMS = 64  # Keeping more would save compiling, and hold more memory.
-_compiling = threading.Lock()
 
 
 class Compiled:
@@ -54,7 +53,7 @@ class Compiled:
         """
         leaves, structure = jax.tree.flatten(arrays)
         types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        with _compiling:
+        with COMPILE_CLOCK.held():
             return _compile(
                 self._function,
                 self._architecture,

@@ -80,6 +80,9 @@ class Training(ScoredResult):
         parameters: Its number of weights.
         steps: The number of steps that each seed took.
         seeds: The number of seeds.
+        tokens_seen: The tokens that one seed was trained on, which are ℓ + 1 for each
+            prompt of each step. A prompt counts each time that it is met.
+        flops: The arithmetic operations in one seed's forward and backward passes.
         device: What JAX computed on: "cpu", or a platform and its kind of device.
         icl_errors: Each seed's ICL error.
         idg_errors: Each seed's IDG error.
@@ -87,6 +90,8 @@ class Training(ScoredResult):
         last_idg_errors: Each seed's IDG error at the last checkpoint.
         models: Each seed's `TrainedModel`.
         curve_steps: The steps of the checkpoints, from 0.
+        curve_tokens_seen: What `tokens_seen` has reached at each checkpoint.
+        curve_flops: What `flops` has reached at each.
         training_losses: The mean loss of the batches since the checkpoint before, in an
             array [seed, checkpoint]. It is NaN at step 0.
         validation_errors: The error of each checkpoint's own weights on fresh tasks, in
@@ -109,6 +114,8 @@ class Training(ScoredResult):
     parameters: int
     steps: int
     seeds: int
+    tokens_seen: int
+    flops: float
     device: str
     icl_errors: np.ndarray = field(repr=False)
     idg_errors: np.ndarray = field(repr=False)
@@ -116,6 +123,8 @@ class Training(ScoredResult):
     last_idg_errors: np.ndarray = field(repr=False)
     models: tuple[TrainedModel, ...] = field(repr=False)
     curve_steps: np.ndarray = field(repr=False)
+    curve_tokens_seen: np.ndarray = field(repr=False)
+    curve_flops: np.ndarray = field(repr=False)
     training_losses: np.ndarray = field(repr=False)
     validation_errors: np.ndarray = field(repr=False)
     pool_validation_errors: np.ndarray = field(repr=False)
@@ -242,6 +251,9 @@ def _error_fields(
 
 def _run_fields(plan: RunPlan, states: Sequence[SeedState]) -> dict[str, Any]:
     """Return the fields of a `Training` that describe its models and its curves."""
+    from iclab._training.costs import run_costs  # It imports JAX.
+
+    costs = run_costs(plan)
     rule = doubts.selecting_rule(plan)
     models = [
         TrainedModel(FittedNetwork.of_seed(plan, repeat, state))
@@ -256,7 +268,11 @@ def _run_fields(plan: RunPlan, states: Sequence[SeedState]) -> dict[str, Any]:
         "parameters": plan.architecture.size,
         "steps": plan.options.steps,
         "seeds": plan.options.seeds,
+        "tokens_seen": int(costs.tokens_seen[-1]),
+        "flops": float(costs.flops[-1]),
         "models": tuple(models),
+        "curve_tokens_seen": costs.tokens_seen,
+        "curve_flops": costs.flops,
         "curve_steps": curves[0].steps,
         "training_losses": np.array([each.training_loss for each in curves]),
         "validation_errors": np.array([each.fresh_error for each in curves]),

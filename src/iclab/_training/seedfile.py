@@ -49,6 +49,20 @@ def read_seed(file: Path, owner: str, plan: RunPlan) -> SeedState:
     return _checked_state(upgrade_seed(arrays, plan.has_pool), plan)
 
 
+def read_curves(file: Path, has_pool: bool) -> LearningCurves:
+    """Return only the curves in the file, which needs none of the model's code.
+
+    If the file is damaged, raise one of `damage.DAMAGE`.
+    """
+    # No array has more values than the file has bytes.
+    arrays = upgrade_seed(_read_arrays(file, file.stat().st_size), has_pool)
+    curves = LearningCurves(*[arrays[name] for name in LearningCurves._fields])
+    for curve in curves:
+        if curve.shape != (curves.steps.size,) or curve.dtype.kind not in "if":
+            raise ValueError("its curves do not fit their steps")
+    return curves
+
+
 def _read_arrays(file: Path, most_values: int) -> dict[str, np.ndarray]:
     """Return the file's arrays. No size that it claims is believed before a check."""
     arrays = {}

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from iclab._sweeps.methods.swept import (
 if TYPE_CHECKING:
     from iclab._predictors.base import Rule
     from iclab._predictors.resolve import NamedPredictor, PredictorLike
+
+_Run = TypeVar("_Run", "iclab.Simulation", "iclab.Training")
 
 COMPARISONS = ("versus", "by_position")
 NO_IDG = Caveat(
@@ -74,7 +76,7 @@ class ComparableMethod(SweptMethod):
 
     def result_columns(self) -> list[str]:
         scores = [key for pair in key_pairs() for key in pair]
-        return [*shown_fields(iclab.Evaluation), *scores, "position"]
+        return [*shown_fields(iclab.Evaluation), *scores, "position", "bayes_error"]
 
 
 def resolved(predictor: "PredictorLike") -> "NamedPredictor":
@@ -181,12 +183,12 @@ def _refusal_of_training_prompts(
 
 
 def with_comparison(
-    run: "iclab.Simulation | iclab.Training",
+    run: _Run,
     options: GivenValues,
     *,
     test_prompts: int,
     seed: int,
-) -> object:
+) -> _Run | NamedValues:
     """Return a run's result with the columns that `versus` and `by_position` add.
 
     A run has a model for each of its seeds or repeats. Each model is evaluated on

@@ -15,6 +15,7 @@ from iclab._sweeps.methods.comparison import (
     probe_predictor,
     resolved,
 )
+from iclab._sweeps.methods.floor import with_floor
 from iclab._sweeps.methods.parameters import with_changed_parameters
 from iclab._sweeps.methods.swept import (
     GivenValues,
@@ -27,6 +28,7 @@ from iclab._sweeps.methods.swept import (
 
 if TYPE_CHECKING:
     from iclab._predictors.resolve import PredictorLike
+    from iclab._sweeps.cells import Cell
 
 
 class PredictorMethod(ComparableMethod):
@@ -53,6 +55,9 @@ class PredictorMethod(ComparableMethod):
 
     def run(self, experiment: Experiment, /, **options: Any) -> NamedValues:
         return evaluated(experiment, self.subject, **self._with_defaults(options))
+
+    def result_of(self, cell: "Cell", shared: None) -> object:
+        return with_floor(self.run(cell.experiment, **cell.options), cell.experiment)
 
     def check(self, experiment: Experiment, /, **options: Any) -> None:
         predictors = [self.subject, options.pop("versus", None)]

@@ -17,6 +17,7 @@ from iclab._sweeps.methods.comparison import (
     pretrained_defaults,
     with_comparison,
 )
+from iclab._sweeps.methods.floor import with_floor
 from iclab._sweeps.methods.swept import (
     FolderUse,
     GivenValues,
@@ -41,6 +42,7 @@ class SimulationMethod(ComparableMethod, FittedMethod):
     kind = "simulate"
     scoring_settings = ("test_prompts", "versus_weights", *COMPARISONS)
     folder_use = FolderUse.TO_KEEP
+    joint_settings = ("ridge", "training_time")
 
     def fit(
         self, experiment: Experiment, /, folder: Path | None = None, **options: Any
@@ -57,10 +59,10 @@ class SimulationMethod(ComparableMethod, FittedMethod):
 
     def score(
         self, fitted: "iclab.Simulation", experiment: Experiment, /, **options: Any
-    ) -> object:
+    ) -> "iclab.Simulation | NamedValues":
         """Return the errors of the fits on the test, with any comparison."""
         simulation = fitted
-        if fitted.experiment is not experiment:
+        if fitted.experiment != experiment:
             simulation = fitted.score(experiment.test)
         prompts_per_repeat = math.ceil(_test_prompts(options) / simulation.repeats)
         return with_comparison(
@@ -92,8 +94,21 @@ class SimulationMethod(ComparableMethod, FittedMethod):
         # A simulation scores its own experiment's test, which the first cell needs.
         return self.fit(cells[0].experiment, folder, **cells[0].options)
 
+    def joint_work(self, cells: Sequence["Cell"], is_kept: bool) -> Sequence[object]:
+        from iclab._simulation.simulate import simulate_along
+
+        experiment = cells[0].experiment
+        if is_kept:
+            experiment = without_test(experiment)
+        axis = [_simulation_settings(cell.options) for cell in cells]
+        return simulate_along(experiment, axis)
+
+    def keep_work(self, product: "iclab.Simulation", folder: Path) -> None:
+        simulation_files.save(product, folder)
+
     def result_of(self, cell: "Cell", shared: "iclab.Simulation") -> object:
-        return self.score(shared, cell.experiment, **cell.options)
+        result = self.score(shared, cell.experiment, **cell.options)
+        return with_floor(result, cell.experiment)
 
     def result_columns(self) -> list[str]:
         return [*shown_fields(iclab.Simulation), *super().result_columns()]

@@ -70,6 +70,8 @@ class SweptMethod(Method):
     tells_unset_counts: ClassVar[bool] = False
     # Quick cells travel to a worker in packs of at most this many.
     most_cells_per_job: ClassVar[int] = 1
+    # One call of `joint_work` makes the fits that differ only in these settings.
+    joint_settings: ClassVar[tuple[str, ...]] = ()
 
     # These questions concern the keys that a sweep can set and vary.
 
@@ -145,6 +147,18 @@ class SweptMethod(Method):
         """Do the work that these cells share, such as a fit, and return its product."""
         return None
 
+    def joint_work(self, cells: Sequence["Cell"], is_kept: bool) -> Sequence[object]:
+        """Return what `shared_work` would for each of these cells, from one run.
+
+        They differ in their `joint_settings`. With `is_kept`, each product goes on to
+        `keep_work`.
+        """
+        raise NotImplementedError(f"{self.name} has no joint settings")
+
+    def keep_work(self, product: Any, folder: Path) -> None:
+        """Save one product of `joint_work`, as `shared_work` would have."""
+        raise NotImplementedError(f"{self.name} has no joint settings")
+
     def result_of(self, cell: "Cell", shared: Any) -> object:
         """Return a cell's result, given what `shared_work` returned."""
         return self.run(cell.experiment, **cell.options)
@@ -178,6 +192,11 @@ def fit_settings(
     if settings.get("training_time") is None:
         settings.pop("training_time", None)
     return settings
+
+
+def columns_of(result: Record | NamedValues) -> NamedValues:
+    """Return one of iclab's results as columns, unless it is that already."""
+    return result.to_dict() if isinstance(result, Record) else dict(result)
 
 
 def shown_fields(result_class: type[Record]) -> list[str]:

@@ -14,6 +14,7 @@ from iclab._experiment.experiment import Experiment
 from iclab._experiment.probing import Behaviour
 from iclab._method_options import TrainingOptions
 from iclab._support import checks
+from iclab._support.records import plain
 from iclab._sweeps.methods.base import FittedMethod
 from iclab._sweeps.methods.comparison import (
     COMPARISONS,
@@ -29,6 +30,7 @@ from iclab._sweeps.methods.swept import (
     NamedValues,
     Probe,
     SweptMethod,
+    columns_of,
     shown_fields,
     swept_options,
     without_test,
@@ -86,7 +88,7 @@ class TrainingMethod(ComparableMethod, FittedMethod):
 
     def score(
         self, fitted: FinishedRun, experiment: Experiment, /, **options: Any
-    ) -> object:
+    ) -> "iclab.Training | NamedValues":
         """Return the errors of the run on the test, with any comparison."""
         _, settings = self.settle(experiment, options)
         run = fitted.run
@@ -150,6 +152,9 @@ class TrainingMethod(ComparableMethod, FittedMethod):
         return found
 
     def shared_work(self, cells: Sequence["Cell"], folder: Path | None) -> object:
+        from iclab._training.for_sweeps import start_jax
+
+        start_jax()
         first = cells[0]
         experiment = first.experiment
         if any(cell.experiment.test != experiment.test for cell in cells):
@@ -159,10 +164,26 @@ class TrainingMethod(ComparableMethod, FittedMethod):
         return self.fit(experiment, folder, **first.options)
 
     def result_of(self, cell: "Cell", shared: FinishedRun) -> object:
-        return self.score(shared, cell.experiment, **cell.options)
+        result = self.score(shared, cell.experiment, **cell.options)
+        curves = _curves_of_run(shared.run, cell.experiment)
+        return columns_of(result) | {"curves": curves}
 
     def result_columns(self) -> list[str]:
         return [*shown_fields(iclab.Training), *super().result_columns()]
+
+
+def _curves_of_run(run: "iclab.Training", experiment: Experiment) -> NamedValues:
+    """Return the column `curves` of the cell that has this run and experiment."""
+    curves = {
+        "step": run.curve_steps,
+        "tokens_seen": run.curve_tokens_seen,
+        "flops": run.curve_flops,
+        "training_loss": run.training_losses,
+        "validation_error": run.validation_errors,
+        "pool_validation_error": run.pool_validation_errors,
+        "shifted_test": experiment.test != experiment.train,
+    }
+    return plain(curves)
 
 
 def _probe_model(
