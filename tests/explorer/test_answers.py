@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 import pytest
+import tomli_w
 
 import iclab
 from iclab._explorer.address import AddressError, read_address
@@ -21,11 +22,11 @@ from iclab._explorer.curves import CurveRequest, compute_curves
 from iclab._explorer.lines import LINES
 from iclab._explorer.points import ChartAxis, ChartPoint
 from iclab._explorer.presets import PRESETS
-from iclab._explorer.readings import Reading
+from iclab._explorer.readings import PENDING, Reading
 from iclab._explorer.reasons import REASONS
 from iclab._explorer.server import build_app
 from iclab._explorer.view import View
-from iclab._explorer.worker import BaselineWorker
+from iclab._explorer.worker import QuestionWorker
 
 QUICK = tuple(key for key, line in LINES.items() if not line.is_slow)
 
@@ -46,9 +47,15 @@ def along(preset, key, at=None, **changes):
 
 
 @pytest.mark.parametrize(
-    ("axis", "size"), [*((axis, "stated") for axis in AXES), ("kernel", "limit")]
+    ("axis", "size", "changes"),
+    [
+        *((axis, "stated", {}) for axis in AXES),
+        ("kernel", "limit", {}),
+        ("kappa", "stated", {"training_time": "2", "feature_cov": "isotropic"}),
+        ("tau", "stated", {"training_time": "best", "feature_cov": "isotropic"}),
+    ],
 )
-def test_each_line_is_the_theory_at_each_point(axis, size):
+def test_each_line_is_the_theory_at_each_point(axis, size, changes):
     choices = DEFAULTS | {
         "axis": axis,
         "dim": "16",
@@ -62,14 +69,15 @@ def test_each_line_is_the_theory_at_each_point(axis, size):
         "feature_cov": "linear",
         "size": size,
     }
+    choices |= changes
     points = ChartAxis.of(choices).through(ChartPoint.of(choices))
     points = points[len(points) // 2], points[2 * len(points) // 3]
     (lines,) = compute_curves(choices, [CurveRequest(points, QUICK)], None)
     formula = partial(iclab.theory, formula_only=True)
     for index, point in enumerate(points):
+        fit = {"ridge": point.ridge, "training_time": point.training_time}
         limit, finite = (
-            formula(point.experiment, ridge=point.ridge, finite_size=f)
-            for f in (False, True)
+            formula(point.experiment, **fit, finite_size=f) for f in (False, True)
         )
         bayes, squares = (
             formula(point.experiment, predictor=name, finite_size=size == "stated")
@@ -80,6 +88,7 @@ def test_each_line_is_the_theory_at_each_point(axis, size):
             "icl_finite": finite.icl_error,
             "idg": limit.idg_error,
             "idg_finite": finite.idg_error,
+            "training_loss": finite.training_loss,
             "bayes": bayes.icl_error,
             "least_squares": squares.icl_error,
             "scalar": limit.scalar_error,
@@ -125,7 +134,7 @@ def test_a_slow_point_delays_no_answer_and_only_the_latest_questions_are_worked_
 
     monkeypatch.setattr(BaselineQuestion, "reading", reading)
     worker, (first, dropped, latest) = (
-        BaselineWorker(),
+        QuestionWorker(),
         (BaselineQuestion(None, name, None) for name in "abc"),
     )
     assert worker.readings([first, dropped], 0)[first].is_pending
@@ -203,6 +212,90 @@ def test_the_page_its_command_and_its_file_keep_to_a_rough_formula(cli, tmp_path
     printed = cli(shown["command"].removeprefix("iclab"), "--json").json
     assert printed["source"] == "formula"
     assert printed["icl_error"] == pytest.approx(shown["here"]["icl_finite"]["value"])
+
+
+@pytest.mark.parametrize("time", ["converged", "2.5", "best"])
+@pytest.mark.parametrize("axis", ["training_time", "kernel"])
+def test_the_commands_and_the_file_keep_the_training_time(axis, time, cli, tmp_path):
+    lines = "icl_finite,icl,training_loss,least_squares"
+    query = f"axis={axis}&training_time={time}&dim=16&tau=2&lines={lines}"
+    shown = answer(read_address(query), None)
+    here = {key: reading["value"] for key, reading in shown["here"].items()}
+
+    # The stated d and the limit each have a best time, and so a command, of their own.
+    commands = shown["command"].splitlines()
+    assert len(commands) == (2 if time == "best" else 1)
+    printed = [cli(each.removeprefix("iclab"), "--json").json for each in commands]
+    assert printed[0]["icl_error"] == pytest.approx(here["icl_finite"])
+    assert printed[0]["training_loss"] == pytest.approx(here["training_loss"])
+    assert printed[-1]["asymptotic_icl_error"] == pytest.approx(here["icl"])
+    if axis == "training_time":
+        times = [each["training_time"] for each in printed if time != "converged"]
+        assert [mark["x"] for mark in shown["axis"]["marks"]] == pytest.approx(times)
+
+    # Three places along the axis are enough, and a search at each takes a while.
+    content = tomllib.loads(shown["file"])
+    places = slice(None, None, len(shown["axis"]["numbers"]) // 2)
+    content["vary"] = {key: values[places] for key, values in content["vary"].items()}
+    (tmp_path / "experiment.toml").write_text(tomli_w.dumps(content))
+    rows = cli("sweep --json", tmp_path / "experiment.toml").json
+    for key, method, column in (
+        ("icl_finite", "finite-size", "icl_error"),
+        ("training_loss", "finite-size", "training_loss"),
+        ("icl", "asymptotic", "icl_error"),
+    ):
+        swept = [row[column] for row in rows if row["method"] == method]
+        drawn = [each["value"] for each in shown["curve"]["lines"][key]]
+        assert swept == pytest.approx(drawn[places])
+    squares = [row for row in rows if row["method"] == "finite-size:least-squares"]
+    assert squares[0]["icl_error"] == pytest.approx(here["least_squares"])
+
+
+def test_slow_training_is_left_pending_and_quick_training_is_not(monkeypatch):
+    def never_ready(self, questions, patience):
+        return dict.fromkeys(questions, PENDING)
+
+    def pending(query):
+        return answer(read_address(f"lines=icl_finite&{query}"))["pending"]
+
+    monkeypatch.setattr(QuestionWorker, "readings", never_ready)
+    # The Bayes floor and least squares are always read out at the grey line.
+    baselines = 2
+    curve = len(CONTROLS["alpha"].allowed)
+    assert pending("feature_cov=linear") == baselines
+    assert pending("training_time=2") == baselines
+    assert pending("training_time=2&feature_cov=linear") == baselines + curve + 1
+    assert pending("training_time=best") == baselines + curve + 2
+    assert pending("pin=training_time%3Dbest") == baselines + curve
+    assert pending("training_time=best&axis=training_time") == baselines + 2
+
+
+def test_the_preset_for_early_stopping_shows_what_it_says():
+    errors = along("early-stopping", "icl_finite")
+    shown = answer(View.of_preset("early-stopping"), None)
+    (mark,) = shown["axis"]["marks"]
+    least = shown["here"]["icl_finite"]["value"]
+    assert least <= min(errors.values())
+    assert mark["x"] == pytest.approx(min(errors, key=errors.get), rel=0.15)
+    assert min(errors[0.01], errors[10_000]) > 1.5 * least
+
+    losses = list(along("early-stopping", "training_loss").values())
+    assert np.all(np.diff(losses) < 1e-6)
+    with_more_prompts = along("early-stopping", "icl_finite", tau="8")
+    assert with_more_prompts[10_000] < 1.1 * min(with_more_prompts.values())
+
+
+def test_an_address_of_the_second_version_keeps_its_meaning():
+    """That version's page had no training time, and showed these values."""
+    stored = "v=2&preset=double-descent&axis=tau&tau=2&lines=icl_finite,icl"
+    view = read_address(f"{stored}&pin=dim%3D16")
+    shown = answer(view, None)
+    here = [shown["here"][key]["value"] for key in view.lines]
+    assert here == pytest.approx([0.4872, 0.43774], rel=1e-4)
+    assert shown["pins"][0]["lines"]["icl_finite"][-1]["value"] == pytest.approx(
+        0.26858, rel=1e-4
+    )
+    assert "training" not in shown["command"] + shown["file"]
 
 
 def test_an_address_of_the_first_version_keeps_its_meaning():
@@ -317,6 +410,7 @@ def test_a_presets_command_and_file_give_its_point(name, cli):
     assert printed["icl_error"] == pytest.approx(shown["here"]["icl_finite"]["value"])
     settings = tomllib.loads(shown["file"])
     del settings["vary"], settings["ridge"], settings["method"]
+    settings.pop("training_time", None)
     assert (
         iclab.Experiment.from_dict(settings) == ChartPoint.of(view.choices).experiment
     )
@@ -393,6 +487,8 @@ def test_the_presets_show_what_they_say():
         "preset=absent",
         "lines=icl,absent",
         "axis=dim",
+        "training_time=soon",
+        "training_time=0",
         "x=1",
         "x=2,1",
         "y=nan,inf",

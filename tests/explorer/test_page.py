@@ -280,6 +280,66 @@ def test_passing_through_the_axes_changes_no_setting(visit):
     expect(page.locator("#pins")).to_contain_text("no curve on this axis")
 
 
+def marks(page):
+    return page.evaluate("document.getElementById('chart').layout.shapes ?? []")
+
+
+def test_early_stopping_marks_the_best_time_and_keeps_a_given_one(visit, other, cli):
+    page = visit()
+    page.get_by_role("link", name="Early stopping").click()
+    command = settled(page).inner_text("#command").removeprefix("iclab")
+    best = cli(command, "--json").json
+    label = f"best time: {best['training_time']:.3g}"
+    assert list(traces(page))[-2:] == ["ICL error", "training loss"]
+    assert [mark["x0"] for mark in marks(page)] == [best["training_time"]]
+    expect(page.locator("#chart")).to_contain_text(label)
+    expect(page.locator("#place")).to_contain_text(label)
+    expect(page.locator("#training_loss-value")).to_have_text(
+        f"{best['training_loss']:.4g}"
+    )
+    with page.expect_download() as started:
+        page.get_by_role("button", name="Download the data").click()
+    rows = csv.DictReader(started.value.path().read_text().splitlines())
+    losses = [row for row in rows if row["line"] == "training_loss"]
+    drawn = traces(page)["training loss"]
+    assert [float(row["training_time"]) for row in losses] == drawn["x"]
+    assert [float(row["value"]) for row in losses] == drawn["y"]
+
+    choose(page, "training time", "a given time")
+    press(page, "stop at the time", "ArrowRight")
+    choose(page, "training time", "converged")
+    assert marks(page) == []
+    expect(page.get_by_role("slider", name="stop at the time")).to_be_hidden()
+    choose(page, "training time", "a given time")
+    expect(page).to_have_url(re.compile(r"training_time=1\.1&"))
+    assert [mark["x0"] for mark in marks(load(other, page.url))] == [1.1]
+
+
+def test_a_pin_at_the_best_time_fills_in(visit):
+    page = visit("axis=kernel&dim=16&tau=2&lines=icl&pin=training_time%3Dbest")
+    assert len(traces(page)[f"pin 1: {ASYMPTOTIC}"]["y"]) == 21
+    expect(page.locator("#pins")).to_contain_text("training time t = best")
+
+
+@pytest.mark.parametrize(
+    ("query", "flags"),
+    [
+        ("axis=training_time&training_time=best", "--training-time 0.01"),
+        ("axis=tau&training_time=best", "--tau 0.2 --training-time best"),
+    ],
+)
+def test_a_simulation_stops_training_when_its_curve_does(visit, cli, query, flags):
+    page = visit(f"{query}&dim=8&lines=training_loss")
+    click(page, "Simulate")
+    expect(page.locator("#simulation")).to_contain_text("Simulated this curve")
+    expected = cli(f"simulate --json --dim 8 --repeats 4 {flags}").json
+    drawn = traces(page)
+    assert drawn[SIMULATED]["y"][0] == pytest.approx(expected["icl_error"], rel=1e-4)
+    assert drawn["training loss, simulated"]["y"][0] == pytest.approx(
+        expected["training_loss"], rel=1e-4
+    )
+
+
 def test_a_zoom_that_shows_nothing_says_so(visit):
     page = visit("lines=icl&x=0.62,0.63&y=0.2,0.4")  # between two points
     expect(page.locator("#empty")).to_be_empty()
@@ -412,7 +472,7 @@ def test_the_keyboard_alone_takes_away_the_command_the_file_and_the_data(
     nodes = page.context.new_cdp_session(page).send("Accessibility.getFullAXTree")[
         "nodes"
     ]
-    for role, count in {"slider": 8, "combobox": 10, "checkbox": 13}.items():
+    for role, count in {"slider": 8, "combobox": 11, "checkbox": 14}.items():
         found = [
             node
             for node in nodes

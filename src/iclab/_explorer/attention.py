@@ -1,17 +1,45 @@
-"""This module gives the lines of linear attention, a whole curve at a time.
+"""This module gives the lines of linear attention.
 
-They come from `iclab.asymptotics.curve`, which never simulates.
+They come from `iclab.asymptotics.curve`, which never simulates. A quick line is solved
+a whole curve at a time, and a slow one is asked of the worker point by point.
 """
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import iclab
-from iclab._explorer.points import ChartPoints
+from iclab._explorer.controls import BEST, CONVERGED, DEFAULTS
+from iclab._explorer.points import ChartPoint, ChartPoints
 from iclab._explorer.readings import Reading
 
 # So many curves are kept. Several lines read one curve, and a slider often comes back.
 _KEPT_CURVES = 256
+
+
+class AttentionQuestion(NamedTuple):
+    """This class asks for one field at one point, for the stated d or for the limit."""
+
+    field: str
+    point: ChartPoint
+    finite_size: bool
+
+    def reading(self) -> Reading:
+        """Return the value, which may take a second or two."""
+        return attention_readings(self.field, (self.point,), self.finite_size)[0]
+
+
+def has_slow_training(point: ChartPoint) -> bool:
+    """Return whether a curve of such points would hold up the sliders.
+
+    A search for the best time costs about ten points. With uneven features, a point at
+    any given time costs about thirty.
+    """
+    choices = point.choices
+    if choices["training_time"] == CONVERGED:
+        return False
+    are_features_uneven = choices["feature_cov"] != DEFAULTS["feature_cov"]
+    return are_features_uneven or choices["training_time"] == BEST
 
 
 def attention_readings(
@@ -20,6 +48,9 @@ def attention_readings(
     """Return one field of the formula at each point, for the stated d or the limit."""
     if field == "query_gain":
         return _query_gains(points, finite_size)
+    if field == "effective_length":
+        # The length is the same at any time, and the converged fit is the quickest.
+        points = tuple(point.replace(training_time=CONVERGED) for point in points)
     curve = _curve(points, finite_size)
     if curve is not None:
         indices = range(len(points))
@@ -39,9 +70,15 @@ def _curve(points: ChartPoints, finite_size: bool) -> "iclab.asymptotics.Curve |
     """Return the formula at these points, or None if one of them has no solution."""
     experiments = [point.experiment for point in points]
     ridges = [point.ridge for point in points]
+    times = [point.training_time for point in points]
+    # Only numbers can change along a curve.
+    training_time = times if isinstance(times[0], float) else times[0]
     try:
         return iclab.asymptotics.curve(
-            experiments, ridge=ridges, finite_size=finite_size
+            experiments,
+            ridge=ridges,
+            training_time=training_time,  # type: ignore[arg-type]
+            finite_size=finite_size,
         )
     except iclab.ComputationError:
         return None
@@ -51,6 +88,8 @@ def _reading(
     curve: "iclab.asymptotics.Curve", field: str, index: int, finite_size: bool
 ) -> Reading:
     """Return one value of a curve, with the warnings that bear on its field."""
+    if field == "training_time":
+        return Reading(float(curve.points[field][index]))
     value = float(getattr(curve, field)[index])
     if field == "effective_length":
         # This field is exact, whatever holds for the errors.

@@ -4,13 +4,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import iclab
-from iclab._explorer.controls import DEFAULTS, INDEPENDENT, Choices
+from iclab._explorer.controls import DEFAULTS, FIT_SETTINGS, INDEPENDENT, Choices
 from iclab._explorer.lines import ChartLine
 from iclab._explorer.points import ChartPoint
 from iclab._explorer.readings import Reading
 from iclab._explorer.reasons import LONGEST_CORRELATED_CONTEXT, REASONS, codes_of
 
-_PRETRAINING_DEFAULTS = {name: DEFAULTS[name] for name in ("kappa", "tau", "ridge")}
+_PRETRAINING_DEFAULTS = {
+    name: DEFAULTS[name] for name in ("kappa", "tau", *FIT_SETTINGS)
+}
 # So many checks are kept, because every answer of the page repeats them for its file.
 _KEPT_CHECKS = 4096
 

@@ -14,11 +14,14 @@ Choices = dict[str, str]
 # This value makes a setting of the test follow that of training.
 FOLLOW = "same"
 INDEPENDENT = "independent"
+# A training time is a number, or one of these words.
+CONVERGED = "converged"
+BEST = "best"
 
 # A slider of round values stops at these in each decade. They are about evenly spaced
 # on a logarithmic axis.
 _MANTISSAS = (1, 1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 9)
-_EXPONENTS = range(-4, 3)
+_EXPONENTS = range(-4, 5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,24 @@ class Slider(Control):
     @property
     def allowed(self) -> list[str]:
         return self.values
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeChoice(Slider):
+    """This control is a menu of ways to end training, with a slider for a given time.
+
+    Attributes:
+        words: The label of each value that is no number.
+        first_time: The value that the slider has when a given time is chosen.
+    """
+
+    words: dict[str, str]
+    first_time: str
+    kind: str = "time"
+
+    @property
+    def allowed(self) -> list[str]:
+        return [*self.words, *self.values]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,6 +195,7 @@ AXES = {
     "kappa": "task diversity κ",
     "tau": "training prompts τ",
     "ridge": "ridge λ",
+    "training_time": "training time t",
     "noise_var": "noise variance ρ",
     "kernel": "token correlation",
     "noise_kernel": "noise correlation",
@@ -238,6 +260,16 @@ _SIZES: list[Control] = [
         help="A penalty on the weights in training.",
         default="0",
         values=["0", *_round_values(0.001, 10)],
+    ),
+    TimeChoice(
+        name="training_time",
+        label=AXES["training_time"],
+        help="When gradient descent on the training prompts stops. The best time has "
+        "the least error on new tasks like those of training.",
+        default=CONVERGED,
+        values=_round_values(0.01, 10_000),
+        words={CONVERGED: "converged", BEST: "best"},
+        first_time="1",
     ),
     Slider(
         name="dim",
@@ -317,5 +349,7 @@ GROUPS = [
 ]
 CONTROLS = {control.name: control for group in GROUPS for control in group.controls}
 DEFAULTS: Choices = {name: control.default for name, control in CONTROLS.items()}
-# These controls describe the experiment and its ridge. The others describe the chart.
+# These controls describe the experiment and its fit. The others describe the chart.
 SETTINGS = tuple(control.name for control in (*_SIZES, *_TOKENS, *_LABELS))
+# These settings say how linear attention is fitted, and are no part of an experiment.
+FIT_SETTINGS = ("ridge", "training_time")

@@ -18,7 +18,8 @@ _FILE_FORMAT_VERSION = 1
 def theory_command(view: View) -> str:
     """Return the command that prints the theory at the view's point.
 
-    It names the sizes, and any other setting that is off its default.
+    It names the sizes, and any other setting that is off its default. A command finds
+    only one best time, so there are two commands if the drawn lines stop at two.
     """
     point = ChartPoint.of(view.choices)
     settings = point.settings
@@ -29,9 +30,16 @@ def theory_command(view: View) -> str:
             flag = "--" + name.replace("_", "-")
             is_slider = isinstance(CONTROLS[name], Slider)
             words += [flag, value if is_slider else str(settings[name])]
-    # The limit is never simulated, so it needs no second flag.
-    words.append("--no-finite-size" if _shows_only_limits(view) else "--formula-only")
-    return " ".join(words)
+
+    sizes = [line.is_for_stated_d(view.choices) for line in view.best_times.values()]
+    if not sizes:
+        sizes = [not _shows_only_limits(view)]
+    commands = []
+    for is_for_stated_d in sizes:
+        # The limit is never simulated, so it needs no second flag.
+        last_flag = "--formula-only" if is_for_stated_d else "--no-finite-size"
+        commands.append(" ".join([*words, last_flag]))
+    return "\n".join(commands)
 
 
 def _shows_only_limits(view: View) -> bool:

@@ -36,6 +36,11 @@ class ChartLine:
         """Return whether the line is of linear attention, and not of a baseline."""
         return self.predictor == _ATTENTION
 
+    @property
+    def is_trained(self) -> bool:
+        """Return whether the line's value depends on when training stops."""
+        return self.is_attention and self.field != "effective_length"
+
     def is_for_stated_d(self, choices: Choices) -> bool:
         """Return whether these choices make the line one for the stated d."""
         if self.finite_size is None:
@@ -77,6 +82,12 @@ LINES = {
         help="The same in the limit.",
         field="idg_error",
         finite_size=False,
+    ),
+    "training_loss": ChartLine(
+        label="training loss",
+        help="The error on the very prompts that the model is trained on.",
+        field="training_loss",
+        finite_size=True,
     ),
     "bayes": ChartLine(
         label="Bayes floor",
@@ -134,6 +145,22 @@ LINES = {
         label="effective length",
         help="How many independent examples a context is worth.",
         field="effective_length",
+        finite_size=False,
+    ),
+}
+
+# The best training time is read like a line, but it is only marked and never drawn.
+BEST_TIMES = {
+    "best_time": ChartLine(
+        label="best time",
+        help="The lines for the stated d stop training at this time.",
+        field="training_time",
+        finite_size=True,
+    ),
+    "best_time_limit": ChartLine(
+        label="best time as d → ∞",
+        help="The lines for the limit stop at this one.",
+        field="training_time",
         finite_size=False,
     ),
 }

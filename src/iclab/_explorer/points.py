@@ -6,8 +6,11 @@ from typing import NamedTuple
 import iclab
 from iclab._explorer.controls import (
     AXES,
+    BEST,
     CONTROLS,
+    CONVERGED,
     FAMILIES,
+    FIT_SETTINGS,
     FOLLOW,
     INDEPENDENT,
     SETTINGS,
@@ -45,16 +48,19 @@ class ChartPoint(NamedTuple):
 
     @property
     def settings(self) -> dict[str, int | float | str]:
-        """Return the settings as an experiment file holds them, the ridge included."""
+        """Return the settings as an experiment file holds them, the fit's included."""
         choices = self.choices
         dim = int(choices["dim"])
         settings: dict[str, int | float | str] = {}
         for name, value in choices.items():
             if name == "dim":
                 settings[name] = dim
-            elif isinstance(CONTROLS[name], Slider):
+            elif value in (FOLLOW, CONVERGED):
+                # An experiment file says these by leaving the setting out.
+                continue
+            elif isinstance(CONTROLS[name], Slider) and value != BEST:
                 settings[name] = float(value)
-            elif value != FOLLOW:
+            else:
                 settings[name] = _for_dimension(value, dim)
         return settings
 
@@ -62,6 +68,11 @@ class ChartPoint(NamedTuple):
     def ridge(self) -> float:
         """Return the ridge, which belongs to training and not to the experiment."""
         return float(self.choices["ridge"])
+
+    @property
+    def training_time(self) -> float | str | None:
+        """Return the time as `iclab.theory` takes it: a number, "best", or None."""
+        return self.settings.get("training_time")
 
     @property
     def experiment(self) -> iclab.Experiment:
@@ -84,7 +95,8 @@ def _for_dimension(value: str, dim: int) -> str:
 @lru_cache(maxsize=_KEPT_EXPERIMENTS)
 def _experiment(point: ChartPoint) -> iclab.Experiment:
     settings = point.settings
-    del settings["ridge"]
+    for name in FIT_SETTINGS:
+        settings.pop(name, None)
     return iclab.Experiment.from_dict(settings)
 
 

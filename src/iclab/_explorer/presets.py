@@ -38,6 +38,20 @@ PRESETS = {
         changes={"axis": "tau", "alpha": "10", "kappa": "2", "tau": "2"},
         lines=("icl_finite", "idg_finite"),
     ),
+    "early-stopping": Preset(
+        title="Early stopping",
+        lesson="The training loss keeps falling, but after the best time the model "
+        "only fits accidents of its few training prompts, and its ICL error rises "
+        "again. Raise τ and the rise fades.",
+        changes={
+            "axis": "training_time",
+            "training_time": "best",
+            "alpha": "8",
+            "tau": "1.5",
+            "noise_var": "0.1",
+        },
+        lines=("icl_finite", "training_loss"),
+    ),
     "task-diversity": Preset(
         title="Task diversity",
         lesson="With fewer tasks than dimensions (κ < 1) the model memorises them: it "

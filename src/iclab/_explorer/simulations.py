@@ -35,6 +35,7 @@ class SimulatedPoint(TypedDict):
     x: float
     icl: SimulatedError
     idg: SimulatedError
+    training_loss: SimulatedError
     codes: list[str]
     reasons: list[str]
 
@@ -108,12 +109,20 @@ def _work(point: ChartPoint, axis: ChartAxis, sender: Connection) -> None:
 
 
 def _simulate(point: ChartPoint, axis: ChartAxis) -> SimulatedPoint:
-    result = iclab.simulate(point.experiment, ridge=point.ridge, repeats=REPEATS)
+    result = iclab.simulate(
+        point.experiment,
+        ridge=point.ridge,
+        training_time=point.training_time,
+        repeats=REPEATS,
+    )
     codes = codes_of(result.warnings)
     return SimulatedPoint(
         x=axis.place_of(point),
         icl=SimulatedError(value=result.icl_error, stderr=result.icl_stderr),
         idg=SimulatedError(value=result.idg_error, stderr=result.idg_stderr),
+        training_loss=SimulatedError(
+            value=result.training_loss, stderr=result.training_loss_stderr
+        ),
         codes=codes,
         reasons=[reason(code) for code in codes],
     )

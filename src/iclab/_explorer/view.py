@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from iclab._explorer.controls import DEFAULTS, Choices
+from iclab._explorer.controls import BEST, DEFAULTS, Choices
+from iclab._explorer.lines import BEST_TIMES, LINES, ChartLine
 from iclab._explorer.presets import FIRST_PRESET, PRESETS
 
 # The page has a colour for each pinned curve.
@@ -34,3 +35,17 @@ class View:
         """Return the view that a preset opens."""
         preset = PRESETS[name]
         return cls(choices=DEFAULTS | preset.changes, lines=preset.lines, preset=name)
+
+    @property
+    def best_times(self) -> dict[str, ChartLine]:
+        """Return those of `BEST_TIMES` at which some drawn line stops training.
+
+        The stated d and the limit each have a best time of their own.
+        """
+        if self.choices["training_time"] != BEST:
+            return {}
+        trained = [LINES[key] for key in self.lines if LINES[key].is_trained]
+        sizes = {line.is_for_stated_d(self.choices) for line in trained}
+        return {
+            key: line for key, line in BEST_TIMES.items() if line.finite_size in sizes
+        }

@@ -1,4 +1,4 @@
-"""This module answers the questions about baselines in a thread of its own.
+"""This module answers slow questions in a thread of its own.
 
 One question may take a second, and the page must not wait for it.
 """
@@ -6,26 +6,29 @@ One question may take a second, and the page must not wait for it.
 import logging
 import threading
 
+from iclab._explorer.attention import AttentionQuestion
 from iclab._explorer.baselines import BaselineQuestion
 from iclab._explorer.readings import PENDING, Reading
 
 # Beyond this many answers, all are forgotten. That bounds the memory of a long visit.
 _MOST_KEPT = 20_000
 
+Question = AttentionQuestion | BaselineQuestion
 
-class BaselineWorker:
+
+class QuestionWorker:
     """This class works on the latest questions, and keeps the answers to all."""
 
     def __init__(self) -> None:
         # The condition guards the other attributes, and signals each new answer.
         self._news = threading.Condition()
-        self._known: dict[BaselineQuestion, Reading] = {}
-        self._wanted: list[BaselineQuestion] = []
+        self._known: dict[Question, Reading] = {}
+        self._wanted: list[Question] = []
         self._is_working = False
 
     def readings(
-        self, questions: list[BaselineQuestion], patience: float | None
-    ) -> dict[BaselineQuestion, Reading]:
+        self, questions: list[Question], patience: float | None
+    ) -> dict[Question, Reading]:
         """Return the answers that are known within `patience` seconds.
 
         The others are pending. They are worked on in the given order, until newer
@@ -45,7 +48,7 @@ class BaselineWorker:
             self._news.wait_for(are_all_known, patience)
             return {each: self._known.get(each, PENDING) for each in questions}
 
-    def _next_question(self) -> BaselineQuestion | None:
+    def _next_question(self) -> Question | None:
         """Return the next open question. If there is none, note that work has ended."""
         with self._news:
             # The program waits for this thread, so it stops once the server has.
@@ -66,7 +69,7 @@ class BaselineWorker:
                 reading = question.reading()
             except Exception:
                 # Without an answer, the page would wait for ever.
-                logging.getLogger(__name__).exception("%s failed", question.method)
+                logging.getLogger(__name__).exception("%s failed", question)
                 reading = Reading.lacking("unsolved")
             with self._news:
                 self._known[question] = reading

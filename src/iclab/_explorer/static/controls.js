@@ -5,6 +5,9 @@
 
 import { byId, element } from "./dom.js";
 
+// This option of the training time's menu stands for whichever time its slider holds.
+const GIVEN_TIME = "given";
+
 function helpId(control) {
   return `${control.name}-help`;
 }
@@ -127,8 +130,39 @@ class KernelControl {
   }
 }
 
+/** This class is the control for the training time: a menu, and a slider for a time. */
+class TimeControl {
+  nodes;
+  #control;
+  #menu;
+  #slider;
+  #lastTime;
+
+  constructor(control, onInput) {
+    this.#control = control;
+    this.#lastTime = control.first_time;
+    const options = { ...control.words, [GIVEN_TIME]: "a given time" };
+    this.#menu = new MenuControl({ ...control, options }, (option) => {
+      onInput(option === GIVEN_TIME ? this.#lastTime : option);
+    });
+    this.#slider = new ListSlider(`${control.name}-number`, helpId(control), onInput);
+    this.nodes = [...this.#menu.nodes, this.#slider.node];
+  }
+
+  show(value) {
+    const isWord = value in this.#control.words;
+    this.#menu.show(isWord ? value : GIVEN_TIME);
+    this.#slider.node.hidden = isWord;
+    if (!isWord) {
+      this.#lastTime = value;
+      this.#slider.show("stop at the time", this.#control.values, value);
+    }
+  }
+}
+
 const CLASS_BY_KIND = {
   slider: SliderControl,
+  time: TimeControl,
   menu: MenuControl,
   kernel: KernelControl,
 };

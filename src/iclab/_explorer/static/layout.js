@@ -58,21 +58,27 @@ function title(text) {
   return { text, standoff: TITLE_STANDOFF };
 }
 
-/** Return the grey line at the chosen value, unless the axis has no place for it. */
+/** Return the grey lines at the chosen value, unless the axis has no place for them. */
 function markShapes(axis) {
-  if (axis.logarithmic && axis.mark <= 0) {
-    return [];
-  }
-  const mark = {
+  const marks = axis.marks.filter((mark) => !axis.logarithmic || mark.x > 0);
+  // Two marks lie close together, so the label of the left one goes to its left.
+  const rightmost = Math.max(...marks.map((mark) => mark.x));
+  return marks.map((mark) => ({
     type: "line",
-    x0: axis.mark,
-    x1: axis.mark,
+    x0: mark.x,
+    x1: mark.x,
     yref: "paper",
     y0: 0,
     y1: 1,
     line: { color: GREY, width: 1.5 },
-  };
-  return [mark];
+    label: {
+      text: mark.label,
+      textposition: "end",
+      textangle: 0,
+      xanchor: mark.x < rightmost ? "right" : "left",
+      yanchor: "top",
+    },
+  }));
 }
 
 /** Return Plotly's layout for these series, to fit the element `chart`. */

@@ -91,8 +91,13 @@ export class ReadingList {
     }
 
     const place = `${axis.label} = ${axis.chosen}`;
-    byId("place").textContent = `Lines to draw, and their values at ${place}`;
-    const sentences = SPOKEN_LINES.map((key) => this.#spoken(key, here[key]));
+    let heading = `Lines to draw, and their values at ${place}`;
+    if (answer.best_times.length > 0) {
+      heading += ` (${answer.best_times.join("; ")})`;
+    }
+    byId("place").textContent = heading;
+    const spokenKeys = SPOKEN_LINES.filter((key) => key in here);
+    const sentences = spokenKeys.map((key) => this.#spoken(key, here[key]));
     setText(byId("summary"), sentences.join(" "));
   }
 

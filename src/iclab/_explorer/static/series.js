@@ -10,6 +10,11 @@
 import { LINE_STYLES, PIN_STYLES, SIMULATED_STYLES } from "./styles.js";
 
 export const CURRENT_CURVE = "current";
+const SIMULATED_LABELS = {
+  icl: "ICL error, simulated",
+  idg: "IDG error, simulated",
+  training_loss: "training loss, simulated",
+};
 
 export function pinName(index) {
   return `pin ${index + 1}`;
@@ -46,7 +51,7 @@ function lineSeries(curve, key, page) {
   };
 }
 
-/** Return the simulated points of one error, which is "icl" or "idg". */
+/** Return the simulated points of one error, which is a key of `SIMULATED_LABELS`. */
 function simulatedSeries(simulated, error) {
   const points = simulated.map((point) => {
     const { value, stderr } = point[error];
@@ -54,7 +59,7 @@ function simulatedSeries(simulated, error) {
   });
   return {
     key: `${error}_simulated`,
-    label: `${error.toUpperCase()} error, simulated`,
+    label: SIMULATED_LABELS[error],
     style: SIMULATED_STYLES[error],
     points,
   };
@@ -69,6 +74,9 @@ function seriesOfCurve(curve, simulation, page) {
     allSeries.push(simulatedSeries(simulated, "icl"));
     if (keys.includes("idg") || keys.includes("idg_finite")) {
       allSeries.push(simulatedSeries(simulated, "idg"));
+    }
+    if (keys.includes("training_loss")) {
+      allSeries.push(simulatedSeries(simulated, "training_loss"));
     }
   }
   return allSeries;

@@ -10,6 +10,7 @@ export const GREY = "#8c8c8c";
 const BLUE = "#0072b2";
 const ORANGE = "#d55e00";
 const PALE_ORANGE = "#f0a875";
+const OLIVE = "#6b8e23";
 const DARK_RED = "#a3261b";
 
 // An IDG line is wide and pale, and lies under its ICL line. So both can be seen where
@@ -19,6 +20,7 @@ export const LINE_STYLES = {
   icl_finite: { color: BLUE, width: 2.5 },
   idg: { color: PALE_ORANGE, width: 5, dash: "7,4", under: true },
   idg_finite: { color: PALE_ORANGE, width: 7, under: true },
+  training_loss: { color: OLIVE, width: 2.5 },
   bayes: { color: INK, width: 1.5 },
   least_squares: { color: "#009e73", width: 3.5, dash: "10,3,3,3", under: true },
   softmax: { color: DARK_RED, width: 2 },
@@ -34,6 +36,7 @@ export const LINE_STYLES = {
 export const SIMULATED_STYLES = {
   icl: { color: "#08233f", symbol: "circle-open", size: 9 },
   idg: { color: "#9c3d00", symbol: "diamond-open", size: 13 },
+  training_loss: { color: "#3d5210", symbol: "square-open", size: 9 },
 };
 
 export const DOUBT_STYLE = { color: "#ffe9a0", width: 13 };
@@ -44,12 +47,13 @@ export const PIN_STYLES = [
   { color: "#8c4a1f", width: 2.5 },
 ];
 
-// These SVG paths draw a line and the two markers within a swatch's box.
+// These SVG paths draw a line and the markers within a swatch's box.
 const SWATCH_BOX = "0 0 26 12";
 const LINE_PATH = "M0 6H26";
 const MARKER_PATHS = {
   "circle-open": "M9 6a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
   "diamond-open": "M13 1l5 5l-5 5l-5-5z",
+  "square-open": "M9 2h8v8h-8z",
 };
 
 /** Return a small picture of a style, to stand beside a label. */
