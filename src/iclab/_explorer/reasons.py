@@ -76,6 +76,10 @@ REASONS = {
     "solver-not-converged": (
         "The fit did not converge, so the point cannot be trusted. Add a ridge."
     ),
+    "search-cut-short": (
+        "The search for the best time could not try the longest times. "
+        "Compare with converged training."
+    ),
     "simulated-at-peak": (
         "On the peak, the errors vary too wildly to have a useful mean. Add a ridge."
     ),
