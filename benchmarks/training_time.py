@@ -16,7 +16,7 @@ from iclab._settling.effort import repeats_workload
 from iclab._simulation.simulate import simulate_along
 
 # The formula and its warning were designed on other draws.
-DRAW = 32
+DRAW = 33
 TIMES = (0.05, 0.3, 1, 4, 20)
 SECONDS_PER_SETTING = 2.0
 MOST_REPEATS = 400

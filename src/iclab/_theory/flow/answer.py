@@ -22,8 +22,8 @@ _LEAST_RIDGE_TIMES_TIME = 1e-8
 _MOST_NEWTON_STEPS = 30
 _LAST_STEP = 1e-5
 # The factors are taken again with that ridge so many times as large. Their change shows
-# how much the choice of the ridge matters.
-_OTHER_RIDGE = 2.0
+# how much the choice of the ridge matters. The number was chosen against simulations.
+_OTHER_RIDGE = 3.0
 
 
 def stopping_ridge(
