@@ -30,6 +30,8 @@ from ._simulation.risk import ReducedModel as ReducedModel
 from ._simulation.simulate import simulate as simulate
 from ._support.errors import ComputationError as ComputationError
 from ._support.errors import InputError as InputError
+from ._sweeps.fitting import fit_power_laws as fit_power_laws
+from ._sweeps.learning_curves import learning_curves as learning_curves
 from ._sweeps.plot import plot_sweep as plot_sweep
 from ._sweeps.reports import SweepWarning as SweepWarning
 from ._sweeps.slurm import Slurm as Slurm
