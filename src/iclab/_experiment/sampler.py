@@ -93,7 +93,7 @@ class Sequences(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Block:
+class _PromptBlock:
     """This class holds all ℓ + 1 positions of some prompts, with the query last.
 
     Attributes:
@@ -191,7 +191,7 @@ class Sampler:
 
     # The steps of one block follow. Their order fixes what a seed draws.
 
-    def _draw_block(self, sources: Sources) -> _Block:
+    def _draw_block(self, sources: Sources) -> _PromptBlock:
         """Draw the tokens, noise, tasks and labels of all positions."""
         rng = sources("")
         if isinstance(self._prompts.task, Process):
@@ -212,7 +212,7 @@ class Sampler:
         distribution = self._prompts.noise
         if isinstance(distribution, noise.Outliers):
             y_context = with_outliers(distribution, sources("outliers"), y_context)
-        return _Block(
+        return _PromptBlock(
             x=x,
             x_as_queries=x_as_queries,
             tasks=tasks,
@@ -348,7 +348,9 @@ class Sampler:
     def _label_memory(self) -> LabelMemory:
         return label_memory(self._prompts)
 
-    def _next_tokens_as_queries(self, block: _Block) -> tuple[np.ndarray, np.ndarray]:
+    def _next_tokens_as_queries(
+        self, block: _PromptBlock
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return each position's correlated query, and its label."""
         if block.x_as_queries is block.x:
             return block.x, block.y
@@ -356,7 +358,7 @@ class Sampler:
         return block.x_as_queries, signal + block.noise
 
     def _draw_queries(
-        self, block: _Block, rng: np.random.Generator
+        self, block: _PromptBlock, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw a query of its own for each position, and return it with its label."""
         if isinstance(self._prompts.task, Process):
@@ -375,7 +377,7 @@ class Sampler:
         y_queries[:, -1] = block.y[:, -1]
         return x_queries, y_queries
 
-    def _query_signal(self, block: _Block, x_queries: np.ndarray) -> np.ndarray:
+    def _query_signal(self, block: _PromptBlock, x_queries: np.ndarray) -> np.ndarray:
         """Return each query's label without noise.
 
         Where labels depend on the past, query j follows the first j tokens of the

@@ -15,7 +15,7 @@ from iclab._theory.finite.risk import QuadraticRisk
 from iclab._theory.pointwise import Pointwise
 
 
-class _Influence(NamedTuple):
+class _PromptInfluence(NamedTuple):
     """This class says how much one prompt's squared residual adds to a risk.
 
     Attributes:
@@ -115,7 +115,7 @@ class WeightedFit:
             self.leverage.centring**2 * missed_signal / self.expansion.problem.n_tasks
         )
 
-    def _influence(self, risk: QuadraticRisk, power: Pointwise) -> _Influence:
+    def _influence(self, risk: QuadraticRisk, power: Pointwise) -> _PromptInfluence:
         """Return a prompt's influence on a risk. `power` is m′, or g0 for training."""
         problem = self.expansion.problem
         trace = self.expansion.pool.trace
@@ -134,7 +134,7 @@ class WeightedFit:
         total_weight = leverage.weighting.total * (1 + shift * per_mean)
         of_intercept = power * leverage.centring**2 / (problem.g * problem.dim)
         intercept = 1 + of_intercept * per_mean
-        return _Influence(
+        return _PromptInfluence(
             form=form,
             mean=mean,
             with_leverage=leverage.covariance(form),
@@ -143,7 +143,7 @@ class WeightedFit:
         )
 
     def _variance(
-        self, influence: _Influence, mean: Pointwise, residual: Form
+        self, influence: _PromptInfluence, mean: Pointwise, residual: Form
     ) -> Pointwise:
         """Return var(ν, Q), which is E[ω² Q [B]] times the influence's factor.
 
