@@ -92,6 +92,16 @@ def test_every_method_has_its_error_above_the_floor():
     assert abs(table["excess_error"][2]) < 4 * table["excess_stderr"][2]
 
 
+def test_a_sampled_floor_serves_only_the_cells_of_its_test(tmp_path):
+    rough = Experiment(dim=4, context_length=4, tau="inf")
+    sweep(rough, {"test_noise_var": [0.01, 0.02]}, "zero", out=tmp_path)
+    floor = sweep(rough, {}, "theory:bayes-ridge", out=tmp_path).iloc[0]
+    same, other = load_sweep(tmp_path).query("method == 'zero'").itertuples()
+    assert floor.bayes_source == "simulation"
+    assert same.excess_error == same.icl_error - floor.bayes_error
+    assert np.isnan(other.excess_error)
+
+
 def test_a_plot_shows_the_floor_for_the_stated_dimension():
     table = sweep(Experiment(dim=8), {"alpha": [2, 4, 8]}, "asymptotic,finite-size")
     floor = plot_sweep(table, floor=True).axes[0].lines[-1]

@@ -11,6 +11,7 @@ from iclab._experiment.settings import SETTINGS
 from iclab._support import files
 from iclab._support.errors import InputError
 from iclab._sweeps.columns import telling_apart
+from iclab._sweeps.excess import add_excess_errors
 from iclab._sweeps.identity import is_outdated, key_of, question_of
 from iclab._sweeps.learning_curves import curves_in_folder
 from iclab._sweeps.methods.training import TrainingMethod
@@ -60,6 +61,7 @@ def stored_rows(folder: files.PathLike) -> StoredRows:
         rows.append(row)
         varied |= outcome.varied
         options.update(outcome.identity["settings"])
+    add_excess_errors(rows, [outcome.identity for outcome in outcomes.values()])
     if "control" in varied:
         rows = [{"control": False} | row for row in rows]
     shorten_labels(rows)

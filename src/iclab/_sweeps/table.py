@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from iclab._sweeps.axes import holds_objects
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, is_missing
+from iclab._sweeps.excess import add_excess_errors
 from iclab._sweeps.identity import Identity
 from iclab._sweeps.outcomes import Outcome
 from iclab._sweeps.stopping import stopping_columns
@@ -45,6 +46,7 @@ def rows_of(
             if folder is not None:
                 row["model_folder"] = str(folder)
         rows.append(row)
+    add_excess_errors(rows, [cell.identity for cell in cells])
     shorten_labels(rows)
     return rows
 
@@ -57,7 +59,7 @@ def make_row(
     if outcome is not None and outcome.result is not None:
         result = outcome.result
     details = dict.fromkeys(ERROR_COLUMNS) | result | identity["settings"]
-    details |= stopping_columns(identity, result) | _excess_columns(result)
+    details |= stopping_columns(identity, result)
     details |= _sizes_and_ratios(identity["experiment"])
 
     row = {name: value for name, value in leading.items() if value is not None}
@@ -71,23 +73,6 @@ def make_row(
     row["warning_codes"] = result.get("warning_codes", [None] * len(row["warnings"]))
     row["status"], row["failure"] = _status_and_failure(outcome)
     return row
-
-
-def _excess_columns(result: Mapping[str, Any]) -> Row:
-    """Return the error above the Bayes floor, if the result has both.
-
-    Its standard error takes the two as independent.
-    """
-    error = result.get("icl_error")
-    floor = result.get("bayes_error")
-    if error is None or not isinstance(floor, int | float) or "excess_error" in result:
-        return {}
-    columns = {"excess_error": error - floor}
-    stderrs = [result.get("icl_stderr"), result.get("bayes_stderr")]
-    known = [each for each in stderrs if isinstance(each, int | float)]
-    if known:
-        columns["excess_stderr"] = math.hypot(*known)
-    return columns
 
 
 def _sizes_and_ratios(labels: Mapping[str, Any]) -> Row:
