@@ -7,9 +7,16 @@ import pandas as pd
 import pytest
 
 import iclab
-from iclab import Experiment, InputError, SweepWarning, load_sweep, plot_sweep, sweep
+from iclab import (
+    Experiment,
+    InputError,
+    SweepWarning,
+    learning_curves,
+    load_sweep,
+    plot_sweep,
+    sweep,
+)
 from iclab._sweeps import jobs
-from iclab._sweeps.learning_curves import learning_curves
 from iclab._training import compile_clock, compiling
 
 TINY = Experiment(dim=2, context_length=4, n_prompts=32)

@@ -7,8 +7,14 @@ import numpy as np
 import pytest
 from scipy.optimize import curve_fit
 
-from iclab import Experiment, InputError, SweepWarning, plot_sweep, sweep
-from iclab._sweeps.fitting import fit_power_laws
+from iclab import (
+    Experiment,
+    InputError,
+    SweepWarning,
+    fit_power_laws,
+    plot_sweep,
+    sweep,
+)
 from iclab._sweeps.power_law import fit_power_law
 
 X = np.geomspace(1, 300, 10)

@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 import iclab
-from iclab import Experiment, load_sweep, plot_sweep, sweep
+from iclab import Experiment, learning_curves, load_sweep, plot_sweep, sweep
 from iclab._experiment.experiment import content
-from iclab._sweeps.learning_curves import learning_curves
 from iclab._sweeps.methods import revisions
 from iclab._sweeps.store import Store
 

@@ -30,7 +30,7 @@ from iclab._cli.sweep_inputs import (
     with_theory_keys,
 )
 from iclab._cli.sweep_outputs import TABLE_ONLY, Outputs
-from iclab._cli.sweep_placement import HERE, Placement
+from iclab._cli.sweep_placement import HERE, PlacementFlags
 from iclab._method_options import SWEPT_OPTIONS, EvaluationOptions
 from iclab._support.option_schema import Option
 from iclab._sweeps.collect import stored_rows
@@ -107,7 +107,7 @@ def sweep(
     outputs: Outputs = TABLE_ONLY,
     flags: ExperimentFlags = NO_FLAGS,
     method_flags: MethodFlags = _NO_METHOD_FLAGS,
-    placement: Placement = HERE,
+    placement: PlacementFlags = HERE,
 ) -> int:
     """Run methods over a grid of experiments."""
     typed = {

@@ -20,7 +20,7 @@ def _flag(text: str) -> Parameter:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Placement:
+class PlacementFlags:
     """These flags choose local workers, or describe a Slurm job."""
 
     workers: Annotated[
@@ -81,4 +81,6 @@ class Placement:
         )
 
 
-HERE = Placement()
+HERE = PlacementFlags()
+
+Placement = PlacementFlags  # TEMPORARY: use PlacementFlags

@@ -16,7 +16,7 @@ from iclab._sweeps.reports import SweepWarning
 if TYPE_CHECKING:
     import pandas as pd
 
-    from iclab._sweeps.power_law import PowerLaw
+    from iclab._sweeps.power_law import FittedLaw
 
 # These are the kinds of law that `fit` may name.
 LAWS = ("power",)
@@ -88,7 +88,7 @@ def check_fit(layout: PlotLayout) -> None:
         )
 
 
-def _doubt(law: "PowerLaw | None", count: int) -> str | None:
+def _doubt(law: "FittedLaw | None", count: int) -> str | None:
     """Return what a reader must know of a curve's fit, if anything."""
     from iclab._sweeps.power_law import LEAST_POINTS
 
@@ -119,7 +119,7 @@ def usable_points(
     return rows[is_within & is_usable].drop_duplicates(x).sort_values(x)
 
 
-def law_through(points: "pd.DataFrame", x: str, y: str) -> "PowerLaw | None":
+def law_through(points: "pd.DataFrame", x: str, y: str) -> "FittedLaw | None":
     """Return the law through `usable_points`, or None if they are too few or level."""
     from iclab._sweeps.power_law import LEAST_POINTS, fit_power_law  # It needs SciPy.
 

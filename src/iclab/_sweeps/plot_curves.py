@@ -76,7 +76,7 @@ def draw_curves(
     with drawing(path, ax, look, **grid) as (figure, all_axes):
         drawn = []
         for axes, (panel_values, table) in zip(all_axes, panels, strict=True):
-            panel = _Panel(axes, layout, scale, y)
+            panel = _CurvePanel(axes, layout, scale, y)
             for values, rows in groups(table, [*layout.curves, "method"]):
                 style = dict(styles[values.pop("method")])
                 if colours:
@@ -109,7 +109,7 @@ def draw_curves(
     return figure
 
 
-class _Panel:
+class _CurvePanel:
     """This class draws curves, and their marks, in one Matplotlib Axes."""
 
     def __init__(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from iclab._sweeps.power_law import PowerLaw
+    from iclab._sweeps.power_law import FittedLaw
 
 _FLOOR: Style = {"color": "0.75", "linewidth": 3, "zorder": 0.9}
 _FIT: Style = {"linewidth": 6, "alpha": 0.25, "zorder": 0.8}
@@ -135,7 +135,7 @@ def draw_law(
     )
 
 
-def _exponent_in_words(law: "PowerLaw") -> str:
+def _exponent_in_words(law: "FittedLaw") -> str:
     if law.bends:
         return "bends"
     if math.isinf(law.exponent_high - law.exponent_low):

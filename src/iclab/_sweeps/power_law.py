@@ -29,7 +29,7 @@ _EXPONENTS = np.linspace(-8, 8, 321)
 _MANY_POINTS = 8
 
 
-class PowerLaw(NamedTuple):
+class FittedLaw(NamedTuple):
     """This class holds a fitted law.
 
     Attributes:
@@ -56,7 +56,7 @@ def fit_power_law(
     y: np.ndarray,
     stderrs: np.ndarray | None = None,
     by_seed: np.ndarray | None = None,
-) -> PowerLaw:
+) -> FittedLaw:
     """Fit the law to at least `LEAST_POINTS` points with positive, distinct x.
 
     Args:
@@ -90,7 +90,7 @@ def fit_power_law(
         high = max(high, exponent + margin)
 
     scale, offset = curve.scale_and_offset(exponent)
-    return PowerLaw(
+    return FittedLaw(
         exponent=exponent,
         exponent_low=low,
         exponent_high=high,

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 _RESCORING_OPTIONS = ("select", "test_prompts", "test_loops")
 
 
-class FinishedRun(NamedTuple):
+class ScoredRun(NamedTuple):
     """This class holds a run, and the number of prompts that it was scored on."""
 
     run: "iclab.Training"
@@ -69,7 +69,7 @@ class TrainingMethod(ComparableMethod, FittedMethod):
 
     def fit(
         self, experiment: Experiment, /, folder: Path | None = None, **options: Any
-    ) -> FinishedRun:
+    ) -> ScoredRun:
         """Train the model. A run in the folder is resumed, or only loaded."""
         given = _training_options(options)
         # The cells that share this fit may differ in their loops.
@@ -84,10 +84,10 @@ class TrainingMethod(ComparableMethod, FittedMethod):
                 # The folder goes on standing for the checkpoint that it was made for.
                 given.pop("select", None)
         run = iclab.train(experiment, self.subject, out=folder, **given)
-        return FinishedRun(run, test_prompts)
+        return ScoredRun(run, test_prompts)
 
     def score(
-        self, fitted: FinishedRun, experiment: Experiment, /, **options: Any
+        self, fitted: ScoredRun, experiment: Experiment, /, **options: Any
     ) -> "iclab.Training | NamedValues":
         """Return the errors of the run on the test, with any comparison."""
         _, settings = self.settle(experiment, options)
@@ -163,7 +163,7 @@ class TrainingMethod(ComparableMethod, FittedMethod):
             experiment = without_test(experiment)
         return self.fit(experiment, folder, **first.options)
 
-    def result_of(self, cell: "Cell", shared: FinishedRun) -> object:
+    def result_of(self, cell: "Cell", shared: ScoredRun) -> object:
         result = self.score(shared, cell.experiment, **cell.options)
         curves = _curves_of_run(shared.run, cell.experiment)
         return columns_of(result) | {"curves": curves}
