@@ -15,7 +15,7 @@ from iclab import (
     simulate,
     tasks,
 )
-from iclab._experiment.sampler import task_pool
+from iclab._experiment.labelling import task_pool
 from iclab._simulation import best, plan
 from iclab._simulation.backends import Backend
 from iclab._simulation.blocks import StreamKey

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from iclab._cli.flags import Json, output
 from iclab._cli.output import note, print_json
 from iclab._cli.sweep_outputs import report_unfinished
-from iclab._cli.sweep_placement import HERE, Placement
+from iclab._cli.sweep_placement import HERE, PlacementFlags
 from iclab._figures.catalogue import RECIPES, write_figure
 from iclab._support import checks
 from iclab._sweeps.cells import Cell
@@ -31,7 +31,7 @@ def figure(
     out: _Folder = Path("figures"),
     quick: _Quick = False,
     as_json: Json = False,
-    placement: Placement = HERE,
+    placement: PlacementFlags = HERE,
 ) -> int:
     """Draw a figure of the gallery as PNG and PDF, with the CSV behind it.
 

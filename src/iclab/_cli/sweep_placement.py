@@ -82,5 +82,3 @@ class PlacementFlags:
 
 
 HERE = PlacementFlags()
-
-Placement = PlacementFlags  # TEMPORARY: use PlacementFlags

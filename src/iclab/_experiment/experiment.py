@@ -9,12 +9,9 @@ from typing import Any, Unpack
 
 from iclab import tasks, tokens
 from iclab._experiment import sizes, spelling
-from iclab._experiment.experiment_file import (  # noqa: F401  # TEMPORARY
+from iclab._experiment.experiment_file import (
     FORMAT_VERSION,
-    MAX_BYTES,
-    anchored,
     check_version,
-    key_name,
     read_document,
     write_document,
 )

@@ -14,18 +14,14 @@ from numpy.typing import DTypeLike
 
 from iclab import noise, tokens
 from iclab._experiment import queries, spelling
-from iclab._experiment.labelling import (  # noqa: F401  # TEMPORARY: use labelling
+from iclab._experiment.labelling import (
     LabelMemory,
-    draw_pool,
     draw_tasks,
     label_memory,
-    labels_by_each,
     labels_of,
     one_task,
     require_lone_labels,
     run_process,
-    shares_queries,
-    task_pool,
 )
 from iclab._experiment.process import (
     Colouring,

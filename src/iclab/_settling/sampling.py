@@ -17,8 +17,8 @@ from iclab._settling.effort import (
 )
 from iclab._simulation.result import Simulation
 from iclab._simulation.simulate import simulate
+from iclab._support.caveats import Caveat
 from iclab._support.errors import ComputationError, InputError
-from iclab._support.records import Caveat
 from iclab._theory.finite.findings import TOLERATED
 from iclab._theory.floor import negligible_error
 from iclab._theory.regression import Regression, penalty_of

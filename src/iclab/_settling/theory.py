@@ -9,9 +9,9 @@ from iclab._experiment.prompts import token_correlation
 from iclab._generated_keywords import TheoryKeywords
 from iclab._method_options import TheoryOptions
 from iclab._settling.result import Theory
+from iclab._support.caveats import code_of
 from iclab._support.errors import ComputationError
 from iclab._support.option_schema import takes
-from iclab._support.records import code_of
 from iclab._theory.finite.findings import NO_CORRECTION, ROUGH
 from iclab._theory.regression.formula import LONG_MEMORY
 from iclab._theory.result import FormulaResult

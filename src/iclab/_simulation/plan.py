@@ -14,6 +14,7 @@ import numpy as np
 from iclab import tasks, tokens
 from iclab._experiment import spelling
 from iclab._experiment.experiment import Experiment, check_experiment, content
+from iclab._experiment.labelling import one_task
 from iclab._experiment.prompts import (
     PromptDistribution,
     effective_task_covariance,
@@ -21,7 +22,6 @@ from iclab._experiment.prompts import (
     require_present,
     token_correlation,
 )
-from iclab._experiment.sampler import one_task
 from iclab._experiment.scope import PAPERS, Scope, of_kind
 from iclab._method_options import SimulationOptions
 from iclab._simulation.backends import Backend

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
-from iclab._experiment.sampler import task_pool
+from iclab._experiment.labelling import task_pool
 from iclab._predictors.scores import SQUARED_ERROR
 from iclab._simulation.backends import Backend, JaxBackend
 from iclab._simulation.lanczos import EndPoint

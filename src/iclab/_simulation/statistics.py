@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab import tasks
+from iclab._experiment.labelling import draw_tasks
 from iclab._experiment.prompts import PromptDistribution, task_covariance
-from iclab._experiment.sampler import draw_tasks
 from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
 from iclab._simulation.backends import Array, Backend
 from iclab._simulation.blocks import BlockDrawer, BlockSampler, FeatureBlock, StreamKey

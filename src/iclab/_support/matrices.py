@@ -9,7 +9,6 @@ import numpy as np
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.files import DIGEST_LENGTH
-from iclab._support.ridge import ridge_weights  # noqa: F401  # TEMPORARY: use ridge
 from iclab._support.rounding import rounding_errors
 
 _Term = TypeVar("_Term")

@@ -9,14 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from iclab._support import checks
-from iclab._support.caveats import (  # noqa: F401  # TEMPORARY: use caveats
-    Caveat,
-    CodedText,
+from iclab._support.caveats import (
     code_of,
 )
-from iclab._support.wording import (  # noqa: F401  # TEMPORARY: use wording
+from iclab._support.wording import (
     cell_text,
-    printable,
     table_text,
 )
 

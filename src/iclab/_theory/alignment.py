@@ -12,7 +12,7 @@ import numpy as np
 from iclab._experiment.covariance import Covariance
 from iclab._experiment.experiment import Experiment, ExperimentResult
 from iclab._experiment.prompts import effective_task_covariance
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._theory.answer import converged_answer
 from iclab._theory.attention import problem_of
 from iclab._theory.fixed_point import Resolvent, solve_fixed_point

@@ -13,8 +13,9 @@ from iclab._experiment.experiment import Experiment, check_experiment, content
 from iclab._generated_keywords import TheoryKeywords
 from iclab._method_options import TheoryOptions
 from iclab._method_options.fit import BEST, is_best
+from iclab._support.caveats import CodedText, code_of
 from iclab._support.errors import InputError
-from iclab._support.records import CodedText, Record, Tidy, code_of
+from iclab._support.records import Record, Tidy
 from iclab._theory import regression, scopes
 from iclab._theory.answer import PointwiseAnswer, pointwise_answer
 from iclab._theory.attention import home_problem

@@ -32,8 +32,8 @@ from iclab._predictors.spectral.measure import (
     is_rotation_invariant,
 )
 from iclab._predictors.spectral.sampling import SpectralSampler, check_can_be_sampled
+from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._support.records import Caveat
 from iclab._theory.depth_limit import (
     RIDGE_RULE,
     NodeRule,

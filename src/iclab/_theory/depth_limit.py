@@ -27,7 +27,7 @@ from iclab._experiment.prompts import (
 )
 from iclab._predictors.spectral.gaussian import kernel_modes
 from iclab._predictors.spectral.measure import SpectralMeasure
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 
 SHORT_WINDOW = Caveat(
     "short-window",

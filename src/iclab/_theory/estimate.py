@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from iclab._experiment.experiment import Experiment
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 
 IMPRECISE = Caveat(
     "imprecise",

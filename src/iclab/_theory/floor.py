@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import PromptDistribution, effective_task_covariance
-from iclab._support.records import code_of
+from iclab._support.caveats import code_of
 from iclab._theory import scopes
 from iclab._theory.finite.findings import NO_CORRECTION, TOLERATED
 from iclab._theory.limit_warnings import DIVERGES, NEAR_PEAK

@@ -15,7 +15,7 @@ from iclab._experiment.covariance import Covariance
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import feature_covariance, task_covariance
 from iclab._support.errors import InputError
-from iclab._support.running import require_memory
+from iclab._support.memory import require_memory
 from iclab._theory.algebra import Algebra, DenseAlgebra, DiagonalAlgebra
 from iclab._theory.levels import levels_for, panels_for
 from iclab._theory.pointwise import Pointwise, anywhere

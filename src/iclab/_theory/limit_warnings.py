@@ -6,7 +6,7 @@ docs/theory.md lists them.
 
 import numpy as np
 
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._theory.pointwise import Finding, Mask, Pointwise, anywhere
 from iclab._theory.problem import AttentionProblem
 

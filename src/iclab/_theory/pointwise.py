@@ -8,7 +8,7 @@ from typing import NamedTuple, overload
 
 import numpy as np
 
-from iclab._support.records import CodedText
+from iclab._support.caveats import CodedText
 
 # This is one number, or an array with an entry for each point of a curve.
 Pointwise = float | np.ndarray

@@ -22,7 +22,7 @@ import numpy as np
 from iclab._experiment.correlation import StationaryArrays
 from iclab._predictors.softmax_reduction import SoftmaxHeads, SoftmaxPrompts
 from iclab._support import toeplitz
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._theory.estimate import FormulaEstimate
 
 FEW_STRETCHES = Caveat(

@@ -88,7 +88,7 @@ def _for_white_tokens(asymptotic: Resolvent) -> CorrectedErrors:
         idg=from_column(np.where(is_solved, idg, np.nan)),
         training_loss=from_column(np.where(is_solved, fit.training_loss(idg), np.nan)),
         variance=from_column(fit.variance + in_test.error),
-        at_peak=from_column(problem.diverges),
+        at_peak=problem.diverges,
         neglected=Neglected._make(map(from_column, neglected)),
     )
 

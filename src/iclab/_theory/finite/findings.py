@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._theory.finite.correction import CorrectedErrors
 from iclab._theory.limit_warnings import CHECK, DIVERGES
 from iclab._theory.pointwise import Finding, anywhere

@@ -115,7 +115,8 @@ class WhiteProblem(NamedTuple):
         Without a ridge, the fit inverts a matrix much like a Wishart matrix. That
         inverse has no mean within one prompt of the peak.
         """
-        return (self.ridge == 0) & (abs(self.past_peak) <= 1)
+        is_near_peak = np.abs(from_column(self.past_peak)) <= 1
+        return is_near_peak & (from_column(self.ridge) == 0)
 
     @property
     def test_power(self) -> Pointwise:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iclab._support.running import require_memory
+from iclab._support.memory import require_memory
 from iclab._theory.contexts import ContextNumbers
 from iclab._theory.flow.contour import WEIGHTS
 from iclab._theory.flow.resolvents import flow_resolvents

@@ -14,7 +14,7 @@ from iclab._experiment.prompts import (
     feature_covariance,
     task_covariance,
 )
-from iclab._support.records import Caveat
+from iclab._support.caveats import Caveat
 from iclab._theory import scopes
 from iclab._theory.finite.findings import NO_CORRECTION, ROUGH, TOLERATED
 from iclab._theory.labels import Labels
