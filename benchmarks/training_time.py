@@ -1,4 +1,4 @@
-"""How far the formula for the error during training lies from simulation, and its speed.
+"""The accuracy and the speed of the formula for the error during training.
 
 Without arguments this takes a minute, on 16 random settings at five times each.
 `--full` takes five minutes of one core, on the 80 that docs/theory.md quotes.
