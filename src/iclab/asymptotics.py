@@ -1,4 +1,4 @@
-"""More of the theory: whole curves, the risk of given weights, and task alignment."""
+"""These functions give whole curves, the risk of given weights, and task alignment."""
 
 from iclab._theory.alignment import Alignment, alignment
 from iclab._theory.curves import Curve, curve

@@ -235,3 +235,22 @@ def test_a_new_revision_scores_kept_fits_again_unless_fitting_changed(
         assert run() == ([True], 0, 2)
     finally:
         revisions.revision.cache_clear()
+
+
+def predict(x, y, x_query):
+    return y.mean(axis=1)
+
+
+def test_a_users_cell_of_an_earlier_format_is_replaced_by_its_namesake(sample):
+    """The old fingerprint was made in another way, so it can never match today's."""
+    folder = sample("2")
+
+    def own_rows():
+        table = load_sweep(folder)
+        return table[table["method"].str.contains("predict")]
+
+    assert own_rows()["outdated"].tolist() == [True]
+    sweep(TINY, {}, [predict], out=folder, test_prompts=20)
+    assert len(own_rows()) == 2  # Other settings answer another question.
+    sweep(TINY, {}, [predict], out=folder, test_prompts=50)
+    assert own_rows()["outdated"].tolist() == [False, False]

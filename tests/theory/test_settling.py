@@ -80,6 +80,7 @@ def test_the_formula_alone_and_the_limit_never_simulate(no_simulation, options):
     ("experiment", "predictor"),
     [
         (ROUGH.replace(dim=256, context_length=32), "attention"),
+        (Experiment(dim=64, tau=1, alpha=0.25), "attention"),
         # Two prompts from the peak, the error's variance is infinite.
         (Experiment(dim=4, n_prompts=22), "attention"),
         (Experiment(dim=8, context_length=11, kernel="ar1:0.8"), "least-squares"),
@@ -169,7 +170,9 @@ class Mean:
     ],
 )
 def test_a_sample_grows_until_it_is_precise_or_too_dear(goals, size):
-    workload = SampleCost(seconds_each=0.01, fewest=8, most=10**6, negligible_error=0)
+    workload = SampleCost(
+        seconds_each=0.01, fewest=8, trial=20, most=10**6, negligible_error=0
+    )
     assert workload.sample(Mean, goals).size == pytest.approx(size, abs=1)
 
 
@@ -187,3 +190,18 @@ def test_a_rough_point_during_training_is_simulated_too(short_simulation, option
     assert agree(found.icl_error, found.icl_stderr, other.icl_error, other.icl_stderr)
     loss_stderr = other.training_loss_stderr
     assert agree(found.training_loss, loss_stderr, other.training_loss, loss_stderr)
+
+
+def test_rare_bad_fits_widen_the_standard_error(monkeypatch):
+    """A few fits are far off here. The mean of 3,000 repeats is 0.400 ± 0.003."""
+    monkeypatch.setattr(sampling, "_GOALS", (Goal(precision=1.0, seconds=15.0),))
+    experiment = Experiment(dim=8, task="sign", feature_cov="spike:1", kappa=1)
+    found = theory(experiment)
+    assert agree(found.icl_error, found.icl_stderr, 0.400, 0.003)
+    assert found.icl_stderr > 0.002
+
+
+def test_beside_the_peak_the_warning_names_a_remedy_that_works(no_simulation):
+    (warning,) = theory(Experiment(dim=8, n_prompts=74)).warnings
+    assert "--ridge" in warning
+    assert "iclab simulate" not in warning

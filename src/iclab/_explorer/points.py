@@ -181,7 +181,10 @@ class ChartAxis(NamedTuple):
         return number_in(point.choices[self.name])
 
     def suits(self, point: ChartPoint) -> bool:
-        """Return whether a point has a curve here, which another kernel has not."""
+        """Return whether this axis applies to a point.
+
+        An axis over a kernel's parameter applies only to points with that kernel.
+        """
         if self.family is None:
             return True
         return _family_of(point.choices[self.name]) == self.family

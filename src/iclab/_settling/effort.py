@@ -22,19 +22,20 @@ _SECONDS_TO_START_A_REPEAT = 2e-3
 _SECONDS_PER_DRAWN_NUMBER = 2e-8
 _SECONDS_PER_POOL_NUMBER = 5e-8
 _SECONDS_PER_CUBED_DIM = 4e-9
-# A fit takes this long for each prompt and each weight. The solver needs many more
-# passes near the interpolation peak, which lies at τ = 1.
-_SECONDS_PER_SOLVED_NUMBER = 1.5e-9
-_SECONDS_PER_SOLVED_NUMBER_NEAR_PEAK = 2e-8
-_NEAR_PEAK = (0.6, 1.8)
+# An iterative fit takes this long for each prompt and each weight, times the square
+# root of its condition number. Near the interpolation peak the simulator solves
+# directly instead, which takes the second time for each of d⁶ operations.
+_SECONDS_PER_SOLVED_NUMBER = 5e-10
+_SECONDS_PER_DIRECT_OPERATION = 4e-11
 # Choosing a ridge or a time makes a repeat about this many times as much work.
 _COST_OF_CHOOSING = 3
 
 _SECONDS_TO_START_A_PROMPT = 2e-6
 _SECONDS_PER_MULTIPLICATION = 1e-10
 
-# The first sample is about this much work. It shows how large the final one must be.
-_TRIAL_SECONDS = 0.2
+# The first sample is at most this much work. It shows how large the final one must be.
+# A small one would often miss the rare bad fits, and then look more precise than it is.
+_TRIAL_SECONDS = 1.5
 # A sample is drawn this much larger than its trial asks for, as the trial is noisy too.
 _MARGIN = 1.2
 
@@ -65,12 +66,14 @@ class SampleCost(NamedTuple):
     Attributes:
         seconds_each: The work for one unit.
         fewest: The fewest units that give a usable standard error.
+        trial: The units of a first sample, if they are cheap enough.
         most: The most units that are ever drawn.
         negligible_error: A standard error that is as good as 0.
     """
 
     seconds_each: float
     fewest: int
+    trial: int
     most: int
     negligible_error: float
 
@@ -85,7 +88,8 @@ class SampleCost(NamedTuple):
 
     def sample(self, draw: Callable[[int], _Result], goals: Sequence[Goal]) -> _Result:
         """Call `draw(size)` with growing sizes, until each goal is met or too dear."""
-        size = self.units_in(_TRIAL_SECONDS)
+        most_seconds = max(goal.seconds for goal in goals)
+        size = min(self.trial, self.units_in(min(_TRIAL_SECONDS, most_seconds)))
         while True:
             result = draw(size)
             wanted = max(self._size_for(goal, result, size) for goal in goals)
@@ -115,6 +119,7 @@ def repeats_workload(experiment: Experiment, chooses: bool = False) -> SampleCos
     return SampleCost(
         seconds_each=seconds,
         fewest=8,
+        trial=300,
         most=5000,
         negligible_error=negligible_error(experiment.test),
     )
@@ -132,6 +137,7 @@ def prompts_workload(test: PromptDistribution) -> SampleCost:
     return SampleCost(
         seconds_each=seconds,
         fewest=2000,
+        trial=20_000,
         most=2_000_000,
         negligible_error=negligible_error(test),
     )
@@ -164,14 +170,23 @@ def _seconds_per_repeat(experiment: Experiment) -> float:
     if math.isfinite(experiment.n_tasks):
         pool_numbers = experiment.n_tasks * dim
 
-    solving_rate = _SECONDS_PER_SOLVED_NUMBER
-    if _NEAR_PEAK[0] < experiment.tau < _NEAR_PEAK[1]:
-        solving_rate = _SECONDS_PER_SOLVED_NUMBER_NEAR_PEAK
-
     return (
         _SECONDS_TO_START_A_REPEAT
         + _SECONDS_PER_DRAWN_NUMBER * drawn_numbers
         + _SECONDS_PER_POOL_NUMBER * pool_numbers
         + _SECONDS_PER_CUBED_DIM * dim**3
-        + solving_rate * fitted_prompts * dim**2
+        + _seconds_to_solve(fitted_prompts, dim)
     )
+
+
+def _seconds_to_solve(prompts: float, dim: int) -> float:
+    """Estimate the work of fitting the d(d+1) weights to so many prompts."""
+    weights = dim * (dim + 1)
+    one_pass = _SECONDS_PER_SOLVED_NUMBER * prompts * weights
+    direct = one_pass + _SECONDS_PER_DIRECT_OPERATION * weights**3
+    if prompts == weights:
+        return direct
+    # The Marchenko–Pastur law gives the square root of the condition number.
+    root_ratio = math.sqrt(prompts / weights)
+    iterative = one_pass * (1 + root_ratio) / abs(1 - root_ratio)
+    return min(iterative, direct)

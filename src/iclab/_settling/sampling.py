@@ -69,8 +69,6 @@ def sampled_error(
     experiment: Experiment, options: TheoryOptions, progress: bool
 ) -> SampledResult | None:
     """Sample the error of `options.predictor`, or return None if that is too slow."""
-    if _has_infinite_variance(experiment, options):
-        return None
     if options.predictor == "attention":
         workload = repeats_workload(experiment, options.to_choose is not None)
         sample = _simulated
@@ -87,7 +85,7 @@ def sampled_error(
     return _with_noise_warning(sampled, negligible_error(experiment.test))
 
 
-def _has_infinite_variance(experiment: Experiment, options: TheoryOptions) -> bool:
+def has_infinite_variance(experiment: Experiment, options: TheoryOptions) -> bool:
     """Say whether the fit is so near its interpolation peak that no sample settles."""
     if options.predictor == "attention":
         rank = _feature_rank(experiment.train)

@@ -66,8 +66,10 @@ def _settled(experiment: Experiment, options: TheoryOptions, progress: bool) -> 
         return result
 
     # The simulator and the baselines are slow to load, and most answers need neither.
-    from iclab._settling.sampling import sampled_error
+    from iclab._settling.sampling import has_infinite_variance, sampled_error
 
+    if has_infinite_variance(experiment, options):
+        return replace(result, warnings=_beside_the_peak(formula, options))
     sampled = sampled_error(experiment, options, progress)
     if sampled is None or not sampled.improves_on(formula):
         return result
@@ -84,6 +86,20 @@ def _settled(experiment: Experiment, options: TheoryOptions, progress: bool) -> 
         query_gain=_query_gain(experiment, options, sampled.icl_error, progress),
         warnings=sampled.warnings,
     )
+
+
+def _beside_the_peak(formula: FormulaResult, options: TheoryOptions) -> tuple[str, ...]:
+    """Return the warning on a rough error that no simulation could settle either."""
+    caveat = NO_CORRECTION if math.isnan(formula.icl_error) else ROUGH
+    if options.predictor == "attention":
+        remedy = "give a --ridge or a --training-time, or another --n-prompts"
+    else:
+        remedy = "use --predictor ridge:PENALTY, or another --context-length"
+    text = (
+        "the fit is so near its interpolation peak that its error has no variance, and "
+        f"neither the formula nor a simulation can be trusted for the mean: {remedy}"
+    )
+    return (caveat(text),)
 
 
 def _from_formula(

@@ -12,7 +12,7 @@ from iclab._support import files
 from iclab._support.errors import InputError
 from iclab._sweeps.columns import telling_apart
 from iclab._sweeps.excess import add_excess_errors
-from iclab._sweeps.identity import is_outdated, key_of, question_of
+from iclab._sweeps.identity import is_outdated, key_of, question_by_name, question_of
 from iclab._sweeps.learning_curves import curves_in_folder
 from iclab._sweeps.methods.training import TrainingMethod
 from iclab._sweeps.outcomes import Outcome
@@ -164,28 +164,44 @@ def _parameter_columns(key: str, label: str) -> Row:
 
 
 def _without_replaced(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
-    """Leave out each outdated cell whose question a later revision has answered."""
+    """Leave out each outdated cell whose question a later revision has answered.
+
+    Where a cell's fingerprints cannot be compared with today's, a user's objects in it
+    count as those that have the same names.
+    """
     outdated = [name for name in outcomes if is_outdated(outcomes[name].identity)]
     if not outdated:
         return outcomes
     newest: dict[str, int] = {}
     for outcome in outcomes.values():
-        if outcome.result is not None:
-            question = question_of(outcome.identity)
-            revision = outcome.identity["revision"]
-            newest[question] = max(revision, newest.get(question, 0))
+        if outcome.result is None:
+            continue
+        questions = [question_of(outcome.identity)]
+        if outcome.has_current_fingerprints:
+            questions.append(question_by_name(outcome.identity))
+        for question in questions:
+            newest[question] = max(
+                outcome.identity["revision"], newest.get(question, 0)
+            )
 
     kept = dict(outcomes)
     for name in outdated:
-        identity = outcomes[name].identity
-        asked_again = identity.copy()
-        asked_again["settings"] = {**identity["settings"], **outcomes[name].replaced_by}
-        answered_by = [
-            newest.get(question_of(each), 0) for each in (identity, asked_again)
-        ]
-        if identity["revision"] < max(answered_by):
+        outcome = outcomes[name]
+        answered_by = [newest.get(question, 0) for question in _questions_of(outcome)]
+        if outcome.identity["revision"] < max(answered_by):
             del kept[name]
     return kept
+
+
+def _questions_of(outcome: Outcome) -> list[str]:
+    """Return the questions whose answers would replace an outdated outcome."""
+    asked_again = outcome.identity.copy()
+    asked_again["settings"] = {**outcome.identity["settings"], **outcome.replaced_by}
+    identities = (outcome.identity, asked_again)
+    questions = [question_of(identity) for identity in identities]
+    if not outcome.has_current_fingerprints:
+        questions += [question_by_name(identity) for identity in identities]
+    return questions
 
 
 def _observations(name: str, outcome: Outcome) -> dict[str, str | None]:

@@ -74,6 +74,23 @@ def question_of(identity: Identity) -> str:
     return digest_of([identity.get(name) for name in parts])
 
 
+def question_by_name(identity: Identity) -> str:
+    """Return the digest of `question_of`, with a user's objects known by name alone."""
+
+    def by_name(values: NamedValues) -> NamedValues:
+        return {key: _without_fingerprint(value) for key, value in values.items()}
+
+    experiment = by_name(identity["experiment"])
+    return digest_of([experiment, identity["method"], by_name(identity["settings"])])
+
+
+def _without_fingerprint(value: object) -> object:
+    """Return `own:NAME` for a label `own:NAME#FINGERPRINT`, and all else as it is."""
+    if isinstance(value, str) and value.startswith("own:"):
+        return value.rpartition("#")[0]
+    return value
+
+
 def is_outdated(identity: Identity) -> bool:
     """Tell whether the method's numbers have changed since the cell was computed."""
     return identity["revision"] < revision(identity["kind"])

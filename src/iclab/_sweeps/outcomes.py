@@ -56,6 +56,8 @@ class Outcome:
             their later states. They are never stored: see `upgrade.py`.
         replaced_by: Settings with which a later revision answers the same question.
             They are never stored either.
+        has_current_fingerprints: Whether a user's unchanged code would get the same
+            fingerprints today. This is not stored either.
     """
 
     identity: Identity
@@ -72,6 +74,7 @@ class Outcome:
     unsaved: str | None = None
     digests: Mapping[str, str | None] = field(default_factory=dict)
     replaced_by: Mapping[str, Any] = field(default_factory=dict)
+    has_current_fingerprints: bool = True
 
     def to_json(self) -> str:
         """Return the text of the outcome's file."""

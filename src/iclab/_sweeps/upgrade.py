@@ -105,7 +105,12 @@ def _from_version_2(old: Document) -> Outcome:
     digests = dict(old["files"])
     if old["probes"]:
         digests[question_of(outcome.identity)] = digest_of(old["probes"])
-    return replace(outcome, digests=digests, replaced_by=replaced_by)
+    return replace(
+        outcome,
+        digests=digests,
+        replaced_by=replaced_by,
+        has_current_fingerprints=False,
+    )
 
 
 def _has_diverged(document: Document) -> bool:

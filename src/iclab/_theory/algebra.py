@@ -1,4 +1,4 @@
-"""Two forms of matrix arithmetic with the same methods, so a formula is written once.
+"""This module gives two forms of matrix arithmetic, so that one formula serves both.
 
 A matrix fills the last two axes of an array. Those are r × r for full matrices, and
 r × 1 where all the matrices commute and only their eigenvalues are kept. In either

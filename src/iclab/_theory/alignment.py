@@ -1,4 +1,4 @@
-"""The alignment paper's measures of how the test's tasks lie against training's.
+"""This module measures how the test's tasks lie against those of training.
 
 C and C′ are the two task covariances, each as its own tokens see it: Σ^½CΣ^½. Step 5 of
 "The limit" in docs/mathematics.md defines the alignment error, and step 2 defines F.

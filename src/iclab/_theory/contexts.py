@@ -1,4 +1,4 @@
-"""A distribution of prompts, reduced to the few numbers that the formulas read.
+"""This module reduces a distribution of prompts to the numbers that formulas read.
 
 The limit reads four of them, σ0, φ0, φ1 and φ2, which step 1 of "The limit" in
 docs/mathematics.md defines. The correction for finite d also reads how contexts differ

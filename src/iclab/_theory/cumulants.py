@@ -1,4 +1,4 @@
-"""What a link adds to the fluctuations of a context, beyond those of Gaussian labels.
+"""This module gives what a link adds to a context's Gaussian fluctuations.
 
 The correction for finite d reads the variances and the covariance of two sums over a
 context: s·y and yᵀKy. Here s holds the tokens' standardised components along the task,

@@ -1,4 +1,4 @@
-"""The last guard of a curve, which holds each of its errors to the Bayes floor.
+"""This module holds each error of a curve to the Bayes floor.
 
 The rule is that of `floor.py`, applied to arrays whose points may differ in α′.
 """

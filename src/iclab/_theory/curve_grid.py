@@ -1,4 +1,4 @@
-"""The points of a curve, which are arrays of ratios crossed with experiments."""
+"""This module lays out the points of a curve, from its arrays and experiments."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The formulas' errors over arrays of ratios, or along a list of experiments."""
+"""This module gives the formulas' errors over arrays, or along experiments."""
 
 import math
 from collections.abc import Callable, Sequence

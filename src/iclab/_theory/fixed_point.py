@@ -1,6 +1,6 @@
-"""The resolvents of the pool's covariance, at the effective ridge of a training set.
+"""This module finds the resolvents of the pool's covariance, and the effective ridge.
 
-This module solves the two equations of step 2 of "The limit" in docs/mathematics.md:
+It solves the two equations of step 2 of "The limit" in docs/mathematics.md:
 
     1/g = 1 + tr[C̃F]/κ        λ̃ (1 − df1/τ) = λ.
 

@@ -1,4 +1,4 @@
-"""The four covariances of an experiment, as the matrices that the limit reads.
+"""This module turns an experiment's four covariances into the limit's matrices.
 
 The features have the covariance Σ and the tasks C, with primes for the test. This
 module moves them to the eigenbasis of Σ, restricted to its range, and picks the

@@ -1,4 +1,4 @@
-"""The covariance of a prompt's labels, and its sums against the tokens' kernel.
+"""This module gives the covariance of a prompt's labels, and sums over it.
 
 The labels covary by Y = cK + V. K is the tokens' kernel, c the variance of the part of
 a label that is linear in its token, and V the *rest*: the noise, and all of a link that

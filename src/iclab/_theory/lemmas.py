@@ -1,4 +1,4 @@
-"""The correlation paper's two lemmas, which give the risk of any weights as d grows.
+"""This module gives the risk of any weights by the correlation paper's two lemmas.
 
 They are limits of "The exact risk of any Γ" in docs/mathematics.md. Its last section
 lists the misprints that are corrected here.

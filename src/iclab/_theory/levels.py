@@ -1,4 +1,4 @@
-"""The few ridges at which the resolvent is computed, in place of one for each row of G.
+"""This module picks a few ridges for the resolvent, in place of one for each row.
 
 Row i of the weights G has its own ridge λ̃/s_i, where s_i is an eigenvalue of Σ. Its
 resolvent is analytic in log s_i within π of the real axis. So Chebyshev interpolation

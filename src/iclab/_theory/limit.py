@@ -1,6 +1,6 @@
-"""The ICL and IDG errors of reduced linear attention as d grows without bound.
+"""This module gives the errors of reduced linear attention in the limit d → ∞.
 
-This module computes steps 3 to 5 of "The limit" in docs/mathematics.md, from the
+It computes steps 3 to 5 of "The limit" in docs/mathematics.md, from the
 resolvents of `fixed_point.py`. Row i of the mean of the weights G is that of
 
     a I + β F  =  a g C̃F + b F,        where β = b − a D.

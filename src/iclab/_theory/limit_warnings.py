@@ -1,4 +1,4 @@
-"""The warnings that mark where the limit d → ∞ is a poor guide to the stated d.
+"""This module warns where the limit d → ∞ is a poor guide to the stated d.
 
 The thresholds are rules of thumb, and mark only the worst cases. "When it warns" in
 docs/theory.md lists them.

@@ -1,4 +1,4 @@
-"""The link f of a single-index task, split into a linear part and a rest.
+"""This module splits the link f of a single-index task into a linear part and a rest.
 
 A label is f(u), where the index u = x·w is normal with the variance c. By Stein's
 lemma, a predictor that is linear in the labels sees the part a1·u, and all the rest

@@ -1,4 +1,4 @@
-"""Numbers that may vary along a curve, so that one formula serves one point or many.
+"""This module lets one formula serve a single point, or all points of a curve.
 
 The points of a curve fill the leading axes of an array. A number that is the same at
 every point stays a plain float, on which arithmetic is far faster.

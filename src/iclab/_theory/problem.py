@@ -1,4 +1,4 @@
-"""An experiment on linear attention, reduced to what its formulas read.
+"""This module reduces an experiment on linear attention to what its formulas read.
 
 "The reduced model" in docs/mathematics.md states the problem.
 """

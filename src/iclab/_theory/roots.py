@@ -1,4 +1,4 @@
-"""A root finder that solves one equation at every point of a curve at once.
+"""This module solves one equation at every point of a curve at once.
 
 With `scipy.optimize.elementwise` in its place, a point of the theory takes 1.7 times as
 long, and the import doubles the time of the command.

@@ -55,9 +55,10 @@ class Relation(NamedTuple):
         return task, rest
 
     def derivatives(self, lags: np.ndarray) -> np.ndarray:
-        """Return the derivatives of `by_lag` in the logarithms of the six numbers.
+        """Return the derivatives of `by_lag` in the logarithm of each field.
 
-        The axes are the number, then the task or the rest, and then the lag.
+        The result has the shape (fields, 2, lags). Along its middle axis lie the two
+        covariances of `by_lag`: that of the task, and that of the rest of a label.
         """
         drift = self._drift(lags)
         slow_noise = self._slow_noise(lags)

@@ -162,11 +162,14 @@ class Smoothing:
     ) -> None:
         """Update the state from the step `first` on, and write forecasts into `out`.
 
-        Each row forecasts the step of its target from the values up to its cutoff.
+        Each row forecasts the step of its target from the values up to its cutoff. The
+        level, the slope and each entry of a season are arrays with one number for each
+        smoother. The loop adds to them in place, which is what updates `state`.
         """
         level = state.level
         slope = state.slope
         # The loop below runs once for each step, and lists are quicker to index.
+        # A season is its entries by phase, the phase of each step, and its gain.
         seasons = []
         for place, table in enumerate(state.tables):
             phases = self._phases[place][: targets[-1] + 1].tolist()

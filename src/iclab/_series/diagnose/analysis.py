@@ -209,7 +209,7 @@ class SeriesAnalysis:
         return stride_curves(self._series.record, length, law, one_step)
 
     def _errors(self, predictor: PredictorWorth | None) -> dict[str, dict[str, float]]:
-        """Return `Diagnosis.errors`."""
+        """Return each predictor's errors, by the kind of window and of query."""
         length = self._length
         noise_var = self._noise_var
         moments = self._moments

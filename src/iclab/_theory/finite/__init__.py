@@ -1,4 +1,4 @@
-"""The terms of order 1/d that turn linear attention's limit into its error at one d.
+"""This package adds the terms of order 1/d to linear attention's limit.
 
 The modules follow the steps of "The correction for finite d" in docs/mathematics.md.
 Start at `correction.py`, which joins them.

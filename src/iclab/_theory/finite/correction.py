@@ -1,6 +1,6 @@
-"""The errors of reduced linear attention at the stated d.
+"""This module gives the errors of reduced linear attention at the stated d.
 
-This module joins the steps of "The correction for finite d" in docs/mathematics.md.
+It joins the steps of "The correction for finite d" in docs/mathematics.md.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The parts of the correction that do not depend on the number of prompts.
+"""This module holds the parts of the correction that ignore the number of prompts.
 
 They are steps 1 to 3 of "The correction for finite d" in docs/mathematics.md.
 """

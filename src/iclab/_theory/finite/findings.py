@@ -1,4 +1,4 @@
-"""The warnings that go with the errors at the stated d.
+"""This module gives the warnings that go with the errors at the stated d.
 
 "When it warns" in docs/theory.md lists them.
 """

@@ -1,4 +1,4 @@
-"""The bias and the variance of the weights G that a finite training set gives.
+"""This module gives the bias and variance of weights G from a finite training set.
 
 This is step 5 of "The correction for finite d" in docs/mathematics.md, in the symbols
 of `leverage.py`. Primes mark the test.

@@ -1,4 +1,4 @@
-"""How quadratic forms in a training prompt covary, from one prompt to the next.
+"""This module says how quadratic forms in a training prompt covary across prompts.
 
 A prompt has a task w, a query x_q, and an estimate u of the task from its context,
 whose error is z = u − w. Its leverage and its squared residual are both *forms*:

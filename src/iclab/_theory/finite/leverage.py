@@ -1,4 +1,4 @@
-"""The effective ridge λ̃, given that the training prompts differ in leverage.
+"""This module finds the effective ridge λ̃ for prompts that differ in leverage.
 
 This is step 4 of "The correction for finite d" in docs/mathematics.md. S is the second
 moment of `risk.py`, [B] and res(G) are forms of `fluctuations.py`, and η, ω and N are

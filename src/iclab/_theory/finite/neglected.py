@@ -1,4 +1,4 @@
-"""Estimates of the terms that the correction for finite d leaves out.
+"""This module estimates the terms that the correction for finite d leaves out.
 
 The form of each estimate follows from the step that it concerns. Most have a factor
 that was fitted to simulations. See "What it neglects" in docs/mathematics.md.

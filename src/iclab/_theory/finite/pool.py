@@ -1,4 +1,4 @@
-"""The spectrum of the task pool's covariance R, to first order in 1/d.
+"""This module gives the spectrum of the pool's covariance R, to first order in 1/d.
 
 Every matrix in the correction is a function of R. It is held as its values at complex
 nodes on a contour around R's eigenvalues, along the last axis of an array. Products are

@@ -1,4 +1,4 @@
-"""The exact risk of weights G that are a function of the pool's covariance R.
+"""This module gives the risk of weights G that are a function of the pool's R.
 
 The risk is quadratic in G, and keeps its terms in 1/ℓ. This is step 2 of "The
 correction for finite d" in docs/mathematics.md. Matrices are held as in `pool.py`.

@@ -1,4 +1,4 @@
-"""What training prompts add to the error by sharing a task.
+"""This module gives what training prompts add to the error by sharing a task.
 
 Each task has about n/k prompts, which fit the d numbers Γw among themselves. That is a
 small regression inside the large one, with an interpolation peak of its own at θ = 1.

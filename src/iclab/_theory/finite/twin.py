@@ -1,4 +1,4 @@
-"""The white twin of a problem, which is the closest problem with Σ = Σ′ = I.
+"""This module finds a problem's white twin, the closest problem with Σ = Σ′ = I.
 
 No correction is known for other feature covariances, so they borrow the twin's. The
 twin has the same C̃, and a λ and a τ that give it the same df1/τ and df2/τ. See "Other

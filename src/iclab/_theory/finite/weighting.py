@@ -1,4 +1,4 @@
-"""The weights that a fit gives to prompts of unequal leverage.
+"""This module gives the weights that a fit puts on prompts of unequal leverage.
 
 A prompt whose leverage is s = 1 + δ times the mean has the weight ω = 1/(1 + ηδ). The
 number η lies between 0 and 1, and is about the degrees of freedom for each prompt. This

@@ -1,4 +1,4 @@
-"""The problem that the correction solves, in which the tokens are white.
+"""This module holds the problem that the correction solves, whose tokens are white.
 
 If Σ is a multiple of I on a range of rank r, a change of scale turns the problem into
 one with Σ = I in r dimensions. See "The correction for finite d" in

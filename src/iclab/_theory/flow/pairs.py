@@ -63,43 +63,65 @@ def entries_of_flow(geometry: Geometry) -> int:
 
 
 class _PairTables:
-    """This class holds the traces that join each pair of a flow's ridges."""
+    """This class holds the traces that join each pair of a flow's ridges.
+
+    Below, the subscripts 1 and 2 name the two ridges of a pair. After the axes of the
+    points, a table has the shape (ridge 1, ridge 2), then (level) if both resolvents
+    are at the same level, or (level 1, level 2) if each has its own.
+    """
 
     def __init__(self, problem: AttentionProblem, time: Pointwise) -> None:
         self._problem = problem
         self._algebra = problem.geometry.algebra
-        resolvent = flow_resolvents(problem, time)
-        self._resolvent = resolvent
-        self._single_fits = LimitFormula(resolvent)
-        penalty = resolvent.penalty
-        geometry = problem.geometry
+        self._resolvent = flow_resolvents(problem, time)
+        self._single_fits = LimitFormula(self._resolvent)
+        penalty = self._resolvent.penalty
         self._effective_ridges = np.asarray(penalty.effective_ridge)
         self._tau = widened(penalty.problem.tau, 1)
+        # For one fit, the share of the prompts that it leaves unused is λ/λ̃.
+        self._spare_prompts = penalty.problem.ridge / self._effective_ridges
 
-        # This is 1/(κ/(g_1 g_2) − tr[C̃F_1 C̃F_2]), written free of cancellation.
-        inverse_kappa = widened(1 / problem.kappa, 4)
-        unfitted = penalty.total * resolvent.matrix
-        turned = self._algebra.transpose(resolvent.with_tasks)
-        overlap = self._across_levels(unfitted, turned)
-        first_g = resolvent.g[..., :, None, :, None]
-        self._gain = first_g * inverse_kappa / (1 + overlap * inverse_kappa)
-
-        # This is γ_12(Λ_2), by which the pool passes the second fit's ridge on to C̃.
-        with_unit_ridges = geometry.unit_ridges * resolvent.matrix
-        sandwiched = self._at_each_level(
-            resolvent.with_tasks, self._algebra.transpose(with_unit_ridges)
+        # U is Λ/λ̃, the ridge of each entry for λ̃ = 1.
+        unit_ridge_resolvent = problem.geometry.unit_ridges * self._resolvent.matrix
+        around_unit_ridge = self._at_each_level(  # tr[C̃F_1 U F_2]
+            self._resolvent.with_tasks, self._algebra.transpose(unit_ridge_resolvent)
         )
+        self._gain = self._pool_gain()
+        self._ridge_gain = self._gain_of_second_ridge(around_unit_ridge)
+        self._stability = self._pair_stability(unit_ridge_resolvent, around_unit_ridge)
+
+    def _pool_gain(self) -> np.ndarray:
+        """Return 1/(κ/(g_1 g_2) − tr[C̃F_1 C̃F_2]), with a level for each resolvent.
+
+        The equation for g_2 and g_1 C̃F_1 = I − D_1 F_1 turn this into a form in which
+        nothing cancels: g_1/(κ + tr[D_1 F_1 C̃F_2]).
+        """
+        resolvent = self._resolvent
+        unfitted = resolvent.penalty.total * resolvent.matrix
+        resolvent_with_tasks = self._algebra.transpose(resolvent.with_tasks)
+        overlap = self._across_levels(unfitted, resolvent_with_tasks)
+        inverse_kappa = widened(1 / self._problem.kappa, 4)
+        first_g = resolvent.g[..., :, None, :, None]
+        return first_g * inverse_kappa / (1 + overlap * inverse_kappa)
+
+    def _gain_of_second_ridge(self, around_unit_ridge: np.ndarray) -> np.ndarray:
+        """Return γ_12(Λ_2) at each level, given the table tr[C̃F_1 U F_2]."""
         second_ridges = self._effective_ridges[..., None, :, None]
         same_level_gain = np.diagonal(self._gain, axis1=-2, axis2=-1)
-        self._ridge_gain = second_ridges * same_level_gain * sandwiched
+        return second_ridges * same_level_gain * around_unit_ridge
 
-        # The stability of a pair is 1 − df_12/τ, and λ/λ̃ is 1 − df1/τ for one fit.
-        self._spare_prompts = penalty.problem.ridge / self._effective_ridges
-        with_unit = self._fitted_twice(with_unit_ridges, sandwiched)
-        partial = self._effective_ridges[..., None] * (
-            with_unit @ geometry.level_shares
-        )
-        self._stability = self._spare_prompts[..., None, :] + partial / self._tau
+    def _pair_stability(
+        self, unit_ridge_resolvent: np.ndarray, around_unit_ridge: np.ndarray
+    ) -> np.ndarray:
+        """Return each pair's stability, λ_2/λ̃_2 + tr[Λ_1 ⟨F_1 H F_2⟩]/τ over all rows.
+
+        The arguments are the stack UF and the table tr[C̃F_1 U F_2].
+        """
+        at_levels = self._fitted_twice(unit_ridge_resolvent, around_unit_ridge)
+        over_rows = at_levels @ self._problem.geometry.level_shares
+        first_ridges = self._effective_ridges[..., :, None]
+        second_spare = self._spare_prompts[..., None, :]
+        return second_spare + first_ridges * over_rows / self._tau
 
     def errors(self) -> FlowErrors:
         """Sum the errors over all pairs."""
