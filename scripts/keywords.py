@@ -9,7 +9,7 @@ import types
 from pathlib import Path
 
 from iclab._experiment import spelling
-from iclab._experiment.settings import PROMPT_SETTINGS, SETTINGS, TEST_KEYS
+from iclab._experiment.settings import MIX_KEYS, PROMPT_SETTINGS, SETTINGS, TEST_KEYS
 from iclab._method_options import METHOD_OPTIONS, SWEPT_OPTIONS
 
 TARGET = Path(__file__).parents[1] / "src" / "iclab" / "_generated_keywords.py"
@@ -21,11 +21,14 @@ HEAD = '''"""This module shows the settings and options to type checkers.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from numpy.typing import ArrayLike
 
+    from iclab._experiment.mix import Mix
     from iclab._experiment.spelling import (
         AnyCovariance, AnyKernel, CovarianceLike, KernelLike
     )
@@ -45,6 +48,7 @@ SPELLED = {
 
 # These sizes also accept the text "inf".
 ENDLESS_SIZES = ("n_prompts", "tau", "n_tasks", "kappa")
+MIX_TYPE = "Mapping[Any, Any] | Mix | None"
 PLAIN_TYPES = (bool, int, float, str, types.NoneType)
 
 
@@ -120,6 +124,8 @@ def keyword_classes():
     of_experiment = {
         name: optional(accepted_type(setting)) for name, setting in SETTINGS.items()
     }
+    of_prompts["mix"] = MIX_TYPE
+    of_experiment |= dict.fromkeys(MIX_KEYS, MIX_TYPE)
     classes = [
         keywords_source("Prompt", "a distribution of prompts", of_prompts),
         keywords_source("Experiment", "an experiment", of_experiment),

@@ -97,7 +97,8 @@ def test_each_setting_is_a_keyword_an_attribute_a_flag_and_a_key(key, cli, tmp_p
 def test_a_file_holds_every_setting_and_keeps_unset_what_was_unset():
     plain, relu = iclab.PromptDistribution(), iclab.PromptDistribution(task="relu")
     written = iclab.Experiment().to_dict().keys()
-    assert written == {"format_version", *PROMPT_KEYS} - {"context_length", "query"}
+    left_out = {"context_length", "query", "rotation"}
+    assert written == {"format_version", *PROMPT_KEYS} - left_out
     assert iclab.Experiment(tau=4, test_noise_var=1).to_dict().keys() - written == {
         "tau",
         "test_noise_var",

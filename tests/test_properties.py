@@ -12,8 +12,8 @@ from scipy.stats import ortho_group
 from support import covariance_matrix, random_correlation, random_covariance
 
 from iclab import ComputationError, Experiment, InputError, simulate, theory
+from iclab._experiment.axes import parse_axes
 from iclab._experiment.settings import EXPERIMENT_KEYS
-from iclab._sweeps.axes import parse_axes
 from iclab.kernels import Independent, Lags
 
 REUSES_FOLDER = settings(

@@ -6,11 +6,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from numpy.typing import ArrayLike
 
+    from iclab._experiment.mix import Mix
     from iclab._experiment.spelling import (
         AnyCovariance,
         AnyKernel,
@@ -38,6 +41,7 @@ class PromptFields:
     tokens: Tokens
     noise: Noise
     noise_kernel: AnyKernel
+    rotation: str
 
 
 class ExperimentAttributes:
@@ -56,6 +60,7 @@ class ExperimentAttributes:
     tokens: Tokens
     noise: Noise
     noise_kernel: AnyKernel
+    rotation: str
     test_context_length: int
     test_alpha: float
     test_noise_var: float
@@ -68,6 +73,7 @@ class ExperimentAttributes:
     test_tokens: Tokens
     test_noise: Noise
     test_noise_kernel: AnyKernel
+    test_rotation: str
 
 
 class PromptKeywords(TypedDict, total=False):
@@ -86,6 +92,8 @@ class PromptKeywords(TypedDict, total=False):
     tokens: Tokens | str | ArrayLike
     noise: Noise | str
     noise_kernel: KernelLike
+    rotation: str
+    mix: Mapping[Any, Any] | Mix | None
 
 
 class ExperimentKeywords(TypedDict, total=False):
@@ -104,6 +112,7 @@ class ExperimentKeywords(TypedDict, total=False):
     tokens: Tokens | str | ArrayLike | None
     noise: Noise | str | None
     noise_kernel: KernelLike | None
+    rotation: str | None
     n_prompts: float | str | None
     tau: float | str | None
     n_tasks: float | str | None
@@ -120,6 +129,9 @@ class ExperimentKeywords(TypedDict, total=False):
     test_tokens: Tokens | str | ArrayLike | None
     test_noise: Noise | str | None
     test_noise_kernel: KernelLike | None
+    test_rotation: str | None
+    mix: Mapping[Any, Any] | Mix | None
+    test_mix: Mapping[Any, Any] | Mix | None
 
 
 class TheoryKeywords(TypedDict, total=False):

@@ -12,16 +12,20 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from cyclopts import Group, Parameter
 
 from iclab._experiment import sizes
-from iclab._experiment.experiment import Experiment
+from iclab._experiment.experiment import Experiment, settings_in_file
 from iclab._experiment.experiment_file import read_document
+from iclab._experiment.mix import Mix, is_pinned, overridden, read_mix
 from iclab._experiment.settings import (
-    EXPERIMENT_KEYS,
+    MIX_HELP,
+    MIX_KEYS,
+    PROMPT_KEYS,
     SETTINGS,
     TEST_KEYS,
     Setting,
     described,
 )
-from iclab._support.errors import about
+from iclab._support import checks
+from iclab._support.errors import InputError, about
 from iclab._support.files import declare_output
 from iclab._support.option_schema import Option, with_default
 from iclab._support.references import referenced
@@ -62,6 +66,9 @@ class Flag(NamedTuple):
         shown: dict[str, Any] = {"help": self.help}
         if self.group is not None:
             shown["group"] = self.group
+        if self.type is Mix:
+            repeated = Parameter(metavar="KEY=VALUES", negative=(), **shown)
+            return Annotated[list[str] | None, repeated]
         if bool in types:
             # The negative form overrides a file that turns the switch on.
             negative = f"--no-{self.name.replace('_', '-')}"
@@ -134,7 +141,18 @@ def _setting_flag(setting: Setting) -> Flag:
     )
 
 
-@flag_group(map(_setting_flag, SETTINGS.values()))
+_MIX_SPELLING = (
+    "The values are spelled as for --vary: noise_var=0.1,0.9 or kernel.length=0:10:1. "
+    "Keys move together as A+B=1/2,3/4, and the key weight weights their values. "
+    "Several flags are drawn independently."
+)
+_MIX_FLAGS = (
+    Flag("mix", Mix, f"{MIX_HELP['mix']} {_MIX_SPELLING}", _TRAINING),
+    Flag("test_mix", Mix, MIX_HELP["test_mix"], _TEST),
+)
+
+
+@flag_group([*map(_setting_flag, SETTINGS.values()), *_MIX_FLAGS])
 class ExperimentFlags(Flags):
     """These flags describe an experiment."""
 
@@ -169,13 +187,47 @@ def gather(
     """
     document = {} if file is None else read_document(file)
     sizes.check_one_form(document)
-    settings_in_file = {
-        key: document[key] for key in EXPERIMENT_KEYS if key in document
-    }
+    in_file = {} if file is None else settings_in_file(document, file)
     options_in_file = {key: document[key] for key in options if key in document}
     typed = {key: typed_setting(key, text) for key, text in flags.given().items()}
-    settings = sizes.overridden(settings_in_file, typed)
-    return settings, options_in_file | _without_none(options)
+    for mix_key in MIX_KEYS:
+        _join_mixes(mix_key, in_file, typed)
+    return overridden(in_file, typed), options_in_file | _without_none(options)
+
+
+def _typed_mix(flag: str, texts: list[str]) -> Mix:
+    """Return the mix of a repeated flag, whose values may name a user's objects."""
+    table = {}
+    for text in texts:
+        name, equals, values = text.partition("=")
+        if not equals:
+            raise InputError(
+                f"write {flag} {text!r} as KEY=A,B,C or KEY=START:STOP:STEP"
+            )
+        if name in table:
+            raise InputError(
+                f"{flag} {name} is given twice: list all its values in one"
+            )
+        table[name] = values
+    return read_mix(table, typed_setting)
+
+
+def _join_mixes(mix_key: str, in_file: dict[str, Any], typed: dict[str, Any]) -> None:
+    """Put one mix into `typed`, if flags mix: theirs, with the file's other axes."""
+    flag = checks.flag(mix_key)
+    in_flags = _typed_mix(flag, typed.get(mix_key, []))
+    prefix = mix_key.removesuffix("mix")
+    taken = [key for key in PROMPT_KEYS if prefix + key in typed]
+    taken += in_flags.keys
+    of_file = read_mix(in_file.get(mix_key))
+    for axis in of_file.axes:
+        if len({is_pinned(key, taken) for key in axis.keys}) > 1:
+            raise InputError(
+                f"the file's {mix_key} moves {'+'.join(axis.keys)} together, and a "
+                "flag sets only some of them: set all, or none"
+            )
+    if in_flags.axes:
+        typed[mix_key] = of_file.without(taken).updated(in_flags)
 
 
 def describe(

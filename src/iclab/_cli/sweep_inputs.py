@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from iclab._cli.flags import typed_setting
 from iclab._cli.output import note
 from iclab._experiment import sizes
+from iclab._experiment.axes import TextReader, keys_of
 from iclab._experiment.experiment import given_settings
 from iclab._experiment.experiment_file import anchored
+from iclab._experiment.mix import overridden
 from iclab._support import checks
 from iclab._support.errors import InputError, about
 from iclab._support.references import is_reference, referenced
-from iclab._sweeps.axes import TextReader, keys_of
 from iclab._sweeps.method_list import split_names
 from iclab._sweeps.methods.base import Method
 from iclab._sweeps.methods.lookup import (
@@ -237,4 +238,4 @@ def on_saved_models(
             "the saved models were trained on different experiments, and all are "
             f"scored on that of {leading.label}, with the settings that you gave"
         )
-    return sizes.overridden(given_settings(leading.experiment), settings)
+    return overridden(given_settings(leading.experiment), settings)

@@ -11,11 +11,11 @@ from cyclopts import Group, Parameter
 
 from iclab._cli.flags import Flags, output
 from iclab._cli.output import note, print_json, warn
+from iclab._experiment.axes import is_setting
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.plotting import Look, check_look, check_plot_path
 from iclab._support.records import plain
-from iclab._sweeps.axes import is_setting
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.fitting import fit_power_laws
 from iclab._sweeps.learning_curves import CURVE_COLUMNS, learning_curves

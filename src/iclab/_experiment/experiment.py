@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,13 +12,29 @@ from iclab import tasks, tokens
 from iclab._experiment import sizes, spelling
 from iclab._experiment.experiment_file import (
     FORMAT_VERSION,
+    anchored,
     check_version,
     read_document,
     write_document,
 )
-from iclab._experiment.prompts import PromptDistribution, check_distribution
+from iclab._experiment.mix import Choice, Mix, MixAxis, overridden, owner_of, read_mix
+from iclab._experiment.mixed import Mixed, values_of
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    check_distribution,
+    dims_of,
+    is_rotated,
+    largest_dim,
+    longest_context,
+    mixed_keys,
+    mixed_settings,
+    mixture_of,
+    unmixed_value,
+)
 from iclab._experiment.settings import (
     EXPERIMENT_KEYS,
+    MIX_HELP,
+    MIX_KEYS,
     PRETRAINING_KEYS,
     PROMPT_KEYS,
     SETTINGS,
@@ -31,6 +48,9 @@ from iclab._support.option_schema import spelled_out
 from iclab._support.records import Record
 
 _KEYWORDS = [(name, None, setting.help) for name, setting in SETTINGS.items()]
+_KEYWORDS += [(name, None, text) for name, text in MIX_HELP.items()]
+
+_TRAIN_KEYS = (*PROMPT_KEYS, "mix")
 
 
 @dataclass(frozen=True, init=False)
@@ -85,11 +105,12 @@ class Experiment(ExperimentAttributes):
         sizes.check_one_form(given)
         _check_one_description(train, test, given)
         if train is None:
-            train = PromptDistribution(**_only(given, PROMPT_KEYS))
+            train = PromptDistribution(**_only(given, _TRAIN_KEYS))
         test, test_settings = _resolve_test(check_distribution(train), test, given)
 
-        n_prompts, prompts_setting = _resolve_count("n_prompts", given, train.dim**2)
-        n_tasks, tasks_setting = _resolve_count("n_tasks", given, train.dim)
+        dim = largest_dim(train)
+        n_prompts, prompts_setting = _resolve_count("n_prompts", given, dim**2)
+        n_tasks, tasks_setting = _resolve_count("n_tasks", given, dim)
         count_settings = {"n_prompts": prompts_setting, "n_tasks": tasks_setting}
         unset = [name for name, setting in count_settings.items() if not setting]
 
@@ -106,20 +127,21 @@ class Experiment(ExperimentAttributes):
     @property
     def kappa(self) -> float:
         """The ratio k/d of the number of tasks to the dimension."""
-        return self.n_tasks / self.dim
+        return self.n_tasks / largest_dim(self.train)
 
     @property
     def tau(self) -> float:
         """The ratio n/d² of the number of prompts to the squared dimension."""
-        return self.n_prompts / self.dim**2
+        return self.n_prompts / largest_dim(self.train) ** 2
 
     def replace(self, **changes: Unpack[ExperimentKeywords]) -> "Experiment":
         """Return a copy with some settings changed, such as `dim` or `test_kernel`.
 
         Ratios stay ratios, and test settings that were left unset go on following
-        training.
+        training. A setting that was mixed gets the one value, and `mix` takes the place
+        of the whole mix.
         """
-        return Experiment.from_dict(sizes.overridden(self._given, changes))
+        return Experiment.from_dict(overridden(self._given, changes))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the settings as an experiment file holds them, with any arrays.
@@ -128,17 +150,12 @@ class Experiment(ExperimentAttributes):
         stays unset. A task, token or noise class of your own is only named, so give it
         again after loading.
         """
-        given = dict(self._given)
-        if _is_users_process(self.task) or _is_users_process(self.test_task):
-            # A process has another default query, which its name alone would not tell.
-            given["query"] = self.query
-            given["test_query"] = self.test_query
-
-        longest = max(self.train.context_length, self.test.context_length)
+        given = _without_unused_rotation(self, _given_for_file(self))
+        dim = largest_dim(self.train)
+        longest = max(longest_context(self.train), longest_context(self.test))
         document = {"format_version": FORMAT_VERSION}
         for key, value in given.items():
-            portable = spelling.portable(value, self.dim, longest)
-            document[key] = spelling.spelled(portable)
+            document[key] = spelling.spelled(_portable(value, dim, longest))
         return document
 
     @classmethod
@@ -156,8 +173,85 @@ class Experiment(ExperimentAttributes):
     @classmethod
     def load(cls, path: PathLike) -> "Experiment":
         """Read an experiment file, and pass over commands' keys such as `ridge`."""
-        document = read_document(Path(path))
-        return cls(**_only(document, EXPERIMENT_KEYS))
+        return cls(**settings_in_file(read_document(Path(path)), Path(path)))
+
+
+def settings_in_file(document: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """Return the experiment's settings among what `read_document` found at `path`."""
+    settings = _only(document, EXPERIMENT_KEYS)
+    for key, table in _only(settings, MIX_KEYS).items():
+        settings[key] = read_mix(table, partial(anchored, folder=path.parent))
+    return settings
+
+
+def _without_unused_rotation(
+    experiment: Experiment, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the settings, without those of a rotation if no prompt is rotated.
+
+    Files and stored keys then read the same in every release.
+    """
+    if is_rotated(experiment.train) or is_rotated(experiment.test):
+        return dict(settings)
+    unused = ("rotation", "test_rotation")
+    return {key: value for key, value in settings.items() if key not in unused}
+
+
+def _given_for_file(experiment: Experiment) -> dict[str, Any]:
+    """Return the given settings, with all that naming a user's object would lose."""
+    train = experiment.train
+    test = experiment.test
+    has_process = _has_users_process(train) or _has_users_process(test)
+    has_mix = any(key in experiment._given for key in MIX_KEYS)
+    needs_code = _needs_code_to_mix(train) or _needs_code_to_mix(test)
+    if needs_code or (has_process and has_mix):
+        counts = _only(experiment._given, PRETRAINING_KEYS)
+        spelled_train = mixture_of(train.components)
+        spelled_test = None if test is train else mixture_of(test.components)
+        return Experiment(train=spelled_train, test=spelled_test, **counts)._given
+
+    given = dict(experiment._given)
+    if has_process:
+        # A process has another default query, which its name alone would not tell.
+        given["query"] = train.query
+        given["test_query"] = test.query
+    return given
+
+
+def _needs_code_to_mix(prompts: PromptDistribution) -> bool:
+    """Return whether only a user's own objects can tell what the components are."""
+    keys = mixed_keys(prompts)
+    for component in prompts.components:
+        for key in keys:
+            owner = getattr(component.prompts, owner_of(key))
+            if "." in key and not spelling.is_built_in(owner):
+                return True
+    return "dim" in keys and not _has_built_in_covariances(prompts)
+
+
+def _portable(value: Any, dim: int, length: int) -> Any:
+    """Return a setting or a mix, with arrays for a user's kernels and spectra."""
+    if not isinstance(value, Mix):
+        return spelling.portable(value, dim, length)
+    axes = []
+    for axis in value.axes:
+        choices = []
+        for values, weight in axis.choices:
+            own_dim = values.get("dim", dim)
+            arrays = {
+                key: spelling.portable(each, own_dim, length)
+                for key, each in values.items()
+            }
+            choices.append(Choice(arrays, weight))
+        axes.append(MixAxis(tuple(choices)))
+    return Mix(tuple(axes))
+
+
+def _has_built_in_covariances(prompts: PromptDistribution) -> bool:
+    return all(
+        spelling.is_built_in(each.task_cov) and spelling.is_built_in(each.feature_cov)
+        for each, _, _ in prompts.components
+    )
 
 
 def _add_setting_attributes() -> None:
@@ -182,13 +276,13 @@ def _check_one_description(
     given: Mapping[str, Any],
 ) -> None:
     """Refuse a whole distribution that comes together with some of its settings."""
-    training_keys = list(_only(given, PROMPT_KEYS))
+    training_keys = list(_only(given, _TRAIN_KEYS))
     if train is not None and training_keys:
         raise InputError(
             f"give either train or {', '.join(training_keys)}: "
             "train.replace(...) changes a copy"
         )
-    test_keys = list(_only(given, TEST_KEYS))
+    test_keys = list(_only(given, (*TEST_KEYS, "test_mix")))
     if test is not None and test_keys:
         raise InputError(f"give either test or {test_keys[0]}, not both")
 
@@ -200,19 +294,69 @@ def _resolve_test(
 ) -> tuple[PromptDistribution, dict[str, Any]]:
     """Return the test, and those of its settings that do not follow training."""
     if test is not None:
-        check_distribution(test, train.dim)
-        pinned = {"query", *test._given} - {"dim"}
-    else:
-        changes = {
-            key.removeprefix("test_"): given[key] for key in TEST_KEYS if key in given
-        }
-        if not changes:
-            return train, {}
-        with about("in the test (--test-* flags)"):
-            test = train.replace(**changes)
-        pinned = set(changes)
-    values = {"query": test.query, **test._given}
-    return test, {f"test_{key}": values[key] for key in PROMPT_KEYS if key in pinned}
+        _check_test_dims(train, check_distribution(test))
+        return test, _whole_test_settings(train, test)
+
+    changes = {
+        key.removeprefix("test_"): given[key] for key in TEST_KEYS if key in given
+    }
+    if not changes and "test_mix" not in given:
+        return train, {}
+    with about("in the test (--test-* flags)"):
+        settings = overridden(train._given, changes)
+        own_mix = read_mix(given.get("test_mix"))
+        if own_mix.axes:
+            mix = read_mix(settings.get("mix")).updated(own_mix)
+            settings = overridden(settings, {"mix": mix, **changes})
+        elif "test_mix" in given:
+            raise InputError(
+                "test_mix is empty: leave it out, and give the test one value of a "
+                "mixed setting as in test_noise_var=0.1"
+            )
+        test = PromptDistribution(**settings)
+        _check_test_dims(train, test)
+
+    pinned = {
+        f"test_{key}": unmixed_value(test, key) for key in PROMPT_KEYS if key in changes
+    }
+    if own_mix.axes:
+        pinned["test_mix"] = own_mix
+    return test, pinned
+
+
+def _whole_test_settings(
+    train: PromptDistribution, test: PromptDistribution
+) -> dict[str, Any]:
+    """Return settings that make this test, and leave nothing to follow training."""
+    values = dict(test._given)
+    if "query" not in mixed_settings(test):
+        if "query" not in mixed_keys(test):
+            values["query"] = test.query
+    elif "query" not in mixed_keys(test):  # Each component's query follows its task.
+        values = dict(mixture_of(test.components)._given)
+
+    mix = read_mix(values.get("mix"))
+    dim = values.pop("dim", None)
+    if dim is not None and "dim" in mixed_keys(train):
+        mix = mix.updated(read_mix({"dim": [dim]}))
+    settings = {
+        f"test_{key}": value for key, value in _only(values, PROMPT_KEYS).items()
+    }
+    if mix.axes:
+        settings["test_mix"] = mix
+    return settings
+
+
+def _check_test_dims(train: PromptDistribution, test: PromptDistribution) -> None:
+    """Refuse a test with a dimension that training never has."""
+    known = dims_of(train)
+    others = dims_of(test) - known
+    if others:
+        needed = " or ".join(map(str, sorted(known)))
+        raise InputError(
+            f"these prompts have dimension {min(others)}, where {needed} is needed: "
+            f"set dim={max(known)}"
+        )
 
 
 def _resolve_count(
@@ -224,8 +368,11 @@ def _resolve_count(
     return count, {key: value for key, value in setting.items() if key in given}
 
 
-def _is_users_process(task: tasks.Family) -> bool:
-    return isinstance(task, tasks.Process) and spelling.is_user_defined(task)
+def _has_users_process(prompts: PromptDistribution) -> bool:
+    return any(
+        isinstance(task, tasks.Process) and spelling.is_user_defined(task)
+        for task in values_of(prompts._content["task"])
+    )
 
 
 def check_experiment(experiment: object) -> Experiment:
@@ -239,11 +386,16 @@ def check_experiment(experiment: object) -> Experiment:
 
 
 def sizes_used(experiment: Experiment) -> dict[str, Any]:
-    """Return the whole sizes behind a result, for its table and its JSON."""
+    """Return the whole sizes behind a result. A size that is mixed is None."""
+
+    def size(prompts: PromptDistribution, name: str) -> int | None:
+        value = prompts._content[name]
+        return None if isinstance(value, Mixed) else value
+
     return {
-        "dim": experiment.dim,
-        "context_length": experiment.train.context_length,
-        "test_context_length": experiment.test.context_length,
+        "dim": size(experiment.train, "dim"),
+        "context_length": size(experiment.train, "context_length"),
+        "test_context_length": size(experiment.test, "context_length"),
         "n_prompts": spelling.spelled(experiment.n_prompts),
         "n_tasks": spelling.spelled(experiment.n_tasks),
     }
@@ -258,12 +410,17 @@ def content(experiment: Experiment) -> dict[str, Any]:
     """Return every setting resolved, whatever the form in which it was given.
 
     A number of prompts or tasks that was left unset appears at its default. Code that
-    may train a causal model must also heed `unset_counts`.
+    may train a causal model must also heed `unset_counts`. A setting that differs
+    between components is `Mixed`, and only a mixture has `mix` or `test_mix`. Only an
+    experiment with a rotation has `rotation` and `test_rotation`.
     """
     counts = {"n_prompts": experiment.n_prompts, "n_tasks": experiment.n_tasks}
     test = {f"test_{key}": value for key, value in experiment.test._content.items()}
-    del test["test_dim"]
-    return {**experiment.train._content, **counts, **test}
+    # The test has a dimension of its own only if it takes some of training's.
+    if dims_of(experiment.test) == dims_of(experiment.train):
+        del test["test_dim"]
+    settings = {**experiment.train._content, **counts, **test}
+    return _without_unused_rotation(experiment, settings)
 
 
 def content_labels(experiment: Experiment) -> dict[str, Any]:
@@ -285,6 +442,8 @@ def fresh_unless_stated(experiment: Experiment) -> Experiment:
 def follows_training_length(experiment: Experiment) -> bool:
     """Return whether the test's context length was left to follow that of training."""
     given = experiment._given
+    if {"context_length", "alpha"} & set(read_mix(given.get("test_mix")).keys):
+        return False
     return "test_context_length" not in given and "test_alpha" not in given
 
 
@@ -303,9 +462,10 @@ class ExperimentResult(Record):
     def __post_init__(self) -> None:
         # What was doubtful in reading a table of tokens casts doubt on each result.
         inherited: list[str] = []
-        for distribution in (self.experiment.tokens, self.experiment.test_tokens):
-            if isinstance(distribution, tokens.Table):
-                inherited += distribution._reading_warnings
+        for prompts in (self.experiment.train, self.experiment.test):
+            for distribution in values_of(prompts._content["tokens"]):
+                if isinstance(distribution, tokens.Table):
+                    inherited += distribution._reading_warnings
         if inherited:
             distinct = dict.fromkeys([*inherited, *self.warnings])
             object.__setattr__(self, "warnings", tuple(distinct))

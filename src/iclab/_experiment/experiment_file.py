@@ -1,7 +1,7 @@
 """Read and write experiment files.
 
-A file is flat TOML or JSON. Its keys are the flags' names, and a table `[vary]` holds a
-sweep. See "Experiment files" in docs/experiments.md.
+A file is flat TOML or JSON. Its keys are the flags' names, a table `[mix]` holds a
+mixture, and `[vary]` a sweep. See "Experiment files" in docs/experiments.md.
 """
 
 import json
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from iclab._experiment.settings import EXPERIMENT_KEYS, SETTINGS
+from iclab._experiment.settings import EXPERIMENT_KEYS, MIX_KEYS, SETTINGS
 from iclab._method_options import FILE_OPTIONS
 from iclab._support import checks, files
 from iclab._support.errors import InputError
@@ -32,6 +32,9 @@ COMMAND_KEYS = (
     "control",
 )
 _KNOWN_KEYS = (*EXPERIMENT_KEYS, *COMMAND_KEYS, "format_version")
+
+# These keys hold a table, in which a line such as this one may stand.
+_TABLES = {"vary": "kappa = [1, 2]"} | dict.fromkeys(MIX_KEYS, "noise_var = [0.1, 0.9]")
 
 
 def check_version(version: object) -> None:
@@ -59,8 +62,8 @@ def anchored(key: str, value: Any, folder: Path) -> Any:
 def read_document(path: Path) -> dict[str, Any]:
     """Return a file's keys under their Python names.
 
-    The files that its settings name are relative to it. The values in `vary` are left
-    as they are, for the sweep to split and to anchor.
+    The files that its settings name are relative to it. The values in `vary` and in a
+    mix are left as they are, for their readers to split and to anchor.
     """
     written = _parse_file(path)
     check_version(written.get("format_version", FORMAT_VERSION))
@@ -73,13 +76,15 @@ def read_document(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} sets {name} twice: remove one")
         document[name] = anchored(name, value, path.parent)
 
-    if "vary" in document:
-        if not isinstance(document["vary"], dict):
+    for name, example in _TABLES.items():
+        if name not in document:
+            continue
+        if not isinstance(document[name], dict):
             raise InputError(
-                f"vary in {path} must be a table: "
-                "write [vary], then lines such as kappa = [1, 2]"
+                f"{name} in {path} must be a table: "
+                f"write [{name}], then lines such as {example}"
             )
-        document["vary"] = dict(_dotted_items(document["vary"]))
+        document[name] = dict(_dotted_items(document[name]))
     return document
 
 

@@ -6,6 +6,7 @@ In shapes, n counts prompts, m tokens, k a pool's tasks, and d is the dimension.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import (
     PromptDistribution,
     drift_correlation,
+    mixed_settings,
     require_present,
     task_covariance,
 )
@@ -35,6 +37,36 @@ _MAX_TRIAL_PROMPTS = 32  # `label_memory` tries a family on at most this many pr
 _SAME_LABELS = 1e-5
 
 _BYTES_PER_POOL_VALUE = 16  # This allows for two copies in float64.
+
+# These settings decide how a task is drawn.
+_PRIOR_SETTINGS = ("task", "task_cov", "dim")
+
+
+@dataclass(frozen=True)
+class TaskPools:
+    """This class holds a pool for each prior, where a mixture's components differ."""
+
+    priors: list[tuple[object, ...]]
+    pools: list[np.ndarray]
+
+
+Pool = np.ndarray | TaskPools
+
+
+def _prior(prompts: PromptDistribution) -> tuple[object, ...]:
+    return tuple(prompts._content[name] for name in _PRIOR_SETTINGS)
+
+
+def has_one_prior(prompts: PromptDistribution) -> bool:
+    """Return whether all components draw their tasks alike, and so share one pool."""
+    return set(mixed_settings(prompts)).isdisjoint(_PRIOR_SETTINGS)
+
+
+def pool_of(pool: Pool, prompts: PromptDistribution) -> np.ndarray:
+    """Return the tasks that belong to one component."""
+    if isinstance(pool, np.ndarray):
+        return pool
+    return pool.pools[pool.priors.index(_prior(prompts))]
 
 
 def draw_tasks(
@@ -76,14 +108,31 @@ def one_task(prompts: PromptDistribution) -> np.ndarray:
 
 def seeded_pool(
     prompts: PromptDistribution, n_tasks: int, seed: int, repeat: int
-) -> np.ndarray:
-    """Return the pool of tasks that belongs to a seed and a repeat."""
-    needed = _BYTES_PER_POOL_VALUE * n_tasks * one_task(prompts).size
-    require_memory(needed, "the pool of tasks", "lower --n-tasks, or set it to inf")
-    return draw_pool(prompts, stream(seed, "pool", repeat), n_tasks)
+) -> Pool:
+    """Return the tasks that belong to a seed and a repeat: `n_tasks` for each prior."""
+    priors = []
+    owners = []
+    for component in prompts.components:
+        prior = _prior(component.prompts)
+        if prior not in priors:
+            priors.append(prior)
+            owners.append(component.prompts)
+    values = n_tasks * sum(one_task(owner).size for owner in owners)
+    require_memory(
+        _BYTES_PER_POOL_VALUE * values,
+        "the pool of tasks",
+        "lower --n-tasks, or set it to inf",
+    )
+    if len(owners) == 1:
+        return draw_pool(owners[0], stream(seed, "pool", repeat), n_tasks)
+    pools = [
+        draw_pool(owner, stream(seed, "pools", repeat, index), n_tasks)
+        for index, owner in enumerate(owners)
+    ]
+    return TaskPools(priors, pools)
 
 
-def task_pool(experiment: Experiment, seed: int, repeat: int = 0) -> np.ndarray | None:
+def task_pool(experiment: Experiment, seed: int, repeat: int = 0) -> Pool | None:
     """Return one repeat's training tasks, or None if every prompt has a fresh one."""
     if math.isinf(experiment.n_tasks):
         return None
@@ -194,8 +243,9 @@ def require_lone_labels(prompts: PromptDistribution, subject: str, remedy: str) 
 
 def shares_queries(prompts: PromptDistribution) -> bool:
     """Return whether the query of one position would serve at any other."""
-    return (
-        prompts.query == "independent"
-        and drift_correlation(prompts) is None
-        and label_memory(prompts) == "nothing"
+    return all(
+        each.query == "independent"
+        and drift_correlation(each) is None
+        and label_memory(each) == "nothing"
+        for each, _, _ in prompts.components
     )

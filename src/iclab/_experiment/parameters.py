@@ -82,17 +82,17 @@ def _mixture_parameters(mixture: _Mixture) -> dict[str, Any]:
     return found
 
 
-def with_parameter(owner: Any, key: str, value: object) -> Any:
+def with_parameter(owner: Any, key: str, value: object, verb: str = "vary") -> Any:
     """Return a copy of a setting's value, with one parameter changed.
 
     `key` names the parameter, as in `kernel.length`. Any covariance takes `scale`, as
-    if an @ followed it.
+    if an @ followed it. `verb` says in an error what was to be done to the key.
     """
     name = key.partition(".")[2]
     if name not in parameters(owner):
         if name == "scale" and isinstance(owner, spelling.AnyCovariance):
             return _scaled(owner, key, value)
-        raise _no_such_parameter(owner, key)
+        raise _no_such_parameter(owner, key, verb)
     if isinstance(owner, spelling.MIXTURES):
         return _changed_mixture(owner, key, value)
     if dataclasses.is_dataclass(owner) and not isinstance(owner, type):
@@ -102,7 +102,7 @@ def with_parameter(owner: Any, key: str, value: object) -> Any:
     return changed
 
 
-def _no_such_parameter(owner: object, key: str) -> InputError:
+def _no_such_parameter(owner: object, key: str, verb: str) -> InputError:
     setting = key.partition(".")[0]
     known = parameters(owner)
     has = f"only {', '.join(known)}" if known else "no parameters"
@@ -111,8 +111,8 @@ def _no_such_parameter(owner: object, key: str) -> InputError:
     if example:
         remedy += f", as in {checks.flag(setting)} {example}"
     return InputError(
-        f"cannot vary {key}: {setting} is {spelling.named(owner)}, which has {has}. "
-        f"{remedy}"
+        f"cannot {verb} {key}: {setting} is {spelling.named(owner)}, which has "
+        f"{has}. {remedy}"
     )
 
 

@@ -1,9 +1,9 @@
 """List the settings of an experiment.
 
 Keywords, flags, file keys, `--vary`, the keys of stored results and the docs all derive
-from this table. To add a setting, add its row and use it in `sampler.py`. Every other
-way to an answer refuses it until its `Scope` lists it. `make docs` then rewrites the
-typed keywords and the docs' table.
+from this table. To add a setting, add its row and use it in `plain_sampler.py`. Every
+other way to an answer refuses it until its `Scope` lists it. `make docs` then rewrites
+the typed keywords and the docs' table.
 """
 
 import dataclasses
@@ -155,6 +155,14 @@ PROMPT_SETTINGS = (
         help="Correlation of the label noise.",
         example="ar1:0.7",
     ),
+    Setting(
+        name="rotation",
+        default="none",
+        parser=partial(checks.choice, known=("none", "random")),
+        help="With random, each prompt's features and task are rotated together, by a "
+        "rotation of its own.",
+        example="random",
+    ),
 )
 PRETRAINING_SETTINGS = (
     Setting(
@@ -190,7 +198,13 @@ SETTINGS = {
     setting.name: setting
     for setting in (*PROMPT_SETTINGS, *PRETRAINING_SETTINGS, *TEST_SETTINGS)
 }
-EXPERIMENT_KEYS = tuple(SETTINGS)
+# A mix holds values of other settings, so it has no row of its own.
+MIX_KEYS = ("mix", "test_mix")
+MIX_HELP = {
+    "mix": "Let each prompt draw one of a setting's values.",
+    "test_mix": "Mix a setting in the test alone.",
+}
+EXPERIMENT_KEYS = (*SETTINGS, *MIX_KEYS)
 PROMPT_KEYS = tuple(setting.name for setting in PROMPT_SETTINGS)
 PRETRAINING_KEYS = tuple(setting.name for setting in PRETRAINING_SETTINGS)
 TEST_KEYS = tuple(setting.name for setting in TEST_SETTINGS)

@@ -73,12 +73,3 @@ def check_one_form(settings: Mapping[str, Any]) -> None:
             raise InputError(
                 f"{size} and {ratio} set the same size: give {flags}, not both"
             )
-
-
-def overridden(
-    settings: Mapping[str, Any], changes: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Return the changed settings. Either form of a size displaces the other."""
-    displaced = {OTHER_FORM.get(key) for key in changes}
-    kept = {key: value for key, value in settings.items() if key not in displaced}
-    return {**kept, **changes}

@@ -4,6 +4,7 @@ The catalogues here read a setting from its text. `label`, `named` and `spelled`
 back into text, for a key, a message and a file.
 """
 
+import abc
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -38,6 +39,18 @@ MIXTURES = (kernels.Mixture, spectra.Mixture)
 # A label holds these marks, which a message leaves out. Labels that version 0.2 stored
 # may have "unknown" in place of a digest.
 _MARKS = re.compile(rf"^{OWN_PREFIX}|#(unknown|[0-9a-f]{{{DIGEST_LENGTH}}})")
+
+
+class Composite(abc.ABC):
+    """This is the base of values that hold other settings, and spell themselves."""
+
+    @abc.abstractmethod
+    def label(self) -> str:
+        """Return the value as text."""
+
+    def spelled(self) -> Any:
+        """Return the value as a file holds it."""
+        return self.label()
 
 
 def _kernel_of_array(values: ArrayLike) -> AnyKernel:
@@ -257,6 +270,8 @@ def label(value: Any) -> Any:
         return _built_in_label(value)
     if isinstance(value, Absent):
         return value.label
+    if isinstance(value, Composite):
+        return value.label()
     if is_user_defined(value):
         return f"{OWN_PREFIX}{label_of(value)}#{fingerprint(value)}"
     if type(value) in MIXTURES:
@@ -288,6 +303,8 @@ def spelled(value: object) -> Any:
 
     An array becomes a list, and a gap in a table of tokens becomes an empty row.
     """
+    if isinstance(value, Composite):
+        return value.spelled()
     if not isinstance(value, ArrayValue) or is_user_defined(value):
         return label(value)
     rows = value.values.tolist()

@@ -8,20 +8,29 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from iclab._experiment.labelling import check_pool, one_task, seeded_pool
-from iclab._experiment.prompts import PromptDistribution, check_distribution
-from iclab._experiment.sampler import Prompts, Sampler, Sequences, Sources
+from iclab._experiment.batches import Batch, Prompts, arrays_of, batch_like, take_rows
+from iclab._experiment.labelling import (
+    Pool,
+    check_pool,
+    has_one_prior,
+    one_task,
+    seeded_pool,
+)
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    check_distribution,
+    largest_dim,
+    longest_context,
+)
+from iclab._experiment.sampler import Sampler, Sources
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.memory import prepare_for_temporaries, require_memory
 from iclab._support.randomness import portable_stream, stream
-
-_Batch = TypeVar("_Batch", Prompts, Sequences)
 
 
 def sample_tasks(
@@ -34,7 +43,19 @@ def sample_tasks(
     """
     check_distribution(prompts)
     n_tasks = checks.integer("n_tasks", n_tasks)
-    return seeded_pool(prompts, n_tasks, checks.seed(seed), repeat=0)
+    _require_one_prior(prompts)
+    pool = seeded_pool(prompts, n_tasks, checks.seed(seed), repeat=0)
+    assert isinstance(pool, np.ndarray)
+    return pool
+
+
+def _require_one_prior(prompts: PromptDistribution) -> None:
+    if not has_one_prior(prompts):
+        raise InputError(
+            "the components of this mixture draw their tasks differently, so no one "
+            "array of tasks serves them all: take fresh tasks, or one component at a "
+            "time, as in prompts.components[0].prompts"
+        )
 
 
 def sample_prompts(
@@ -83,7 +104,10 @@ def prompt_batches(
     """
     batch_size = checks.integer("batch_size", batch_size)
     check_distribution(prompts)
-    pool = None if tasks is None else check_pool(tasks, prompts)
+    pool = None
+    if tasks is not None:
+        _require_one_prior(prompts)
+        pool = check_pool(tasks, prompts)
     checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
     _require_room(prompts, batch_size, dtype)
     seed = checks.seed(seed)
@@ -98,7 +122,7 @@ def draw_prompts(
     purpose: str,
     repeat: int = 0,
     *,
-    pool: np.ndarray | None = None,
+    pool: Pool | None = None,
     dtype: DTypeLike = np.float64,
 ) -> Prompts:
     """Return the first `count` prompts of a stream, as one batch."""
@@ -122,8 +146,9 @@ def portable_prompts(prompts: PromptDistribution, count: int) -> Prompts:
 
 def _require_room(prompts: PromptDistribution, count: int, dtype: DTypeLike) -> None:
     """Refuse a batch of `count` prompts that would not fit in memory."""
-    tokens_and_labels = (prompts.context_length + 1) * (prompts.dim + 1)
-    values = count * (tokens_and_labels + one_task(prompts).size)
+    tokens_and_labels = (longest_context(prompts) + 1) * (largest_dim(prompts) + 1)
+    task_size = max(one_task(each.prompts).size for each in prompts.components)
+    values = count * (tokens_and_labels + task_size)
     require_memory(
         np.dtype(dtype).itemsize * values,
         f"holding the tokens of {count:,} prompts",
@@ -142,17 +167,17 @@ def check_tasks(tasks: ArrayLike, dim: int) -> np.ndarray:
 
 
 def _blocks(
-    draw: Callable[[Sampler, Sources], _Batch],
+    draw: Callable[[Sampler, Sources], Batch],
     prompts: PromptDistribution,
     count: float,
     seed: int,
     purpose: str,
     repeat: int = 0,
     *,
-    pool: np.ndarray | None = None,
+    pool: Pool | None = None,
     dtype: DTypeLike = np.float64,
     first_block: int = 0,
-) -> Iterator[_Batch]:
+) -> Iterator[Batch]:
     """Return `count` prompts of a stream in blocks, from its `first_block` on.
 
     The count may be infinite. Each block but the last has `Sampler(prompts).rows`
@@ -165,13 +190,13 @@ def _blocks(
         full_name = f"{purpose}/{name}" if name else purpose
         return stream(seed, full_name, repeat, index)
 
-    def generate() -> Iterator[_Batch]:
+    def generate() -> Iterator[Batch]:
         index = first_block
         left = count
         while left > 0:
             block = draw(sampler, partial(source, index))
             if left < sampler.rows:
-                block = _first_rows(block, int(left))
+                block = take_rows(block, slice(int(left)))
             yield block
             index += 1
             left -= sampler.rows
@@ -185,14 +210,14 @@ sequence_blocks = partial(_blocks, Sampler.sequences)
 
 
 def regrouped(
-    blocks: Iterable[_Batch], rows: int, period: float = math.inf
-) -> Iterator[_Batch]:
+    blocks: Iterable[Batch], rows: int, period: float = math.inf
+) -> Iterator[Batch]:
     """Yield the same prompts in batches of `rows`, and then those that are left.
 
     No batch spans a multiple of `period` prompts. The batches are copies, because in a
     block the context's labels share their memory with the query's.
     """
-    batch: _Batch
+    batch: Batch
     filled = 0  # This counts the rows of `batch` that hold prompts.
     done = 0
     for block in blocks:
@@ -202,7 +227,7 @@ def regrouped(
                 size = int(min(rows, period - done % period))
                 batch = _empty_batch(block, size)
             count = min(len(block.y) - start, size - filled)
-            for target, source in zip(batch, block, strict=True):
+            for target, source in zip(arrays_of(batch), arrays_of(block), strict=True):
                 target[filled : filled + count] = source[start : start + count]
             start += count
             filled += count
@@ -211,17 +236,11 @@ def regrouped(
                 yield batch
                 filled = 0
     if filled > 0:
-        rest = _first_rows(batch, filled)
-        yield type(rest)(*(array.copy() for array in rest))
+        yield batch_like(batch, [array[:filled].copy() for array in arrays_of(batch)])
 
 
-def _first_rows(batch: _Batch, rows: int) -> _Batch:
-    return type(batch)(*(array[:rows] for array in batch))
-
-
-def _empty_batch(like: _Batch, rows: int) -> _Batch:
-    arrays = [_empty_rows(array, rows) for array in like]
-    return type(like)(*arrays)
+def _empty_batch(like: Batch, rows: int) -> Batch:
+    return batch_like(like, [_empty_rows(array, rows) for array in arrays_of(like)])
 
 
 def _empty_rows(like: np.ndarray, rows: int) -> np.ndarray:

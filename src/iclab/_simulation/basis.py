@@ -5,13 +5,36 @@ See the end of "The exact risk of any Γ" in docs/mathematics.md.
 
 import numpy as np
 
-from iclab._experiment.prompts import PromptDistribution, feature_covariance
+from iclab._experiment.covariance import Covariance
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    feature_covariance,
+    is_rotated,
+    mixed_settings,
+)
+
+
+def _mean_feature_covariance(prompts: PromptDistribution) -> Covariance:
+    """Return Σ, as its mean over the components and the rotations of the prompts."""
+    if "feature_cov" not in mixed_settings(prompts) and not is_rotated(prompts):
+        return feature_covariance(prompts)
+    terms = []
+    for each, weight, _ in prompts.components:
+        features = feature_covariance(each)
+        if each.rotation == "random":
+            terms.append(weight * np.full(each.dim, features.mean_variance))
+        else:
+            terms.append(weight * features.values)
+    if any(term.ndim == 2 for term in terms):
+        terms = [term if term.ndim == 2 else np.diag(term) for term in terms]
+    return Covariance(np.sum(terms, axis=0))
 
 
 class FeatureBasis:
     """This basis holds the eigenvectors of the features' covariance Σ that it spans.
 
-    It is orthonormal, so the fit of least norm in it is the fit of least norm.
+    It is orthonormal, so the fit of least norm in it is the fit of least norm. Where
+    prompts differ in Σ, the basis is that of their mean, which spans them all.
 
     Attributes:
         roots: The square root of each eigenvalue that is not 0.
@@ -19,7 +42,7 @@ class FeatureBasis:
     """
 
     def __init__(self, prompts: PromptDistribution) -> None:
-        features = feature_covariance(prompts)
+        features = _mean_feature_covariance(prompts)
         self._dim = prompts.dim
         self._kept = np.flatnonzero(features.eigenvalues)
         # A diagonal Σ has no stored eigenvectors, since they are the axes.

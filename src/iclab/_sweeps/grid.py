@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from iclab._experiment.axes import MAX_CELLS, Axis, TextReader, is_setting, parse_axes
 from iclab._experiment.experiment import sizes_used, unset_counts
 from iclab._support import checks
 from iclab._support.devices import on_cpu
 from iclab._support.errors import InputError
-from iclab._sweeps.axes import MAX_CELLS, Axis, TextReader, is_setting, parse_axes
 from iclab._sweeps.cells import Cell, located, reason_of
 from iclab._sweeps.identity import Identity
 from iclab._sweeps.method_list import MethodList, Target

@@ -9,10 +9,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from iclab._experiment.axes import VariedKey, is_setting
 from iclab._experiment.experiment_file import key_name
 from iclab._method_options import SWEPT_OPTIONS
 from iclab._support.errors import InputError
-from iclab._sweeps.axes import VariedKey, is_setting
 from iclab._sweeps.methods.comparison import COMPARISONS
 from iclab._sweeps.methods.lookup import MethodLike, Methods, swept_method
 from iclab._sweeps.methods.swept import SweptMethod

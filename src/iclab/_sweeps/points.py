@@ -11,12 +11,13 @@ from typing import Any
 
 import iclab
 from iclab._experiment import sizes
+from iclab._experiment.axes import Axis, AxisValue, holds_objects, is_setting
 from iclab._experiment.experiment import Experiment, content, given_settings
+from iclab._experiment.mix import overridden
 from iclab._experiment.parameters import with_parameter
 from iclab._experiment.prompts import PromptDistribution
 from iclab._experiment.settings import SETTINGS, TEST_KEYS
 from iclab._support.errors import InputError
-from iclab._sweeps.axes import Axis, AxisValue, holds_objects, is_setting
 from iclab._sweeps.cells import located
 from iclab._sweeps.identity import independent_context
 from iclab._sweeps.methods.swept import NamedValues
@@ -85,7 +86,7 @@ def _point(
 def _experiment(base: Mapping[str, Any], values: Mapping[str, AxisValue]) -> Experiment:
     """Return the experiment with the base's settings, changed by the varied values."""
     whole = {key: value.setting for key, value in values.items() if key in SETTINGS}
-    settings = sizes.overridden(base, whole)
+    settings = overridden(base, whole)
     parameter_keys = [key for key in values if "." in key and is_setting(key)]
     # Training comes first, since a test setting that is unset starts from training's.
     for key in sorted(parameter_keys, key=lambda key: key.startswith("test_")):

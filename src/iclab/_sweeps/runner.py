@@ -6,13 +6,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from iclab._experiment.axes import is_setting
 from iclab._support import checks
 from iclab._support.devices import on_cpu
 from iclab._support.errors import InputError
 from iclab._support.files import PathLike
 from iclab._support.memory import MemoryShortage, memory_ceiling
 from iclab._support.progress import progress_bar
-from iclab._sweeps.axes import is_setting
 from iclab._sweeps.cells import Cell, located
 from iclab._sweeps.jobs import Job, plan_jobs
 from iclab._sweeps.outcomes import Outcome, failed

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from iclab._sweeps.axes import holds_objects
+from iclab._experiment.axes import holds_objects
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, is_missing
 from iclab._sweeps.excess import add_excess_errors

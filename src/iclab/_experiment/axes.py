@@ -1,4 +1,4 @@
-"""This module reads what a sweep varies: the keys, and the values of each.
+"""This module reads the keys and values that a sweep varies, or a mixture mixes.
 
 The section "What to vary" of docs/sweeps.md has the forms that values may take.
 """
@@ -71,6 +71,7 @@ def parse_axes(
     vary: Mapping[Any, Any],
     method_keys: Mapping[str, VariedKey] | None = None,
     readers: Mapping[Any, TextReader] | None = None,
+    verb: str = "vary",
 ) -> dict[str, Axis]:
     """Return each axis under its name, in the order given.
 
@@ -78,6 +79,7 @@ def parse_axes(
         vary: The values of each axis, as `iclab.sweep` takes them.
         method_keys: The keys that can be varied besides the settings, by `key_name`.
         readers: The reader of each axis's text, by the axis's key in `vary`.
+        verb: The word for what is done to the keys, in messages.
     """
     if not isinstance(vary, Mapping):
         raise InputError('vary must map keys to values, as in {"kappa": [1, 2]}')
@@ -96,10 +98,10 @@ def parse_axes(
                 )
             seen.append(key.name)
         name = "+".join(key.name for key in keys)
-        with about(f"vary {name}"):
+        with about(f"{verb} {name}"):
             axes[name] = _axis(keys, values, readers.get(given))
         if not axes[name]:
-            raise InputError(f"vary {name} has no values: give at least one")
+            raise InputError(f"{verb} {name} has no values: give at least one")
     sizes.check_one_form(dict.fromkeys(seen, True))
     return axes
 
