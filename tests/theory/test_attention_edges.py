@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from iclab import ComputationError, Experiment, asymptotics, theory
-from iclab._theory import attention
+from iclab._method_options import TheoryOptions
+from iclab._theory import answer, attention
 
 HUGE = 1e12
 
@@ -65,7 +66,7 @@ def test_test_features_near_zero_leave_only_the_noise():
     experiment = Experiment(
         noise_var=1, tau=math.inf, test_feature_cov="isotropic@1e-12"
     )
-    found = attention.predict(experiment, ridge=0, finite_size=True)
+    found = attention.predict(experiment, TheoryOptions())
     assert found.icl_error == pytest.approx(1, abs=1e-9)
 
 
@@ -80,9 +81,9 @@ def test_a_vanishing_ridge_at_the_limits_peak_is_no_ridge(ridge):
 
 
 def fake_correction(monkeypatch, errors):
-    real = attention.corrected_errors
+    real = answer.corrected_errors
     monkeypatch.setattr(
-        attention, "corrected_errors", lambda *given: real(*given)._replace(icl=errors)
+        answer, "corrected_errors", lambda *given: real(*given)._replace(icl=errors)
     )
 
 

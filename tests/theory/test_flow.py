@@ -201,3 +201,8 @@ def test_refusals(cli, tmp_path):
     assert cli("theory --json", file).json["training_time"] == 2
     of_baseline = cli("theory --json --predictor least-squares", file).json
     assert of_baseline["training_time"] is None
+
+
+def test_a_curve_of_one_point_prints():
+    found = asymptotics.curve(Experiment(), training_time=1)
+    assert repr(found).split()[:2] == ["icl_error", f"{found.icl_error:.6g}"]

@@ -29,6 +29,8 @@ def _printable_character(character: str) -> str:
 
 def cell_text(value: object) -> str:
     """Return a value as a table's cell shows it. A missing value is a dash."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
     if value is None:
         return "-"
     if isinstance(value, float):

@@ -19,7 +19,7 @@ _MONTHS = 12
 _WORKING_DAYS = 5
 _WEEKEND_DAYS = 2
 # Easter's week runs from the Tuesday before Easter Sunday to the Monday after.
-_EASTER_WEEK = np.arange(-5, 2)
+_EASTER_WEEK = np.arange(-5, 2).astype("m8[D]")
 # The airline model of Box and Jenkins says that the change from month to month, less
 # that of a year before, is a moving average of white noise. Its two coefficients are
 # fixed here and not fitted.
