@@ -12,6 +12,7 @@ True
 from iclab._predictors.base import Baseline
 from iclab._predictors.bayes import BayesRidge, GaussianProcess
 from iclab._predictors.descent import GDPP, BestDescent, GradientDescent
+from iclab._predictors.exact import Bayes, Oracle, TrainingBayes
 from iclab._predictors.labels_only import LabelsOnly
 from iclab._predictors.lasso import Lasso
 from iclab._predictors.one_step import OneStep
@@ -25,6 +26,7 @@ from iclab._predictors.softmax import BestSoftmax, PaperSoftmax
 __all__ = [
     "GDPP",
     "Baseline",
+    "Bayes",
     "BayesRidge",
     "BestDescent",
     "BestSoftmax",
@@ -39,9 +41,11 @@ __all__ = [
     "LeastSquares",
     "Nearest",
     "OneStep",
+    "Oracle",
     "PaperSoftmax",
     "PoolPosterior",
     "Regressor",
     "Ridge",
+    "TrainingBayes",
     "Zero",
 ]

@@ -37,7 +37,9 @@ class EvaluationFlags(Flags):
 _NO_OPTIONS = EvaluationFlags()
 _PREDICTOR = Parameter(help=f"{CHOICES}.")
 _VERSUS = Parameter(help="A second predictor, to compare on the same prompts.")
-_PLOT = output("--plot", "Draw the error by position in this .png, .pdf or .svg.")
+_PLOT = output(
+    "--plot", "Draw the error by position, or by component, in this .png, .pdf or .svg."
+)
 _PREDICTIONS = output(
     "--predictions", "Write each test prompt's prediction to .csv or .parquet."
 )
@@ -69,9 +71,7 @@ def evaluate(
         check_export_path(predictions)
     if plot is not None:
         check_plot_path(plot)
-        options.setdefault("by_position", True)
-        if not options["by_position"]:
-            raise InputError("--plot draws the error by position: add --by-position")
+        _ask_for_curve(options)
 
     named = {}
     for key, flag in typed.items():
@@ -99,6 +99,18 @@ def evaluate(
         report(result, as_json)
 
 
+def _ask_for_curve(options: dict[str, Any]) -> None:
+    """Have the evaluation go by position, unless it has components to draw."""
+    if checks.switch("by_component", options.get("by_component", False)):
+        return
+    options.setdefault("by_position", True)
+    if not options["by_position"]:
+        raise InputError(
+            "--plot draws the error by position or by component: add --by-position or "
+            "--by-component"
+        )
+
+
 def _experiment_for(
     named: Sequence[NamedPredictor], settings: Mapping[str, Any]
 ) -> Experiment:
@@ -109,8 +121,8 @@ def _experiment_for(
     # A model that reads only its own dimension has the first say.
     of_fixed_dim = [each for each in saved if not each.reads_any_dim]
     leading = of_fixed_dim[0] if of_fixed_dim else saved[0]
-    dim = checks.integer("dim", settings.get("dim", leading.experiment.dim))
     for each in of_fixed_dim:
+        dim = checks.integer("dim", settings.get("dim", leading.experiment.dim))
         if each.experiment.dim != dim:
             raise InputError(
                 f"the model was trained in dimension {each.experiment.dim} and reads "

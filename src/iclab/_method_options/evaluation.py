@@ -29,3 +29,9 @@ class EvaluationOptions(Options):
         "Also give the error after 0, 1, … ℓ context tokens.",
         swept=False,
     )
+    by_component: bool = option(
+        False,
+        checks.switch,
+        "Also give `components`, the error on each component of the test's mixture.",
+        swept=False,
+    )

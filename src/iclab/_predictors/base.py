@@ -1,8 +1,9 @@
 """This module says what a predictor is, and holds the base class of the baselines."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -41,12 +42,15 @@ class Rule:
             predictions of shape `[n, ℓ+1]`, whose entry j uses only j tokens.
         warnings: What `evaluate` should say about the predictor.
         dim: The dimension that it was made for, if its arguments are to be checked.
+        of_components: A rule for each component of the test, if the predictor is to be
+            told each prompt's. These then answer in its place.
     """
 
     predict: Predictor
     by_position: Predictor | None = None
     warnings: tuple[str, ...] = ()
     dim: int | None = None
+    of_components: tuple["Rule", ...] = ()
 
     def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
         if self.dim is not None:
@@ -62,6 +66,32 @@ class Rule:
         if self.by_position is None:
             return on_each_prefix(self.predict, x, y, x_queries)
         return self.by_position(x, y, x_queries)
+
+    def told(self, component: np.ndarray) -> "Rule":
+        """Return the rule for one batch, whose prompts have these components."""
+        if not self.of_components:
+            return self
+        at_last = [rule.predict for rule in self.of_components]
+        at_each = [rule.at_every_position for rule in self.of_components]
+        return Rule(
+            predict=partial(_by_own_component, at_last, component),
+            by_position=partial(_by_own_component, at_each, component),
+        )
+
+
+def _by_own_component(
+    predictors: Sequence[Predictor],
+    component: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    x_queries: np.ndarray,
+) -> np.ndarray:
+    """Return each prompt's answers from the predictor of its component."""
+    answers = np.empty(x_queries.shape[:-1])
+    for index in np.unique(component):
+        rows = component == index
+        answers[rows] = predictors[index](x[rows], y[rows], x_queries[rows])
+    return answers
 
 
 def on_each_prefix(
@@ -123,7 +153,7 @@ class Baseline(abc.ABC):  # noqa: B024
         """
         found = self._for(check_experiment(experiment), checks.seed(seed))
         rule = found if isinstance(found, Rule) else Rule(found)
-        return replace(rule, dim=experiment.dim)
+        return replace(rule, dim=experiment.test.dim)
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         """Return the bare predictor, whose arguments `predictor` will have checked.

@@ -23,7 +23,11 @@ from iclab._experiment.prompts import (
 )
 from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
 from iclab._predictors.base import Baseline, Predictor, Rule, in_chunks
-from iclab._predictors.innovations import innovations_by_length, joint_matrix
+from iclab._predictors.innovations import (
+    LEAST_SPREAD,
+    innovations_by_length,
+    joint_matrix,
+)
 from iclab._predictors.running import (
     gaussian_forecasts,
     ridge_prediction,
@@ -36,6 +40,7 @@ from iclab._predictors.similarity import (
     linear_similarity,
     sampled_similarity,
 )
+from iclab._predictors.spectral.measure import is_isotropic
 from iclab._support import checks
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
@@ -57,9 +62,11 @@ POSTERIOR = Scope(
     reads=(*PAPERS, "tokens", "task_drift", "noise_kernel", "task", "noise"),
     only={"query": anything},
 )
+# `BayesRidge` also takes a rotation, where that leaves its prior as it is.
+_LINEAR_POSTERIOR = replace(POSTERIOR, reads=(*POSTERIOR.reads, "rotation"))
 # On these prompts, no predictor has a lower error than `BayesRidge`.
 _FLOOR = replace(
-    POSTERIOR,
+    _LINEAR_POSTERIOR,
     only={
         "query": anything,
         "task": of_kind(tasks.Linear),
@@ -78,9 +85,6 @@ _TINY_VARIANCE = 1e-150
 # `noise.Outliers` replaces labels with draws of this variance.
 _OUTLIER_VARIANCE = 25
 
-# Whitening divides by the spread of the noise's innovations, so it needs this much.
-_LEAST_SPREAD = 1e-3
-
 # This maps the labels' covariance, their covariance with the queries, and the labels
 # themselves to forecasts.
 _Conditioning = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -98,8 +102,10 @@ class BayesRidge(Baseline):
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         """Return the rule, with a warning where it is no floor."""
-        POSTERIOR.check(experiment.test)
-        rule = _linear_posterior(experiment.test)
+        _check_unmixed(experiment.test, "bayes-ridge")
+        _LINEAR_POSTERIOR.check(experiment.test)
+        check_known_basis(experiment.test)
+        rule = linear_posterior(experiment.test)
         refused = _FLOOR.refused(experiment.test)
         if not refused:
             return rule
@@ -127,10 +133,11 @@ class GaussianProcess(Baseline):
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         """Return the rule, whose kernel is sampled if the family has no formula."""
         test = experiment.test
+        _check_unmixed(test, "gaussian-process")
         POSTERIOR.check(test)
         outliers = test.noise.share if isinstance(test.noise, noise.Outliers) else 0.0
         if type(test.task) is tasks.Linear and not outliers:
-            return _linear_posterior(test)
+            return linear_posterior(test)
         similarity = exact_similarity(test)
         if similarity is not None:
             return _KernelPosterior(test, similarity, outliers).rule()
@@ -147,6 +154,26 @@ class GaussianProcess(Baseline):
         )
         rule = _KernelPosterior(test, sampled_similarity(test, seed), outliers).rule()
         return replace(rule, warnings=(SAMPLED_KERNEL(text),))
+
+
+def _check_unmixed(test: PromptDistribution, name: str) -> None:
+    if test.is_mixed:
+        raise InputError(
+            f"{name} assumes the same settings in every prompt, and the test is a "
+            "mixture: use bayes for linear tasks, or pin the mixed keys with --test-* "
+            "flags"
+        )
+
+
+def check_known_basis(prompts: PromptDistribution) -> None:
+    """Refuse a rotation that hides the directions which the tasks favour."""
+    if prompts.rotation != "none" and not is_isotropic(task_covariance(prompts)):
+        raise InputError(
+            f"under --rotation {prompts.rotation}, tasks from --task-cov "
+            f"{spelling.named(prompts.task_cov)} are not Gaussian, so their posterior "
+            "has no formula: use ridge. Without the rotation, the error of bayes is a "
+            "lower bound"
+        )
 
 
 @dataclass(frozen=True)
@@ -231,7 +258,7 @@ def _after_each_label(
     return forecasts
 
 
-def _linear_posterior(prompts: PromptDistribution) -> Rule:
+def linear_posterior(prompts: PromptDistribution) -> Rule:
     """Return the posterior mean of a linear task, by the cheapest way that applies.
 
     Without drift it is ridge regression once the noise is white, and then no prompt
@@ -271,7 +298,7 @@ class _WhitenedRidge:
     def is_stable(self) -> bool:
         """Say whether each value of the noise is new enough to be whitened."""
         spreads = self._innovations(self._prompts.context_length).spreads
-        return spreads.min() >= _LEAST_SPREAD
+        return spreads.min() >= LEAST_SPREAD
 
     def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         x, y, x_queries, carried = self._whitened(x, y, x_query[:, None])

@@ -5,18 +5,23 @@ Which pool of training tasks is used follows "In distribution" in docs/evaluatio
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
-from iclab._experiment.labelling import one_task, task_pool
+from iclab._experiment.labelling import Pool, one_task, task_pool
+from iclab._experiment.prompts import SizeGroup
 from iclab._experiment.sampler import Prompts, Sequences
 from iclab._experiment.streams import prompt_blocks, regrouped, sequence_blocks
+from iclab._method_options import EvaluationOptions
 from iclab._predictors.base import Rule
 from iclab._predictors.resolve import NamedPredictor
 from iclab._predictors.scores import Prediction
 from iclab._predictors.scoring import Scorer
+from iclab._predictors.size_shares import experiments_by_size, shares_by_size
+from iclab._support.errors import InputError
 from iclab._support.progress import Advance
 
 # With this many tasks for each prompt, a pool's draw adds under 5% to a standard error.
@@ -58,7 +63,9 @@ def choose_pools(
     are_built_in = all(each.is_built_in for each in named)
     if not are_built_in or experiment.n_tasks >= _AMPLE_TASKS_PER_PROMPT * count:
         return Pools(seed, 0, count)
-    values_in_pool = int(experiment.n_tasks) * one_task(experiment.train).size
+    trained_on = experiment.train.components
+    task_values = max(one_task(component.prompts).size for component in trained_on)
+    values_in_pool = int(experiment.n_tasks) * task_values
     affordable = min(count // _PROMPTS_PER_POOL, _VALUES_IN_ALL_POOLS // values_in_pool)
     n_pools = min(max(affordable, _FEWEST_POOLS), _MOST_POOLS)
     return Pools(seed, 0, math.ceil(count / n_pools))
@@ -67,11 +74,12 @@ def choose_pools(
 class PredictorComparison:
     """A comparison holds a predictor, and perhaps a rival, made for one experiment.
 
-    Making it refuses an experiment that either does not cover.
+    Making it refuses an experiment that either does not cover. A test of several sizes
+    is taken one size at a time, and each predictor has a rule for each size.
 
     Attributes:
         uses_pool: Whether either predictor depends on the pool of training tasks.
-        rules: The rule of each predictor.
+        warnings: What the rules have to say of themselves.
         unanswered: How many answers of each were no number, and were scored as 0.
     """
 
@@ -89,32 +97,51 @@ class PredictorComparison:
         self._pools = pools
         # Each entry stacks the labels of one batch and each predictor's answers.
         self._kept: list[np.ndarray] | None = [] if keep_predictions else None
+        self._kept_components: list[np.ndarray] = []
         self.uses_pool = any(each.uses_pool for each in named)
-        self.rules = [each.rule(experiment, seed, gaps=True) for each in named]
         self.unanswered = [0] * len(named)
 
+        self._experiments = experiments_by_size(experiment)
+        if self.uses_pool and len(self._experiments) > 1:
+            raise InputError(
+                "pool-posterior takes a test of one size, and this one mixes dim or "
+                "context_length: vary the size in a sweep"
+            )
+        self._rules = [
+            [each.rule(of_one_size, seed, gaps=True) for each in named]
+            for of_one_size in self._experiments
+        ]
+        self.warnings: list[str] = []
+        for rule in chain.from_iterable(self._rules):
+            self.warnings += rule.warnings
+
     def on_fresh_tasks(
-        self, count: int, rows: int, by_position: bool, advance: Advance
+        self, options: EvaluationOptions, rows: int, advance: Advance
     ) -> Scorer:
-        """Score `count` test prompts, of which a predictor gets `rows` at a time."""
+        """Score the test prompts, of which a predictor gets `rows` at a time."""
         test = self._experiment.test
+        count = options.test_prompts
         prompts_each = self._pools.prompts_each if self.uses_pool else count
-        scorer = Scorer(test, together=prompts_each if prompts_each < count else 1)
-        batches: Iterable[Prompts] | Iterable[Sequences]
-        if by_position:
-            sequences = sequence_blocks(test, count, self._seed, "test")
-            batches = regrouped(sequences, rows, prompts_each)
-        else:
-            prompts = prompt_blocks(test, count, self._seed, "test")
-            batches = regrouped(prompts, rows, prompts_each)
-        rules = self.rules
-        done = 0
-        for batch in batches:
-            if self.uses_pool and done % prompts_each == 0:
-                rules = self._rules_for(self._pool(done // prompts_each))
-            self._score(rules, batch, scorer)
-            done += len(batch.y)
-            advance(len(batch.y))
+        together = prompts_each if prompts_each < count else 1
+        if options.by_component and together > 1:
+            raise InputError(
+                "pool-posterior is averaged over many pools, and the error bar of one "
+                "component would leave out their draw: leave out --by-component, and "
+                "vary --test-* flags in a sweep"
+            )
+        scorer = Scorer(test, together=together, by_component=options.by_component)
+        draw = sequence_blocks if options.by_position else prompt_blocks
+        shares = shares_by_size(test, count, self._seed, "test")
+        for size, (group, n_prompts, purpose) in enumerate(shares):
+            blocks: Iterable[Any] = draw(group.prompts, n_prompts, self._seed, purpose)
+            rules = self._rules[size]
+            done = 0
+            for batch in regrouped(blocks, rows, prompts_each):
+                if self.uses_pool and done % prompts_each == 0:
+                    rules = self._rules_for(size, self._pool(done // prompts_each))
+                self._score(rules, batch, group, scorer)
+                done += len(batch.y)
+                advance(len(batch.y))
         return scorer
 
     def on_pool(self, count: int, rows: int, advance: Advance) -> Scorer:
@@ -127,12 +154,16 @@ class PredictorComparison:
         scorer = Scorer(train, in_distribution=True, together=together)
         for index, done in enumerate(range(0, count, prompts_each)):
             pool = None if are_fresh else self._pool(index)
-            rules = self._rules_for(pool)
-            size = min(prompts_each, count - done)
-            blocks = prompt_blocks(train, size, self._seed, "idg", index, pool=pool)
-            for batch in regrouped(blocks, min(rows, size)):
-                self._score(rules, batch, scorer)
-                advance(len(batch.y))
+            served = min(prompts_each, count - done)
+            shares = shares_by_size(train, served, self._seed, "idg", index)
+            for size, (group, n_prompts, purpose) in enumerate(shares):
+                rules = self._rules_for(size, pool)
+                blocks = prompt_blocks(
+                    group.prompts, n_prompts, self._seed, purpose, index, pool=pool
+                )
+                for batch in regrouped(blocks, min(rows, served)):
+                    self._score(rules, batch, group, scorer)
+                    advance(len(batch.y))
         return scorer
 
     def prediction_columns(self) -> dict[str, np.ndarray] | None:
@@ -142,6 +173,9 @@ class PredictorComparison:
         labels, *answers = np.concatenate(self._kept, axis=1)
         places = np.indices(labels.shape)
         columns = dict(zip(("prompt", "position"), places, strict=False))
+        if self._experiment.test.is_mixed:
+            components = np.concatenate(self._kept_components)
+            columns["component"] = components[columns["prompt"]]
         columns["truth"] = labels
         prefixes = ("", "versus_")
         for prefix, each, answer in zip(prefixes, self._named, answers, strict=False):
@@ -152,26 +186,32 @@ class PredictorComparison:
                 columns[f"{prefix}prediction"] = answer
         return {name: column.ravel() for name, column in columns.items()}
 
-    def _pool(self, index: int) -> np.ndarray | None:
+    def _pool(self, index: int) -> Pool | None:
         repeat = self._pools.first_repeat + index
         return task_pool(self._experiment, self._pools.seed, repeat)
 
-    def _rules_for(self, pool: np.ndarray | None) -> list[Rule]:
-        """Return the rules, with those that depend on a pool made for this one."""
-        rules = list(self.rules)
+    def _rules_for(self, size: int, pool: Pool | None) -> list[Rule]:
+        """Return one size's rules, with those that depend on a pool made for this."""
+        rules = list(self._rules[size])
         for index, each in enumerate(self._named):
             if each.uses_pool:
-                rules[index] = each.rule(self._experiment, self._seed, pool)
+                rules[index] = each.rule(self._experiments[size], self._seed, pool)
         return rules
 
     def _score(
-        self, rules: Sequence[Rule], batch: Prompts | Sequences, scorer: Scorer
+        self,
+        rules: Sequence[Rule],
+        batch: Prompts | Sequences,
+        group: SizeGroup,
+        scorer: Scorer,
     ) -> None:
-        """Ask each rule about one batch, and give the answers to the scorer."""
+        """Ask each rule about one batch of a group, and give the scorer the answers."""
         labels = batch.y_queries if isinstance(batch, Sequences) else batch.y_query
+        component = group.indices[batch.component]
         answers = _answers(rules, batch)
         if self._kept is not None:
             self._kept.append(np.stack([labels, *answers]))
+            self._kept_components.append(component)
         predictions = []
         for index, answer in enumerate(answers):
             if self._named[index].may_not_answer:
@@ -179,7 +219,7 @@ class PredictorComparison:
                 self.unanswered[index] += int(is_missing.sum())
                 answer = np.where(is_missing, 0, answer)
             predictions.append(Prediction(answer))
-        scorer.add(predictions[0], labels, *predictions[1:])
+        scorer.add(predictions[0], labels, *predictions[1:], component=component)
 
 
 def _answers(rules: Sequence[Rule], batch: Prompts | Sequences) -> list[np.ndarray]:
@@ -190,6 +230,7 @@ def _answers(rules: Sequence[Rule], batch: Prompts | Sequences) -> list[np.ndarr
         if index < len(rules) - 1:
             # A predictor may write to its arguments, which the next one still needs.
             inputs = [part.copy() for part in inputs]
-        ask = rule.at_every_position if isinstance(batch, Sequences) else rule.predict
+        told = rule.told(batch.component)
+        ask = told.at_every_position if isinstance(batch, Sequences) else told.predict
         answers.append(ask(*inputs))
     return answers

@@ -16,6 +16,7 @@ from iclab import noise, tasks, tokens
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import (
     PromptDistribution,
+    by_size,
     feature_covariance,
     task_covariance,
 )
@@ -125,12 +126,21 @@ def infinite_mean_warnings(
     degree D then gives a squared error of the order s^4D. Student tokens have a mean of
     that only if they have more than 4D degrees of freedom.
     """
-    test = experiment.test
+    trained_on = experiment.train.components
+    if any(_has_signal(component.prompts) for component in trained_on):
+        for component in experiment.test.components:
+            warnings = _infinite_mean_on(baseline, component.prompts)
+            if warnings:
+                return warnings
+    return ()
+
+
+def _infinite_mean_on(baseline: Descent, test: PromptDistribution) -> tuple[str, ...]:
+    """Return that warning for one component, given that the descent takes steps."""
     if type(test.tokens) is not tokens.Student:
         return ()
     predicts_zero = (
         test.query == "orthogonal"
-        or not _has_signal(experiment.train)
         or not feature_covariance(test).mean_variance
         or not (_has_signal(test) or test.noise_var)
     )
@@ -175,7 +185,12 @@ class GradientDescent(Descent):
         return min(self.steps, math.ceil(6 * math.sqrt(self.steps)))
 
     def _check(self, prompts: PromptDistribution) -> None:
-        """Accept any prompts, because one rate can be tuned on a sample of them."""
+        """Accept any prompts of one size, because a sample of them can tune a rate."""
+        if len(by_size(prompts)) > 1:
+            raise InputError(
+                "gradient-descent tunes its rate on training prompts of one size, and "
+                "these mix dim or context_length: use ridge or least-squares"
+            )
 
     def _tuned(self, prompts: PromptDistribution) -> DescentSteps:
         try:

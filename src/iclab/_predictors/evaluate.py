@@ -6,6 +6,12 @@ from typing import Unpack
 import numpy as np
 
 from iclab._experiment.experiment import Experiment, check_experiment, with_test
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    largest_dim,
+    longest_context,
+    mixed_settings,
+)
 from iclab._generated_keywords import EvaluationKeywords
 from iclab._method_options import EvaluationOptions
 from iclab._predictors.comparison import PredictorComparison, choose_pools
@@ -16,6 +22,7 @@ from iclab._predictors.resolve import NamedPredictor, PredictorLike, resolve
 from iclab._predictors.scores import SQUARED_ERROR
 from iclab._support import checks
 from iclab._support.caveats import Caveat
+from iclab._support.errors import InputError
 from iclab._support.memory import require_memory
 from iclab._support.option_schema import takes
 from iclab._support.progress import progress_bar
@@ -89,7 +96,7 @@ def evaluate(
     defaults = fewer_prompts(named, options.get("by_position"))
     chosen = EvaluationOptions.of({**defaults, **options})
     count = chosen.test_prompts
-    queries_each = experiment.test.context_length if chosen.by_position else 1
+    queries_each = _queries_each(experiment.test, chosen.by_position)
     if checks.switch("keep_predictions", keep_predictions):
         needed = _BYTES_PER_KEPT_PREDICTION * count * queries_each
         require_memory(needed, "keeping the predictions", "lower --test-prompts")
@@ -112,11 +119,11 @@ def evaluate(
         n_answers += count
 
     with progress_bar("evaluating", count * len(comparisons), progress) as advance:
-        scorers = [on_test.on_fresh_tasks(count, rows, chosen.by_position, advance)]
+        scorers = [on_test.on_fresh_tasks(chosen, rows, advance)]
         if chosen.in_distribution:
             scorers.append(on_training.on_pool(count, rows, advance))
 
-    warnings = [warning for rule in on_test.rules for warning in rule.warnings]
+    warnings = list(on_test.warnings)
     if chosen.in_distribution or on_test.uses_pool:
         warnings += _other_pool_warnings(experiment, named)
     report: Report = {}
@@ -154,14 +161,26 @@ def fewer_prompts(
     return {"test_prompts": _PRETRAINED_PROMPTS}
 
 
+def _queries_each(test: PromptDistribution, by_position: bool) -> int:
+    """Return how many queries of a prompt follow a context that is not empty."""
+    if not by_position:
+        return 1
+    if "context_length" in mixed_settings(test):
+        raise InputError(
+            "--by-position needs prompts of one length, and the test mixes several: "
+            f"pin the longest, with --test-context-length {longest_context(test)}"
+        )
+    return test.context_length
+
+
 def _chunk_rows(
     experiment: Experiment, chosen: EvaluationOptions, chunk_size: int | None
 ) -> int:
     """Return how many prompts a predictor gets at once, if memory allows them."""
-    length = experiment.test.context_length
+    length = longest_context(experiment.test)
     if chosen.in_distribution:
-        length = max(length, experiment.context_length)
-    values_each = (length + 1) * (experiment.dim + 1)
+        length = max(length, longest_context(experiment.train))
+    values_each = (length + 1) * (largest_dim(experiment.train) + 1)
     if chosen.by_position:
         values_each *= 2  # Every position has a query of its own.
     if chunk_size is None:
@@ -226,9 +245,15 @@ def _other_pool_warnings(
 
 
 def _have_same_tasks(first: Experiment, second: Experiment) -> bool:
-    """Say whether one seed gives both experiments the same pool of training tasks."""
-    return (
-        first.task == second.task
-        and first.task_cov == second.task_cov
-        and first.n_tasks == second.n_tasks
-    )
+    """Say whether one seed gives both experiments the same pools of training tasks."""
+    return first.n_tasks == second.n_tasks and _priors(first) == _priors(second)
+
+
+def _priors(experiment: Experiment) -> list[tuple[object, object]]:
+    """Return each distinct pair of a family and a covariance in training, in order."""
+    priors = []
+    for component in experiment.train.components:
+        prior = (component.prompts.task, component.prompts.task_cov)
+        if prior not in priors:
+            priors.append(prior)
+    return priors

@@ -1,10 +1,12 @@
 """This module holds the result of `iclab.evaluate`, with its tables and its plot."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from iclab._predictors.component_plot import draw_components
 from iclab._predictors.reports import ScoredResult, curve_keys
 from iclab._support.errors import InputError
 from iclab._support.files import PathLike, export_table
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_FIGURE_INCHES = (6.4, 4.2)
+_PANEL_INCHES = (6.4, 4.2)
 _BAND_STDERRS = 2
 
 # The axis ends at this multiple of a typical error, so that a peak, such as that of
@@ -33,8 +35,8 @@ class Evaluation(ScoredResult):
     label's sign, and `accuracy_stderr`. The manual's page on evaluation lists the keys
     of the accuracy by position and against a rival.
 
-    `to_frame` gives the "positions" if there are any, and otherwise the "summary".
-    With `keep_predictions` it also has the "predictions".
+    `to_frame` gives the "positions" or else the "components" if there are any, and
+    otherwise the "summary". With `keep_predictions` it also has the "predictions".
 
     Attributes:
         icl_error: The mean squared error on the test prompts.
@@ -58,6 +60,9 @@ class Evaluation(ScoredResult):
         position_stderrs: Their standard errors.
         versus_position_errors: The errors of `versus` at those positions.
         versus_position_stderrs: Their standard errors.
+        components: With `by_component`, a dictionary for each component of the test. It
+            has the mixed keys, the `weight`, the number of `prompts` that drew it, and
+            the scores on those, from `icl_error` to `prediction_gap_stderr`.
         unanswered: How many of a language model's answers were no number, and were
             scored as 0.
         versus_unanswered: The same count for `versus`.
@@ -99,9 +104,10 @@ class Evaluation(ScoredResult):
         }
 
     def _summary(self) -> dict[str, Any]:
-        """Return what is shown, without the curves by position."""
+        """Return what is shown, without the components and the curves by position."""
         curves = curve_keys()
-        return {key: value for key, value in self._shown().items() if key not in curves}
+        summary = super()._summary()
+        return {key: value for key, value in summary.items() if key not in curves}
 
     def _curves(self) -> dict[str, np.ndarray]:
         """Return the arrays that have one entry for each position, by their keys."""
@@ -113,13 +119,15 @@ class Evaluation(ScoredResult):
         if self.position_errors is not None:
             positions = np.arange(len(self.position_errors))
             frames["positions"] = {"position": positions, **self._curves()}
+        if self.components is not None:
+            frames["components"] = self.components
         frames["summary"] = [{**self._summary(), "warnings": list(self.warnings)}]
         if self._predictions is not None:
             frames["predictions"] = self._predictions
         return frames
 
     def _table(self) -> str:
-        summary = table_text(self._summary().items())
+        summary = super()._table()
         if self.position_errors is None:
             return summary
         curves = self._curves()
@@ -143,33 +151,45 @@ class Evaluation(ScoredResult):
         self,
         path: PathLike | None = None,
         *,
-        ax: "Axes | None" = None,
+        ax: "Axes | Sequence[Axes] | None" = None,
         **look: Unpack[Look],
     ) -> "Figure":
-        """Draw the error by position, with bands of two standard errors.
+        """Draw the error by position or by component, with two standard errors.
 
-        The figure is saved if `path` is given. `ax` is a Matplotlib panel to draw in.
-        `title`, `xlabel`, `yscale`, `ylim` and the like set its look.
+        A result with both gets a panel for each. The figure is saved if `path` is
+        given. `ax` is a Matplotlib panel to draw in, or one for each. `title`,
+        `xlabel`, `yscale`, `ylim` and the like set its look.
         """
-        if self.position_errors is None:
+        parts = [self.position_errors, self.components]
+        n_panels = sum(part is not None for part in parts)
+        if not n_panels:
             raise InputError(
-                "there is no curve to draw: "
-                "evaluate with --by-position (by_position=True)"
+                "there is no curve to draw: evaluate with --by-position "
+                "(by_position=True) or --by-component (by_component=True)"
             )
+        width, height = _PANEL_INCHES
+        inches = (n_panels * width, height)
+        with drawing(path, ax, look, inches, n_panels) as (figure, panels):
+            if self.position_errors is not None:
+                self._draw_positions(panels[0], look, is_own_panel=ax is None)
+            if self.components is not None:
+                draw_components(panels[-1], self.components, self._labels, look)
+        return figure
+
+    def _draw_positions(self, panel: "Axes", look: Look, is_own_panel: bool) -> None:
+        assert self.position_errors is not None
         curves = [(self.position_errors, self.position_stderrs)]
         if self.versus_position_errors is not None:
             curves.append((self.versus_position_errors, self.versus_position_stderrs))
-        with drawing(path, ax, look, _FIGURE_INCHES) as (figure, (panel,)):
-            for label, (errors, stderrs) in zip(self._labels, curves, strict=True):
-                _draw_curve(panel, label, errors, stderrs)
-            panel.set(xlabel="context tokens seen", ylabel="ICL error")
-            panel.locator_params(axis="x", integer=True)
-            if "yscale" not in look:
-                panel.set_ylim(bottom=0)
-                if ax is None:
-                    _cut_off_peaks(panel, [errors for errors, _ in curves])
-            panel.legend()
-        return figure
+        for label, (errors, stderrs) in zip(self._labels, curves, strict=True):
+            _draw_curve(panel, label, errors, stderrs)
+        panel.set(xlabel="context tokens seen", ylabel="ICL error")
+        panel.locator_params(axis="x", integer=True)
+        if "yscale" not in look:
+            panel.set_ylim(bottom=0)
+            if is_own_panel:
+                _cut_off_peaks(panel, [errors for errors, _ in curves])
+        panel.legend()
 
 
 def _draw_curve(

@@ -23,6 +23,9 @@ _BYTES_PER_ENTRY = 64
 # still has a Cholesky factor.
 _JITTER = 1e-13
 
+# Whitening divides by the spread of the innovations, so it needs this much.
+LEAST_SPREAD = 1e-3
+
 
 def joint_matrix(correlation: TokenCorrelation, length: int) -> np.ndarray:
     """Return the correlations among `length` positions and the next one."""

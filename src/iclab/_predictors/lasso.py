@@ -46,7 +46,7 @@ class Lasso(Baseline):
         object.__setattr__(self, "penalty", penalty)
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
-        tableau_size = experiment.dim**2
+        tableau_size = experiment.test.dim**2
         needed = _BYTES_PER_TABLEAU_VALUE * tableau_size
         require_memory(needed, "the lasso", "lower --dim")
         rows = _TABLEAU_VALUES // tableau_size

@@ -9,7 +9,13 @@ import numpy as np
 
 from iclab import tasks
 from iclab._experiment.experiment import Experiment
-from iclab._experiment.labelling import labels_by_each, require_lone_labels, task_pool
+from iclab._experiment.labelling import (
+    Pool,
+    labels_by_each,
+    pool_of,
+    require_lone_labels,
+    task_pool,
+)
 from iclab._experiment.prompts import PromptDistribution, noise_correlation
 from iclab._experiment.scope import PAPERS, Scope, anything
 from iclab._predictors.base import Baseline, Predictor, Rule, in_chunks
@@ -39,7 +45,7 @@ class PoolPosterior(Baseline):
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         return self._over(experiment, task_pool(experiment, seed))
 
-    def _over(self, experiment: Experiment, pool: np.ndarray | None) -> Rule:
+    def _over(self, experiment: Experiment, pool: Pool | None) -> Rule:
         """Return the rule for one pool, which is None if the tasks are endless."""
         POOL_POSTERIOR.check(experiment.train)
         require_lone_labels(experiment.train, "pool-posterior", "use ridge or nearest")
@@ -48,7 +54,7 @@ class PoolPosterior(Baseline):
                 "pool-posterior needs a finite pool of tasks: "
                 "give --n-tasks or --kappa a number"
             )
-        memory = _MemorisedPool(experiment.train, pool)
+        memory = _MemorisedPool(experiment.train, pool_of(pool, experiment.train))
         return Rule(predict=memory.predict, by_position=memory.by_position)
 
 

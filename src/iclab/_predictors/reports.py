@@ -1,7 +1,8 @@
 """This module carries scores from the scorer into the results of every method.
 
 A report is a flat dictionary from the keys of a result, such as `icl_error` and
-`accuracy_stderr`, to their values.
+`accuracy_stderr`, to their values. Under `components` it may have a row for each
+component of a mixture, with that component's settings and its own scores.
 """
 
 import math
@@ -15,8 +16,10 @@ from iclab._experiment.experiment import ExperimentResult
 from iclab._predictors import scores
 from iclab._predictors.scores import SQUARED_ERROR, KeyPair, Score
 from iclab._predictors.tally import float_if_scalar
+from iclab._support.wording import table_text
 
-Reading = float | np.ndarray | None
+ComponentRow = dict[str, Any]
+Reading = float | np.ndarray | list[ComponentRow] | None
 Report = dict[str, Reading]
 
 # The gap between two predictions involves no label, so it is no score.
@@ -57,7 +60,32 @@ def over_repeats(reports: Sequence[Mapping[str, Any]]) -> Report:
         else:
             stderr = values.std(axis=0, ddof=1) / math.sqrt(len(reports))
             combined[pair.stderr] = float_if_scalar(stderr)
+    if first.get("components") is not None:
+        by_component = zip(*(report["components"] for report in reports), strict=True)
+        combined["components"] = [_row_over_repeats(rows) for rows in by_component]
     return combined
+
+
+def _row_over_repeats(rows: Sequence[ComponentRow]) -> ComponentRow:
+    """Return a component's mean over those repeats that had a prompt of it."""
+    scored = [row for row in rows if row["prompts"]]
+    if not scored:
+        return rows[0]
+    total = sum(row["prompts"] for row in scored)
+    return {**scored[0], **over_repeats(scored), "prompts": total}
+
+
+def component_keys(components: Sequence[ComponentRow]) -> list[str]:
+    """Return the mixed keys, which are the columns that come before the weight."""
+    columns = list(components[0])
+    return columns[: columns.index("weight")]
+
+
+def component_columns(components: Sequence[ComponentRow]) -> list[str]:
+    """Return the columns that a terminal shows for these components."""
+    present = dict.fromkeys(key for row in components for key in row)
+    differences = [key for score in scores.SCORES for key in score.keys.difference]
+    return [key for key in present if key not in (*differences, *PREDICTION_GAP)]
 
 
 def _keys_of(score: Score) -> list[str]:
@@ -85,8 +113,14 @@ class ScoredResult(ExperimentResult):
     A subclass declares fields for the squared error. The keys of any other score, such
     as `accuracy`, need no declaration. They are attributes too, and are None and left
     out of tables and JSON where the score does not apply.
+
+    Attributes:
+        components: With `by_component`, a dictionary for each component of the test. It
+            has the mixed keys, the `weight`, the number of `prompts` that drew it, and
+            the scores on those, such as `icl_error` and `icl_stderr`.
     """
 
+    components: list[ComponentRow] | None = field(default=None, repr=False)
     _other_scores: Mapping[str, Reading] = field(default_factory=dict, repr=False)
 
     def _shown(self) -> dict[str, Any]:
@@ -95,7 +129,26 @@ class ScoredResult(ExperimentResult):
             shown[key] = value
             if key == SQUARED_ERROR.keys.overall.stderr:
                 shown.update(self._other_scores)
+        if self.components is not None:
+            shown["components"] = self.components
         return shown
+
+    def _summary(self) -> dict[str, Any]:
+        """Return what is shown, without the components."""
+        shown = self._shown()
+        shown.pop("components", None)
+        return shown
+
+    def _table(self) -> str:
+        return table_text(self._summary().items()) + self._component_table()
+
+    def _component_table(self) -> str:
+        """Return the table of any components, after a blank line."""
+        if self.components is None:
+            return ""
+        columns = component_columns(self.components)
+        rows = [[row.get(key) for key in columns] for row in self.components]
+        return f"\n\n{table_text([columns, *rows])}"
 
     def _in_distribution_report(self) -> Report:
         """Return the scores on the pool, which stay when the test changes."""

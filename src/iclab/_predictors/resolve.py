@@ -11,6 +11,7 @@ import numpy as np
 
 from iclab._experiment.catalogue import Catalogue
 from iclab._experiment.experiment import Experiment
+from iclab._experiment.labelling import Pool
 from iclab._predictors.base import (
     REAL_KINDS,
     Baseline,
@@ -23,6 +24,7 @@ from iclab._predictors.base import (
 )
 from iclab._predictors.bayes import BayesRidge, GaussianProcess
 from iclab._predictors.descent import GDPP, BestDescent, GradientDescent
+from iclab._predictors.exact import Bayes, Oracle, TrainingBayes
 from iclab._predictors.labels_only import LabelsOnly
 from iclab._predictors.lasso import Lasso
 from iclab._predictors.one_step import OneStep
@@ -54,6 +56,9 @@ BASELINES = Catalogue(
         "least-squares": LeastSquares,
         "ridge": Ridge,
         "lasso": Lasso,
+        "bayes": Bayes,
+        "oracle": Oracle,
+        "training-bayes": TrainingBayes,
         "bayes-ridge": BayesRidge,
         "gaussian-process": GaussianProcess,
         "pool-posterior": PoolPosterior,
@@ -144,7 +149,7 @@ class NamedPredictor:
         self,
         experiment: Experiment,
         seed: int,
-        pool: np.ndarray | None = None,
+        pool: Pool | None = None,
         *,
         gaps: bool = False,
     ) -> Rule:
@@ -163,14 +168,21 @@ class NamedPredictor:
         if fast_path is not None:
             by_position = _checked(fast_path)
         warnings: tuple[str, ...] = ()
+        of_components: tuple[Rule, ...] = ()
         if isinstance(predict, Rule):
             warnings = predict.warnings
+            of_components = predict.of_components
         elif self.provenance is not None:
             warnings = self.provenance.warnings
-        return Rule(predict=checked, by_position=by_position, warnings=warnings)
+        return Rule(
+            predict=checked,
+            by_position=by_position,
+            warnings=warnings,
+            of_components=of_components,
+        )
 
     def _predictor(
-        self, experiment: Experiment, seed: int, pool: np.ndarray | None
+        self, experiment: Experiment, seed: int, pool: Pool | None
     ) -> Predictor:
         """Return the function that predicts, whose answers are not yet checked."""
         source = self.source

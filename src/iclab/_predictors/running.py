@@ -37,7 +37,7 @@ def gaussian_forecasts(
     size = labels.shape[1]
     variances = covariance.diagonal(axis1=1, axis2=2)
     rows = np.concatenate([covariance, labels[:, :, None], cross], axis=2)
-    pivots = _eliminate(rows, variances)
+    pivots = eliminate(rows, variances)
     white_labels = rows[:, None, :, size]
     white_cross = rows[:, :, size + 1 :]
     precedes_query = np.tri(size + 1, size, -1).T
@@ -46,11 +46,12 @@ def gaussian_forecasts(
     return forecasts[:, 0], novelties.min(axis=1)
 
 
-def _eliminate(rows: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def eliminate(rows: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Turn `rows` = [LLᵀ, B] into [Lᵀ, L⁻¹B] in place, and return the pivots.
 
     A pivot is the variance of a label given those before it. The part of `rows` below
-    the diagonal is left as scratch.
+    the diagonal is left as scratch. A label is passed over if its pivot is only the
+    rounding of its entry in `variances`.
     """
     size = rows.shape[1]
     pivots = np.empty(variances.shape)

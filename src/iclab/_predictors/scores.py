@@ -145,7 +145,8 @@ class Accuracy(Score):
         return (1 + agreement) / 2
 
     def applies_to(self, prompts: PromptDistribution, prediction: Prediction) -> bool:
-        return type(prompts.task) is tasks.Sign
+        families = [component.prompts.task for component in prompts.components]
+        return all(type(family) is tasks.Sign for family in families)
 
 
 SQUARED_ERROR = SquaredError()

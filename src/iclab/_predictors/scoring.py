@@ -5,7 +5,12 @@ import math
 import numpy as np
 
 from iclab._experiment.prompts import PromptDistribution
-from iclab._predictors.reports import IDG_PREDICTION_GAP, PREDICTION_GAP, Report
+from iclab._predictors.reports import (
+    IDG_PREDICTION_GAP,
+    PREDICTION_GAP,
+    ComponentRow,
+    Report,
+)
 from iclab._predictors.scores import (
     SQUARED_ERROR,
     KeyPair,
@@ -24,6 +29,7 @@ class Scorer:
         in_distribution: Whether they are training prompts with tasks from the pool.
             Their scores are reported under the keys that begin with `idg_`.
         together: How many consecutive prompts share a random draw: see `Tally`.
+        by_component: Whether to report each component of the prompts on its own too.
 
     >>> scorer = Scorer(PromptDistribution(task="sign"))
     >>> scorer.add(Prediction(np.array([1.0, 1.0])), np.array([1.0, -1.0]))
@@ -37,6 +43,7 @@ class Scorer:
         *,
         in_distribution: bool = False,
         together: int = 1,
+        by_component: bool = False,
     ) -> None:
         self._prompts = prompts
         self._in_distribution = in_distribution
@@ -44,18 +51,27 @@ class Scorer:
         self._tallies: dict[KeyPair, Tally] = {}
         # These tallies may have heavy tails. Each has its name for a warning.
         self._subjects: dict[KeyPair, str] = {}
+        self._of_components: list[Scorer] = []
+        if by_component:
+            self._of_components = [Scorer(each.prompts) for each in prompts.components]
 
     def add(
         self,
         prediction: Prediction,
         labels: np.ndarray,
         versus: Prediction | None = None,
+        *,
+        component: np.ndarray | None = None,
     ) -> None:
         """Score a batch of predictions, and those of a rival for the same queries.
 
         The arrays have one entry for each prompt, or a row with one entry for each
-        position. The overall scores are then those of the last position.
+        position. The overall scores are then those of the last position. `component`
+        has each prompt's place among the components, which `by_component` needs.
         """
+        if self._of_components:
+            assert component is not None
+            self._add_to_components(prediction, labels, versus, component)
         values = self._add_scores(prediction, labels, is_rival=False)
         if versus is None:
             return
@@ -69,6 +85,21 @@ class Scorer:
             if score in rival_values:
                 differences = values[score] - rival_values[score]
                 self._tally(score.keys.difference).add(differences)
+
+    def _add_to_components(
+        self,
+        prediction: Prediction,
+        labels: np.ndarray,
+        versus: Prediction | None,
+        component: np.ndarray,
+    ) -> None:
+        """Give each component's scorer the last queries of its own prompts."""
+        for index in np.unique(component):
+            rows = np.flatnonzero(component == index)
+            rival = None if versus is None else _last_queries(versus, rows)
+            own_labels = _at_last_position(labels)[rows]
+            scorer = self._of_components[index]
+            scorer.add(_last_queries(prediction, rows), own_labels, rival)
 
     def _add_scores(
         self, prediction: Prediction, labels: np.ndarray, is_rival: bool
@@ -113,7 +144,20 @@ class Scorer:
         for keys, tally in self._tallies.items():
             report[keys.mean] = tally.mean
             report[keys.stderr] = tally.stderr
+        if self._of_components:
+            report["components"] = self._component_rows()
         return report
+
+    def _component_rows(self) -> list[ComponentRow]:
+        """Return each component's settings and scores. It may have had no prompt."""
+        rows = []
+        components = self._prompts.components
+        for component, scorer in zip(components, self._of_components, strict=True):
+            scores = scorer.report()
+            row = {**component.settings, "weight": component.weight}
+            row["prompts"] = scorer.overall().count if scores else 0
+            rows.append(row | dict.fromkeys(SQUARED_ERROR.keys.overall) | scores)
+        return rows
 
     def warnings(self) -> list[str]:
         """Return a warning for each mean that a single prompt dominates."""
@@ -121,6 +165,10 @@ class Scorer:
         for keys, subject in self._subjects.items():
             found += self._tallies[keys].warnings(subject)
         return found
+
+
+def _last_queries(prediction: Prediction, rows: np.ndarray) -> Prediction:
+    return Prediction(*(_at_last_position(part)[rows] for part in prediction))
 
 
 def _at_last_position(values: np.ndarray) -> np.ndarray:

@@ -111,7 +111,7 @@ class Chronos(Pretrained):
         return (NO_COVARIATES(text),)
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
-        self._prepare(experiment.dim, experiment.test.context_length)
+        self._prepare(experiment.test.dim, experiment.test.context_length)
         return Rule(self._predict, warnings=self._warnings())
 
     def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:

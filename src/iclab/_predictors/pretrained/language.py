@@ -130,7 +130,7 @@ class Language(Pretrained):
         return len(tokens)
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
-        self._prepare(experiment.dim, experiment.test.context_length)
+        self._prepare(experiment.test.dim, experiment.test.context_length)
         return self._predict
 
     def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:

@@ -1,0 +1,103 @@
+"""These baselines are exact posterior means, also of mixtures, or else they refuse.
+
+They follow "The best predictor of a mixture" in docs/evaluation.md.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from iclab import noise, tasks
+from iclab._experiment.experiment import Experiment
+from iclab._experiment.prompts import PromptDistribution, by_size
+from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
+from iclab._predictors.base import Baseline, Predictor, Rule
+from iclab._predictors.bayes import check_known_basis, linear_posterior
+from iclab._predictors.mixture_posterior import posterior_rule
+from iclab._support.errors import InputError
+
+_EXACT = Scope(
+    "the exact posterior",
+    "gaussian-process, which is the best that is linear in the labels, with "
+    "--test-* flags to pin any mixed keys",
+    reads=(*PAPERS, "tokens", "task_drift", "noise_kernel", "rotation"),
+    only={
+        "query": anything,
+        "task": of_kind(tasks.Linear),
+        "noise": of_kind(noise.Gaussian),
+    },
+    mixtures=True,
+)
+
+
+def _check_linear_gaussian(prompts: PromptDistribution) -> None:
+    """Refuse prompts unless each component's labels are Gaussian, given its tokens."""
+    _EXACT.check(prompts)
+    for component in prompts.components:
+        check_known_basis(component.prompts)
+
+
+def exact_posterior(prompts: PromptDistribution) -> Rule:
+    """Return the posterior mean for prompts of one size, or refuse them."""
+    _check_linear_gaussian(prompts)
+    if len(by_size(prompts)) > 1:
+        raise InputError(
+            "one posterior takes prompts of one size, and these mix dim or "
+            "context_length: score bayes with iclab.evaluate, which takes each size "
+            "in turn"
+        )
+    return posterior_rule(prompts)
+
+
+@dataclass(frozen=True)
+class Bayes(Baseline):
+    """This baseline is the exact posterior mean of the test, which may be a mixture.
+
+    No predictor has a lower ICL error, so its error is the Bayes floor. It needs linear
+    tasks and Gaussian noise, and refuses a test whose posterior it cannot compute.
+
+    >>> import iclab
+    >>> experiment = iclab.Experiment(dim=4, alpha=2, mix={"noise_var": [0.01, 1]})
+    >>> result = iclab.evaluate(experiment, Bayes(), versus=Oracle())
+    >>> result.difference > 5 * result.difference_stderr
+    True
+    """
+
+    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+        return exact_posterior(experiment.test)
+
+
+@dataclass(frozen=True)
+class TrainingBayes(Baseline):
+    """This baseline is the exact posterior mean of training prompts with fresh tasks.
+
+    A perfect model would become this after endless training. It does not know the test,
+    so it shows what such a model would do on one component, or under a shift.
+    """
+
+    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+        return exact_posterior(experiment.train)
+
+
+@dataclass(frozen=True)
+class Oracle(Baseline):
+    """This baseline is told each prompt's component, and gives its posterior mean.
+
+    Its error lies below the Bayes floor by what it costs to infer the component. On a
+    test without a mixture it is `Bayes`.
+    """
+
+    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+        test = experiment.test
+        _check_linear_gaussian(test)
+        rules = tuple(linear_posterior(each.prompts) for each in test.components)
+        if len(rules) == 1:
+            return rules[0]
+        return Rule(predict=_refuse_untold, of_components=rules)
+
+
+def _refuse_untold(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
+    raise InputError(
+        "oracle must be told each prompt's component, which these arrays do not hold: "
+        "score it with iclab.evaluate, or use bayes"
+    )

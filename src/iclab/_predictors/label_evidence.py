@@ -1,0 +1,327 @@
+"""This module computes how likely a prompt's labels are, and what they forecast.
+
+It follows "The best predictor of a mixture" in docs/evaluation.md. Given the tokens X,
+the labels have the covariance s (XCXᵀ) ∘ D + ρV, for the tasks' covariance sC, their
+drift D and the noise's correlation V. A level is one pair of a scale s and a noise
+variance ρ, and its penalty is t = ρ/s.
+
+In shapes, n counts prompts, k counts levels, and q counts the queries of each prompt,
+which are those of all ℓ + 1 positions or that of the last.
+"""
+
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from iclab._experiment.correlation import TokenCorrelation
+from iclab._experiment.covariance import Covariance
+from iclab._predictors.innovations import (
+    LEAST_SPREAD,
+    Innovations,
+    innovations_by_length,
+    joint_matrix,
+)
+from iclab._predictors.running import eliminate
+from iclab._predictors.token_evidence import JITTER, running_totals
+
+# One eigendecomposition of size m takes about as long as eliminating this many times m²
+# entries of a covariance. This only chooses the quicker of two exact ways.
+_EIGENVALUE_COST = 2
+
+
+class LabelFits(NamedTuple):
+    """This class holds what each level makes of some prompts, as arrays [n, q, k].
+
+    Attributes:
+        forecasts: The posterior mean of each query's label.
+        log_likelihoods: The log density of the labels before that query, without the
+            powers of 2π.
+    """
+
+    forecasts: np.ndarray
+    log_likelihoods: np.ndarray
+
+
+class LabelShape(NamedTuple):
+    """This class holds what the labels of several levels have in common.
+
+    Attributes:
+        task_cov: The covariance C, whose mean variance is 1.
+        drift: The correlation D, or None if the task is fixed.
+        noise: The correlation V, or None if the noise is white.
+    """
+
+    task_cov: Covariance
+    drift: TokenCorrelation | None
+    noise: TokenCorrelation | None
+
+
+class _ContextSpectrum(NamedTuple):
+    """This class holds a context in its eigenbasis, from which any level follows.
+
+    With the `eigenvalues` λ [n, m], the forecast at the penalty t is Σ products/(λ + t)
+    and the misfit is least_misfit + (t − least_penalty) Σ squares/(λ + t). The misfit
+    is the least value of ‖y − Xw‖² + t‖w‖².
+    """
+
+    eigenvalues: np.ndarray
+    products: np.ndarray
+    squares: np.ndarray
+    least_penalty: float
+    least_misfit: np.ndarray
+
+
+class LabelModel:
+    """This class fits the labels at every level of one shape.
+
+    Args:
+        shape: What the levels have in common.
+        levels: Their scales and noise variances, as pairs.
+        jitter: What each label's variance gains, alike in all components.
+    """
+
+    def __init__(
+        self, shape: LabelShape, levels: Iterable[tuple[float, float]], jitter: float
+    ) -> None:
+        scales, self._noise_vars = np.array(list(levels)).T
+        self._shape = shape
+        self._jitter = jitter
+        # A task of scale 0 would have an infinite penalty.
+        self._scales = np.maximum(scales, JITTER * jitter)
+        self._penalties = (self._noise_vars + jitter) / self._scales
+        self._noise_innovations = None
+        if shape.noise is not None:
+            self._noise_innovations = innovations_by_length(shape.noise)
+        self._joint_matrix = cache(joint_matrix)
+
+    def fits(self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> LabelFits:
+        """Return the forecasts and the likelihoods of every level."""
+        length = x.shape[1]
+        x = self._shape.task_cov.colour(x)
+        x_queries = self._shape.task_cov.colour(x_queries)
+        if self._goes_by_spectrum(length, x_queries.shape[1]):
+            return self._by_spectrum(x, y, x_queries)
+        return self._by_elimination(x, y, x_queries)
+
+    def values_for_each_prompt(self, length: int, n_queries: int) -> int:
+        """Return about how many numbers the largest array has for one prompt."""
+        side = length
+        if self._goes_by_spectrum(length, n_queries):
+            side = self._spectrum_size(length)
+        return max(length, len(self._scales)) * side
+
+    def _spectrum_size(self, length: int) -> int:
+        if self._shape.drift is None:
+            return min(length, self._shape.task_cov.dim)
+        return length
+
+    def _goes_by_spectrum(self, length: int, n_queries: int) -> bool:
+        """Say whether eigenvalues are safe, and quicker than each level on its own.
+
+        One eigendecomposition serves every level, and one elimination every position.
+        """
+        innovations = self._innovations(length)
+        if innovations is not None and innovations.spreads.min() < LEAST_SPREAD:
+            return False
+        if n_queries == 1:
+            return True
+        of_spectra = _EIGENVALUE_COST * n_queries * self._spectrum_size(length) ** 2
+        return of_spectra < len(self._scales) * length**2
+
+    def _innovations(self, length: int) -> Innovations | None:
+        if self._noise_innovations is None:
+            return None
+        return self._noise_innovations(length)
+
+    def _signal_covariances(
+        self, x: np.ndarray, x_queries: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the labels' covariance at s = 1 and ρ = 0, and that with queries."""
+        covariance = x @ x.mT
+        cross = x @ x_queries.mT
+        if self._shape.drift is not None:
+            drifts = self._joint_matrix(self._shape.drift, x.shape[1])
+            covariance *= drifts[:-1, :-1]
+            cross *= drifts[:-1, -x_queries.shape[1] :]
+        return covariance, cross
+
+    # The general way follows, which takes each level on its own.
+
+    def _by_elimination(
+        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> LabelFits:
+        length = x.shape[1]
+        asked = slice(-x_queries.shape[1], None)
+        signal, cross = self._signal_covariances(x, x_queries)
+        # The three matrices have the columns that `_eliminated_fit` expects.
+        of_signal = np.concatenate(
+            [signal, np.zeros_like(y)[:, :, None], cross], axis=2
+        )
+        of_jitter = self._jitter * np.eye(*of_signal.shape[1:])
+        of_noise = np.eye(*of_signal.shape[1:])
+        noise = self._shape.noise
+        if noise is not None:
+            correlations = self._joint_matrix(noise, length)
+            of_noise[:, :length] = correlations[:-1, :-1]
+            if noise.correlated_query:
+                of_noise[:, length + 1 :] = correlations[:-1, asked]
+
+        fits = []
+        for scale, noise_var in zip(self._scales, self._noise_vars, strict=True):
+            rows = scale * of_signal
+            rows += noise_var * of_noise + of_jitter
+            rows[:, :, length] = y
+            fits.append(self._eliminated_fit(rows, asked))
+        return _stacked(fits, axis=2)
+
+    def _eliminated_fit(self, rows: np.ndarray, asked: slice) -> LabelFits:
+        """Return one level's fits [n, q].
+
+        Row i holds label i's covariances with the labels, the label itself, and its
+        covariances with the queries.
+        """
+        count, length, _ = rows.shape
+        # The jitter makes every label new, so that none may be passed over.
+        pivots = eliminate(rows, np.zeros((count, length))).clip(self._jitter)
+        white_labels = rows[:, :, length]
+        white_cross = rows[:, :, length + 1 :]
+        precedes_query = np.tri(length + 1, length, -1)[asked].T
+        forecasts = white_labels[:, None] @ (white_cross * precedes_query)
+        log_densities = -(white_labels**2 + np.log(pivots)) / 2
+        return LabelFits(forecasts[:, 0], running_totals(log_densities)[:, asked])
+
+    # The way through eigenvalues follows, which first makes the noise white.
+
+    def _by_spectrum(
+        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> LabelFits:
+        """Return the fits, from one eigendecomposition for each query.
+
+        The earlier noise forecasts that of a correlated query. The forecast's part in
+        the labels is added to the result, and its part in the signal is taken off the
+        query.
+        """
+        length = x.shape[1]
+        seen = range(length + 1)[-x_queries.shape[1] :]
+        innovations = self._innovations(length)
+        whitening = _NoiseWhitening(self._shape.noise, innovations, seen)
+        if self._spectrum_size(length) < length:
+            tokens = whitening.whitened(x)
+            queries = whitening.less_forecasts(x_queries, x)
+            spectrum_after = partial(self._spectrum_of_features, tokens)
+        else:
+            signal, cross = self._signal_covariances(x, x_queries)
+            covariance = whitening.whitened(whitening.whitened(signal).mT)
+            queries = whitening.less_forecasts(cross.mT, signal)
+            queries = whitening.whitened(queries.mT).mT
+            spectrum_after = partial(_spectrum_of_labels, covariance)
+        labels = whitening.whitened(y[:, :, None])[:, :, 0]
+
+        fits = []
+        for index, count in enumerate(seen):
+            spectrum = spectrum_after(labels[:, :count], queries[:, index])
+            fits.append(self._fits_from(spectrum, count))
+        forecasts, log_likelihoods = _stacked(fits, axis=1)
+        forecasts += whitening.forecasts(y[:, :, None])
+        log_likelihoods -= whitening.log_volumes()[:, None]
+        return LabelFits(forecasts, log_likelihoods)
+
+    def _spectrum_of_features(
+        self, tokens: np.ndarray, labels: np.ndarray, query: np.ndarray
+    ) -> _ContextSpectrum:
+        """Return the spectrum of XᵀX, for as many tokens as there are labels."""
+        tokens = tokens[:, : labels.shape[1]]
+        eigenvalues, basis = np.linalg.eigh(tokens.mT @ tokens)
+        eigenvalues = eigenvalues.clip(0)
+        moments = (labels[:, None] @ tokens @ basis)[:, 0]
+        # One misfit is summed from its residuals, and the others exceed it by positive
+        # terms. Subtracting from ‖y‖² would lose the misfit of noiseless labels.
+        least_penalty = float(self._penalties.min())
+        weights = moments / (eigenvalues + least_penalty)
+        residuals = labels - (tokens @ (basis @ weights[:, :, None]))[:, :, 0]
+        least_misfit = np.vecdot(residuals, residuals)
+        least_misfit += least_penalty * np.vecdot(weights, weights)
+        return _ContextSpectrum(
+            eigenvalues=eigenvalues,
+            products=moments * (query[:, None] @ basis)[:, 0],
+            squares=moments * weights,
+            least_penalty=least_penalty,
+            least_misfit=least_misfit,
+        )
+
+    def _fits_from(self, spectrum: _ContextSpectrum, count: int) -> LabelFits:
+        """Return the fits [n, k] of every level to `count` labels with white noise."""
+        penalties = self._penalties
+        noise_vars = self._noise_vars + self._jitter
+        shifted = spectrum.eigenvalues[:, :, None] + penalties
+        numerators = np.stack([spectrum.products, spectrum.squares], axis=1)
+        forecasts, squares = (numerators @ (1 / shifted)).swapaxes(0, 1)
+        misfits = (penalties - spectrum.least_penalty) * squares
+        misfits += spectrum.least_misfit[:, None]
+        log_determinants = np.log(shifted).sum(axis=1)
+        size = shifted.shape[1]
+        log_determinants += count * np.log(noise_vars) - size * np.log(penalties)
+        return LabelFits(forecasts, -(misfits / noise_vars + log_determinants) / 2)
+
+
+def _spectrum_of_labels(
+    covariance: np.ndarray, labels: np.ndarray, cross: np.ndarray
+) -> _ContextSpectrum:
+    """Return the spectrum of the covariance of these labels, which come first."""
+    count = labels.shape[1]
+    eigenvalues, basis = np.linalg.eigh(covariance[:, :count, :count])
+    coordinates = (labels[:, None] @ basis)[:, 0]
+    return _ContextSpectrum(
+        eigenvalues=eigenvalues.clip(0),
+        products=coordinates * (cross[:, None, :count] @ basis)[:, 0],
+        squares=coordinates**2,
+        least_penalty=0.0,
+        least_misfit=np.zeros(len(labels)),
+    )
+
+
+class _NoiseWhitening:
+    """This class applies the map that makes the noise white to arrays [n, ℓ, m].
+
+    Args:
+        noise: The noise's correlation, or None if it is white already.
+        innovations: Its innovations, or None likewise.
+        seen: How many labels precede each query.
+    """
+
+    def __init__(
+        self,
+        noise: TokenCorrelation | None,
+        innovations: Innovations | None,
+        seen: range,
+    ) -> None:
+        self._innovations = innovations
+        self._reaches_query = noise is not None and noise.correlated_query
+        self._seen = seen
+
+    def whitened(self, values: np.ndarray) -> np.ndarray:
+        if self._innovations is None:
+            return values
+        return self._innovations.whitened(values.mT).mT
+
+    def forecasts(self, values: np.ndarray) -> np.ndarray | float:
+        """Return each query's noise [n, q, m], if the context's were these values."""
+        if self._innovations is None or not self._reaches_query:
+            return 0.0
+        return self._innovations.forecasts[self._seen] @ values
+
+    def less_forecasts(self, of_queries: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return of_queries - self.forecasts(values)
+
+    def log_volumes(self) -> np.ndarray:
+        """Return ½ log det V for the labels before each query."""
+        if self._innovations is None:
+            return np.zeros(len(self._seen))
+        return running_totals(np.log(self._innovations.spreads))[self._seen]
+
+
+def _stacked(fits: Iterable[LabelFits], axis: int) -> LabelFits:
+    forecasts, log_likelihoods = zip(*fits, strict=True)
+    return LabelFits(np.stack(forecasts, axis), np.stack(log_likelihoods, axis))
