@@ -162,6 +162,28 @@ def test_a_regressor_may_also_refuse_a_short_context_by_predicting_nan():
     assert np.flatnonzero(np.isnan(result.position_errors)).tolist() == [1, 2]
 
 
+class ThirdLastLabel:
+    def fit(self, x, y):
+        self.answer = y[-3]
+
+    def predict(self, x):
+        return [self.answer]
+
+
+def third_last_label(x, y, x_query):
+    return y[:, -3]
+
+
+@pytest.mark.parametrize("predictor", [ThirdLastLabel(), third_last_label])
+def test_any_predictor_may_fail_on_a_short_context_but_not_on_the_whole(predictor):
+    options = {"by_position": True, "test_prompts": 3}
+    result = iclab.evaluate(EXPERIMENT, predictor, **options)
+    assert np.flatnonzero(np.isnan(result.position_errors)).tolist() == [1, 2]
+    assert "from 3 tokens on" in result.warnings[0]
+    with pytest.raises(IndexError):
+        iclab.evaluate(EXPERIMENT.replace(context_length=2), predictor, **options)
+
+
 @pytest.mark.parametrize("flags", ["", "--by-position"])
 def test_a_regressor_that_refuses_the_whole_context_is_named(cli, flags):
     line = "evaluate --predictor sklearn.neighbors:KNeighborsRegressor --dim 2"

@@ -28,10 +28,6 @@ class Estimator(Protocol):
     def predict(self, x: np.ndarray, /) -> ArrayLike: ...
 
 
-class RefusedContext(InputError):
-    """A regressor raises this when it cannot use a context, such as a short one."""
-
-
 @dataclass(frozen=True)
 class Rule:
     """A rule is a predictor together with what else is known of it.
@@ -99,8 +95,8 @@ def on_each_prefix(
 ) -> np.ndarray:
     """Return the predictions after 0, 1, … ℓ tokens, from one call for each length.
 
-    With no context at all, the prediction is 0. It is NaN at a length that a regressor
-    refuses, unless that is the whole context.
+    With no context at all, the prediction is 0. It is NaN at a length on which the
+    predictor fails, unless that is the whole context.
     """
     length = x_queries.shape[1] - 1
     predictions = np.zeros(x_queries.shape[:2])
@@ -110,7 +106,9 @@ def on_each_prefix(
         labels = y[:, :seen].copy()
         try:
             predictions[:, seen] = predict(tokens, labels, x_queries[:, seen].copy())
-        except RefusedContext:
+        except MemoryError:
+            raise
+        except Exception:  # A user's code may refuse a short context in any way.
             if seen == length:
                 raise
             predictions[:, seen] = np.nan

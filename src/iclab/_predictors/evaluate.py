@@ -34,7 +34,7 @@ OTHER_POOL = Caveat(
 )
 SHORT_CONTEXT = Caveat(
     "short-context",
-    "A regressor refuses the shortest contexts, so it has no error at those positions.",
+    "A predictor refuses the shortest contexts, so it has no error at those positions.",
     "Read the curve from the first position that has one.",
 )
 
@@ -197,7 +197,7 @@ def _chunk_rows(
 def _short_context_warnings(
     named: Sequence[NamedPredictor], report: Report
 ) -> list[str]:
-    """Return a warning for each regressor whose curve by position has a gap."""
+    """Return a warning for each predictor whose curve by position has a gap."""
     curves = (SQUARED_ERROR.keys.positions, SQUARED_ERROR.keys.versus_positions)
     warnings: list[str] = []
     for each, keys in zip(named, curves, strict=False):

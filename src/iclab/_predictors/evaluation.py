@@ -56,7 +56,7 @@ class Evaluation(ScoredResult):
         idg_prediction_gap: The gap to `versus` on those prompts.
         idg_prediction_gap_stderr: Its standard error.
         position_errors: With `by_position`, the error after j = 0 … ℓ context tokens.
-            It is NaN where a regressor refuses so short a context.
+            It is NaN where a predictor refuses so short a context.
         position_stderrs: Their standard errors.
         versus_position_errors: The errors of `versus` at those positions.
         versus_position_stderrs: Their standard errors.

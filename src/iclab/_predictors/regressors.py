@@ -10,7 +10,7 @@ from typing import TypeGuard
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
-from iclab._predictors.base import Baseline, Estimator, Predictor, RefusedContext
+from iclab._predictors.base import Baseline, Estimator, Predictor
 from iclab._predictors.seeding import SEED_LIMIT, seeded
 from iclab._support import checks
 from iclab._support.errors import InputError, require_extra
@@ -59,8 +59,8 @@ class EstimatorBaseline(Baseline):
         return predictions
 
 
-def _refusal(estimator: Estimator, length: int, reason: str) -> RefusedContext:
-    return RefusedContext(
+def _refusal(estimator: Estimator, length: int, reason: str) -> InputError:
+    return InputError(
         f"{type(estimator).__name__} refuses a context of length {length} ({reason}): "
         "change its parameters, or raise --context-length"
     )

@@ -134,7 +134,10 @@ class SpectralSampler:
 def _spread_over_grid(
     values: np.ndarray, masses: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the same measure on a fine grid, where a response has no gap to grow in.
+    """Return the same measure, with its mass spread over a fine grid of eigenvalues.
+
+    Sampled eigenvalues have gaps between them. A polynomial that is fitted to them
+    alone could be huge in those gaps, and would then diverge on other prompts.
 
     The masses are summed from the top, where the smallest ones matter most.
     """
