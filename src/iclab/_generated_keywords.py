@@ -191,6 +191,7 @@ class EvaluationKeywords(TypedDict, total=False):
     test_prompts: int
     in_distribution: bool
     by_position: bool
+    by_component: bool
 
 
 class SweepKeywords(TypedDict, total=False):

@@ -147,7 +147,11 @@ def test_a_singular_component_is_known_for_certain(settings, by_position):
             "mix": {"kernel+noise_var": "ar1:0.5/0.01,independent/1"},
             "query": "repeated",
         },
-        {"mix": {"kernel+noise_var": "ar1:0.5/0.01,ar1:0/1"}, "query": "orthogonal"},
+        {
+            "mix": {"kernel+noise_var": "ar1:0.5/0.01,ar1:0/1"},
+            "query": "orthogonal",
+            "task_cov": "spike:1",
+        },
         {"mix": NOISES, "rotation": "random", "feature_cov": "powerlaw:2"},
         {"mix": {"dim": [3, 5], "context_length": [1, 2], **NOISES}},
     ],
