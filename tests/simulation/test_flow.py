@@ -19,7 +19,8 @@ from iclab._experiment.labelling import task_pool
 from iclab._simulation import best, plan
 from iclab._simulation.backends import Backend
 from iclab._simulation.blocks import StreamKey
-from iclab._simulation.repeat import WeightsScorer, block_sampler
+from iclab._simulation.mixture_blocks import block_sampler
+from iclab._simulation.repeat import WeightsScorer
 from iclab._simulation.simulate import simulate_along
 from iclab._support.memory import MemoryShortage, memory_ceiling
 

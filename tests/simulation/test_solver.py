@@ -11,8 +11,8 @@ from iclab._simulation.backends import Backend, JaxBackend
 from iclab._simulation.basis import FeatureBasis
 from iclab._simulation.blocks import FeatureBlock, StreamKey
 from iclab._simulation.leastsquares import FeatureMap
+from iclab._simulation.mixture_blocks import block_sampler
 from iclab._simulation.plan import plan_simulation
-from iclab._simulation.repeat import block_sampler
 
 DIM = 8
 PEAK = DIM * (DIM + 1)

@@ -119,7 +119,7 @@ class StationaryArrays:
         return k0, max(0.0, k1), k2
 
     def high_moments(self) -> tuple[float, float]:
-        """Return k3 and k4."""
+        """Return the kernel's moments k3 = Tr(K³)/ℓ and k4 = Tr(K⁴)/ℓ."""
         k3 = toeplitz.trace_of_cube(self.lags, self.length) / self.length
         k4 = toeplitz.trace_of_fourth_power(self.lags, self.length) / self.length
         return k3, k4
@@ -149,7 +149,7 @@ class MatrixArrays:
         return k0, max(0.0, k1), k2
 
     def high_moments(self) -> tuple[float, float]:
-        """Return k3 and k4."""
+        """Return the kernel's moments k3 = Tr(K³)/ℓ and k4 = Tr(K⁴)/ℓ."""
         # K is symmetric, and the transpose lets NumPy use its symmetric product.
         square = self._context @ self._context.T
         k3 = float((square * self._context).sum()) / self.length

@@ -106,10 +106,8 @@ def one_task(prompts: PromptDistribution) -> np.ndarray:
     return draw_pool(prompts, stream(0, "probe"), 1)[0]
 
 
-def seeded_pool(
-    prompts: PromptDistribution, n_tasks: int, seed: int, repeat: int
-) -> Pool:
-    """Return the tasks that belong to a seed and a repeat: `n_tasks` for each prior."""
+def _owners_of_pools(prompts: PromptDistribution) -> list[PromptDistribution]:
+    """Return the first component that has each prior."""
     priors = []
     owners = []
     for component in prompts.components:
@@ -117,19 +115,28 @@ def seeded_pool(
         if prior not in priors:
             priors.append(prior)
             owners.append(component.prompts)
-    values = n_tasks * sum(one_task(owner).size for owner in owners)
-    require_memory(
-        _BYTES_PER_POOL_VALUE * values,
-        "the pool of tasks",
-        "lower --n-tasks, or set it to inf",
-    )
+    return owners
+
+
+def pool_values(prompts: PromptDistribution, n_tasks: int) -> int:
+    """Return how many numbers the pools of all priors hold together."""
+    return n_tasks * sum(one_task(owner).size for owner in _owners_of_pools(prompts))
+
+
+def seeded_pool(
+    prompts: PromptDistribution, n_tasks: int, seed: int, repeat: int
+) -> Pool:
+    """Return the tasks that belong to a seed and a repeat: `n_tasks` for each prior."""
+    needed = _BYTES_PER_POOL_VALUE * pool_values(prompts, n_tasks)
+    require_memory(needed, "the pool of tasks", "lower --n-tasks, or set it to inf")
+    owners = _owners_of_pools(prompts)
     if len(owners) == 1:
         return draw_pool(owners[0], stream(seed, "pool", repeat), n_tasks)
     pools = [
         draw_pool(owner, stream(seed, "pools", repeat, index), n_tasks)
         for index, owner in enumerate(owners)
     ]
-    return TaskPools(priors, pools)
+    return TaskPools([_prior(owner) for owner in owners], pools)
 
 
 def task_pool(experiment: Experiment, seed: int, repeat: int = 0) -> Pool | None:

@@ -30,6 +30,39 @@ def _mean_feature_covariance(prompts: PromptDistribution) -> Covariance:
     return Covariance(np.sum(terms, axis=0))
 
 
+class BasisChange:
+    """This class takes coordinates from one basis to another, which spans it.
+
+    `matrix` has the first basis as its rows, in the coordinates of the second. It is
+    None if the two are the same.
+    """
+
+    def __init__(self, matrix: np.ndarray | None) -> None:
+        self._on_queries = matrix
+        self._on_summaries = None
+        if matrix is not None:  # The last number of a summary stays as it is.
+            self._on_summaries = np.pad(matrix, (0, 1))
+            self._on_summaries[-1, -1] = 1
+
+    def of_queries(self, rows: np.ndarray) -> np.ndarray:
+        """Return rows such as x_q in the second basis."""
+        return rows if self._on_queries is None else rows @ self._on_queries
+
+    def of_summaries(self, rows: np.ndarray) -> np.ndarray:
+        """Return rows such as u in the second basis."""
+        return rows if self._on_summaries is None else rows @ self._on_summaries
+
+    def of_weights(self, weights: np.ndarray) -> np.ndarray:
+        """Return one Γ, or a stack, in the second basis."""
+        return self.of_summaries(self.of_queries(weights.mT).mT)
+
+    def back(self, weights: np.ndarray) -> np.ndarray:
+        """Return the part of Γ that acts within the first basis, in its coordinates."""
+        if self._on_queries is None or self._on_summaries is None:
+            return weights
+        return self._on_queries @ weights @ self._on_summaries.T
+
+
 class FeatureBasis:
     """This basis holds the eigenvectors of the features' covariance Σ that it spans.
 
@@ -59,6 +92,13 @@ class FeatureBasis:
         if self._vectors is None:
             return rows[..., self._kept]
         return rows @ self._vectors
+
+    def change_to(self, other: "FeatureBasis") -> BasisChange:
+        """Return the change of coordinates to a basis that spans this one."""
+        if self._is_whole and other._is_whole:
+            return BasisChange(None)
+        own_vectors = self.project(np.eye(self._dim)).T
+        return BasisChange(other.project(own_vectors))
 
     def project_summaries(self, rows: np.ndarray) -> np.ndarray:
         """Return rows of d + 1 numbers in this basis. Their last number stays."""

@@ -7,10 +7,11 @@ The model sees the query x_q, and the summary u = [(d/ℓ) Xᵀy; yᵀy/ℓ] of 
 import abc
 import math
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from iclab._experiment.labelling import Pool
 from iclab._experiment.prompts import PromptDistribution
 from iclab._experiment.sampler import Prompts, Sampler
 from iclab._experiment.streams import prompt_blocks
@@ -73,7 +74,7 @@ class BlockSampler(abc.ABC):
         basis: The coordinates of the blocks.
     """
 
-    path: ClassVar[str]
+    path: str
 
     def __init__(self, prompts: PromptDistribution, count: int) -> None:
         self._prompts = prompts
@@ -82,7 +83,7 @@ class BlockSampler(abc.ABC):
 
     @abc.abstractmethod
     def _drawer(
-        self, backend: Backend, key: StreamKey, pool: np.ndarray | None, dtype: type
+        self, backend: Backend, key: StreamKey, pool: Pool | None, dtype: type
     ) -> BlockDrawer:
         """Return the function that draws the blocks of one set."""
 
@@ -90,7 +91,7 @@ class BlockSampler(abc.ABC):
         self,
         backend: Backend,
         key: StreamKey,
-        pool: np.ndarray | None,
+        pool: Pool | None,
         dtype: type,
         on_progress: OnProgress = unwatched,
     ) -> list[FeatureBlock]:
@@ -102,7 +103,7 @@ class BlockSampler(abc.ABC):
         function: Callable[[FeatureBlock], _Result],
         backend: Backend,
         key: StreamKey,
-        pool: np.ndarray | None,
+        pool: Pool | None,
         dtype: type,
         on_progress: OnProgress,
     ) -> list[_Result]:
@@ -136,7 +137,7 @@ class TokenSampler(BlockSampler):
         Sampler(prompts)
 
     def _drawer(
-        self, backend: Backend, key: StreamKey, pool: np.ndarray | None, dtype: type
+        self, backend: Backend, key: StreamKey, pool: Pool | None, dtype: type
     ) -> BlockDrawer:
         """Return the function that draws a block, from a stream named for its index."""
 

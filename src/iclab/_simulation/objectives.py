@@ -15,7 +15,7 @@ import numpy as np
 
 from iclab._simulation.lanczos import EndPoint, FlowSystem, follow_flow
 from iclab._simulation.leastsquares import CUTOFF, FeatureMap
-from iclab._simulation.risk import ExactRisk
+from iclab._simulation.risk import Risk
 from iclab._simulation.solver import (
     FLOAT64_TIGHTENING,
     Fit,
@@ -180,7 +180,7 @@ class EndlessObjective(Objective):
     """
 
     def __init__(
-        self, risk: ExactRisk, dim: int, tied: bool, on_progress: OnProgress
+        self, risk: Risk, dim: int, tied: bool, on_progress: OnProgress
     ) -> None:
         super().__init__(dim, risk.of_zero, on_progress)
         self._risk = risk

@@ -14,11 +14,12 @@ import numpy as np
 from iclab import tasks, tokens
 from iclab._experiment import spelling
 from iclab._experiment.experiment import Experiment, check_experiment, content
-from iclab._experiment.labelling import one_task
+from iclab._experiment.labelling import pool_values
 from iclab._experiment.prompts import (
     PromptDistribution,
     effective_task_covariance,
     feature_covariance,
+    mixed_settings,
     require_present,
     token_correlation,
 )
@@ -44,6 +45,7 @@ _WELL_SPREAD = Scope(
             tokens.Gaussian, tokens.Student, tokens.Uniform, tokens.Orthant
         ),
     },
+    mixtures=True,
 )
 
 # The summary is tied to the query if less than this share of its variance is its own.
@@ -136,7 +138,7 @@ def plan_along(
     experiment: Experiment, axis: Sequence[SimulationOptions]
 ) -> SimulationPlan:
     """Return one plan for all these options, or refuse them for want of memory."""
-    dim = check_experiment(experiment).dim
+    dim = _one_dim(check_experiment(experiment))
     options = axis[0]
     require_present(content(experiment))
     if options.backend == "jax":
@@ -187,6 +189,16 @@ def plan_along(
     )
 
 
+def _one_dim(experiment: Experiment) -> int:
+    """Return the dimension, or refuse a mixture of several."""
+    if "dim" in mixed_settings(experiment.train):
+        raise InputError(
+            "the weights of reduced linear attention have one dimension, so it takes "
+            "no --mix dim: use iclab evaluate, or iclab train --model table"
+        )
+    return experiment.dim
+
+
 def _prompts_to_draw(experiment: Experiment) -> int:
     """Return the size of a training set, or of what stands in for an endless one."""
     if math.isfinite(experiment.n_prompts):
@@ -203,8 +215,8 @@ def _repeat_bytes(experiment: Experiment, n_prompts: int, dtype: type) -> float:
     block_bytes = np.dtype(dtype).itemsize * (2 * dim + 2)
     total: float = n_prompts * (block_bytes + _SOLVER_BYTES_PER_PROMPT)
     if math.isfinite(experiment.n_tasks):
-        pool_values = experiment.n_tasks * one_task(experiment.train).size
-        total += _BYTES_PER_POOL_VALUE * pool_values
+        values = pool_values(experiment.train, int(experiment.n_tasks))
+        total += _BYTES_PER_POOL_VALUE * values
     return total + _WORKING_BYTES_PER_WEIGHT * dim**2
 
 
@@ -248,6 +260,8 @@ def _fits_side_by_side(
 
 def _is_tied(prompts: PromptDistribution) -> bool:
     """Say whether u is almost a multiple of x_q, as E(k·y)² is almost E yᵀKy."""
+    if prompts.is_mixed:
+        return any(_is_tied(component.prompts) for component in prompts.components)
     kernel = token_correlation(prompts).moments()
     if has_normal_labels(prompts):
         signal = effective_task_covariance(prompts).mean_variance
@@ -265,7 +279,10 @@ def precision(prompts: PromptDistribution) -> type:
     """Return float32 if its rounding cannot matter, and otherwise float64.
 
     That takes scales that are known, as those of a user's code are not, and moderate.
+    The components of a mixture may differ widely in scale, so it always takes float64.
     """
+    if prompts.is_mixed:
+        return np.float64
     if any(spelling.is_user_defined(part) for part in (prompts.task, prompts.noise)):
         return np.float64
     if not _WELL_SPREAD.covers(prompts) or _is_tied(prompts):

@@ -11,24 +11,23 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
+from iclab._experiment.labelling import Pool
 from iclab._experiment.prompts import PromptDistribution
 from iclab._predictors.scores import SQUARED_ERROR, Prediction, Score, scores_for
 from iclab._simulation.backends import Backend
 from iclab._simulation.basis import FeatureBasis
 from iclab._simulation.blocks import (
-    BlockSampler,
     FeatureBlock,
     StreamKey,
-    TokenSampler,
 )
 from iclab._simulation.lanczos import EndPoint
 from iclab._simulation.leastsquares import FeatureMap
+from iclab._simulation.mixture_blocks import block_sampler
 from iclab._simulation.objectives import EndlessObjective, Objective, SampledObjective
 from iclab._simulation.plan import SimulationPlan, precision
-from iclab._simulation.risk import EXACT_RISK, ExactRisk
+from iclab._simulation.risk import EXACT_RISK, exact_risk
 from iclab._simulation.solver import Fit, SolverSetup
 from iclab._simulation.stages import OnProgress, Stages, unwatched
-from iclab._simulation.statistics import FAST_SAMPLER, StatisticsSampler
 from iclab._support.threads import single_blas_thread
 
 # A sampled test of so many prompts adds about as much variance as a training set of the
@@ -38,13 +37,6 @@ _FEWEST_TEST_PROMPTS = 4096
 
 # An error below this is rounding, which has no tails to speak of.
 _ROUNDING = 1e-18
-
-
-def block_sampler(prompts: PromptDistribution, count: int) -> BlockSampler:
-    """Return the cheapest sampler of sets of `count` of these prompts."""
-    if FAST_SAMPLER.covers(prompts):
-        return StatisticsSampler(prompts, count)
-    return TokenSampler(prompts, count)
 
 
 class Fitter:
@@ -72,7 +64,7 @@ class Fitter:
         points: Sequence[EndPoint],
         backend: Backend,
         repeat: int,
-        pool: np.ndarray | None,
+        pool: Pool | None,
         stages: Stages,
     ) -> list[list[Fit]]:
         """Return, for each end point, the fit to each of the repeat's objectives."""
@@ -89,7 +81,7 @@ class Fitter:
         steps: int,
         backend: Backend,
         repeat: int,
-        pool: np.ndarray | None,
+        pool: Pool | None,
         stages: Stages,
     ) -> list[list[Fit]]:
         """Return what `fits` does, but from so many steps of the flow alone."""
@@ -107,14 +99,14 @@ class Fitter:
         return by_point
 
     def objectives(
-        self, backend: Backend, repeat: int, pool: np.ndarray | None, stages: Stages
+        self, backend: Backend, repeat: int, pool: Pool | None, stages: Stages
     ) -> Sequence[Objective]:
         """Return the training loss, and if the plan extrapolates, its two halves."""
         plan = self._plan
         dim = self._experiment.dim
         on_progress = stages.watch("solve")
         if self._sampler is None:
-            risk = ExactRisk(self._experiment.train, pool)
+            risk = exact_risk(self._experiment.train, pool)
             return [EndlessObjective(risk, dim, plan.tied, on_progress)]
 
         sets = []
@@ -166,7 +158,7 @@ class WeightsScorer:
         self._dtype = precision(prompts)
         self._sampler = None
         if EXACT_RISK.covers(prompts):
-            self._risk_on_fresh_tasks = ExactRisk(prompts)
+            self._risk_on_fresh_tasks = exact_risk(prompts)
             self.path = "exact"
         else:
             wanted = _TEST_PROMPTS_PER_SQUARED_DIM * prompts.dim**2
@@ -179,7 +171,7 @@ class WeightsScorer:
         backend: Backend,
         seed: int,
         repeat: int,
-        pool: np.ndarray | None = None,
+        pool: Pool | None = None,
         on_progress: OnProgress = unwatched,
     ) -> list[RepeatScores]:
         """Score the fits at each end point, all on this repeat's prompts.
@@ -208,7 +200,7 @@ class WeightsScorer:
         weights: np.ndarray,
         backend: Backend,
         key: StreamKey,
-        pool: np.ndarray | None,
+        pool: Pool | None,
         on_progress: OnProgress,
     ) -> list[RepeatScores]:
         """Return the scores at each end point, on the prompts that `key` names."""
@@ -223,11 +215,11 @@ class WeightsScorer:
         return [_sampled_scores(sums, sampler.count) for sums in by_point]
 
     def _exact_scores(
-        self, weights: np.ndarray, pool: np.ndarray | None
+        self, weights: np.ndarray, pool: Pool | None
     ) -> list[RepeatScores]:
         risk = self._risk_on_fresh_tasks
         if pool is not None:
-            risk = ExactRisk(self._prompts, pool)
+            risk = exact_risk(self._prompts, pool)
         errors = risk.of_stack(weights.reshape(-1, *weights.shape[2:]))
         by_point = errors.reshape(weights.shape[:2])
         return [RepeatScores({SQUARED_ERROR: each}) for each in by_point]

@@ -210,6 +210,8 @@ class Simulation(ScoredResult):
     def score(self, test: PromptDistribution) -> "Simulation":
         """Return the result of the same fits on another test, without solving again."""
         experiment = with_test(self.experiment, test)
+        # An error for endless prompts is extrapolated from the errors of the fit to the
+        # whole and of the fits to its halves, so all three meet the new test.
         stacks = self.weights[:, None]
         if self._half_weights is not None:
             stacks = np.concatenate([stacks, self._half_weights], axis=1)
@@ -222,6 +224,7 @@ class Simulation(ScoredResult):
                 for repeat, stack in enumerate(stacks)
             ]
         icl = RepeatSummary.of(repeats)
+        # The old test's warnings stand last, and the new test's take their place.
         n_lasting = len(self.warnings) - len(self._test_warnings)
         return replace(
             self,

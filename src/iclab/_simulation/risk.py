@@ -9,6 +9,7 @@ correlation of the context's tokens, and k is their correlation with the query. 
 kernel's moments are k0 = k·k, k1 = kᵀKk and k2 = Tr(K²)/ℓ.
 """
 
+import abc
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from iclab._experiment.correlation import StationaryArrays, TokenCorrelation
+from iclab._experiment.labelling import Pool, pool_of
 from iclab._experiment.prompts import (
     PromptDistribution,
     check_distribution,
@@ -38,6 +40,7 @@ EXACT_RISK = Scope(
     "iclab.evaluate, which samples the error of any model",
     reads=(*PAPERS, "noise_kernel"),
     only={"n_prompts": anything},
+    mixtures=True,
 )
 
 
@@ -137,10 +140,50 @@ class TaskMoments(NamedTuple):
         )
 
 
-class ExactRisk:
+class Risk(abc.ABC):
     """The risk is the quadratic form E y_q² − 2⟨Γ, `target`⟩ + ⟨Γ, `curvature`(Γ)⟩.
 
-    Both of those terms are in the coordinates of `basis`.
+    Attributes:
+        basis: The coordinates of both those terms.
+        of_zero: The risk E y_q² of predicting 0.
+    """
+
+    basis: FeatureBasis
+    of_zero: float
+    _pool_size: int  # This counts the values of the largest pool.
+
+    @property
+    @abc.abstractmethod
+    def target(self) -> np.ndarray:
+        """This is E[y_q x_q uᵀ]."""
+
+    @abc.abstractmethod
+    def summary_moments(self) -> np.ndarray:
+        """Return E[u uᵀ]."""
+
+    @abc.abstractmethod
+    def curvature(self, weights: np.ndarray) -> np.ndarray:
+        """Return E[ŷ x_q uᵀ], where ŷ is the prediction of one Γ or of a stack."""
+
+    def __call__(self, weights: np.ndarray) -> float:
+        """Return the risk of weights Γ that are in the experiment's own coordinates."""
+        return float(self.in_basis(self.basis.reduce(weights)))
+
+    def of_stack(self, stack: np.ndarray) -> np.ndarray:
+        """Return the risk of each Γ in a stack, in the experiment's own coordinates."""
+        values_for_one = max(stack[0].size, self._pool_size)
+        step = max(1, VALUES_IN_CACHE // (_TEMPORARIES * values_for_one))
+        runs = [stack[start : start + step] for start in range(0, len(stack), step)]
+        return np.concatenate([self.in_basis(self.basis.reduce(run)) for run in runs])
+
+    def in_basis(self, weights: np.ndarray) -> np.ndarray:
+        """Return the risk of one Γ or of a stack, in the coordinates of `basis`."""
+        slope = self.curvature(weights) - 2 * self.target
+        return self.of_zero + np.vecdot(weights, slope).sum(axis=-1)
+
+
+class ExactRisk(Risk):
+    """This is the risk on prompts that mix nothing.
 
     Args:
         prompts: The distribution of the prompts.
@@ -164,32 +207,12 @@ class ExactRisk:
         else:
             self._tasks = TaskMoments.of_pool(self.basis.whiten(pool), self._dim)
         self._mean_v = float(np.trace(self._tasks.outer))
+        self.of_zero = self._mean_v + self._rho
+        self._pool_size = 0 if self._tasks.pool is None else self._tasks.pool.size
         self._identity = np.eye(self.basis.rank)
         self._summary_scales = np.append(self.basis.roots, 1)
         # Γ times this predicts from white tokens what Γ predicts from these.
         self._colour = np.outer(self.basis.roots, self._summary_scales)
-
-    def __call__(self, weights: np.ndarray) -> float:
-        """Return the risk of weights Γ that are in the experiment's own coordinates."""
-        return float(self.in_basis(self.basis.reduce(weights)))
-
-    def of_stack(self, stack: np.ndarray) -> np.ndarray:
-        """Return the risk of each Γ in a stack, in the experiment's own coordinates."""
-        pool = self._tasks.pool
-        values_for_one = max(stack[0].size, 0 if pool is None else pool.size)
-        step = max(1, VALUES_IN_CACHE // (_TEMPORARIES * values_for_one))
-        runs = [stack[start : start + step] for start in range(0, len(stack), step)]
-        return np.concatenate([self.in_basis(self.basis.reduce(run)) for run in runs])
-
-    def in_basis(self, weights: np.ndarray) -> np.ndarray:
-        """Return the risk of one Γ or of a stack, in the coordinates of `basis`."""
-        slope = self.curvature(weights) - 2 * self.target
-        return self.of_zero + np.vecdot(weights, slope).sum(axis=-1)
-
-    @property
-    def of_zero(self) -> float:
-        """This is E y_q², the risk of predicting 0."""
-        return self._mean_v + self._rho
 
     @cached_property
     def target(self) -> np.ndarray:
@@ -245,18 +268,24 @@ class ExactRisk:
     def _through_the_query(self, square: np.ndarray, last: np.ndarray) -> np.ndarray:
         """Return the terms of the curvature in which x_q pairs with the context.
 
-        The weights are G = `square` and the column γ = `last`, for white tokens.
+        The weights are G = `square` and the column γ = `last`, for white tokens. Each
+        term is half the gradient of a term with k0, k1 or m in the manual's E[ŷ²] =
+        E[ŷ1²] + 2 E[ŷ1 ŷ2] + E[ŷ2²], and takes its whole factor from there.
         """
         length = self._kernel.length
         tasks = self._tasks
         identity = self._identity
-        # These weigh the terms in which the query pairs with the context once or twice.
+        # The query pairs with the context once in k0/ℓ, and twice in m/ℓ², which is
+        # `twice` v + `noise_twice`.
         once = self._kernel.k0 / length
         twice = self._kernel.k1 / length**2
         noise_twice = self._noise.along_query / length**2
+        # The manual's k0 (v + ρ)/ℓ + 2m/ℓ² is `of_signal` v + `of_noise`.
         of_signal = once + 2 * twice
         of_noise = once * self._rho + 2 * noise_twice
 
+        # These come from E[ŷ1²]: `with_task` from TA + B, `without_task` from
+        # T² + Tr G², and `before` from Q.
         trace = _trace(square)
         before = tasks.outer @ square
         after = square @ tasks.outer
@@ -265,10 +294,12 @@ class ExactRisk:
         on_square = (once + twice) * with_task
         on_square += (twice * self._mean_v + noise_twice) * without_task
         on_square += 2 * twice * before
+        # This comes from E[ŷ2²], where h² has 4 (`of_signal` v + `of_noise`).
         even = of_signal * tasks.weighted_outer + of_noise * tasks.outer
         on_last = 4 * even @ last / self._dim
 
-        # The terms that are odd in w join G to γ. They vanish for fresh tasks.
+        # These come from E[ŷ1 ŷ2]: `cubic` from hA, and `odd` from Th + wᵀGγ/d. They
+        # are odd in w, so they vanish for fresh tasks.
         pool = tasks.pool
         if pool is not None:
             odd = (of_signal * tasks.weighted_mean + of_noise * tasks.mean)[:, None]
@@ -278,6 +309,46 @@ class ExactRisk:
             on_square += (last.mT @ odd) * identity + odd * last.mT + cubic_in_last
             on_last += trace * odd + square.mT @ odd + cubic_in_square[..., None]
         return np.concatenate([on_square, on_last], axis=-1)
+
+
+class MixtureRisk(Risk):
+    """This is the risk on a mixture, which is the weighted mean of its components'."""
+
+    def __init__(self, prompts: PromptDistribution, pool: Pool | None = None) -> None:
+        self.basis = FeatureBasis(prompts)
+        self._terms = []
+        for each, weight, _ in prompts.components:
+            risk = exact_risk(each, pool)
+            self._terms.append((weight, risk, risk.basis.change_to(self.basis)))
+        self.of_zero = sum(weight * risk.of_zero for weight, risk, _ in self._terms)
+        self._pool_size = max(risk._pool_size for _, risk, _ in self._terms)
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        total = np.zeros((self.basis.rank, self.basis.rank + 1))
+        for weight, risk, change in self._terms:
+            total += weight * change.of_weights(risk.target)
+        return total
+
+    def summary_moments(self) -> np.ndarray:
+        total = np.zeros((self.basis.rank + 1, self.basis.rank + 1))
+        for weight, risk, change in self._terms:
+            changed_on_right = change.of_summaries(risk.summary_moments())
+            total += weight * change.of_summaries(changed_on_right.T)
+        return total
+
+    def curvature(self, weights: np.ndarray) -> np.ndarray:
+        total = np.zeros(weights.shape)
+        for weight, risk, change in self._terms:
+            total += weight * change.of_weights(risk.curvature(change.back(weights)))
+        return total
+
+
+def exact_risk(prompts: PromptDistribution, pool: Pool | None = None) -> Risk:
+    """Return the risk on these prompts, whose tasks are a pool's or else fresh."""
+    if prompts.is_mixed:
+        return MixtureRisk(prompts, pool)
+    return ExactRisk(prompts, None if pool is None else pool_of(pool, prompts))
 
 
 def _trace(matrices: np.ndarray) -> np.ndarray:
@@ -319,12 +390,12 @@ class ReducedModel(FittedModel):
         """Return the exact mean squared error on `prompts`.
 
         The tasks are fresh, or else the rows of `tasks`. It needs linear tasks and
-        Gaussian tokens and noise, with any kernels and covariances. Other prompts are
-        refused: `iclab.evaluate` samples the error on them.
+        Gaussian tokens and noise, with any kernels and covariances, or a mixture of
+        such prompts. Others are refused: `iclab.evaluate` samples the error on them.
         """
         EXACT_RISK.check(check_distribution(prompts, len(self.weights)))
         pool = None if tasks is None else check_tasks(tasks, prompts.dim)
-        risk = ExactRisk(prompts, pool)
+        risk = exact_risk(prompts, pool)
         return risk(self.weights)
 
     def __repr__(self) -> str:

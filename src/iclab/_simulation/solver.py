@@ -15,7 +15,7 @@ from iclab._simulation.direct import factor_the_dual, factor_the_primal
 from iclab._simulation.gradients import Iterated, LinearSystem, conjugate_gradients
 from iclab._simulation.leastsquares import FeatureMap, Whiteners
 from iclab._simulation.messages import Passed, group_count, pass_messages
-from iclab._simulation.risk import ExactRisk
+from iclab._simulation.risk import Risk
 from iclab._simulation.stages import OnProgress, unwatched
 
 # These are the relative residuals at which iterations stop, with a preconditioner and
@@ -118,9 +118,11 @@ class SolverWorkload(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        """The tolerance tightens towards the peak, from a rate of 1/2 on.
+        """This is the relative residual at which a solve may stop.
 
-        There the smallest eigenvalue, (1 − rate)², magnifies the residual.
+        The weights' error is the residual over the smallest eigenvalue, which is about
+        (1 − rate)² and vanishes at the interpolation peak. So wherever that eigenvalue
+        is below 1/4, the tolerance shrinks in proportion to it.
         """
         share = 4 * (1 - self._rate) ** 2
         return _TOLERANCE * min(1, max(_TIGHTEST_SHARE, share))
@@ -174,7 +176,7 @@ def solve(features: FeatureMap, setup: SolverSetup) -> Fit:
     return direct._replace(iterations=fit.iterations)
 
 
-def minimise_risk(risk: ExactRisk, dim: int, ridge: float, tied: bool) -> Fit:
+def minimise_risk(risk: Risk, dim: int, ridge: float, tied: bool) -> Fit:
     """Return Γ* for endless prompts, which minimises the risk plus (λ/d) ‖Γ‖².
 
     A step costs O(d³ + kd²) for a pool of k tasks. `tied` is as in `SolverSetup`.

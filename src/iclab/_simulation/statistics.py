@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab import tasks
-from iclab._experiment.labelling import draw_tasks
+from iclab._experiment.labelling import Pool, draw_tasks, pool_of
 from iclab._experiment.prompts import PromptDistribution, task_covariance
 from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
 from iclab._simulation.backends import Array, Backend
@@ -36,6 +36,7 @@ FAST_SAMPLER = Scope(
     "iclab simulate, which then draws the tokens",
     reads=(*PAPERS, "noise", "noise_kernel"),
     only={"task": _TASKS_OF_ONE_DIRECTION, "n_prompts": anything},
+    mixtures=True,
 )
 
 # A pool's terms are tabulated if each task serves more prompts than this, on average.
@@ -58,24 +59,29 @@ class _BlockScales(NamedTuple):
 
 
 class StatisticsSampler(BlockSampler):
-    """This sampler draws x_q, u and y_q directly, from their exact distribution."""
+    """This sampler draws x_q, u and y_q directly, from their exact distribution.
+
+    It takes one component of a mixture at a time.
+    """
 
     path = "statistics"
 
     def __init__(self, prompts: PromptDistribution, count: int) -> None:
         FAST_SAMPLER.check(prompts)
+        assert not prompts.is_mixed
         super().__init__(prompts, count)
         self._labels = label_sampler(prompts, count)
 
     def _drawer(
-        self, backend: Backend, key: StreamKey, pool: np.ndarray | None, dtype: type
+        self, backend: Backend, key: StreamKey, pool: Pool | None, dtype: type
     ) -> BlockDrawer:
         """Return the function that draws the blocks of one set."""
         scales = self._scales(dtype)
         if pool is None:
             draw_tasks_of = self._fresh_task_drawer(dtype)
         else:
-            draw_tasks_of = self._pool_task_drawer(backend, pool, dtype)
+            own_pool = pool_of(pool, self._prompts)
+            draw_tasks_of = self._pool_task_drawer(backend, own_pool, dtype)
 
         def draw(index: int, count: int) -> FeatureBlock:
             rng = stream(key.seed, key.purpose, key.repeat, index)

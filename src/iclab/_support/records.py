@@ -109,7 +109,7 @@ class Record:
 
     def _repr_html_(self) -> str:
         parts = [f"<b>{type(self).__name__}</b>"]
-        has_own_report = type(self)._table is not Record._table
+        has_own_report = self._table() != Record._table(self)
         if has_own_report:
             parts.append(f"<pre>{html.escape(self._table())}</pre>")
         else:
