@@ -171,6 +171,7 @@ class TrainingKeywords(TypedDict, total=False):
     seeds: int
     seed: int
     test_prompts: int
+    by_component: bool
     optimizer: str
     schedule: str
     warm_up: int | None

@@ -16,7 +16,7 @@ One layer of a named model is:
 - "delta": `Delta(), FeedForward()`
 - "mesa": `Mesa()`
 
-The model "table" is no stack, but a `Table`.
+The models "table" and "diagonal" are no stacks, but a `Table` and a `Diagonal`.
 
 >>> Stack(LinearAttention(), SoftmaxAttention(heads=2), MLP(), width=40).layers
 2
@@ -38,6 +38,7 @@ __all__ = [
     "Block",
     "CausalAttention",
     "Delta",
+    "Diagonal",
     "FeedForward",
     "Gated",
     "LinearAttention",
@@ -648,6 +649,34 @@ class Table:
         return _MAX_BLOCKS // self.layers
 
 
+@dataclass(frozen=True, kw_only=True)
+class Diagonal:
+    """A diagonal model is linear attention with four numbers in each layer.
+
+    Vladymyrov et al. (2024) show that it can infer a prompt's level of noise. No weight
+    belongs to a feature, so a trained one reads any dimension. The manual's page
+    "Networks" defines it.
+
+    Args:
+        layers: The number of layers.
+        loops: How many times the tokens pass through all the layers, with the same
+            weights.
+    """
+
+    layers: int = 7
+    loops: int = 1
+
+    def __post_init__(self) -> None:
+        layers = checks.integer("layers", self.layers, high=_MAX_BLOCKS)
+        _set_field(self, "layers", layers)
+        loops = checks.integer("loops", self.loops, high=self._most_loops)
+        _set_field(self, "loops", loops)
+
+    @property
+    def _most_loops(self) -> int:
+        return _MAX_BLOCKS // self.layers
+
+
 class Module(Protocol):
     """This is the type of an Equinox module of your own, as `iclab.train` takes it."""
 
@@ -663,4 +692,4 @@ class ModuleMaker(Protocol):
 
 
 # This is what `iclab.train` takes as its model.
-Model = str | Stack | Table | Module | ModuleMaker
+Model = str | Stack | Table | Diagonal | Module | ModuleMaker

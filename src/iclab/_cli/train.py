@@ -25,6 +25,7 @@ from iclab._support.plotting import check_plot_path
 from iclab._support.references import referenced
 from iclab._training.architectures.registry import DEFAULT_MODEL, MODEL_NAMES
 from iclab._training.compilecache import keep_compiled_programs
+from iclab._training.inspection import check_inspectable
 from iclab._training.planning import model_defaults
 
 _MODEL_HELP = (
@@ -78,7 +79,7 @@ def train(
 ) -> None:
     """Train a network, and report its error beside the Bayes floor.
 
-    A causal model or a table takes fresh prompts and tasks by default.
+    A causal, table or diagonal model takes fresh prompts and tasks by default.
 
     With --init, the saved model brings its experiment, which flags override.
 
@@ -95,6 +96,8 @@ def train(
     for picture in (plot, plot_inside):
         if picture is not None:
             check_plot_path(picture)
+    if plot_inside is not None:
+        check_inspectable(experiment.test)
 
     run = iclab.train(experiment, **chosen, out=out, progress=True)
     # The pictures come first, as a closed pipe would end the command. But the result of

@@ -122,6 +122,12 @@ class TrainingOptions(Options):
     test_prompts: int = scored_prompts_option(
         10_000, f"The number of test prompts for each seed. {DEPENDS_ON_MODEL}"
     )
+    by_component: bool = option(
+        False,
+        checks.switch,
+        "Also give `components`, the error on each component of the test's mixture.",
+        swept=False,
+    )
     optimizer: str = option(
         "adamw",
         partial(checks.choice, known=("adamw", "muon", "sgd")),

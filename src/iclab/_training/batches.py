@@ -8,17 +8,22 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from iclab._experiment.labelling import task_pool
-from iclab._experiment.prompts import PromptDistribution, feature_covariance
+from iclab._experiment.labelling import Pool, TaskPools, task_pool
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    feature_covariance,
+    map_components,
+)
 from iclab._experiment.sampler import Sampler, Sequences
 from iclab._experiment.streams import prompt_blocks, sequence_blocks
 from iclab._support.randomness import stream
 from iclab._training.devices import to_device
 from iclab._training.inputs import LabelledInputs, gather
-from iclab._training.plan import RunPlan, Stage
+from iclab._training.plan import RunPlan, Stage, size_purpose
 from iclab.tasks import Sparse
 
 # Epochs are shuffled together until they hold at least so many indices, since starting
@@ -30,21 +35,23 @@ class _StagePrompts:
     """This class draws one seed's training prompts for one stage of a run."""
 
     def __init__(self, plan: RunPlan, repeat: int, stage: Stage) -> None:
-        self._architecture = plan.architecture
+        prompts = plan.sizes[stage.size].prompts
+        self._architecture = plan.architecture.for_dim(prompts.dim)
+        self._size = stage.size
         self._seed = plan.options.seed
         self._repeat = repeat
         self._length = stage.length
         self._queries = plan.queries(stage.length)
         pool = task_pool(plan.experiment, self._seed, repeat)
-        train = plan.experiment.train
-        self.distribution, self._pool = _in_live_dimensions(train, pool, stage.dims)
+        self.distribution, self._pool = _in_live_dimensions(prompts, pool, stage.dims)
 
     def blocks(
         self, count: float, purpose: str, first_block: int = 0
     ) -> Iterator[Sequences]:
         """Yield blocks of prompts, with the queries that the network learns from."""
         architecture = self._architecture
-        needs_all_queries = architecture.causal or architecture.skips_blank_rows
+        purpose = size_purpose(purpose, self._size)
+        needs_all_queries = self._queries > 1 or architecture.skips_blank_rows
         draw = sequence_blocks if needs_all_queries else prompt_blocks
         blocks = draw(
             self.distribution,
@@ -76,7 +83,8 @@ class FixedBatches:
 
     def __init__(self, plan: RunPlan, repeat: int, stage: Stage, done: int) -> None:
         prompts = _StagePrompts(plan, repeat, stage)
-        count = int(plan.experiment.n_prompts)
+        share = plan.sizes[stage.size].weight
+        count = max(1, round(share * plan.experiment.n_prompts))
         options = plan.options
         self._data = to_device(
             prompts.gathered(prompts.blocks(count, "training"), count)
@@ -143,10 +151,46 @@ class FreshBatches:
             yield block
 
 
+class BatchesBySize:
+    """These are the batches of a mixture of sizes. Each size has its own prompts."""
+
+    def __init__(self, plan: RunPlan, repeat: int, done: int) -> None:
+        self._plan = plan
+        self._done = done
+        earlier = plan.sizes_at(np.arange(done))
+        steps_by_size = np.bincount(earlier, minlength=len(plan.sizes))
+        self._by_size = [
+            _of_one_size(plan, repeat, plan.stage_after(done, size), steps)
+            for size, steps in enumerate(steps_by_size.tolist())
+        ]
+
+    def take(self, steps: int) -> tuple[LabelledInputs, np.ndarray]:
+        """Return prompts, and the indices of the next batch among them."""
+        assert steps == 1  # This is the plan's capacity.
+        batches = self._next_batches()
+        self._done += steps
+        return batches.take(steps)
+
+    def draw_ahead(self, steps: int) -> None:
+        """Have the prompts of the next step ready, unless `steps` is 0."""
+        self._next_batches().draw_ahead(steps)
+
+    def _next_batches(self) -> FixedBatches | FreshBatches:
+        return self._by_size[int(self._plan.sizes_at(self._done))]
+
+
 def batches_of(
     plan: RunPlan, repeat: int, stage: Stage, done: int
-) -> FixedBatches | FreshBatches:
+) -> FixedBatches | FreshBatches | BatchesBySize:
     """Return one seed's batches, from step `done` to the end of a stage."""
+    if len(plan.sizes) > 1:
+        return BatchesBySize(plan, repeat, done)
+    return _of_one_size(plan, repeat, stage, done)
+
+
+def _of_one_size(
+    plan: RunPlan, repeat: int, stage: Stage, done: int
+) -> FixedBatches | FreshBatches:
     if plan.fresh_prompts:
         return FreshBatches(plan, repeat, stage, done)
     return FixedBatches(plan, repeat, stage, done)
@@ -220,26 +264,43 @@ class BatchOrder:
 
 
 def _in_live_dimensions(
-    prompts: PromptDistribution, pool: np.ndarray | None, dims: int
-) -> tuple[PromptDistribution, np.ndarray | None]:
+    prompts: PromptDistribution, pool: Pool | None, dims: int
+) -> tuple[PromptDistribution, Pool | None]:
     """Return the prompts and the pool, with tokens that are 0 past `dims` entries."""
     if dims == prompts.dim:
         return prompts, pool
+    change = partial(_live_prompts, dims=dims, has_pool=pool is not None)
+    live = map_components(prompts, change)
+    if isinstance(pool, TaskPools):
+        by_prior = zip(pool.priors, pool.pools, strict=True)
+        pools = [_live_tasks(task, tasks, dims) for (task, *_), tasks in by_prior]
+        return live, TaskPools(pool.priors, pools)
+    return live, None if pool is None else _live_tasks(prompts.task, pool, dims)
+
+
+def _live_prompts(
+    prompts: PromptDistribution, dims: int, has_pool: bool
+) -> PromptDistribution:
+    """Return one component, with its tokens and any fresh tasks in `dims` entries."""
     covariance = feature_covariance(prompts).values
     is_live = np.arange(prompts.dim) < dims
     if covariance.ndim == 2:
         is_live = np.outer(is_live, is_live)
     prompts = prompts.replace(feature_cov=np.where(is_live, covariance, 0))
+    if type(prompts.task) is Sparse and not has_pool:
+        return prompts.replace(task=_LiveSparse(prompts.task.count, dims))
+    return prompts
 
-    if type(prompts.task) is not Sparse:
-        return prompts, pool
-    if pool is None:
-        return prompts.replace(task=_LiveSparse(prompts.task.count, dims)), None
-    # A pool's supports are settled, so a task waits until it has a live coordinate.
-    has_live_coordinate = pool[:, :dims].any(axis=1)
-    if has_live_coordinate.any():
-        pool = pool[has_live_coordinate]
-    return prompts, pool
+
+def _live_tasks(family: object, tasks: np.ndarray, dims: int) -> np.ndarray:
+    """Return those tasks of a pool that take part while `dims` entries are live.
+
+    A pool's supports are settled, so a sparse task waits for a live coordinate.
+    """
+    if type(family) is not Sparse:
+        return tasks
+    has_live_coordinate = tasks[:, :dims].any(axis=1)
+    return tasks[has_live_coordinate] if has_live_coordinate.any() else tasks
 
 
 @dataclass(frozen=True)

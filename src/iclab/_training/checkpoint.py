@@ -17,6 +17,7 @@ from typing import Any, Self
 
 from iclab._experiment.experiment import Experiment, content_labels
 from iclab._experiment.experiment_file import MAX_BYTES
+from iclab._experiment.prompts import largest_dim, longest_context
 from iclab._method_options import TrainingOptions
 from iclab._support import checks, files
 from iclab._support.caveats import Caveat
@@ -35,7 +36,7 @@ FORMAT = "iclab-model"
 DESCRIPTION = "model.json"
 
 # These options change no seed's training, so a saved run can take other values of them.
-FREE_OPTIONS = ("seeds", "select", "test_prompts", "test_loops")
+FREE_OPTIONS = ("seeds", "select", "test_prompts", "test_loops", "by_component")
 
 _ID_DIGITS = 32
 # A scratch file of this age belongs to a process that was killed while it saved.
@@ -220,9 +221,16 @@ class RunFolder:
         )
 
 
+def _stored_options(options: TrainingOptions) -> dict[str, Any]:
+    """Return the options without the model's shape, and what only adds to a report."""
+    stored = protocol_options(dataclasses.asdict(options))
+    del stored["by_component"]
+    return stored
+
+
 def _stored_protocol(plan: RunPlan) -> dict[str, Any]:
-    """Return the options that do not shape the model."""
-    protocol = protocol_options(dataclasses.asdict(plan.options))
+    """Return the options as the folder holds them."""
+    protocol = _stored_options(plan.options)
     protocol["test_loops"] = None  # A folder stands for the loops of training.
     return protocol
 
@@ -231,7 +239,7 @@ def _run_id(plan: RunPlan) -> str:
     """Return a digest of all that decides the training of a seed."""
     protocol = _stored_protocol(plan)
     for name in FREE_OPTIONS:
-        del protocol[name]
+        protocol.pop(name, None)
     architecture = plan.architecture
     model = [architecture.settings(), architecture.scales, architecture.code]
     identity = json.dumps([model, protocol, content_labels(plan.experiment)])
@@ -250,10 +258,11 @@ def _check_fields(stored: Stored) -> None:
 
 def _stored_plan(stored: Stored, own: object) -> RunPlan:
     experiment = Experiment.from_dict(stored["experiment"])
-    length = experiment.train.context_length
-    architecture = registry.restored(stored["model"], experiment.dim, length, own)
+    dim = largest_dim(experiment.train)
+    length = longest_context(experiment.train)
+    architecture = registry.restored(stored["model"], dim, length, own)
     protocol = stored["protocol"]
-    for name in protocol_options(dataclasses.asdict(TrainingOptions())):
+    for name in _stored_options(TrainingOptions()):
         if name not in protocol:  # Today's default must not stand in for it.
             raise KeyError(name)
     return RunPlan(experiment, architecture, TrainingOptions.of(protocol))

@@ -19,7 +19,7 @@ from iclab._predictors.scores import Score
 from iclab._training.architectures.base import Architecture
 from iclab._training.compile_clock import COMPILE_CLOCK
 from iclab._training.inputs import LabelledInputs, NetworkInputs
-from iclab._training.plan import RunPlan
+from iclab._training.plan import RunPlan, Stage
 from iclab._training.stepping import loss_and_gradient
 
 # Each of these primitives of JAX counts once for every entry of its result.
@@ -51,19 +51,29 @@ def run_costs(plan: RunPlan) -> RunCosts:
     batch_size = plan.options.batch_size
     tokens_seen = np.zeros(len(plan.checkpoints), np.int64)
     flops = np.zeros(len(plan.checkpoints))
-    start = 0
-    while start < plan.options.steps:
-        stage = plan.stage_after(start)
-        steps_taken = np.clip(plan.checkpoints, start, stage.end) - start
+    for stage, steps_taken in _stages(plan):
+        architecture = plan.architecture.for_dim(plan.sizes[stage.size].prompts.dim)
         queries = plan.queries(stage.length)
         with COMPILE_CLOCK.held():
             flops_a_step = step_flops(
-                plan.architecture, plan.loss, batch_size, stage.length, queries
+                architecture, plan.loss, batch_size, stage.length, queries
             )
         tokens_seen += steps_taken * batch_size * (stage.length + 1)
         flops += steps_taken * flops_a_step
-        start = stage.end
     return RunCosts(tokens_seen=tokens_seen, flops=flops)
+
+
+def _stages(plan: RunPlan) -> Iterator[tuple[Stage, np.ndarray]]:
+    """Yield each stage of each size, with its steps up to each checkpoint."""
+    start = 0
+    while start < plan.options.steps:
+        end = plan.stage_after(start).end
+        steps = np.arange(start, end)
+        sizes = plan.sizes_at(steps)
+        for size in range(len(plan.sizes)):
+            steps_taken = np.searchsorted(steps[sizes == size], plan.checkpoints)
+            yield plan.stage_after(start, size), steps_taken
+        start = end
 
 
 @lru_cache(maxsize=_KEPT_COUNTS)

@@ -28,7 +28,7 @@ STILL_FALLING = Caveat(
 )
 ABOVE_FLOOR = Caveat(
     "above-the-floor",
-    "A causal model or a table with endless data ended far above the Bayes floor.",
+    "A model that is meant for endless data had it, and ended far above the floor.",
     "Raise `--steps`, then `--layers` or `--width`.",
 )
 LAST_DIFFERS = Caveat(
@@ -198,12 +198,13 @@ def _late_checkpoint(plan: RunPlan) -> int:
 
 def _zero_error(plan: RunPlan) -> float:
     """Return the error of predicting zero, on training prompts with fresh tasks."""
-    prompts = plan.experiment.train
-    blocks = prompt_blocks(
-        prompts, _ZERO_ERROR_PROMPTS, plan.options.seed, "validation"
-    )
-    labels = np.concatenate([block.y_query for block in blocks])
-    return float(np.square(labels).mean())
+    seed = plan.options.seed
+    error = 0.0
+    for group in plan.sizes:
+        blocks = prompt_blocks(group.prompts, _ZERO_ERROR_PROMPTS, seed, "validation")
+        labels = np.concatenate([block.y_query for block in blocks])
+        error += group.weight * float(np.square(labels).mean())
+    return error
 
 
 def _shared_start(plan: RunPlan) -> list[str]:

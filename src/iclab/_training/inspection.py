@@ -14,7 +14,9 @@ import numpy as np
 from iclab._experiment.experiment import Experiment, ExperimentResult, with_test
 from iclab._experiment.prompts import (
     PromptDistribution,
+    by_size,
     check_distribution,
+    dims_of,
     feature_covariance,
     task_covariance,
     token_correlation,
@@ -24,6 +26,7 @@ from iclab._experiment.scope import Scope
 from iclab._experiment.streams import draw_prompts
 from iclab._predictors.resolve import PredictorLike, resolve
 from iclab._predictors.scores import SQUARED_ERROR, Prediction
+from iclab._support.errors import InputError
 from iclab._support.files import PathLike
 from iclab._support.plotting import Look
 from iclab._support.records import Tidy
@@ -63,8 +66,9 @@ class Inspection(ExperimentResult):
         model: The architecture, in words.
         step: The step of the model itself.
         cosines: The mean cosine of its implied task with that of each rule. The rules
-            are "least-squares"; "ridge", the posterior mean under the prompts' C and ρ;
-            and "gradient-descent", one step from 0.
+            are "least-squares"; "ridge", the posterior mean under each prompt's own C
+            and ρ, unless a random rotation hides C; and "gradient-descent", one step
+            from 0.
         cosine_stderrs: Their standard errors over the prompts.
         layer_errors: Under "readout", the error of the model's own readout after each
             layer of each loop; then that of each predictor in `versus`. A module counts
@@ -131,11 +135,12 @@ def inspect_network(
     seed: int,
 ) -> Inspection:
     """Look inside a network and its snapshots, on so many prompts."""
-    dim = check_distribution(prompts).dim
+    check_inspectable(check_distribution(prompts))
+    dim = prompts.dim
     architecture = fitted.architecture.with_loops(fitted.test_loops).for_dim(dim)
     check_distribution(prompts, architecture.dim)
     architecture.check_length(prompts.context_length, "the context length")
-    if dim == fitted.experiment.dim:
+    if dims_of(fitted.experiment.train) == {dim}:
         experiment = with_test(fitted.experiment, prompts)
     else:
         experiment = Experiment(train=prompts)
@@ -157,6 +162,15 @@ def inspect_network(
         **_matrix_fields(architecture, history, experiment),
         warnings=fitted.warnings(),
     )
+
+
+def check_inspectable(prompts: PromptDistribution) -> None:
+    """Refuse prompts of several sizes, whose maps and tasks form no one array."""
+    if len(by_size(prompts)) > 1:
+        raise InputError(
+            "a model is inspected on prompts of one size, and these mix several: "
+            "in Python, give inspect prompts with one dim and one context_length"
+        )
 
 
 def _queries_of(batch: Prompts) -> QueryBatch:
@@ -270,13 +284,31 @@ def _tasks_of_rules(
     prompts: PromptDistribution, batch: Prompts
 ) -> dict[str, np.ndarray]:
     """Return the tasks that `least-squares`, `bayes-ridge` and `one-step` act on."""
-    colour = task_covariance(prompts).colour
-    white_tasks = ridge_weights(colour(batch.x), batch.y, prompts.noise_var)
-    return {
-        "least-squares": ridge_weights(batch.x, batch.y, 0.0),
-        "ridge": colour(white_tasks),
-        "gradient-descent": (batch.y[:, None] @ batch.x)[:, 0],
-    }
+    tasks = {"least-squares": ridge_weights(batch.x, batch.y, 0.0)}
+    if all(_has_known_prior(each.prompts) for each in prompts.components):
+        tasks["ridge"] = _ridge_tasks(prompts, batch)
+    tasks["gradient-descent"] = (batch.y[:, None] @ batch.x)[:, 0]
+    return tasks
+
+
+def _has_known_prior(prompts: PromptDistribution) -> bool:
+    """Say whether C describes the tasks as a batch shows them, after any rotation."""
+    if prompts.rotation == "none":
+        return True
+    prior = task_covariance(prompts).matrix
+    return np.array_equal(prior, prior[0, 0] * np.eye(len(prior)))
+
+
+def _ridge_tasks(prompts: PromptDistribution, batch: Prompts) -> np.ndarray:
+    """Return the posterior mean of each task, under its own component's C and ρ."""
+    tasks = np.empty(batch.x_query.shape)
+    for index in np.unique(batch.component):
+        component = prompts.components[index].prompts
+        rows = batch.component == index
+        colour = task_covariance(component).colour
+        white = ridge_weights(colour(batch.x[rows]), batch.y[rows], component.noise_var)
+        tasks[rows] = colour(white)
+    return tasks
 
 
 def _cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.experiment_file import MAX_BYTES
+from iclab._experiment.prompts import largest_dim, longest_context
 from iclab._support import checks, files
 from iclab._support.caveats import CodedText, code_of
 from iclab._support.errors import InputError
@@ -102,8 +103,9 @@ def _fitted_network(
 ) -> FittedNetwork:
     """Check the content of a file, and return the network that it holds."""
     experiment = Experiment.from_dict(description["experiment"])
-    length = experiment.train.context_length
-    architecture = registry.restored(description["model"], experiment.dim, length, own)
+    dim = largest_dim(experiment.train)
+    length = longest_context(experiment.train)
+    architecture = registry.restored(description["model"], dim, length, own)
     shapes = architecture.shapes
     weights = joined(checked_weights(tensors[name], shapes[name]) for name in shapes)
     architecture.with_loops(description["test_loops"])  # This refuses a wrong number.

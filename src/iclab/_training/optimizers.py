@@ -52,6 +52,9 @@ def update(
     rates: StepRates,
 ) -> OptimizerState:
     """Return the state after one step."""
+    longest = architecture.longest_gradient
+    if longest is not None:
+        gradient = optax.projections.projection_l2_ball(gradient, longest)
     if optimizer == "sgd":
         step = _Direction(gradient, state.first_moment, state.second_moment)
     elif optimizer == "muon":

@@ -14,6 +14,12 @@ from numpy.typing import ArrayLike
 
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.labelling import shares_queries
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    SizeGroup,
+    by_size,
+    longest_context,
+)
 from iclab._experiment.sampler import Sampler
 from iclab._method_options import TrainingOptions
 from iclab._predictors.scores import SQUARED_ERROR, Score
@@ -27,8 +33,8 @@ from iclab.tasks import Process
 # numbers. Stored results of an earlier revision then count as outdated.
 REVISION = 3
 
-# There are so many validation prompts of each kind. The number is a multiple of every
-# batch size that prediction is compiled for.
+# There are so many validation prompts of each kind. Mixed sizes share them, and each
+# share is rounded up to a multiple of every batch size that prediction is compiled for.
 VALIDATION_PROMPTS = 1024
 
 # One compiled call takes at most so many steps, and their fresh prompts so many bytes.
@@ -50,6 +56,12 @@ _MOST_AVERAGING = 1000
 # sixteenths of the dimensions, and from 1 to 4 quarters of the context.
 _STAGES = 12
 
+# Each size of prompt has programs of its own. With more sizes than this, they would not
+# all be kept, and would be compiled again and again.
+_MOST_SIZES = 30
+# The fractional parts of its multiples are as evenly spread as any sequence's.
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
 _ROW_MULTIPLE = 8  # A table is fastest when its rows fill a CPU's vector registers.
 
 # These rough sizes in bytes go into the estimate of a seed's memory.
@@ -64,12 +76,14 @@ _KEPT_VECTORS = 6  # A finished seed keeps so many vectors of weights.
 class Stage(NamedTuple):
     """A stage of a curriculum lasts until `end` steps are done.
 
-    In it, tokens have `dims` live coordinates, and contexts have `length` tokens.
+    In it, tokens have `dims` live coordinates, and contexts have `length` tokens. That
+    holds for the prompts of one `size`, which is an index into the plan's `sizes`.
     """
 
     end: int
     dims: int
     length: int
+    size: int = 0
 
 
 @dataclass(frozen=True)
@@ -175,27 +189,42 @@ class RunPlan:
             return rates * np.sin(np.pi / 2 * share_left) ** 2
         return rates * share_left
 
-    def stage_after(self, done: int) -> Stage:
+    def stage_after(self, done: int, size: int = 0) -> Stage:
         """Return the stage of the step that has `done` steps before it.
 
         The length grows in fewer stages than the dimensions, since each length is
         compiled anew. It grows only for a network with a query at every position.
         """
-        dim = self.experiment.dim
-        length = self.experiment.train.context_length
+        dim = self.sizes[size].prompts.dim
+        length = self.sizes[size].prompts.context_length
         steps = self.options.steps
         passed = 2 * _STAGES * done // steps
         if not self.options.curriculum or passed >= _STAGES:
-            return Stage(end=steps, dims=dim, length=length)
+            return Stage(end=steps, dims=dim, length=length, size=size)
         sixteenths = 4 + passed
         quarters = sixteenths // 4 if self.architecture.causal else 4
         return Stage(
             end=math.ceil((passed + 1) * steps / (2 * _STAGES)),
             dims=math.ceil(dim * sixteenths / 16),
             length=math.ceil(length * quarters / 4),
+            size=size,
         )
 
     # Sizes
+
+    @cached_property
+    def sizes(self) -> tuple[SizeGroup, ...]:
+        """These are the training prompts, in groups of one dimension and length."""
+        return by_size(self.experiment.train)
+
+    def sizes_at(self, done: ArrayLike) -> np.ndarray:
+        """Return the size of prompt of the steps that have `done` steps before them.
+
+        A batch has one size. The sizes take turns, in proportion to their weights.
+        """
+        ends = np.cumsum([group.weight for group in self.sizes])
+        places = np.asarray(done) * _GOLDEN_RATIO % 1
+        return np.searchsorted(ends[:-1], places, side="right")
 
     @cached_property
     def _has_interchangeable_queries(self) -> bool:
@@ -207,18 +236,22 @@ class RunPlan:
             return length + 1
         if not (self.architecture.shares_context and self._has_interchangeable_queries):
             return 1
+        if self.architecture.reads_gram:  # Its queries cost next to nothing.
+            return length + 1
         wanted_rows = length + length // 4
         rows = _ROW_MULTIPLE * math.ceil(wanted_rows / _ROW_MULTIPLE)
         return min(length + 1, max(1, rows - length))
 
     @property
     def _prompt_bytes(self) -> int:
-        length = self.experiment.train.context_length
+        length = longest_context(self.experiment.train)
         return self.architecture.prompt_bytes(length, self.queries(length))
 
     @property
     def capacity(self) -> int:
         """This is the most steps in one call, whose prompts are all drawn first."""
+        if len(self.sizes) > 1:
+            return 1
         if not self.fresh_prompts:
             return MAX_STRETCH
         fitting = _FRESH_BYTES // (self.options.batch_size * self._prompt_bytes)
@@ -229,10 +262,10 @@ class RunPlan:
         """This estimates the memory that one seed takes while it trains."""
         experiment = self.experiment
         batch_size = self.options.batch_size
-        channels = experiment.dim + 1
-        longest = max(experiment.train.context_length, experiment.test.context_length)
+        channels = self.architecture.dim + 1
+        longest = max(map(longest_context, (experiment.train, experiment.test)))
 
-        prompts = 2 * VALIDATION_PROMPTS
+        prompts = 2 * VALIDATION_PROMPTS * len(self.sizes)
         if self.fresh_prompts:  # One call's prompts are used while the next are drawn.
             prompts += 2 * self.capacity * batch_size
         else:
@@ -276,26 +309,21 @@ class RunPlan:
                 "or raise --steps"
             )
         if options.curriculum:
-            self._check_curriculum()
-
-    def _check_curriculum(self) -> None:
-        if isinstance(self.experiment.task, Process):
-            raise InputError(
-                "a curriculum cannot switch off dimensions of a task that makes its "
-                "own tokens: drop it"
-            )
-        if self.experiment.train.query == "orthogonal":
-            raise InputError(
-                "a curriculum leaves too few dimensions for an orthogonal query: "
-                "drop one of the two"
-            )
+            for component in self.experiment.train.components:
+                _check_curriculum(component.prompts)
 
     def check_feasible(self) -> None:
         """Refuse a run that is too large, or whose prompts cannot be drawn or read."""
         train = self.experiment.train
         test = self.experiment.test
-        self.architecture.check_length(train.context_length, "--context-length")
-        self.tested.check_length(test.context_length, "--test-context-length")
+        self.architecture.check_prompts(train, "--context-length")
+        self.tested.check_prompts(test, "--test-context-length")
+        if len(self.sizes) > _MOST_SIZES:
+            raise InputError(
+                f"the mixture has {len(self.sizes):,} sizes of prompt, and training "
+                f"compiles the model for each: mix at most {_MOST_SIZES} pairs of dim "
+                "and context_length"
+            )
         self._check_memory()
         if not self.fresh_prompts:  # Batches are indexed by 32-bit integers.
             checks.integer("n_prompts", self.experiment.n_prompts, high=2**31 - 1)
@@ -313,4 +341,23 @@ class RunPlan:
             job,
             "lower --n-prompts (inf keeps none), --context-length or --dim, "
             "or make the model smaller",
+        )
+
+
+def size_purpose(purpose: str, size: int) -> str:
+    """Return the name of the stream of prompts that one size has for a purpose."""
+    return purpose if size == 0 else f"{purpose}/size-{size}"
+
+
+def _check_curriculum(prompts: PromptDistribution) -> None:
+    """Refuse prompts whose dimensions cannot be switched off."""
+    if isinstance(prompts.task, Process):
+        raise InputError(
+            "a curriculum cannot switch off dimensions of a task that makes its own "
+            "tokens: drop it"
+        )
+    if prompts.query == "orthogonal":
+        raise InputError(
+            "a curriculum leaves too few dimensions for an orthogonal query: "
+            "drop one of the two"
         )

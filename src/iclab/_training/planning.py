@@ -9,6 +9,7 @@ from iclab._experiment.experiment import (
     check_experiment,
     fresh_unless_stated,
 )
+from iclab._experiment.prompts import largest_dim, longest_context
 from iclab._method_options.training import (
     MODEL_DEPENDENT_OPTIONS,
     SHAPE_OPTIONS,
@@ -52,11 +53,12 @@ def plan_run(
 ) -> RunPlan:
     """Return the plan of a new run. Unset options take the defaults of its model."""
     given = given_options(options)
-    length = check_experiment(experiment).train.context_length
+    length = longest_context(check_experiment(experiment).train)
+    dim = largest_dim(experiment.train)
     if model is None:
         model = registry.DEFAULT_MODEL
     shape = shape_options(given)
-    architecture = registry.architecture_of(experiment.dim, length, model, shape)
+    architecture = registry.architecture_of(dim, length, model, shape)
     if isinstance(model, str):
         # A model's settings count the repeats of its shortest pattern, not of its name.
         settled_shape = shape_options(architecture.settings())

@@ -25,7 +25,7 @@ from iclab._training.inputs import InputBuffer, NetworkInputs, QueryBatch
 
 # A larger call spreads its fixed cost over more prompts, but wastes more on padding.
 _CALL_BYTES = 4 * 2**20
-_MOST_PROMPTS_A_CALL = 256
+MOST_PROMPTS_A_CALL = 256
 _DENSE_PROMPTS_A_CALL = 16
 _QUERIES_A_CALL = 256
 
@@ -40,7 +40,7 @@ _COPIES_OF_A_MAP = 3
 def prompts_a_call(architecture: Architecture, length: int) -> int:
     """Return the one batch size that prediction is compiled for: a power of two."""
     fitting = _CALL_BYTES // architecture.prompt_bytes(length, queries=0)
-    count = max(1, min(_MOST_PROMPTS_A_CALL, fitting))
+    count = max(1, min(MOST_PROMPTS_A_CALL, fitting))
     return 2 ** (count.bit_length() - 1)
 
 

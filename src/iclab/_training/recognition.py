@@ -7,8 +7,10 @@ alone.
 
 from typing import Any, Literal
 
-from iclab._experiment.experiment import Experiment, content
+from iclab._experiment.experiment import Experiment
 from iclab._experiment.probing import Behaviour, probe_setting
+from iclab._experiment.prompts import PromptDistribution, mixed_settings
+from iclab._experiment.settings import PROMPT_KEYS
 from iclab._experiment.spelling import is_user_defined
 from iclab._support.caveats import Caveat
 from iclab._support.fingerprints import fingerprint
@@ -37,14 +39,35 @@ def compare(stored: Stored, code: str | None, behaviour: Behaviour) -> Verdict:
 
 
 def own_settings(experiment: Experiment) -> dict[str, tuple[str, Behaviour]]:
-    """Return the fingerprint and behaviour of each of the user's training settings."""
+    """Return the fingerprint and behaviour of each of the user's training settings.
+
+    A mixed setting is named with the first component that has it, as in "task[1]".
+    """
+    found = _own_objects(experiment.train)
+    # The fingerprints come first, as a probe may fill a cache.
+    codes = {name: fingerprint(value) for name, (value, _) in found.items()}
     own = {}
-    for name, value in content(experiment).items():
-        if is_user_defined(value) and not name.startswith("test_"):
-            code = fingerprint(value)  # It comes first, as a probe may fill a cache.
-            length = experiment.train.context_length
-            own[name] = (code, probe_setting(value, experiment.dim, length))
+    for name, (value, prompts) in found.items():
+        behaviour = probe_setting(value, prompts.dim, prompts.context_length)
+        own[name] = (codes[name], behaviour)
     return own
+
+
+def _own_objects(
+    prompts: PromptDistribution,
+) -> dict[str, tuple[Any, PromptDistribution]]:
+    """Return each object of the user's by name, with a component that holds it."""
+    mixed = mixed_settings(prompts)
+    found = {}
+    for name in PROMPT_KEYS:
+        met: list[object] = []
+        for index, component in enumerate(prompts.components):
+            value = getattr(component.prompts, name)
+            if is_user_defined(value) and not any(value is other for other in met):
+                met.append(value)
+                key = f"{name}[{index}]" if name in mixed else name
+                found[key] = (value, component.prompts)
+    return found
 
 
 def stored_probes(experiment: Experiment) -> dict[str, dict[str, Any]]:

@@ -9,6 +9,8 @@ import numpy as np
 
 from iclab._experiment.experiment import with_test
 from iclab._experiment.prompts import PromptDistribution
+from iclab._predictors.component_plot import draw_components
+from iclab._predictors.floor import sampled_floor
 from iclab._predictors.reports import ScoredResult, over_repeats, result_fields
 from iclab._support.caveats import code_of
 from iclab._support.files import PathLike
@@ -23,7 +25,6 @@ from iclab._training.result_plot import draw_curves
 from iclab._training.scoring import (
     CheckpointScores,
     SeedScores,
-    bayes_floor,
     score_seed,
 )
 from iclab._training.state import SeedState
@@ -33,7 +34,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_FIGURE_INCHES = (6.4, 4.2)
+# These are in inches.
+_PANEL_WIDTH = 6.4
+_PANEL_HEIGHT = 4.2
 
 
 class _FinishedRun(NamedTuple):
@@ -56,7 +59,7 @@ class Training(ScoredResult):
 
     Each seed has its own tasks, prompts, starting weights and test prompts. Any other
     score that applies is an attribute too, such as `accuracy` with `accuracy_stderr`.
-    `to_frame` also has the parts "curves" and "seeds".
+    `to_frame` also has the parts "curves" and "seeds", and any "components".
 
     Attributes:
         icl_error: The selected checkpoint's error on test prompts with fresh tasks, as
@@ -65,7 +68,7 @@ class Training(ScoredResult):
         stderr_covers: What the model's standard errors are taken over. With "seeds"
             they cover all that is random in a run. One seed has only "test prompts",
             which leaves out that another seed would train another model.
-        bayes_error: The floor under `icl_error`, which is the error of `bayes-ridge`.
+        bayes_error: The floor under `icl_error`, which is the error of `bayes`.
             It is None where no floor is known.
         bayes_stderr: Its standard error over the prompts.
         idg_error: The error on new training prompts, with tasks from the pool.
@@ -76,6 +79,9 @@ class Training(ScoredResult):
         select: The rule that chose the checkpoint: "best", "fresh" or "last".
         best_steps: Each seed's checkpoint by the rule "best", or by "fresh" if that is
             selected.
+        components: With `by_component`, a dictionary for each component of the test. It
+            has the mixed keys, the `weight`, the number of `prompts` that drew it, and
+            the scores on those, such as `icl_error` and `icl_stderr`.
         model: The architecture, in words.
         parameters: Its number of weights.
         steps: The number of steps that each seed took.
@@ -139,6 +145,7 @@ class Training(ScoredResult):
         select: str | None = None,
         test_prompts: int | None = None,
         test_loops: int | None = None,
+        by_component: bool | None = None,
     ) -> "Training":
         """Return the same run on another test, without training again.
 
@@ -154,22 +161,29 @@ class Training(ScoredResult):
         known_idg = run.idg if plan.options == run.plan.options else None
         if test_loops is not None:
             plan = plan.with_options(test_loops=test_loops)
-        plan.tested.check_length(test.context_length, "--test-context-length")
+        if by_component is not None:
+            plan = plan.with_options(by_component=by_component)
+        plan.tested.check_prompts(test, "--test-context-length")
         return result_of(plan, run.states, run.warnings, lambda amount: None, known_idg)
 
     def plot(
         self,
         path: PathLike | None = None,
         *,
-        ax: "Axes | None" = None,
+        ax: "Axes | Sequence[Axes] | None" = None,
         **look: Unpack[Look],
     ) -> "Figure":
         """Draw the learning curves, on `ax` if it is given.
 
-        With a `path`, also save them as PNG, PDF or SVG.
+        With `by_component`, a second panel has each component's error, and `ax` is a
+        pair. With a `path`, also save the figure as PNG, PDF or SVG.
         """
-        with drawing(path, ax, look, _FIGURE_INCHES) as (figure, (axes,)):
-            draw_curves(axes, self, self._run.plan, self._run.states)
+        count = 1 if self.components is None else 2
+        inches = (count * _PANEL_WIDTH, _PANEL_HEIGHT)
+        with drawing(path, ax, look, inches, count) as (figure, panels):
+            draw_curves(panels[0], self, self._run.plan, self._run.states)
+            if self.components is not None:
+                draw_components(panels[1], self.components, [self.model])
         return figure
 
     def _frames(self) -> dict[str, Tidy]:
@@ -211,7 +225,8 @@ def result_of(
     icl = [scores.icl for scores in by_seed]
     idg = [scores.idg for scores in by_seed]
     errors = _error_fields(icl, idg)
-    floor = bayes_floor(plan)
+    options = plan.options
+    floor = sampled_floor(plan.experiment.test, options.test_prompts, options.seed)
 
     for_any_test = [*warnings, *doubts.training_doubts(plan, states)]
     for_any_test += doubts.heavy_tails(idg, "IDG")

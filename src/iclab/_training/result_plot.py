@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from iclab._experiment.prompts import by_size
 from iclab._support.plotting import COLOURS, literal
 from iclab._training.plan import RunPlan
 from iclab._training.state import SeedState
@@ -86,8 +87,17 @@ def _mark_models(axes: "Axes", run: "Training", states: Sequence[SeedState]) -> 
     axes.plot(steps, errors, "o", color="black", label=label)
 
 
+def _span(values: Sequence[int]) -> str:
+    low = min(values)
+    high = max(values)
+    return str(low) if low == high else f"{low} to {high}"
+
+
 def _title(run: "Training") -> str:
-    sizes = f"d = {run.experiment.dim}, ℓ = {run.experiment.train.context_length}"
+    groups = [group.prompts for group in by_size(run.experiment.train)]
+    dims = _span([prompts.dim for prompts in groups])
+    lengths = _span([prompts.context_length for prompts in groups])
+    sizes = f"d = {dims}, ℓ = {lengths}"
     seeds = "1 seed" if run.seeds == 1 else f"{run.seeds} seeds"
     error = f"ICL error {run.icl_error:.3g}"
     if run.icl_stderr is not None:

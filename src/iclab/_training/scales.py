@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iclab._experiment.prompts import PromptDistribution
+from iclab._experiment.prompts import PromptDistribution, by_size
 from iclab._experiment.streams import prompt_blocks
 
 # A scale is rounded to a power of 10^(1/20), which moves it by at most 6%. Prompts that
@@ -47,6 +47,15 @@ def measured_scales(prompts: PromptDistribution) -> Scales:
     >>> measured_scales(PromptDistribution(dim=4, feature_cov=[1e4] * 4))
     Scales(features=100.0, labels=100.0)
     """
+    mean_squares = np.zeros(2)
+    for group in by_size(prompts):
+        mean_squares += group.weight * _mean_squares(group.prompts)
+    features, labels = np.sqrt(mean_squares).tolist()
+    return Scales(features=_rounded(features), labels=_rounded(labels))
+
+
+def _mean_squares(prompts: PromptDistribution) -> np.ndarray:
+    """Return the mean squares of a token's length and of a label, for one size."""
     affordable = _COORDINATES // (prompts.context_length * prompts.dim)
     count = min(max(affordable, _LEAST_PROMPTS), _MOST_PROMPTS)
     feature_squares = 0.0
@@ -55,10 +64,7 @@ def measured_scales(prompts: PromptDistribution) -> Scales:
         feature_squares += float(np.square(block.x).sum())
         label_squares += float(np.square(block.y).sum())
     tokens = count * prompts.context_length
-    return Scales(
-        features=_rounded(math.sqrt(feature_squares / tokens)),
-        labels=_rounded(math.sqrt(label_squares / tokens)),
-    )
+    return np.array([feature_squares, label_squares]) / tokens
 
 
 def _rounded(size: float) -> float:

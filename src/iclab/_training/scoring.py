@@ -1,36 +1,24 @@
-"""This module scores a seed's checkpoints on new prompts, and finds the Bayes floor."""
+"""This module scores a seed's checkpoints on new prompts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from iclab._experiment.labelling import task_pool
-from iclab._experiment.prompts import (
-    PromptDistribution,
-    drift_correlation,
-    noise_correlation,
-)
+from iclab._experiment.labelling import Pool, task_pool
+from iclab._experiment.prompts import PromptDistribution
+from iclab._experiment.sampler import Prompts
 from iclab._experiment.streams import prompt_blocks, regrouped
-from iclab._predictors.resolve import resolve
 from iclab._predictors.scores import Prediction
 from iclab._predictors.scoring import Scorer
-from iclab._predictors.tally import Tally
-from iclab._support.errors import DivergenceError, InputError
+from iclab._predictors.size_shares import shares_by_size
+from iclab._support.errors import DivergenceError
 from iclab._support.progress import Advance
-from iclab._support.threads import single_blas_thread
 from iclab._training.architectures.base import Architecture
 from iclab._training.inputs import QueryBatch
 from iclab._training.plan import RunPlan
 from iclab._training.state import SeedState
-
-# The floor takes as many prompts as so many multiplications pay for, but no fewer than
-# the least number.
-_FLOOR_WORK = 2**28
-_LEAST_FLOOR_PROMPTS = 128
-# Past this length the floor is left out, if each prompt needs an ℓ×ℓ matrix.
-_LONGEST_DENSE_FLOOR = 1024
 
 
 class CheckpointScores(NamedTuple):
@@ -62,7 +50,7 @@ def score_seed(
     """Score a finished seed. Its scores on the pool may be known already."""
     experiment = plan.experiment
     tester = _SeedTester(plan, state, repeat, advance)
-    icl_scorer = Scorer(experiment.test)
+    icl_scorer = Scorer(experiment.test, by_component=plan.options.by_component)
     idg_scorer = Scorer(experiment.train, in_distribution=True)
 
     if known_idg is None and tests_as_it_trains(plan) and not plan.has_pool:
@@ -120,43 +108,58 @@ class _SeedTester:
         architecture: Architecture,
         prompts: PromptDistribution,
         purpose: str,
-        pool: np.ndarray | None,
+        pool: Pool | None,
     ) -> float:
         """Score both checkpoints on the prompts of the stream that `purpose` names."""
         from iclab._training import predicting
 
-        options = self._plan.options
-        blocks = prompt_blocks(
-            prompts,
-            options.test_prompts,
-            options.seed,
-            purpose,
-            self._repeat,
-            pool=pool,
-            dtype=np.float32,
-        )
-        size = predicting.prompts_a_call(architecture, prompts.context_length)
         last_scorer = Scorer(prompts)
         last_overflows = False
-        for batch in regrouped(blocks, size):
+        for batch, component in self._batches(architecture, prompts, purpose, pool):
+            reader = architecture.for_dim(batch.x.shape[-1])
             inputs = QueryBatch(batch.x, batch.y, batch.x_query)
-            predictions = predicting.labels(
-                architecture, self._selected.weights, inputs
-            )
+            predictions = predicting.labels(reader, self._selected.weights, inputs)
             self._check_finite(predictions)
             for scorer in scorers:
-                scorer.add(Prediction(predictions), batch.y_query)
+                scorer.add(Prediction(predictions), batch.y_query, component=component)
 
             if self._last.step != self._selected.step:
-                predictions = predicting.labels(
-                    architecture, self._last.weights, inputs
-                )
+                predictions = predicting.labels(reader, self._last.weights, inputs)
             if np.isfinite(predictions).all():
-                last_scorer.add(Prediction(predictions), batch.y_query)
+                last = Prediction(predictions)
+                last_scorer.add(last, batch.y_query, component=component)
             else:
                 last_overflows = True
-            self._advance(len(batch.y) / options.batch_size)
+            self._advance(len(batch.y) / self._plan.options.batch_size)
         return math.inf if last_overflows else last_scorer.overall().mean
+
+    def _batches(
+        self,
+        architecture: Architecture,
+        prompts: PromptDistribution,
+        purpose: str,
+        pool: Pool | None,
+    ) -> Iterator[tuple[Prompts, np.ndarray]]:
+        """Yield batches of one size, each with the components of its prompts."""
+        from iclab._training import predicting
+
+        seed = self._plan.options.seed
+        count = self._plan.options.test_prompts
+        for share in shares_by_size(prompts, count, seed, purpose, self._repeat):
+            sized = share.group.prompts
+            blocks = prompt_blocks(
+                sized,
+                share.n_prompts,
+                seed,
+                share.purpose,
+                self._repeat,
+                pool=pool,
+                dtype=np.float32,
+            )
+            reader = architecture.for_dim(sized.dim)
+            rows = predicting.prompts_a_call(reader, sized.context_length)
+            for batch in regrouped(blocks, rows):
+                yield batch, share.group.indices[batch.component]
 
     def _check_finite(self, predictions: np.ndarray) -> None:
         if not np.isfinite(predictions).all():
@@ -165,32 +168,3 @@ class _SeedTester:
                 "prompts: use fewer layers, or --layer-norm, or test prompts that are "
                 "closer in size to those of training"
             )
-
-
-def bayes_floor(plan: RunPlan) -> Tally | None:
-    """Return the errors of `bayes-ridge` on the first seed's test prompts.
-
-    The result is None where another predictor could beat it, or it would take too long.
-    """
-    test = plan.experiment.test
-    length = test.context_length
-    has_white_noise = noise_correlation(test).arrays().is_white
-    is_dense = drift_correlation(test) is not None or not has_white_noise
-    if is_dense and length > _LONGEST_DENSE_FLOOR:
-        return None
-    try:
-        rule = resolve("bayes-ridge").rule(plan.experiment, plan.options.seed)
-    except InputError:  # It does not cover these prompts.
-        return None
-    if rule.warnings:  # It covers them, but is not their floor.
-        return None
-
-    side = length if is_dense else min(length, test.dim)
-    affordable = max(_LEAST_FLOOR_PROMPTS, _FLOOR_WORK // (length * side**2))
-    count = min(plan.options.test_prompts, affordable)
-    scorer = Scorer(test)
-    with single_blas_thread.held():
-        for batch in prompt_blocks(test, count, plan.options.seed, "test"):
-            predictions = rule.predict(batch.x, batch.y, batch.x_query)
-            scorer.add(Prediction(predictions), batch.y_query)
-    return scorer.overall()

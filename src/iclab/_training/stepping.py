@@ -38,7 +38,7 @@ def take_steps(
     `plan.capacity` rows. The call may return before the steps are taken. The new state
     stays on the device, as do the losses, which are padded at their end.
     """
-    architecture = plan.architecture
+    architecture = _reading(plan, data)
     count, batch_size = batches.shape
     length = data.inputs.context.shape[-1]
     group = group_size(architecture, length, batch_size)
@@ -59,6 +59,12 @@ def take_steps(
     arrays = (state, data, groups, np.int32(count), rates)
     steps = Compiled(_steps, architecture, plan.loss, plan.options.optimizer)
     return steps.program_for(*arrays)(*arrays)
+
+
+def _reading(plan: "RunPlan", data: LabelledInputs) -> Architecture:
+    """Return the plan's architecture, for the dimension of these prompts."""
+    channels = data.inputs.queries.shape[-1]
+    return plan.architecture.for_dim(channels - 1)
 
 
 def _padded_rates(plan: "RunPlan", done: int, count: int) -> StepRates:
@@ -115,7 +121,7 @@ def _steps_in_two_threads(
     XLA by itself keeps small groups on one core.
     """
     first_half, _ = np.split(groups[0], 2)
-    gradient_of = Compiled(loss_and_gradient, plan.architecture, plan.loss)
+    gradient_of = Compiled(loss_and_gradient, _reading(plan, data), plan.loss)
     # The program is chosen here, since the other threads do not know this one's device.
     program = gradient_of.program_for(state.weights, data, first_half)
     updated = Compiled(update, plan.architecture, plan.options.optimizer)

@@ -58,16 +58,16 @@ def train(
     have any size, and all results are in their units.
 
     The defaults shown are those of the correlation paper's models. The manual's page
-    "Settings and options" lists those of the others. A causal model or a table takes
-    fresh prompts and tasks unless their number is set.
+    "Settings and options" lists those of the others. A causal, table or diagonal model
+    takes fresh prompts and tasks unless their number is set.
 
     Args:
         experiment: The training prompts and the test.
         model: A name, several names in turn as in "gpt+delta", an `iclab.models.Stack`
-            or `Table`, or an Equinox module's class. The names are "linear", "softmax",
-            "softmax-noself" and "softmax-mlp"; the causal "gpt", "gated", "delta" and
-            "mesa"; and "table". The default is the model that is saved in `out` or in
-            `init`, or else "softmax".
+            or `Table` or `Diagonal`, or an Equinox module's class. The names are
+            "linear", "softmax", "softmax-noself" and "softmax-mlp"; the causal "gpt",
+            "gated", "delta" and "mesa"; "table"; and "diagonal". The default is the
+            model that is saved in `out` or in `init`, or else "softmax".
         out: A folder in which to save the run as it goes. If it holds this run,
             training resumes, and the options that you do not give are those saved.
         progress: Show progress on standard error.

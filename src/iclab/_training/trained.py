@@ -35,8 +35,8 @@ class TrainedModel(FittedModel):
 
     It is a predictor: `model(x[batch, ℓ, d], y[batch, ℓ], x_query[batch, d])` returns
     `y_query[batch]`. It takes any batch size, and any context length up to its learned
-    positions if it has any. A table also takes any d. All of its inputs and outputs are
-    in the units of the experiment that it was trained on.
+    positions if it has any. A table or a diagonal model also takes any d. All of its
+    inputs and outputs are in the units of the experiment that it was trained on.
     """
 
     def __init__(self, fitted: FittedNetwork) -> None:
@@ -130,9 +130,9 @@ class TrainedModel(FittedModel):
     def weights(self) -> dict[str, np.ndarray]:
         """These are its read-only arrays, such as `embedding`, `0.Q` and `1.W1`.
 
-        They act on prompts in your own units. The exceptions are a table, and linear
-        attention that has layer norm but no embedding: their weights act on prompts
-        that are divided by `feature_scale` and `label_scale`.
+        They act on prompts in your own units. The exceptions are a table, a diagonal
+        model, and linear attention that has layer norm but no embedding: their weights
+        act on prompts that are divided by `feature_scale` and `label_scale`.
         """
         architecture = self._architecture
         weights = architecture.in_users_units(architecture.named(self._weights))

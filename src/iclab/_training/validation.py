@@ -5,15 +5,25 @@ training.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from iclab._experiment.labelling import task_pool
+from iclab._experiment.labelling import Pool, task_pool
 from iclab._experiment.streams import prompt_blocks
 from iclab._predictors.scores import Prediction
 from iclab._training import predicting
+from iclab._training.architectures.base import Architecture
 from iclab._training.inputs import LabelledInputs, gather
-from iclab._training.plan import VALIDATION_PROMPTS, RunPlan
+from iclab._training.plan import VALIDATION_PROMPTS, RunPlan, size_purpose
+
+
+class _ValidationSet(NamedTuple):
+    """These are the prompts of one size, with the network for them and their weight."""
+
+    architecture: Architecture
+    data: LabelledInputs
+    weight: float
 
 
 class Validation:
@@ -28,21 +38,28 @@ class Validation:
             self._on_pool = self._drawn(pool)
         self._fresh = self._drawn(pool=None)
 
-    def _drawn(self, pool: np.ndarray | None) -> LabelledInputs:
+    def _drawn(self, pool: Pool | None) -> list[_ValidationSet]:
         """Draw prompts with tasks from the pool, or with fresh ones if it is None."""
         plan = self._plan
-        prompts = plan.experiment.train
-        blocks = prompt_blocks(
-            prompts,
-            VALIDATION_PROMPTS,
-            plan.options.seed,
-            "validation",
-            self._repeat,
-            pool=pool,
-            dtype=np.float32,
-        )
-        length = prompts.context_length
-        return gather(plan.architecture, blocks, VALIDATION_PROMPTS, length)
+        sets = []
+        for size, group in enumerate(plan.sizes):
+            calls = math.ceil(
+                group.weight * VALIDATION_PROMPTS / predicting.MOST_PROMPTS_A_CALL
+            )
+            count = calls * predicting.MOST_PROMPTS_A_CALL
+            blocks = prompt_blocks(
+                group.prompts,
+                count,
+                plan.options.seed,
+                size_purpose("validation", size),
+                self._repeat,
+                pool=pool,
+                dtype=np.float32,
+            )
+            architecture = plan.architecture.for_dim(group.prompts.dim)
+            data = gather(architecture, blocks, count, group.prompts.context_length)
+            sets.append(_ValidationSet(architecture, data, group.weight))
+        return sets
 
     def errors(self, weights: np.ndarray) -> dict[str, float]:
         """Return the errors, each under the name of the rule that selects on it."""
@@ -54,12 +71,17 @@ class Validation:
     @property
     def zero_error(self) -> float:
         """This is the error of predicting zero, on fresh tasks."""
-        return self._mean_loss(np.zeros(self._fresh.labels.shape), self._fresh)
+        error = 0.0
+        for _, data, weight in self._fresh:
+            error += weight * self._mean_loss(np.zeros(data.labels.shape), data)
+        return error
 
-    def _error(self, weights: np.ndarray, data: LabelledInputs) -> float:
-        architecture = self._plan.architecture
-        predictions = predicting.predict_inputs(architecture, weights, data.inputs)
-        return self._mean_loss(predictions, data)
+    def _error(self, weights: np.ndarray, sets: list[_ValidationSet]) -> float:
+        error = 0.0
+        for architecture, data, weight in sets:
+            predictions = predicting.predict_inputs(architecture, weights, data.inputs)
+            error += weight * self._mean_loss(predictions, data)
+        return error
 
     def _mean_loss(self, predictions: np.ndarray, data: LabelledInputs) -> float:
         """Return the mean loss in the user's units, or infinity if it is undefined."""

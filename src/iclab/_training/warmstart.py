@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
+from iclab._experiment.prompts import largest_dim
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
 from iclab._training.architectures.base import Architecture, OptionValues
@@ -80,11 +81,12 @@ class WarmStart(NamedTuple):
         self, experiment: Experiment, model: Model | None, given: OptionValues
     ) -> RunPlan:
         """Plan the new run. What the user gives of the model must agree with these."""
-        architecture = self.architecture.for_dim(experiment.dim)
-        if architecture.dim != experiment.dim:
+        dim = largest_dim(experiment.train)
+        architecture = self.architecture.for_dim(dim)
+        if architecture.dim != dim:
             raise InputError(
                 f"the model in {self.path} reads dimension {architecture.dim}, not "
-                f"{experiment.dim}: set --dim {architecture.dim}"
+                f"{dim}: set --dim {architecture.dim}"
             )
         there = architecture.settings()
         for name, value in asked_settings(architecture, model, given).items():

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from iclab._experiment.probing import Behaviour
+from iclab._experiment.prompts import PromptDistribution, dims_of, longest_context
 from iclab._support import checks
 from iclab._support.errors import InputError, require_extra
 from iclab._training.scales import Scales
@@ -106,9 +107,9 @@ class Architecture(abc.ABC):
     abstract methods, and changes whichever attributes do not fit it.
 
     Args:
-        dim: The number of features, d.
+        dim: The number of features, d, or the largest in a mixture.
         source: The description that it is made from, such as a `Stack`.
-        length: The length of the training contexts.
+        length: The length of the training contexts, or the largest in a mixture.
     """
 
     # This is the name under which it is stored.
@@ -119,6 +120,8 @@ class Architecture(abc.ABC):
     defaults: ClassVar[OptionValues] = {}
     # This is Muon's default learning rate for a run of 2,000 steps.
     muon_rate: ClassVar[float] = 0.01
+    # Training shortens a gradient to this length, if one is set.
+    longest_gradient: ClassVar[float | None] = None
     # A wide network gains more from large products than from staying in the cache.
     cpu_tuning: ClassVar[CpuTuning] = CpuTuning(group_bytes=96 * 2**20)
 
@@ -254,6 +257,16 @@ class Architecture(abc.ABC):
                 f"the model has learned positions for at most {self.longest:,} tokens, "
                 f"not {length:,}: lower {flag}, or train with --no-positions or on a "
                 "longer context"
+            )
+
+    def check_prompts(self, prompts: PromptDistribution, flag: str) -> None:
+        """Refuse prompts of a size that it cannot read. `flag` sets their length."""
+        self.check_length(longest_context(prompts), flag)
+        dims = dims_of(prompts)
+        if dims != {self.dim} and not self.reads_any_dim:
+            raise InputError(
+                f"this model reads one dimension, and the prompts have {len(dims)}: "
+                "leave dim out of --mix, or use --model table or diagonal"
             )
 
     # The user's code

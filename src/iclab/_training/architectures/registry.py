@@ -13,6 +13,7 @@ from iclab._training.architectures.base import (
     Stored,
 )
 from iclab._training.architectures.causal import CausalArchitecture
+from iclab._training.architectures.diagonal import DiagonalArchitecture
 from iclab._training.architectures.module import ModuleArchitecture
 from iclab._training.architectures.papers import PapersArchitecture
 from iclab._training.architectures.stacks import NamedLayer
@@ -26,6 +27,7 @@ ARCHITECTURES: tuple[type[Architecture], ...] = (
     PapersArchitecture,
     CausalArchitecture,
     TableArchitecture,
+    DiagonalArchitecture,
     ModuleArchitecture,
 )
 
@@ -102,7 +104,7 @@ def _class_for(source: object) -> type[Architecture]:
             return each
     raise InputError(
         f"{checks.shown(source)} is no model: give one of {', '.join(MODEL_NAMES)}, "
-        "an iclab.models.Stack or Table, or the class of an Equinox module"
+        "an iclab.models.Stack, Table or Diagonal, or the class of an Equinox module"
     )
 
 
