@@ -195,7 +195,7 @@ def test_an_error_with_no_mean_is_flagged():
         (lambda x, y, q: [[1], [1, 2]], InputError, "real numbers"),
         (lambda x, y, q: np.full(5, np.nan), ComputationError, "NaN or infinity"),
         (lambda x, y, q: np.full(5, 1e200), ComputationError, "too large"),
-        ("bayes", InputError, "did you mean 'bayes-ridge'"),
+        ("bayes-rige", InputError, "did you mean 'bayes-ridge'"),
         (".", InputError, r"TrainedModel\.load"),
         (iclab.baselines.Zero, InputError, r"pass an instance, Zero\(\)"),
         (3, InputError, "give a function"),

@@ -85,12 +85,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("eigenvalue_cost", [0, math.inf])
+@pytest.mark.parametrize("reduction_cost", [0, math.inf])
 @pytest.mark.parametrize("case", CASES)
-def test_bayes_is_its_literal_twin_at_every_position(
-    case, eigenvalue_cost, monkeypatch
-):
-    monkeypatch.setattr(label_evidence, "_EIGENVALUE_COST", eigenvalue_cost)
+def test_bayes_is_its_literal_twin_at_every_position(case, reduction_cost, monkeypatch):
+    monkeypatch.setattr(label_evidence, "_REDUCTION_COST", reduction_cost)
     experiment = SMALL.replace(**CASES[case])
     x, y, queries, _ = sequences(experiment.test, 3)
     expected = np.zeros(queries.shape[:2])

@@ -25,14 +25,15 @@ from iclab._predictors.innovations import (
 )
 from iclab._predictors.running import eliminate
 from iclab._predictors.token_evidence import JITTER, running_totals
+from iclab._predictors.tridiagonal import shifted_forms
 
-# One eigendecomposition of size m takes about as long as eliminating this many times m²
-# entries of a covariance. This only chooses the quicker of two exact ways.
-_EIGENVALUE_COST = 2
+# One reduction takes about this share of the time of an elimination of the same size.
+# This only chooses the quicker of two exact ways.
+_REDUCTION_COST = 0.5
 
 
 class LabelFits(NamedTuple):
-    """This class holds what each level makes of some prompts, as arrays [n, q, k].
+    """This class holds what each level makes of some prompts, as arrays [k, n, q].
 
     Attributes:
         forecasts: The posterior mean of each query's label.
@@ -56,21 +57,6 @@ class LabelShape(NamedTuple):
     task_cov: Covariance
     drift: TokenCorrelation | None
     noise: TokenCorrelation | None
-
-
-class _ContextSpectrum(NamedTuple):
-    """This class holds a context in its eigenbasis, from which any level follows.
-
-    With the `eigenvalues` λ [n, m], the forecast at the penalty t is Σ products/(λ + t)
-    and the misfit is least_misfit + (t − least_penalty) Σ squares/(λ + t). The misfit
-    is the least value of ‖y − Xw‖² + t‖w‖².
-    """
-
-    eigenvalues: np.ndarray
-    products: np.ndarray
-    squares: np.ndarray
-    least_penalty: float
-    least_misfit: np.ndarray
 
 
 class LabelModel:
@@ -101,34 +87,33 @@ class LabelModel:
         length = x.shape[1]
         x = self._shape.task_cov.colour(x)
         x_queries = self._shape.task_cov.colour(x_queries)
-        if self._goes_by_spectrum(length, x_queries.shape[1]):
-            return self._by_spectrum(x, y, x_queries)
+        if self._goes_by_reduction(length, x_queries.shape[1]):
+            return self._by_reduction(x, y, x_queries)
         return self._by_elimination(x, y, x_queries)
 
     def values_for_each_prompt(self, length: int, n_queries: int) -> int:
-        """Return about how many numbers the largest array has for one prompt."""
-        side = length
-        if self._goes_by_spectrum(length, n_queries):
-            side = self._spectrum_size(length)
-        return max(length, len(self._scales)) * side
+        """Return about how many numbers a prompt's largest matrix has."""
+        if self._goes_by_reduction(length, n_queries):
+            return length * self._reduced_size(length)
+        return length**2
 
-    def _spectrum_size(self, length: int) -> int:
+    def _reduced_size(self, length: int) -> int:
         if self._shape.drift is None:
             return min(length, self._shape.task_cov.dim)
         return length
 
-    def _goes_by_spectrum(self, length: int, n_queries: int) -> bool:
-        """Say whether eigenvalues are safe, and quicker than each level on its own.
+    def _goes_by_reduction(self, length: int, n_queries: int) -> bool:
+        """Say whether a reduction is safe, and quicker than each level on its own.
 
-        One eigendecomposition serves every level, and one elimination every position.
+        One reduction serves every level, and one elimination every position.
         """
         innovations = self._innovations(length)
         if innovations is not None and innovations.spreads.min() < LEAST_SPREAD:
             return False
         if n_queries == 1:
             return True
-        of_spectra = _EIGENVALUE_COST * n_queries * self._spectrum_size(length) ** 2
-        return of_spectra < len(self._scales) * length**2
+        of_reductions = _REDUCTION_COST * n_queries * self._reduced_size(length) ** 2
+        return of_reductions < len(self._scales) * length**2
 
     def _innovations(self, length: int) -> Innovations | None:
         if self._noise_innovations is None:
@@ -174,7 +159,7 @@ class LabelModel:
             rows += noise_var * of_noise + of_jitter
             rows[:, :, length] = y
             fits.append(self._eliminated_fit(rows, asked))
-        return _stacked(fits, axis=2)
+        return _stacked(fits, axis=0)
 
     def _eliminated_fit(self, rows: np.ndarray, asked: slice) -> LabelFits:
         """Return one level's fits [n, q].
@@ -192,12 +177,12 @@ class LabelModel:
         log_densities = -(white_labels**2 + np.log(pivots)) / 2
         return LabelFits(forecasts[:, 0], running_totals(log_densities)[:, asked])
 
-    # The way through eigenvalues follows, which first makes the noise white.
+    # The fast way follows, in which one reduction serves all the levels.
 
-    def _by_spectrum(
+    def _by_reduction(
         self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
     ) -> LabelFits:
-        """Return the fits, from one eigendecomposition for each query.
+        """Make the noise white, and reduce one matrix for each query.
 
         The earlier noise forecasts that of a correlated query. The forecast's part in
         the labels is added to the result, and its part in the signal is taken off the
@@ -207,79 +192,54 @@ class LabelModel:
         seen = range(length + 1)[-x_queries.shape[1] :]
         innovations = self._innovations(length)
         whitening = _NoiseWhitening(self._shape.noise, innovations, seen)
-        if self._spectrum_size(length) < length:
-            tokens = whitening.whitened(x)
-            queries = whitening.less_forecasts(x_queries, x)
-            spectrum_after = partial(self._spectrum_of_features, tokens)
+        if self._reduced_size(length) < length:
+            queries = x_queries - whitening.forecasts(x)
+            fits_after = partial(self._fits_by_features, whitening.whitened(x))
         else:
             signal, cross = self._signal_covariances(x, x_queries)
             covariance = whitening.whitened(whitening.whitened(signal).mT)
-            queries = whitening.less_forecasts(cross.mT, signal)
+            queries = cross.mT - whitening.forecasts(signal)
             queries = whitening.whitened(queries.mT).mT
-            spectrum_after = partial(_spectrum_of_labels, covariance)
+            fits_after = partial(self._fits_by_labels, covariance)
         labels = whitening.whitened(y[:, :, None])[:, :, 0]
 
-        fits = []
-        for index, count in enumerate(seen):
-            spectrum = spectrum_after(labels[:, :count], queries[:, index])
-            fits.append(self._fits_from(spectrum, count))
-        forecasts, log_likelihoods = _stacked(fits, axis=1)
-        forecasts += whitening.forecasts(y[:, :, None])
-        log_likelihoods -= whitening.log_volumes()[:, None]
+        fits = [
+            fits_after(labels[:, :count], queries[:, index])
+            for index, count in enumerate(seen)
+        ]
+        forecasts, log_likelihoods = _stacked(fits, axis=2)
+        forecasts += whitening.forecasts(y[:, :, None])[:, :, 0]
+        log_likelihoods -= whitening.log_volumes()
         return LabelFits(forecasts, log_likelihoods)
 
-    def _spectrum_of_features(
+    def _fits_by_features(
         self, tokens: np.ndarray, labels: np.ndarray, query: np.ndarray
-    ) -> _ContextSpectrum:
-        """Return the spectrum of XᵀX, for as many tokens as there are labels."""
-        tokens = tokens[:, : labels.shape[1]]
-        eigenvalues, basis = np.linalg.eigh(tokens.mT @ tokens)
-        eigenvalues = eigenvalues.clip(0)
-        moments = (labels[:, None] @ tokens @ basis)[:, 0]
-        # One misfit is summed from its residuals, and the others exceed it by positive
-        # terms. Subtracting from ‖y‖² would lose the misfit of noiseless labels.
-        least_penalty = float(self._penalties.min())
-        weights = moments / (eigenvalues + least_penalty)
-        residuals = labels - (tokens @ (basis @ weights[:, :, None]))[:, :, 0]
-        least_misfit = np.vecdot(residuals, residuals)
-        least_misfit += least_penalty * np.vecdot(weights, weights)
-        return _ContextSpectrum(
-            eigenvalues=eigenvalues,
-            products=moments * (query[:, None] @ basis)[:, 0],
-            squares=moments * weights,
-            least_penalty=least_penalty,
-            least_misfit=least_misfit,
-        )
+    ) -> LabelFits:
+        """Return the fits [k, n] from XᵀX, for as many tokens as there are labels."""
+        count = labels.shape[1]
+        tokens = tokens[:, :count]
+        moments = (labels[:, None] @ tokens)[:, 0]
+        forms = shifted_forms(tokens.mT @ tokens, moments, query, self._penalties)
+        # This is the least value of ‖y − Xw‖² + t‖w‖².
+        misfits = np.vecdot(labels, labels) - forms.quadratic
+        noise_vars = (self._noise_vars + self._jitter)[:, None]
+        dim = tokens.shape[2]
+        log_volumes = dim * np.log(self._scales[:, None])
+        log_volumes += (count - dim) * np.log(noise_vars)
+        deviances = misfits / noise_vars + forms.log_determinant + log_volumes
+        return LabelFits(forms.bilinear, -deviances / 2)
 
-    def _fits_from(self, spectrum: _ContextSpectrum, count: int) -> LabelFits:
-        """Return the fits [n, k] of every level to `count` labels with white noise."""
-        penalties = self._penalties
-        noise_vars = self._noise_vars + self._jitter
-        shifted = spectrum.eigenvalues[:, :, None] + penalties
-        numerators = np.stack([spectrum.products, spectrum.squares], axis=1)
-        forecasts, squares = (numerators @ (1 / shifted)).swapaxes(0, 1)
-        misfits = (penalties - spectrum.least_penalty) * squares
-        misfits += spectrum.least_misfit[:, None]
-        log_determinants = np.log(shifted).sum(axis=1)
-        size = shifted.shape[1]
-        log_determinants += count * np.log(noise_vars) - size * np.log(penalties)
-        return LabelFits(forecasts, -(misfits / noise_vars + log_determinants) / 2)
-
-
-def _spectrum_of_labels(
-    covariance: np.ndarray, labels: np.ndarray, cross: np.ndarray
-) -> _ContextSpectrum:
-    """Return the spectrum of the covariance of these labels, which come first."""
-    count = labels.shape[1]
-    eigenvalues, basis = np.linalg.eigh(covariance[:, :count, :count])
-    coordinates = (labels[:, None] @ basis)[:, 0]
-    return _ContextSpectrum(
-        eigenvalues=eigenvalues.clip(0),
-        products=coordinates * (cross[:, None, :count] @ basis)[:, 0],
-        squares=coordinates**2,
-        least_penalty=0.0,
-        least_misfit=np.zeros(len(labels)),
-    )
+    def _fits_by_labels(
+        self, covariance: np.ndarray, labels: np.ndarray, cross: np.ndarray
+    ) -> LabelFits:
+        """Return the fits [k, n] from the covariance of these, the first labels."""
+        count = labels.shape[1]
+        own = covariance[:, :count, :count]
+        forms = shifted_forms(own, labels, cross[:, :count], self._penalties)
+        scales = self._scales[:, None]
+        log_volumes = count * np.log(scales)
+        deviances = forms.quadratic / scales + forms.log_determinant + log_volumes
+        return LabelFits(forms.bilinear, -deviances / 2)
 
 
 class _NoiseWhitening:
@@ -306,14 +266,11 @@ class _NoiseWhitening:
             return values
         return self._innovations.whitened(values.mT).mT
 
-    def forecasts(self, values: np.ndarray) -> np.ndarray | float:
+    def forecasts(self, values: np.ndarray) -> np.ndarray:
         """Return each query's noise [n, q, m], if the context's were these values."""
         if self._innovations is None or not self._reaches_query:
-            return 0.0
+            return np.zeros((1, 1, 1))
         return self._innovations.forecasts[self._seen] @ values
-
-    def less_forecasts(self, of_queries: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return of_queries - self.forecasts(values)
 
     def log_volumes(self) -> np.ndarray:
         """Return ½ log det V for the labels before each query."""

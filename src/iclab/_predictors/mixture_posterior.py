@@ -91,18 +91,18 @@ class _MixturePosterior:
         return in_chunks(self._means, _CHUNK_VALUES // max(sizes), x, y, x_queries)
 
     def _means(self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
-        """Return the predictions, from arrays that are [prompt, query, component]."""
+        """Return the predictions, from arrays that are [component, prompt, query]."""
         fits = [model.fits(x, y, x_queries) for model in self._label_models]
-        forecasts = np.concatenate([each.forecasts for each in fits], axis=2)
-        of_labels = np.concatenate([each.log_likelihoods for each in fits], axis=2)
-        log_odds = self._log_priors + of_labels[:, :, self._levels]
+        forecasts = np.concatenate([each.forecasts for each in fits])
+        of_labels = np.concatenate([each.log_likelihoods for each in fits])
+        log_odds = self._log_priors[:, None, None] + of_labels[self._levels]
         if self._token_models:
             of_tokens = [
                 model.log_likelihoods(x, x_queries) for model in self._token_models
             ]
-            log_odds += np.stack(of_tokens, axis=2)[:, :, self._token_model_of]
-        odds = np.exp(log_odds - log_odds.max(axis=2, keepdims=True))
-        return np.vecdot(odds, forecasts[:, :, self._levels]) / odds.sum(axis=2)
+            log_odds += np.stack(of_tokens)[self._token_model_of]
+        odds = np.exp(log_odds - log_odds.max(axis=0))
+        return (odds * forecasts[self._levels]).sum(axis=0) / odds.sum(axis=0)
 
 
 def _label_models(

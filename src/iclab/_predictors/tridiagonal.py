@@ -1,0 +1,94 @@
+"""This module solves (A + t) z = b for many penalties t, from one reduction of A.
+
+Reflections turn a symmetric A into a tridiagonal matrix, and b onto the first axis.
+That is the first half of an eigendecomposition, at a fifth of its cost. Each penalty
+then takes O(m) operations. In shapes, n counts matrices of size m, and k penalties.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class ShiftedForms(NamedTuple):
+    """This class holds three numbers for each penalty and matrix, as arrays [k, n].
+
+    Attributes:
+        quadratic: The form bᵀ(A + t)⁻¹b.
+        bilinear: The form rᵀ(A + t)⁻¹b, for a second vector r.
+        log_determinant: The logarithm of det(A + t).
+    """
+
+    quadratic: np.ndarray
+    bilinear: np.ndarray
+    log_determinant: np.ndarray
+
+
+class _Reduction(NamedTuple):
+    """This class holds A, b and r in the basis in which A is tridiagonal.
+
+    Attributes:
+        diagonal: The diagonal of A, [m, n].
+        couplings: Row 0 is b's one coordinate. Row i is A's entry between i − 1 and i.
+        readers: The coordinates of r, [m, n].
+    """
+
+    diagonal: np.ndarray
+    couplings: np.ndarray
+    readers: np.ndarray
+
+
+def shifted_forms(
+    matrices: np.ndarray,
+    targets: np.ndarray,
+    readers: np.ndarray,
+    penalties: np.ndarray,
+) -> ShiftedForms:
+    """Return the forms of semi-definite `matrices` A, `targets` b and `readers` r.
+
+    The tridiagonal system is eliminated from its last row up, which leaves one equation
+    for the first coordinate of the solution.
+    """
+    diagonal, couplings, coordinates = _reduced(matrices, targets, readers)
+    shifts = penalties[:, None]
+    shape = (len(penalties), len(matrices))
+    log_determinant = np.zeros(shape)
+    # These two are what the rows below have added to a row's pivot and to its reader.
+    to_pivot = np.zeros(shape)
+    to_reader = np.zeros(shape)
+    for row in reversed(range(len(diagonal))):
+        # Without rounding, no pivot is less than its penalty.
+        pivots = np.maximum(diagonal[row] - to_pivot, 0) + shifts
+        log_determinant += np.log(pivots)
+        gains = couplings[row] / pivots
+        to_pivot = gains * couplings[row]
+        to_reader = gains * (coordinates[row] - to_reader)
+    return ShiftedForms(to_pivot, to_reader, log_determinant)
+
+
+def _reduced(
+    matrices: np.ndarray, targets: np.ndarray, readers: np.ndarray
+) -> _Reduction:
+    """Reduce each A with b as its border, so that the first reflection aligns b."""
+    from scipy.linalg.lapack import dsytrd
+
+    count, size = targets.shape
+    bordered = np.zeros((count, size + 1, size + 1))
+    bordered[:, 0, 1:] = targets
+    bordered[:, 1:, 1:] = matrices
+    strengths = np.empty((count, size))
+    if size:
+        for index, matrix in enumerate(bordered):
+            # LAPACK works in place on the transpose. Row i then holds the diagonal
+            # entry, the coupling, and the rest of the vector of reflection i.
+            strengths[index] = dsytrd(matrix.T, lower=1, overwrite_a=1)[3]
+    diagonal = bordered.diagonal(0, 1, 2).T[1:].copy()
+    couplings = bordered.diagonal(1, 1, 2).T.copy()
+
+    coordinates = readers.T.copy()
+    for row in range(size):
+        vectors = bordered[:, row, row + 1 :].T.copy()
+        vectors[0] = 1
+        overlaps = np.einsum("in,in->n", vectors, coordinates[row:])
+        coordinates[row:] -= strengths[:, row] * overlaps * vectors
+    return _Reduction(diagonal, couplings, coordinates)
