@@ -136,7 +136,7 @@ def test_a_whole_run_is_no_predictor():
         (lambda: Stack(LINEAR, layer_norm="yes"), "true or false"),
         (lambda: SoftmaxAttention(heads=0), "heads must be at least 1"),
         (lambda: MLP(hidden=2.5), "whole number"),
-        (lambda: train(SOFTMAX), "Stack or Table"),
+        (lambda: train(SOFTMAX), "Stack, Table or Diagonal"),
         (lambda: train(Stack(SOFTMAX), layers=2), "layers is for named models"),
         (lambda: train(Table(), layers=1), "leave out layers=1"),
         (lambda: train(Table(), heads=1), "leave out heads=1"),

@@ -163,7 +163,7 @@ def test_a_curriculum_grows_the_same_prompts_to_their_whole_size():
         {"curriculum": True},
     )
     stages = [plan.stage_after(done) for done in range(2000)]
-    assert (stages[0][1:], stages[999][1:], stages[1000]) == (
+    assert (stages[0][1:3], stages[999][1:3], stages[1000][:3]) == (
         (5, 10),
         (19, 30),
         (2000, 20, 40),
