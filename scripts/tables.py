@@ -90,7 +90,9 @@ def settings_page():
         "These describe an [experiment](experiments.md). Each but `--dim` and the last "
         "four has a twin for the test, such as `--test-kernel`, which follows "
         "pretraining unless it is given. A [sweep](sweeps.md) can vary each, and its "
-        "parameters, as in `--vary kernel.length=1,2`.",
+        "parameters, as in `--vary kernel.length=1,2`. With `--mix` and `--test-mix`, "
+        "each prompt [draws its own](experiments.md#mixtures) value of any but the "
+        "last four.",
         table(("Flag", "Default", "Meaning", "Parameters"), settings),
     ]
     for method, options in METHOD_OPTIONS.items():

@@ -10,7 +10,7 @@ from support import run_python
 import iclab
 from iclab import Experiment, InputError, PromptDistribution, asymptotics, design
 from iclab._experiment.scope import PRETRAINING_ONLY
-from iclab._experiment.settings import SETTINGS, TEST_KEYS
+from iclab._experiment.settings import MIX_KEYS, PROMPT_KEYS, SETTINGS, TEST_KEYS
 from iclab._predictors.resolve import BASELINES
 
 PROMPTS = PromptDistribution(
@@ -18,6 +18,11 @@ PROMPTS = PromptDistribution(
 )
 # The test is given whole, so each key changes one side.
 BASE = Experiment(train=PROMPTS, test=PROMPTS, n_prompts=130, n_tasks=20)
+# A rotation changes nothing unless the prompts prefer some direction.
+SKEWED = BASE.replace(feature_cov="linear", test_feature_cov="linear")
+EXAMPLES = {key: setting.example for key, setting in SETTINGS.items()}
+EXAMPLES |= {key: {"noise_var": [0.2, 0.5]} for key in MIX_KEYS}
+OF_THE_TEST = (*TEST_KEYS, "test_mix")
 WEIGHTS = np.random.default_rng(0).uniform(size=(5, 6))
 COUNTS = ("n_prompts", "tau", "n_tasks", "kappa")
 GIVEN_THE_TOKENS = ("context_length", "alpha", "kernel", "tokens", "feature_cov")
@@ -91,9 +96,14 @@ METHODS = {
     ),
     "simulate": (lambda e: iclab.simulate(e, repeats=1).icl_error, ()),
     "train": (trained, ()),
+    # Ridge regression has no preferred axes, and neither have the labels.
     "evaluate": (
         lambda e: iclab.evaluate(e, "ridge", test_prompts=20).icl_error,
-        PRETRAINING_ONLY,
+        (*PRETRAINING_ONLY, "test_rotation"),
+    ),
+    "bayes": (
+        lambda e: iclab.evaluate(e, "bayes", test_prompts=20).icl_error,
+        (*PRETRAINING_ONLY, "test_rotation"),
     ),
     # It takes any task and noise as linear and Gaussian, and warns.
     "bayes-ridge": (
@@ -104,51 +114,78 @@ METHODS = {
         predictions("gaussian-process"),
         (*PRETRAINING_ONLY, *in_test(*GIVEN_THE_TOKENS, "query")),
     ),
-    "labels-only": (predictions("labels-only"), PRETRAINING_ONLY),
-    "one-step": (predictions("one-step"), (*TEST_KEYS, *COUNTS)),
-    "gradient-descent": (predictions("gradient-descent:2"), (*TEST_KEYS, *COUNTS)),
+    "labels-only": (predictions("labels-only"), (*PRETRAINING_ONLY, "test_rotation")),
+    "one-step": (predictions("one-step"), (*OF_THE_TEST, *COUNTS)),
+    "gradient-descent": (predictions("gradient-descent:2"), (*OF_THE_TEST, *COUNTS)),
     "pool-posterior": (
         predictions("pool-posterior"),
-        (*TEST_KEYS, "n_prompts", "tau", *GIVEN_THE_TOKENS, "query"),
+        (*OF_THE_TEST, "n_prompts", "tau", *GIVEN_THE_TOKENS, "query"),
     ),
 }
 
 
+# A refusal names one of these, which stands for the method that must take the setting.
+ALTERNATIVES = {
+    "simulate": "simulate",
+    "evaluate": "evaluate",
+    "least-squares": "evaluate",
+    "gaussian-process": "gaussian-process",
+    "gradient-descent": "gradient-descent",
+    "bayes": "bayes",
+}
+
+
+def base_for(key):
+    return SKEWED if key.endswith("rotation") else BASE
+
+
 @cache
-def outcome(method, key=None):
+def outcome(method, experiment):
     try:
-        return np.ravel(
-            METHODS[method][0](
-                BASE.replace(**{key: SETTINGS[key].example}) if key else BASE
-            )
-        )
+        return np.ravel(METHODS[method][0](experiment))
     except InputError as refusal:
         return str(refusal)
 
 
+def is_refusal(answer):
+    return isinstance(answer, str)
+
+
+def are_same(first, second):
+    return np.allclose(first, second, rtol=1e-9, atol=0)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_no_setting_is_ignored(method):
-    before, ignored = outcome(method), set()
-    assert not isinstance(before, str), before
-    for key in SETTINGS:
-        if isinstance(after := outcome(method, key), str):
-            named = [
-                name
-                for name in (
-                    "simulate",
-                    "evaluate",
-                    "gaussian-process",
-                    "gradient-descent",
-                )
-                if name in after
-            ]
-            assert any(not isinstance(outcome(name, key), str) for name in named), (
-                key,
-                after,
-            )
-        elif np.allclose(after, before, rtol=1e-9, atol=0):
+    ignored = set()
+    for key, example in EXAMPLES.items():
+        before = outcome(method, base_for(key))
+        assert not is_refusal(before), before
+        changed = base_for(key).replace(**{key: example})
+        after = outcome(method, changed)
+        if is_refusal(after):
+            named = [way for word, way in ALTERNATIVES.items() if word in after]
+            answers = [outcome(way, changed) for way in named]
+            assert not all(map(is_refusal, answers)), (key, after)
+        elif are_same(after, before):
             ignored.add(key)
     assert ignored == set(METHODS[method][1])
+
+
+# Training is left out, since each of its programs would have to be compiled.
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "train"])
+def test_a_mixture_of_any_setting_is_never_taken_for_one_component(method):
+    for name in PROMPT_KEYS:
+        for key in {name, f"test_{name}"} & set(SETTINGS) - set(METHODS[method][1]):
+            base = base_for(key)
+            values = [getattr(base, key), EXAMPLES[key]]
+            mix_key = "mix" if key == name else "test_mix"
+            mixed = outcome(method, base.replace(**{mix_key: {name: values}}))
+            if is_refusal(mixed):
+                continue
+            for component in (base, base.replace(**{key: EXAMPLES[key]})):
+                alone = outcome(method, component)
+                assert is_refusal(alone) or not are_same(mixed, alone), key
 
 
 def test_a_new_row_is_refused_by_the_formulas_and_is_stored():

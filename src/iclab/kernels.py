@@ -125,6 +125,7 @@ class Mixture(Kernel):
     """The correlation is a weighted average of kernels, c(t) = Σ_i p_i c_i(t).
 
     The arguments are pairs of a kernel and its weight p_i. The weights must sum to 1.
+    Every prompt has this one kernel. With `mix={...}`, each draws its own.
 
     >>> Mixture((Constant(1), 0.75), (Independent(), 0.25)).evaluate(np.arange(3.0))
     array([1.  , 0.75, 0.75])

@@ -32,10 +32,11 @@ class Distribution(abc.ABC):
 
     @abc.abstractmethod
     def draw(self, rng: "np.random.Generator", shape: tuple[int, ...]) -> np.ndarray:
-        """Draw independent values of mean 0 and variance 1.
+        """Draw uncorrelated values of mean 0 and variance 1, as [n, m].
 
-        Under a noise kernel they are then mixed linearly, so that the noise has exactly
-        that covariance.
+        A row serves one prompt's context and its queries, so they share whatever you
+        draw once for each row. Under a noise kernel the values are then mixed linearly,
+        so that the noise has exactly that covariance.
         """
 
 

@@ -132,7 +132,8 @@ class Mixture(Spectrum):
     """The covariance is a weighted sum of spectra, Σ_i p_i C_i.
 
     The arguments are pairs of a spectrum and its weight p_i. The trace is d Σ_i p_i, so
-    a single pair scales a spectrum.
+    a single pair scales a spectrum. Every prompt has this one covariance. With
+    `mix={...}`, each draws its own.
 
     >>> Mixture((Isotropic(), 9)).variances(2)
     array([9., 9.])

@@ -49,8 +49,11 @@ class Distribution(abc.ABC):
         """Draw n runs of m consecutive tokens, as [n, m, d] with variance 1.
 
         `gaussian` has that shape, and holds standard normals that follow the kernel
-        along each run. A distribution that does not build on them takes no kernel. An
-        independent query is a run of one token.
+        along each run. A distribution that does not build on them takes no kernel.
+
+        A run holds one prompt's context and then its queries, so they share whatever
+        you draw once for each run. But if you make tokens depend on their neighbours
+        yourself, a query that is not correlated is a run of one token.
         """
 
 

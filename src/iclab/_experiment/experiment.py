@@ -20,6 +20,7 @@ from iclab._experiment.experiment_file import (
 from iclab._experiment.mix import Choice, Mix, MixAxis, overridden, owner_of, read_mix
 from iclab._experiment.mixed import Mixed, values_of
 from iclab._experiment.prompts import (
+    Component,
     PromptDistribution,
     check_distribution,
     dims_of,
@@ -226,7 +227,8 @@ def _needs_code_to_mix(prompts: PromptDistribution) -> bool:
             owner = getattr(component.prompts, owner_of(key))
             if "." in key and not spelling.is_built_in(owner):
                 return True
-    return "dim" in keys and not _has_built_in_covariances(prompts)
+    mixes_sizes = bool({"dim", "context_length"} & set(mixed_settings(prompts)))
+    return mixes_sizes and any(map(_has_own_arrays, prompts.components))
 
 
 def _portable(value: Any, dim: int, length: int) -> Any:
@@ -237,9 +239,10 @@ def _portable(value: Any, dim: int, length: int) -> Any:
     for axis in value.axes:
         choices = []
         for values, weight in axis.choices:
-            own_dim = values.get("dim", dim)
+            own_dim = int(values.get("dim", dim))
+            own_length = int(values.get("context_length", length))
             arrays = {
-                key: spelling.portable(each, own_dim, length)
+                key: spelling.portable(each, own_dim, own_length)
                 for key, each in values.items()
             }
             choices.append(Choice(arrays, weight))
@@ -247,10 +250,11 @@ def _portable(value: Any, dim: int, length: int) -> Any:
     return Mix(tuple(axes))
 
 
-def _has_built_in_covariances(prompts: PromptDistribution) -> bool:
-    return all(
-        spelling.is_built_in(each.task_cov) and spelling.is_built_in(each.feature_cov)
-        for each, _, _ in prompts.components
+def _has_own_arrays(component: Component) -> bool:
+    """Return whether arrays of its size stand for a user's kernel or spectrum."""
+    prompts = component.prompts
+    return any(
+        getattr(prompts, name) is not value for name, value in prompts._content.items()
     )
 
 

@@ -53,10 +53,10 @@ def simulate(
     """Fit reduced linear attention to sampled training sets, and find each fit's error.
 
     The fit Γ* minimises Σ (y − x_qᵀ Γ u)² + (n/d) λ ‖Γ‖². With a `training_time`,
-    the fit is the state of gradient flow on that loss, from Γ = 0. Every experiment is
-    taken. The error is exact for linear tasks with Gaussian tokens and noise, and
-    sampled otherwise; the result says which. A seed fixes it, whatever the number of
-    cores.
+    the fit is the state of gradient flow on that loss, from Γ = 0. Every experiment of
+    one dimension is taken. The error is exact for linear tasks with Gaussian tokens and
+    noise, and sampled otherwise; the result says which. A seed fixes it, whatever the
+    number of cores.
 
     Args:
         experiment: What is trained and tested.
