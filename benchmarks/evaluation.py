@@ -1,4 +1,4 @@
-"""This script times drawing prompts, the lasso and errors by position.
+"""This script times drawing prompts, the lasso, errors by position and mixtures.
 
 It also measures memory as the number of prompts grows.
 """
@@ -98,6 +98,32 @@ def position_ratio(predictor, dim, length):
     return every / one
 
 
+def mixture_ratio(predictor, dim, length, by_position):
+    """Return the cost of evaluating on fifty noise levels, over that on one."""
+    one = iclab.Experiment(dim=dim, context_length=length, noise_var=0.5)
+    fifty = one.replace(mix={"noise_var": "0.05:2.5:0.05"})
+    count = 20_000 // length if by_position else 500_000 // length
+    options = {"test_prompts": count, "by_position": by_position}
+    many = cpu_seconds(iclab.evaluate, fifty, predictor, **options)
+    return many / cpu_seconds(iclab.evaluate, one, predictor, **options)
+
+
+def print_mixtures():
+    sizes = [(10, 20), *SIZES]
+    cases = {
+        "bayes": ("bayes", False),
+        "oracle": ("oracle", False),
+        "zero, which only draws": ("zero", False),
+        "bayes, at every position": ("bayes", True),
+    }
+    rows = []
+    for label, (predictor, by_position) in cases.items():
+        ratios = [mixture_ratio(predictor, *size, by_position) for size in sizes]
+        rows.append([label, *(f"{ratio:.1f}×" for ratio in ratios)])
+    names = [f"d = {dim}, ℓ = {length}" for dim, length in sizes]
+    print_table("Fifty noise levels, against one", ["Predictor", *names], rows)
+
+
 def main():
     sizes = [f"d = {dim}, ℓ = {length}" for dim, length in SIZES]
     rows = [
@@ -115,6 +141,7 @@ def main():
         for name in ("least-squares", "bayes-ridge", "ridge:0.1")
     ]
     print_table("Every position, against the last one", ["Predictor", *sizes], rows)
+    print_mixtures()
 
     rows = []
     for flags in (

@@ -70,7 +70,8 @@ def _method_options() -> dict[str, Option]:
     options = dict(SWEPT_OPTIONS)
     options["in_distribution"] = options["in_distribution"]._replace(help=_IDG_HELP)
     of_evaluation = {option.name: option for option in EvaluationOptions.table()}
-    options["by_position"] = of_evaluation["by_position"]
+    for name in ("by_position", "by_component"):
+        options[name] = of_evaluation[name]
     return options
 
 

@@ -12,6 +12,7 @@ from cyclopts import Group, Parameter
 from iclab._cli.flags import Flags, output
 from iclab._cli.output import note, print_json, warn
 from iclab._experiment.axes import is_setting
+from iclab._experiment.prompts import mixed_keys
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.plotting import Look, check_look, check_plot_path
@@ -198,6 +199,10 @@ class Outputs:
         arguments = self.picture.arguments()
         named = {name: arguments[name] for name in _COLUMN_FLAGS if name in arguments}
         given_columns = [*table.columns, *_DERIVED_COLUMNS]
+        for cell in cells:
+            if cell.options.get("by_component"):
+                keys = mixed_keys(cell.experiment.test)
+                given_columns += [f"test_{key}" for key in keys]
         if self._wants_curves:
             given_columns += CURVE_COLUMNS
         for column in named.values():

@@ -96,7 +96,7 @@ def evaluate(
     defaults = fewer_prompts(named, options.get("by_position"))
     chosen = EvaluationOptions.of({**defaults, **options})
     count = chosen.test_prompts
-    queries_each = _queries_each(experiment.test, chosen.by_position)
+    queries_each = queries_of_each(experiment.test, chosen.by_position)
     if checks.switch("keep_predictions", keep_predictions):
         needed = _BYTES_PER_KEPT_PREDICTION * count * queries_each
         require_memory(needed, "keeping the predictions", "lower --test-prompts")
@@ -161,8 +161,8 @@ def fewer_prompts(
     return {"test_prompts": _PRETRAINED_PROMPTS}
 
 
-def _queries_each(test: PromptDistribution, by_position: bool) -> int:
-    """Return how many queries of a prompt follow a context that is not empty."""
+def queries_of_each(test: PromptDistribution, by_position: bool) -> int:
+    """Return how many queries of a prompt follow a token, or refuse mixed lengths."""
     if not by_position:
         return 1
     if "context_length" in mixed_settings(test):

@@ -56,13 +56,18 @@ def shifted_forms(
     # These two are what the rows below have added to a row's pivot and to its reader.
     to_pivot = np.zeros(shape)
     to_reader = np.zeros(shape)
+    # The steps work in place, which keeps their arrays in the cache.
+    pivots = np.empty(shape)
     for row in reversed(range(len(diagonal))):
-        # Without rounding, no pivot is less than its penalty.
-        pivots = np.maximum(diagonal[row] - to_pivot, 0) + shifts
-        log_determinant += np.log(pivots)
-        gains = couplings[row] / pivots
-        to_pivot = gains * couplings[row]
-        to_reader = gains * (coordinates[row] - to_reader)
+        np.subtract(diagonal[row], to_pivot, out=pivots)
+        # Only rounding can make this negative, and it stays as small either way.
+        np.abs(pivots, out=pivots)
+        pivots += shifts
+        gains = np.divide(couplings[row], pivots, out=to_pivot)
+        np.subtract(coordinates[row], to_reader, out=to_reader)
+        to_reader *= gains
+        np.multiply(gains, couplings[row], out=to_pivot)
+        log_determinant += np.log(pivots, out=pivots)
     return ShiftedForms(to_pivot, to_reader, log_determinant)
 
 

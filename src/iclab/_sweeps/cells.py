@@ -8,12 +8,14 @@ from typing import Any
 from iclab._experiment import spelling
 from iclab._experiment.experiment import Experiment, given_settings
 from iclab._experiment.probing import Behaviour, StoredAnswers
+from iclab._experiment.settings import MIX_KEYS
 from iclab._support.errors import ComputationError, InputError
 from iclab._sweeps.identity import Identity, fit_key, key_of
 from iclab._sweeps.methods.swept import NamedValues, SweptMethod
 
 # These hold an entry for each of the user's objects in a cell, under the object's role.
-# A role is "method", "versus", or the name of a setting such as "test_task".
+# A role is "method", "versus", or the name of a setting such as "test_task". For
+# a mixed setting it also has the first component with the object, as in "task[1]".
 Behaviours = Mapping[str, Behaviour]
 AnswersByRole = Mapping[str, StoredAnswers]
 
@@ -103,7 +105,10 @@ def _portable_settings(experiment: Experiment) -> NamedValues:
 
     What was left unset stays unset, since a method may go on to change the experiment.
     A user's kernel or spectrum travels as the values that the cell's key was made of.
+    In a mixture it travels as it is, since its values may differ between components.
     """
+    if not given_settings(experiment).keys().isdisjoint(MIX_KEYS):
+        return given_settings(experiment)
     longest = max(experiment.train.context_length, experiment.test.context_length)
     return {
         key: spelling.portable(value, experiment.dim, longest)

@@ -7,12 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from iclab._experiment.parameters import parameters
-from iclab._experiment.settings import SETTINGS
+from iclab._experiment.settings import MIX_KEYS, SETTINGS
 from iclab._support import files
 from iclab._support.errors import InputError
 from iclab._sweeps.columns import telling_apart
 from iclab._sweeps.excess import add_excess_errors
-from iclab._sweeps.identity import is_outdated, key_of, question_by_name, question_of
+from iclab._sweeps.identity import (
+    MIXED_LABEL,
+    is_outdated,
+    key_of,
+    question_by_name,
+    question_of,
+)
 from iclab._sweeps.learning_curves import curves_in_folder
 from iclab._sweeps.methods.training import TrainingMethod
 from iclab._sweeps.outcomes import Outcome
@@ -64,6 +70,7 @@ def stored_rows(folder: files.PathLike) -> StoredRows:
     add_excess_errors(rows, [outcome.identity for outcome in outcomes.values()])
     if "control" in varied:
         rows = [{"control": False} | row for row in rows]
+    _fill_unused_settings(rows)
     shorten_labels(rows)
 
     keys = _shown_keys(list(varied), rows)
@@ -72,6 +79,14 @@ def stored_rows(folder: files.PathLike) -> StoredRows:
     order = (*keys, "method", "revision", "behaviour")
     rows.sort(key=lambda row: [_sortable(row.get(key)) for key in order])
     return StoredRows(rows=rows, varied=keys, damaged=damaged)
+
+
+def _fill_unused_settings(rows: list[Row]) -> None:
+    """Write "none" for a mixture or a rotation that only other rows have, in place."""
+    for key in (*MIX_KEYS, "rotation", "test_rotation"):
+        if any(key in row for row in rows):
+            for row in rows:
+                row.setdefault(key, "none")
 
 
 def _add_saved_curves(row: Row, outcome: Outcome) -> None:
@@ -107,7 +122,7 @@ def _changed_between_sweeps(
     if len(sweeps) == len({method for method, _ in sweeps}):
         return []
     fixed = []
-    for name in (*SETTINGS, *RATIOS, *CHOSEN_COLUMNS):
+    for name in (*SETTINGS, *MIX_KEYS, *RATIOS, *CHOSEN_COLUMNS):
         counts = [len({row.get(name) for row in own}) for own in sweeps.values()]
         if max(counts) == 1:
             fixed.append(name)
@@ -152,7 +167,7 @@ def _parameter_columns(key: str, label: str) -> Row:
     A stored label never makes iclab open a file or import a module.
     """
     catalogue = SETTINGS[key].catalogue
-    if catalogue is None:
+    if catalogue is None or label == MIXED_LABEL:
         return {}
     if any(mark in label.lower() for mark in ("#", *catalogue.readers)):
         return {}

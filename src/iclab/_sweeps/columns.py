@@ -42,6 +42,9 @@ _WORDS = {
     "task_cov": ColumnWords("task covariance"),
     "feature_cov": ColumnWords("feature covariance"),
     "noise_kernel": ColumnWords("noise correlation"),
+    "mix": ColumnWords("mixture"),
+    "test_mix": ColumnWords("test mixture"),
+    "test_dim": ColumnWords("test dimension", "d′"),
     "ridge": ColumnWords("ridge penalty", "λ"),
     "best_ridge": ColumnWords("best ridge penalty", "λ"),
     "training_time": ColumnWords("training time", "t"),
@@ -121,9 +124,9 @@ def control_length_columns(rows: Iterable[Mapping[str, Any]]) -> Sequence[str]:
 def setting_columns(columns: Iterable[Any]) -> list[str]:
     """Return the columns of settings and options, each before those it may decide."""
     present = set(columns)
-    ordered = ["control", "dim", "alpha", "kappa", "tau"]
+    ordered = ["control", "dim", "alpha", "kappa", "tau", "mix"]
     ordered += [key for key in SETTINGS if key not in TEST_KEYS]
-    ordered += [*SWEPT_OPTIONS, "versus", *TEST_KEYS]
+    ordered += [*SWEPT_OPTIONS, "versus", "test_mix", *TEST_KEYS]
     return [name for name in dict.fromkeys(ordered) if name in present]
 
 

@@ -18,7 +18,7 @@ from iclab._sweeps.method_list import MethodList, Target
 from iclab._sweeps.methods.lookup import Methods
 from iclab._sweeps.methods.revisions import revision
 from iclab._sweeps.methods.swept import NamedValues, SweptMethod
-from iclab._sweeps.points import GridPoint, grid_points, with_controls
+from iclab._sweeps.points import GridPoint, check_not_mixed, grid_points, with_controls
 from iclab._sweeps.recognition import Labeller, SettingProber
 
 
@@ -60,6 +60,7 @@ def plan_grid(
     axis_keys = [list(axis[0]) for axis in axes.values()]
     varied = [key for keys in axis_keys for key in keys]
     method_keys = [key for key in varied if not is_setting(key)]
+    check_not_mixed(settings, varied)
     points = grid_points(settings, axes.values(), labeller)
     if control:
         points = with_controls(points)

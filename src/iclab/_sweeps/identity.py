@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import count
 from typing import Any, TypedDict
 
+from iclab._experiment.mixed import Mixed
 from iclab._support.fingerprints import DIGEST_LENGTH
 from iclab._sweeps.methods.revisions import fit_revision, revision
 from iclab._sweeps.methods.swept import NamedValues
@@ -15,6 +16,8 @@ KEY_PREFIX = f"{FORMAT_VERSION}-"
 # A control has the experiment of the cell that it stands beside. These two settings
 # hold the lengths that it ran on.
 CONTROL_LENGTHS = ("control_length", "test_control_length")
+# This is the label of a setting that differs between the components of a mixture.
+MIXED_LABEL = Mixed(()).label()
 
 
 class Identity(TypedDict):

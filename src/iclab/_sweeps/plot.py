@@ -49,10 +49,11 @@ def plot_sweep(
         table: The rows to draw. They may also come from `learning_curves`.
         path: Where to save the figure, as PNG, PDF or SVG.
         x: Any column. The default is the varied key that has the most values, and a
-            numeric one if possible. After `by_position` it is "position". A result that
-            only some methods give, such as `effective_length`, places the others too.
-            With "step", each trained cell is drawn as its learning curve, in a band of
-            one standard error over the seeds.
+            numeric one if possible. After `by_position` it is "position", and after
+            `by_component` a mixed key of the test, such as "test_noise_var". A result
+            that only some methods give, such as `effective_length`, places the others
+            too. With "step", each trained cell is drawn as its learning curve, in a
+            band of one standard error over the seeds.
         y: Any column of numbers.
         panels: A column, each of whose values gets a panel.
         heatmap: A second setting. It goes up the side, and `y` becomes the colour.

@@ -54,7 +54,7 @@ class Extras:
             if _rows_with_floor(layout.table).empty:
                 raise InputError(
                     "no row has a Bayes floor to draw: add the method theory, or the "
-                    "method bayes-ridge in place of --floor"
+                    "method bayes in place of --floor"
                 )
             entries["Bayes floor"] = _FLOOR
         if self.fit:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from iclab._support.errors import InputError
+from iclab._sweeps.components import by_component, component_axes_in, components_of
 from iclab._sweeps.learning_curves import (
     holds_checkpoints,
     learning_curves,
@@ -54,6 +55,7 @@ def rows_to_draw(
             table = by_position(table)
         if is_default_plot and not names_position:
             x = "position"
+    table, x = _with_components(table, x, y, [panels, heatmap])
 
     check_column(table, y)
     if not is_numeric(table[y]):
@@ -63,6 +65,35 @@ def rows_to_draw(
     along = "step" if is_over_training else None
     layout = lay_out(table, x, panels, heatmap, along)
     return _without_blank_methods(layout, y), y
+
+
+def _with_components(
+    table: "pd.DataFrame", x: str | None, y: str, others: list[str | None]
+) -> tuple["pd.DataFrame", str | None]:
+    """Return a row for each component if the plot is of those, and the column for x.
+
+    It is so if the plot names one of their keys, or leaves x open and they have y.
+    """
+    axes = component_axes_in(table)
+    is_named = any(name in axes for name in (x, *others))
+    if not axes or not (is_named or x is None):
+        return table, x
+    if "position" in table:
+        if is_named:
+            raise InputError(
+                "a component has no errors by position: draw the positions or the "
+                "components, or vary a test key in place of --by-component"
+            )
+        return table, x
+    rows = table[["components"]].to_dict("records")
+    has_y = any(y in component for row in rows for component in components_of(row))
+    if not (is_named or has_y):
+        return table, x
+    unfolded = by_component(table)
+    free = [key for key in axes if key not in others]
+    if x is None and free:
+        x = max(free, key=lambda key: unfolded[key].nunique())
+    return unfolded, x
 
 
 def _over_training(table: "pd.DataFrame") -> "pd.DataFrame":

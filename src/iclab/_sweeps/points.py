@@ -4,7 +4,7 @@ A control is the experiment with independent tokens, and with as many of them as
 correlated ones are worth. docs/sweeps.md has it under "Controls and comparisons".
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
@@ -13,10 +13,11 @@ import iclab
 from iclab._experiment import sizes
 from iclab._experiment.axes import Axis, AxisValue, holds_objects, is_setting
 from iclab._experiment.experiment import Experiment, content, given_settings
-from iclab._experiment.mix import overridden
+from iclab._experiment.mix import is_pinned, overridden, owner_of, read_mix
 from iclab._experiment.parameters import with_parameter
 from iclab._experiment.prompts import PromptDistribution
-from iclab._experiment.settings import SETTINGS, TEST_KEYS
+from iclab._experiment.settings import MIX_KEYS, SETTINGS, TEST_KEYS
+from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._sweeps.cells import located
 from iclab._sweeps.identity import independent_context
@@ -90,12 +91,49 @@ def _experiment(base: Mapping[str, Any], values: Mapping[str, AxisValue]) -> Exp
     parameter_keys = [key for key in values if "." in key and is_setting(key)]
     # Training comes first, since a test setting that is unset starts from training's.
     for key in sorted(parameter_keys, key=lambda key: key.startswith("test_")):
-        owner = key.partition(".")[0]
-        default = SETTINGS[owner].default_value
-        in_training = settings.get(owner.removeprefix("test_"), default)
-        before = settings.get(owner, in_training)
-        settings[owner] = with_parameter(before, key, values[key].setting)
+        settings |= _with_parameter_set(settings, key, values[key].setting)
     return Experiment(**settings)
+
+
+def _with_parameter_set(
+    settings: Mapping[str, Any], key: str, value: object
+) -> NamedValues:
+    """Return the setting, or the mix, in which a key like `kernel.length` is set."""
+    owner = owner_of(key)
+    prefix = "test_" if owner in TEST_KEYS else ""
+    name = owner.removeprefix(prefix)
+    own_mix = read_mix(settings.get(f"{prefix}mix"))
+    is_mixed = name in own_mix.keys
+    if prefix and owner not in settings:
+        is_mixed |= name in map(owner_of, read_mix(settings.get("mix")).keys)
+    if is_mixed:
+        # An axis of one value sets the parameter in every component, and leaves the
+        # rest of the setting mixed.
+        axis = read_mix({key.removeprefix(prefix): [value]})
+        return {f"{prefix}mix": own_mix.updated(axis)}
+    in_training = settings.get(name, SETTINGS[owner].default_value)
+    return {owner: with_parameter(settings.get(owner, in_training), key, value)}
+
+
+def check_not_mixed(settings: Mapping[str, Any], varied: Collection[str]) -> None:
+    """Refuse a varied key that would take the place of a mixed one."""
+    for mix_key in MIX_KEYS:
+        prefix = mix_key.removesuffix("mix")
+        for mixed in read_mix(settings.get(mix_key)).keys:
+            for key in varied:
+                is_same_side = key.startswith("test_") == bool(prefix)
+                if is_same_side and is_pinned(mixed, [key.removeprefix(prefix)]):
+                    raise _varied_and_mixed(key, mixed, mix_key)
+
+
+def _varied_and_mixed(key: str, mixed: str, mix_key: str) -> InputError:
+    remedy = "remove one of the two"
+    if f"test_{owner_of(key)}" in TEST_KEYS:
+        remedy += f", or vary test_{key} to train on the mixture and test on each value"
+    return InputError(
+        f"{key} is varied, and {checks.flag(mix_key)} lets each prompt draw its own "
+        f"{mixed}: {remedy}"
+    )
 
 
 def with_controls(points: list[GridPoint]) -> list[GridPoint]:
@@ -119,7 +157,13 @@ def with_controls(points: list[GridPoint]) -> list[GridPoint]:
 def _control(point: GridPoint) -> GridPoint:
     """Return the control that stands beside a point."""
     experiment = point.experiment
-    test_follows_training = given_settings(experiment).keys().isdisjoint(TEST_KEYS)
+    if experiment.train.is_mixed or experiment.test.is_mixed:
+        raise InputError(
+            "--control needs the effective length, and a mixture has no single one: "
+            "leave out --control, or vary the mixed keys in place of mixing them"
+        )
+    test_keys = (*TEST_KEYS, "test_mix")
+    test_follows_training = given_settings(experiment).keys().isdisjoint(test_keys)
     labels = dict(point.labels)
     shown = point.shown | {"control": True}
     lengths = {}

@@ -6,17 +6,20 @@ cells" of docs/sweeps.md states the rules.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from iclab._experiment import spelling
 from iclab._experiment.experiment import Experiment
+from iclab._experiment.mixed import values_of
 from iclab._experiment.probing import Behaviour, probe_setting
+from iclab._experiment.prompts import PromptDistribution
 from iclab._support.errors import ComputationError
 from iclab._support.fingerprints import fingerprint
 from iclab._sweeps.cells import Cell
+from iclab._sweeps.identity import MIXED_LABEL
 
 if TYPE_CHECKING:
     from iclab._predictors.resolve import NamedPredictor, PredictorLike
@@ -116,20 +119,36 @@ class SettingProber:
     ) -> dict[str, Behaviour]:
         """Return the behaviour of each such setting, given the labels of all."""
         found = {}
-        for key, label in labels.items():
-            if not is_users_label(label):
-                continue
-            value = getattr(experiment, key)
-            if not spelling.is_user_defined(value):
-                continue  # A file has named the object, and nobody has given it.
-            prompts = experiment.test if key.startswith("test_") else experiment.train
+        for role, value, prompts in users_settings(experiment, labels):
+            # Within one sweep, a mixture has the same objects under the same role.
+            label = labels[role] if role in labels else spelling.label(value) + role
             question = (label, prompts.dim, prompts.context_length)
             if question not in self._known:
                 behaviour = probe_setting(value, prompts.dim, prompts.context_length)
                 # These inputs are not the cell's own, so a failure is not the cell's.
                 self._known[question] = replace(behaviour, failure=None)
-            found[key] = self._known[question]
+            found[role] = self._known[question]
         return found
+
+
+def users_settings(
+    experiment: Experiment, labels: Mapping[str, Any]
+) -> Iterator[tuple[str, Any, PromptDistribution]]:
+    """Yield the role of each user's task, tokens or noise, the object and its prompts.
+
+    An object that a file has only named is left out.
+    """
+    for key, label in labels.items():
+        if not (is_users_label(label) or label == MIXED_LABEL):
+            continue
+        prompts = experiment.test if key.startswith("test_") else experiment.train
+        setting = prompts._content[key.removeprefix("test_")]
+        seen = set()
+        for index, value in enumerate(values_of(setting)):
+            if spelling.is_user_defined(value) and id(value) not in seen:
+                seen.add(id(value))
+                role = f"{key}[{index}]" if label == MIXED_LABEL else key
+                yield role, value, prompts.components[index].prompts
 
 
 def check_unchanged(cell: Cell, prober: SettingProber) -> None:

@@ -8,6 +8,7 @@ from iclab._experiment import spelling
 from iclab._support.caveats import Caveat
 from iclab._support.files import PathLike
 from iclab._sweeps.cells import Cell, place_in_words
+from iclab._sweeps.recognition import users_settings
 
 NOT_REUSED = Caveat(
     "not-reused",
@@ -61,7 +62,11 @@ def _name_of_object(cell: Cell, role: str) -> str:
         return cell.name
     if role == "versus":
         return spelling.named(cell.identity["settings"]["versus"])
-    return spelling.named(cell.identity["experiment"][role])
+    labels = cell.identity["experiment"]
+    if role in labels:
+        return spelling.named(labels[role])
+    in_mixture = users_settings(cell.experiment, labels)
+    return next(spelling.named(value) for own, value, _ in in_mixture if own == role)
 
 
 def damage_report(folder: PathLike, damaged: list[str]) -> str:

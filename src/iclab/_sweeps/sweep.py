@@ -1,5 +1,6 @@
 """This module holds `iclab.sweep`, and the functions that load and export its table."""
 
+import json
 import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
@@ -44,6 +45,7 @@ def sweep(
     *,
     versus: "PredictorLike | None" = None,
     by_position: bool = False,
+    by_component: bool = False,
     control: bool = False,
     out: PathLike | None = None,
     keep_models: bool = False,
@@ -74,6 +76,8 @@ def sweep(
             `iclab.methods.Method`. A dict gives its methods labels of your choice.
         versus: A predictor with which to compare each model and predictor.
         by_position: Also give their errors after 0, 1, … ℓ context tokens.
+        by_component: Also give their errors on each component of the test's mixture, in
+            the column `components`.
         control: Beside each cell, also run the independent prompts of the same
             effective length. Their row has the same settings, with `control` true and
             the number of tokens that it ran on in `control_length`.
@@ -107,6 +111,8 @@ def sweep(
     given: dict[str, Any] = {**options, "versus": versus}
     if by_position:
         given["by_position"] = by_position
+    if by_component:
+        given["by_component"] = by_component
     settings = given_settings(check_experiment(experiment))
     vary = {} if vary is None else vary
     grid = plan_grid(settings, vary, methods, given, control=control)
@@ -148,12 +154,15 @@ def export_sweep(table: "pd.DataFrame", path: PathLike) -> None:
     A `.csv` or `.parquet` file has every column, with lists joined by " | ". A `.tex`
     file is a LaTeX `tabular` of the varied keys, the method, and each error with its
     standard error. The column `curves` is left out: export `learning_curves(table)` for
-    that.
+    that. The column `components` is written as JSON text.
     """
     if check_export(path).suffix.lower() == ".tex":
         write_text(path, as_latex(table))
     else:
-        export_table(table.drop(columns="curves", errors="ignore"), path)
+        flat = table.drop(columns="curves", errors="ignore")
+        if "components" in flat:
+            flat["components"] = flat["components"].map(json.dumps, na_action="ignore")
+        export_table(flat, path)
 
 
 def check_export(path: PathLike) -> Path:

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from iclab._experiment.axes import holds_objects
+from iclab._experiment.settings import MIX_KEYS
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, is_missing
 from iclab._sweeps.excess import add_excess_errors
-from iclab._sweeps.identity import Identity
+from iclab._sweeps.identity import MIXED_LABEL, Identity
 from iclab._sweeps.outcomes import Outcome
 from iclab._sweeps.stopping import stopping_columns
 from iclab._sweeps.store import Store
@@ -60,7 +61,9 @@ def make_row(
         result = outcome.result
     details = dict.fromkeys(ERROR_COLUMNS) | result | identity["settings"]
     details |= stopping_columns(identity, result)
-    details |= _sizes_and_ratios(identity["experiment"])
+    labels = identity["experiment"]
+    details |= _sizes_and_ratios(labels)
+    details |= {key: labels[key] for key in MIX_KEYS if key in labels}
 
     row = {name: value for name, value in leading.items() if value is not None}
     for name, value in details.items():
@@ -80,6 +83,8 @@ def _sizes_and_ratios(labels: Mapping[str, Any]) -> Row:
     for ratio, (size, power) in RATIOS.items():
         if labels[size] == "inf":
             columns[ratio] = "inf"
+        elif MIXED_LABEL in (labels[size], labels["dim"]):
+            columns[ratio] = None
         else:
             columns[ratio] = labels[size] / labels["dim"] ** power
     return columns

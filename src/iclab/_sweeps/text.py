@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from iclab._predictors.reports import IDG_PREDICTION_GAP, PREDICTION_GAP
+from iclab._experiment.settings import MIX_KEYS
+from iclab._predictors.reports import (
+    IDG_PREDICTION_GAP,
+    PREDICTION_GAP,
+    component_columns,
+)
 from iclab._predictors.scores import SCORES
 from iclab._support.wording import cell_text, table_text
 from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, control_length_columns
+from iclab._sweeps.components import component_axes, components_of
 from iclab._sweeps.stopping import CHOSEN_COLUMNS, GIVEN_TIME
 from iclab._sweeps.table import Row
 
@@ -17,7 +23,7 @@ if TYPE_CHECKING:
 def as_text(
     rows: list[Row], varied: list[str], with_folders: bool, wanted: Sequence[str] = ()
 ) -> str:
-    """Return the table of the rows, their common sizes, and any errors by position.
+    """Return the table of the rows, their common sizes, and any finer errors.
 
     With `with_folders`, the table says where the models lie. It shows the `wanted`
     columns too, if any row has them.
@@ -41,12 +47,42 @@ def as_text(
     }
     if fixed:
         text += f"\nsizes: {cell_text(fixed)}"
+    text += _common_mixtures(rows)
     if len(stoppings) == 1:
         text += f"\nstopping: {stoppings.pop()}"
-    positions = _position_table(rows, keys)
-    if positions is not None:
-        text += f"\n\n{positions}"
+    for table in (_component_table(rows, keys), _position_table(rows, keys)):
+        if table is not None:
+            text += f"\n\n{table}"
     return text
+
+
+def _common_mixtures(rows: list[Row]) -> str:
+    """Return a line for the mixture that all rows have, and for another in the test."""
+    common = {}
+    for key in MIX_KEYS:
+        labels = {row.get(key) for row in rows}
+        if len(labels) == 1 and None not in labels:
+            common[key] = labels.pop()
+    if common.get("test_mix") == common.get("mix"):
+        common.pop("test_mix", None)
+    return "".join(f"\n{key}: {cell_text(label)}" for key, label in common.items())
+
+
+def _component_table(rows: list[Row], keys: list[str]) -> str | None:
+    """Return a table with a line for each component of each row, if any has them."""
+    lines = []
+    for row in rows:
+        for component in components_of(row):
+            lines.append({key: row.get(key) for key in keys} | component)
+    if not lines:
+        return None
+    columns = component_columns(lines)
+    # The rows may mix different keys, which all belong before the weight.
+    mixed = [key for row in rows for key in component_axes(row)]
+    columns = list(dict.fromkeys([*keys, *mixed, *columns]))
+    return table_text(
+        [columns, *([line.get(key) for key in columns] for line in lines)]
+    )
 
 
 def fits_as_text(fits: "pd.DataFrame") -> str:

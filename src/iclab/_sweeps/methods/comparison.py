@@ -1,4 +1,4 @@
-"""This module gives every method the options `versus` and `by_position` of `evaluate`.
+"""This module gives every method the `COMPARISONS`, which are options of `evaluate`.
 
 The predictor that `versus` names is called the rival.
 """
@@ -17,9 +17,11 @@ from iclab._experiment.probing import Behaviour, probe_on_prompts
 from iclab._experiment.sampler import Prompts
 from iclab._predictors.reports import key_pairs, over_repeats
 from iclab._predictors.scores import SCORES, ScoreKeys
+from iclab._predictors.size_shares import experiments_by_size
 from iclab._support import checks
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
+from iclab._sweeps.methods.floor import FLOOR_COLUMNS
 from iclab._sweeps.methods.swept import (
     GivenValues,
     NamedValues,
@@ -34,7 +36,8 @@ if TYPE_CHECKING:
 
 _Run = TypeVar("_Run", "iclab.Simulation", "iclab.Training")
 
-COMPARISONS = ("versus", "by_position")
+_BREAKDOWNS = ("by_position", "by_component")
+COMPARISONS = ("versus", *_BREAKDOWNS)
 NO_IDG = Caveat(
     "no-idg-error",
     "A predictor covers the test prompts but not the training prompts.",
@@ -66,17 +69,16 @@ class ComparableMethod(SweptMethod):
         return {"versus_weights": digest} if digest else {}
 
     def comparison_settings(self, options: GivenValues) -> NamedValues:
-        """Return the settings for `versus` and `by_position`, if they are in use."""
+        """Return the settings for those of the `COMPARISONS` that are in use."""
         settings: NamedValues = {}
         if "versus" in options:
             settings["versus"] = resolved(options["versus"]).label
-        if goes_by_position(options):
-            settings["by_position"] = True
+        settings |= dict.fromkeys(_breakdowns(options), True)
         return settings | self.weight_digests(options)
 
     def result_columns(self) -> list[str]:
         scores = [key for pair in key_pairs() for key in pair]
-        return [*shown_fields(iclab.Evaluation), *scores, "position", "bayes_error"]
+        return [*shown_fields(iclab.Evaluation), *scores, "position", *FLOOR_COLUMNS]
 
 
 def resolved(predictor: "PredictorLike") -> "NamedPredictor":
@@ -86,9 +88,11 @@ def resolved(predictor: "PredictorLike") -> "NamedPredictor":
     return resolve(predictor)
 
 
-def goes_by_position(options: GivenValues) -> bool:
-    """Tell whether the options ask for the error at every position."""
-    return checks.switch("by_position", options.get("by_position", False))
+def _breakdowns(options: GivenValues) -> list[str]:
+    """Return which of `by_position` and `by_component` the options turn on."""
+    return [
+        name for name in _BREAKDOWNS if checks.switch(name, options.get(name, False))
+    ]
 
 
 def pretrained_defaults(
@@ -106,9 +110,17 @@ def check_predictors(
     experiment: Experiment, predictors: Iterable["PredictorLike | None"], seed: int
 ) -> None:
     """Refuse an experiment that one of the predictors does not cover. Skip any None."""
-    for predictor in predictors:
-        if predictor is not None:
-            resolved(predictor).rule(experiment, seed)
+    given = [predictor for predictor in predictors if predictor is not None]
+    for of_one_size in experiments_by_size(experiment):
+        for predictor in given:
+            resolved(predictor).rule(of_one_size, seed)
+
+
+def check_positions(experiment: Experiment, options: GivenValues) -> None:
+    """Refuse `by_position` on a test that has no common positions."""
+    from iclab._predictors.evaluate import queries_of_each
+
+    queries_of_each(experiment.test, "by_position" in _breakdowns(options))
 
 
 def probe_predictor(
@@ -116,8 +128,10 @@ def probe_predictor(
 ) -> Behaviour:
     """Return what a predictor does on a few prompts of the cell's own test.
 
-    Any error that the predictor raises here is therefore an error of the cell.
+    Any error that the predictor raises here is therefore an error of the cell. The
+    prompts of a mixture are those of its first component.
     """
+    experiment = experiments_by_size(experiment)[0]
     named = resolved(predictor)
 
     @cache
@@ -136,7 +150,8 @@ def probe_predictor(
             answers.append(np.nan_to_num(curves))
         return answers
 
-    return probe_on_prompts(_users_object_in(named), experiment.test, ask)
+    prompts = experiment.test.components[0].prompts
+    return probe_on_prompts(_users_object_in(named), prompts, ask)
 
 
 def _users_object_in(named: "NamedPredictor") -> object:
@@ -189,12 +204,12 @@ def with_comparison(
     test_prompts: int,
     seed: int,
 ) -> _Run | NamedValues:
-    """Return a run's result with the columns that `versus` and `by_position` add.
+    """Return a run's result with the columns that the `COMPARISONS` add.
 
     A run has a model for each of its seeds or repeats. Each model is evaluated on
     `test_prompts` prompts of its own, and the new columns are means over the models.
     """
-    if "versus" not in options and not goes_by_position(options):
+    if "versus" not in options and not _breakdowns(options):
         return run
     asked = {name: options[name] for name in COMPARISONS if name in options}
     if "versus" not in asked:

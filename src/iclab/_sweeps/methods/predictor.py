@@ -9,6 +9,7 @@ from iclab._method_options import EvaluationOptions
 from iclab._sweeps.methods.comparison import (
     COMPARISONS,
     ComparableMethod,
+    check_positions,
     check_predictors,
     evaluated,
     pretrained_defaults,
@@ -57,11 +58,13 @@ class PredictorMethod(ComparableMethod):
         return evaluated(experiment, self.subject, **self._with_defaults(options))
 
     def result_of(self, cell: "Cell", shared: None) -> object:
-        return with_floor(self.run(cell.experiment, **cell.options), cell.experiment)
+        result = self.run(cell.experiment, **cell.options)
+        return with_floor(result, cell.experiment, cell.identity["settings"]["seed"])
 
     def check(self, experiment: Experiment, /, **options: Any) -> None:
         predictors = [self.subject, options.pop("versus", None)]
         chosen = EvaluationOptions.of(options)
+        check_positions(experiment, options)
         check_predictors(experiment, predictors, chosen.seed)
         if chosen.in_distribution:
             on_training = with_test(experiment, experiment.train)

@@ -13,6 +13,7 @@ from iclab._sweeps.methods.base import FittedMethod
 from iclab._sweeps.methods.comparison import (
     COMPARISONS,
     ComparableMethod,
+    check_positions,
     check_predictors,
     pretrained_defaults,
     with_comparison,
@@ -74,6 +75,7 @@ class SimulationMethod(ComparableMethod, FittedMethod):
 
         settings = _simulation_settings(options)
         plan_simulation(experiment, **settings)
+        check_positions(experiment, options)
         check_predictors(experiment, [options.get("versus")], settings["seed"])
 
     def option_names(self, given: Collection[str]) -> Collection[str]:
@@ -108,7 +110,7 @@ class SimulationMethod(ComparableMethod, FittedMethod):
 
     def result_of(self, cell: "Cell", shared: "iclab.Simulation") -> object:
         result = self.score(shared, cell.experiment, **cell.options)
-        return with_floor(result, cell.experiment)
+        return with_floor(result, cell.experiment, shared.seed)
 
     def result_columns(self) -> list[str]:
         return [*shown_fields(iclab.Simulation), *super().result_columns()]

@@ -209,4 +209,5 @@ def without_test(experiment: Experiment) -> Experiment:
     if experiment.test == experiment.train:
         return experiment
     given = given_settings(experiment)
-    return Experiment(**{key: given[key] for key in given if key not in TEST_KEYS})
+    of_test = (*TEST_KEYS, "test_mix")
+    return Experiment(**{key: given[key] for key in given if key not in of_test})

@@ -19,6 +19,7 @@ from iclab._sweeps.methods.base import FittedMethod
 from iclab._sweeps.methods.comparison import (
     COMPARISONS,
     ComparableMethod,
+    check_positions,
     check_predictors,
     pretrained_defaults,
     with_comparison,
@@ -109,6 +110,7 @@ class TrainingMethod(ComparableMethod, FittedMethod):
         from iclab._training.for_sweeps import check_training
 
         check_training(experiment, self.subject, **_training_options(options))
+        check_positions(experiment, options)
         seed = checks.seed(options.get("seed", 0))
         check_predictors(experiment, [options.get("versus")], seed)
 
@@ -131,8 +133,8 @@ class TrainingMethod(ComparableMethod, FittedMethod):
 
         given = _training_options({**pretrained_defaults(options), **options})
         experiment, values = settled(experiment, self.subject, given)
-        names = [name for name in self.option_names(()) if name in values]
-        settings = {name: values[name] for name in names}
+        names = [name for name in self.option_names(()) if name not in COMPARISONS]
+        settings = {name: values[name] for name in names if name in values}
         return experiment, settings | self.comparison_settings(options)
 
     @property
