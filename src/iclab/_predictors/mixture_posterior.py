@@ -31,8 +31,8 @@ from iclab._support.errors import InputError
 # These settings decide the distribution of a prompt's tokens.
 _TOKEN_SETTINGS = ("kernel", "query", "feature_cov", "tokens", "rotation")
 
-# The largest arrays of one chunk of prompts take at most 2 MB.
-_CHUNK_VALUES = 2**18
+# The largest arrays of one chunk of prompts take at most 1 MB, and stay in the cache.
+_CHUNK_VALUES = 2**17
 
 # Two covariances of mean variance 1 are the same if they differ by no more than this.
 _SAME_COVARIANCE = 1e-13

@@ -81,12 +81,15 @@ def _reduced(
     bordered = np.zeros((count, size + 1, size + 1))
     bordered[:, 0, 1:] = targets
     bordered[:, 1:, 1:] = matrices
-    strengths = np.empty((count, size))
+    # LAPACK works in place on the lower half of the transpose. Row i then holds the
+    # diagonal entry, the coupling, and the rest of the vector of reflection i. Keywords
+    # would slow a small matrix by a quarter, so the arguments go by position.
+    lower = overwrite = 1
+    workspace = size + 1
+    strengths = np.empty((count, 0))
     if size:
-        for index, matrix in enumerate(bordered):
-            # LAPACK works in place on the transpose. Row i then holds the diagonal
-            # entry, the coupling, and the rest of the vector of reflection i.
-            strengths[index] = dsytrd(matrix.T, lower=1, overwrite_a=1)[3]
+        found = [dsytrd(each, lower, workspace, overwrite)[3] for each in bordered.mT]
+        strengths = np.concatenate(found).reshape(count, size)
     diagonal = bordered.diagonal(0, 1, 2).T[1:].copy()
     couplings = bordered.diagonal(1, 1, 2).T.copy()
 
