@@ -102,7 +102,7 @@ class BayesRidge(Baseline):
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         """Return the rule, with a warning where it is no floor."""
-        _check_unmixed(experiment.test, "bayes-ridge")
+        check_unmixed(experiment.test, "bayes-ridge")
         _LINEAR_POSTERIOR.check(experiment.test)
         check_known_basis(experiment.test)
         rule = linear_posterior(experiment.test)
@@ -133,7 +133,7 @@ class GaussianProcess(Baseline):
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
         """Return the rule, whose kernel is sampled if the family has no formula."""
         test = experiment.test
-        _check_unmixed(test, "gaussian-process")
+        check_unmixed(test, "gaussian-process")
         POSTERIOR.check(test)
         outliers = test.noise.share if isinstance(test.noise, noise.Outliers) else 0.0
         if type(test.task) is tasks.Linear and not outliers:
@@ -156,7 +156,8 @@ class GaussianProcess(Baseline):
         return replace(rule, warnings=(SAMPLED_KERNEL(text),))
 
 
-def _check_unmixed(test: PromptDistribution, name: str) -> None:
+def check_unmixed(test: PromptDistribution, name: str) -> None:
+    """Refuse a mixture, for the baseline of this name."""
     if test.is_mixed:
         raise InputError(
             f"{name} assumes the same settings in every prompt, and the test is a "

@@ -202,7 +202,7 @@ def _short_context_warnings(
     warnings: list[str] = []
     for each, keys in zip(named, curves, strict=False):
         errors = report.get(keys.mean)
-        if errors is None or not np.isnan(errors).any():
+        if not isinstance(errors, np.ndarray) or not np.isnan(errors).any():
             continue
         longest_refused = np.flatnonzero(np.isnan(errors))[-1]
         text = (
@@ -251,7 +251,7 @@ def _have_same_tasks(first: Experiment, second: Experiment) -> bool:
 
 def _priors(experiment: Experiment) -> list[tuple[object, object]]:
     """Return each distinct pair of a family and a covariance in training, in order."""
-    priors = []
+    priors: list[tuple[object, object]] = []
     for component in experiment.train.components:
         prior = (component.prompts.task, component.prompts.task_cov)
         if prior not in priors:

@@ -21,6 +21,7 @@ from iclab._experiment.prompts import (
 )
 from iclab._experiment.scope import PAPERS, Scope, of_kind
 from iclab._predictors.base import Baseline, Predictor, Rule
+from iclab._predictors.bayes import check_unmixed
 from iclab._predictors.innovations import Innovations, joint_matrix
 from iclab._support import toeplitz
 from iclab._support.errors import ComputationError, InputError
@@ -28,7 +29,7 @@ from iclab._support.errors import ComputationError, InputError
 LABELS_ONLY = Scope(
     "labels-only",
     "gaussian-process, which also reads the tokens",
-    reads=(*PAPERS, "task_drift", "noise_kernel"),
+    reads=(*PAPERS, "task_drift", "noise_kernel", "rotation"),
     only={"noise": of_kind(noise.Gaussian, noise.Student)},
 )
 
@@ -53,6 +54,7 @@ class LabelsOnly(Baseline):
     """
 
     def _for(self, experiment: Experiment, seed: int) -> Predictor:
+        check_unmixed(experiment.test, "labels-only")
         LABELS_ONLY.check(experiment.test)
         forecast = _LabelForecast(experiment.test)
         return Rule(predict=forecast.predict, by_position=forecast.by_position)
