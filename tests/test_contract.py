@@ -108,7 +108,10 @@ METHODS = {
     # It takes any task and noise as linear and Gaussian, and warns.
     "bayes-ridge": (
         predictions("bayes-ridge"),
-        (*PRETRAINING_ONLY, *in_test(*GIVEN_THE_TOKENS, "task", "noise", "query")),
+        (
+            *PRETRAINING_ONLY,
+            *in_test(*GIVEN_THE_TOKENS, "task", "noise", "query", "rotation"),
+        ),
     ),
     "gaussian-process": (
         predictions("gaussian-process"),

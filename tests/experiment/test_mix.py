@@ -151,11 +151,22 @@ def features(x, y, x_query, y_query):
     return np.column_stack(columns)
 
 
-def test_each_prompt_has_the_law_of_its_component():
-    mix = {
-        "task+tokens+weight": [("linear", "gaussian", 3), (Waves(), Binary(), 1)],
-        "noise+noise_var+kernel": [("gaussian", 0, "ar1:0.8"), (Laplace(), 2, "ar1:0")],
-    }
+@pytest.mark.parametrize(
+    "mix",
+    [
+        {
+            "task+tokens+weight": [("linear", "gaussian", 3), (Waves(), Binary(), 1)],
+            "noise+noise_var+kernel": [
+                ("gaussian", 0, "ar1:0.8"),
+                (Laplace(), 2, "ar1:0"),
+            ],
+        },
+        {"noise_var+weight": "0/1,0.5/2,4/1"},
+        {"noise_var": [0.2, 4], "noise": ["outliers:0.1", Laplace()]},
+        {"noise_var": [0.2, 4], "query": ["correlated", "independent"]},
+    ],
+)
+def test_each_prompt_has_the_law_of_its_component(mix):
     prompts = PromptDistribution(dim=2, context_length=3, mix=mix)
     batch = iclab.sample_prompts(prompts, 16000)
     blocks = sequence_blocks(prompts, 16000, 0, "prompts")

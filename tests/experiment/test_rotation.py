@@ -136,3 +136,8 @@ def test_the_theory_takes_only_a_rotation_that_changes_nothing():
     ):
         with pytest.raises(InputError, match="--rotation random: use iclab simulate"):
             formula(rotation="random", **settings)
+
+
+def test_no_spectrum_is_designed_for_rotated_prompts():
+    with pytest.raises(InputError, match=r"--rotation random .* iclab simulate"):
+        iclab.design.spectrum(Experiment(dim=4, kappa="inf", rotation="random"))

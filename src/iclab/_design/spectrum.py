@@ -16,11 +16,13 @@ from iclab._design.grids import refined_minimum
 from iclab._design.objective import SpectrumObjective
 from iclab._design.spectrum_result import SpectrumDesign, power_law_like
 from iclab._experiment.experiment import Experiment, check_experiment
+from iclab._experiment.prompts import is_rotated
 from iclab._simulation.plan import plan_simulation
 from iclab._support import checks
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
 from iclab._support.threads import single_blas_thread
+from iclab._theory import scopes
 from iclab._theory.attention import problem_of
 
 NOT_STATIONARY = Caveat(
@@ -108,7 +110,8 @@ def spectrum(
     >>> round(best.icl_error, 3)
     0.62
     """
-    test_cov = check_experiment(experiment).test.task_cov
+    _check_has_formula(check_experiment(experiment))
+    test_cov = experiment.test.task_cov
     matched = experiment.replace(task_cov=test_cov, test_task_cov=test_cov)
     scorer = CandidateScorer(finite_size, seed, progress)
     objective = _objective_of(matched, ridge, scorer.finite_size)
@@ -172,6 +175,16 @@ def spectrum(
         )
         design = _with_warnings(design, NOT_STATIONARY(text))
     return design
+
+
+def _check_has_formula(experiment: Experiment) -> None:
+    """Refuse an experiment unless the theory covers it with any task covariance."""
+    scopes.ATTENTION.check(experiment)
+    if is_rotated(experiment.train):
+        raise InputError(
+            "the theory does not cover --rotation random with the covariances that a "
+            "design tries: compare some with iclab simulate"
+        )
 
 
 def _objective_of(

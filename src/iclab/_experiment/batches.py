@@ -83,7 +83,7 @@ def with_components(batch: Batch, component: np.ndarray) -> Batch:
     else:
         mixed = MixedSequences(*batch)
     mixed._component = component
-    return mixed  # type: ignore[return-value]
+    return mixed
 
 
 def arrays_of(batch: Prompts | Sequences) -> list[np.ndarray]:

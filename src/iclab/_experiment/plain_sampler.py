@@ -107,7 +107,8 @@ class PlainSampler:
     """This class draws prompts that mix nothing. `rows` of them fit in the cache.
 
     Making one refuses what cannot be drawn. With a `pool`, each prompt takes one of its
-    tasks at random, and otherwise a fresh one.
+    tasks at random, and otherwise a fresh one. If `levels[n]` are given to a draw, each
+    multiplies all the noise of its prompt.
     """
 
     def __init__(
@@ -145,9 +146,11 @@ class PlainSampler:
             prompt_values = max(prompt_values, self._dim**2 // _TASK_ROOM)
         self.rows = max(1, min(_MAX_BLOCK_ROWS, VALUES_IN_CACHE // prompt_values))
 
-    def prompts(self, sources: Sources, rows: int) -> Prompts:
+    def prompts(
+        self, sources: Sources, rows: int, levels: np.ndarray | None = None
+    ) -> Prompts:
         """Draw a block of prompts."""
-        block = self._draw_block(sources, rows)
+        block = self._draw_block(sources, rows, levels)
         x = block.x
         tasks = block.tasks
         if self._prompts.rotation == "random":
@@ -162,9 +165,11 @@ class PlainSampler:
             tasks=tasks,
         )
 
-    def sequences(self, sources: Sources, rows: int) -> Sequences:
+    def sequences(
+        self, sources: Sources, rows: int, levels: np.ndarray | None = None
+    ) -> Sequences:
         """Draw the same prompts, with a query of their kind at every position."""
-        block = self._draw_block(sources, rows)
+        block = self._draw_block(sources, rows, levels)
         if self._label_memory == "whole":
             raise InputError(
                 f"the labels of {spelling.named(self._prompts.task)} depend on later "
@@ -175,7 +180,9 @@ class PlainSampler:
         if self._prompts.query == "correlated":
             x_queries, y_queries = self._next_tokens_as_queries(block)
         else:
-            x_queries, y_queries = self._draw_queries(block, sources("positions"))
+            x_queries, y_queries = self._draw_queries(
+                block, sources("positions"), levels
+            )
         x = block.x[:, :-1]
         if self._prompts.rotation == "random":
             rotation = self._draw_rotations(sources, rows)
@@ -190,7 +197,9 @@ class PlainSampler:
 
     # The steps of one block follow. Their order fixes what a seed draws.
 
-    def _draw_block(self, sources: Sources, rows: int) -> _PromptBlock:
+    def _draw_block(
+        self, sources: Sources, rows: int, levels: np.ndarray | None
+    ) -> _PromptBlock:
         """Draw the tokens, noise, tasks and labels of all positions.
 
         A user's distribution may draw something once for each prompt. So it is asked
@@ -212,6 +221,7 @@ class PlainSampler:
             drifted = self._draw_drifted(tasks, sources)
             signal = self._signal(tasks, drifted, drawn.x)
 
+        label_noise = _at_levels(label_noise, levels)
         y = signal + label_noise
         y_context = y[:, :-1]
         distribution = self._prompts.noise
@@ -395,7 +405,7 @@ class PlainSampler:
         return block.x_as_queries, signal + block.noise
 
     def _draw_queries(
-        self, block: _PromptBlock, rng: np.random.Generator
+        self, block: _PromptBlock, rng: np.random.Generator, levels: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw a query of its own for each position, and return it with its label."""
         if isinstance(self._prompts.task, Process):
@@ -410,7 +420,7 @@ class PlainSampler:
             query_noise = white_noise(self._prompts, rng, block.y.shape)
         else:
             query_noise = _with_room_for_last(block.spare_noise)
-        y_queries = signal + self._cast(query_noise)
+        y_queries = signal + _at_levels(self._cast(query_noise), levels)
 
         # The last query is the prompt's own.
         x_queries[:, -1] = block.x[:, -1]
@@ -439,6 +449,10 @@ class PlainSampler:
             prompt = np.concatenate([block.x[:, :position], query], axis=1)
             signals.append(labels_of(self._prompts, block.tasks, prompt)[:, -1])
         return np.column_stack(signals)
+
+
+def _at_levels(noise: np.ndarray, levels: np.ndarray | None) -> np.ndarray:
+    return noise if levels is None else noise * levels[:, None]
 
 
 def _with_room_for_last(spare: np.ndarray) -> np.ndarray:

@@ -24,13 +24,15 @@ from iclab._experiment.prompts import (
     PromptDistribution,
     largest_dim,
     longest_context,
+    mixed_settings,
 )
+from iclab._support.memory import VALUES_IN_CACHE
 
 __all__ = ["Prompts", "Sampler", "Sequences", "Sources", "take_rows", "tasks_of"]
 
-# A mixture's block grows with its components, so that the fixed cost of drawing from
-# one is spread over many prompts. This limits it to that many plain blocks.
-_MAX_BLOCK_GROWTH = 32
+# A mixture's block grows with its samplers, so that the fixed cost of drawing from
+# one is spread over many prompts. This limits the memory that it takes.
+_MAX_BLOCK_VALUES = 32 * VALUES_IN_CACHE
 
 
 class Sampler:
@@ -48,43 +50,49 @@ class Sampler:
     ) -> None:
         self._prompts = prompts
         self._dtype = dtype
+        drawn, self._sampler_of, levels = _drawn_distributions(prompts)
+        self._levels = levels.astype(dtype)
         self._samplers = []
-        for component in prompts.components:
-            own_pool = None if pool is None else pool_of(pool, component.prompts)
-            self._samplers.append(PlainSampler(component.prompts, own_pool, dtype))
+        for each in drawn:
+            own_pool = None if pool is None else pool_of(pool, each)
+            self._samplers.append(PlainSampler(each, own_pool, dtype))
         self._weights = [component.weight for component in prompts.components]
 
-        growth = min(len(self._samplers), _MAX_BLOCK_GROWTH)
-        self.rows = growth * min(sampler.rows for sampler in self._samplers)
+        self.rows = min(sampler.rows for sampler in self._samplers)
+        if len(self._samplers) > 1:
+            token_values = (longest_context(prompts) + 1) * largest_dim(prompts)
+            prompt_values = token_values + math.prod(self._task_shape())
+            most_rows = max(1, _MAX_BLOCK_VALUES // prompt_values)
+            self.rows = min(len(self._samplers) * self.rows, most_rows)
 
     def prompts(self, sources: Sources) -> Prompts:
         """Draw a block of prompts."""
-        if not self._prompts.is_mixed:
-            return self._samplers[0].prompts(sources, self.rows)
+        return self._draw(PlainSampler.prompts, self._empty_prompts, sources)
+
+    def sequences(self, sources: Sources) -> Sequences:
+        """Draw the same prompts, with a query of their kind at every position."""
+        return self._draw(PlainSampler.sequences, self._empty_sequences, sources)
+
+    def _empty_prompts(self) -> Prompts:
         length = longest_context(self._prompts)
         dim = largest_dim(self._prompts)
-        block = Prompts(
+        return Prompts(
             x=self._empty(length, dim),
             y=self._empty(length),
             x_query=self._empty(dim),
             y_query=self._empty(),
             tasks=self._empty(*self._task_shape()),
         )
-        return self._fill(block, PlainSampler.prompts, sources)
 
-    def sequences(self, sources: Sources) -> Sequences:
-        """Draw prompts with a query of their kind at every position."""
-        if not self._prompts.is_mixed:
-            return self._samplers[0].sequences(sources, self.rows)
+    def _empty_sequences(self) -> Sequences:
         length = longest_context(self._prompts)
         dim = largest_dim(self._prompts)
-        block = Sequences(
+        return Sequences(
             x=self._empty(length, dim),
             y=self._empty(length),
             x_queries=self._empty(length + 1, dim),
             y_queries=self._empty(length + 1),
         )
-        return self._fill(block, PlainSampler.sequences, sources)
 
     def _empty(self, *shape: int) -> np.ndarray:
         return np.empty((self.rows, *shape), self._dtype)
@@ -96,26 +104,54 @@ class Sampler:
             return shapes.pop()
         return (max(map(math.prod, shapes)),)
 
-    def _fill(
+    def _draw(
         self,
-        block: Batch,
-        draw: Callable[[PlainSampler, Sources, int], Batch],
+        draw: Callable[[PlainSampler, Sources, int, np.ndarray | None], Batch],
+        empty_block: Callable[[], Batch],
         sources: Sources,
     ) -> Batch:
-        """Draw each row's component, and then all rows of one component at a time."""
+        """Draw each row's component, and then all rows of one sampler at a time."""
+        if not self._prompts.is_mixed:
+            return draw(self._samplers[0], sources, self.rows, None)
         rng = sources("component")
-        component = rng.choice(len(self._samplers), self.rows, p=self._weights)
-        order = np.argsort(component, kind="stable")
-        ends = np.cumsum(np.bincount(component))
-        # The components take turns at the same generators, which are slow to make.
+        component = rng.choice(len(self._weights), self.rows, p=self._weights)
+        levels = self._levels[component]
+        if len(self._samplers) == 1:
+            block = draw(self._samplers[0], sources, self.rows, levels)
+            return with_components(block, component)
+
+        block = empty_block()
+        sampler_of_row = self._sampler_of[component]
+        order = np.argsort(sampler_of_row, kind="stable")
+        ends = np.cumsum(np.bincount(sampler_of_row))
+        # The samplers take turns at the same generators, which are slow to make.
         shared = cache(sources)
         for index, rows in enumerate(np.split(order, ends[:-1])):
             if len(rows) == 0:
                 continue
-            part = draw(self._samplers[index], shared, len(rows))
+            part = draw(self._samplers[index], shared, len(rows), levels[rows])
             for target, values in zip(block, part, strict=True):
                 _place(target, rows, values)
         return with_components(block, component)
+
+
+def _drawn_distributions(
+    prompts: PromptDistribution,
+) -> tuple[list[PromptDistribution], np.ndarray, np.ndarray]:
+    """Return the distributions to draw from, and each component's index and level.
+
+    Components that differ only in `noise_var` share one distribution, with noise of
+    variance 1. A component's level is the factor that gives it its own noise.
+    """
+    plain = [component.prompts for component in prompts.components]
+    if "noise_var" not in mixed_settings(prompts):
+        return plain, np.arange(len(plain)), np.ones(len(plain))
+    places: dict[PromptDistribution, int] = {}
+    indices = []
+    for each in plain:
+        indices.append(places.setdefault(each.replace(noise_var=1), len(places)))
+    levels = np.sqrt([each.noise_var for each in plain])
+    return list(places), np.array(indices), levels
 
 
 def _place(target: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
@@ -126,7 +162,8 @@ def _place(target: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
         target[rows] = values
         return
     target[rows] = np.nan
-    target[(rows, *map(slice, values.shape[1:]))] = values
+    corner = (slice(None), *(slice(size) for size in values.shape[1:]))
+    target[corner][rows] = values
 
 
 def tasks_of(batch: Prompts, prompts: PromptDistribution, index: int) -> np.ndarray:

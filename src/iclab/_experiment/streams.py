@@ -68,6 +68,8 @@ def sample_prompts(
 ) -> Prompts:
     """Draw a batch of prompts. With one seed, a larger batch begins with a smaller one.
 
+    For a mixture, the batch's `component` says which one each prompt has.
+
     Args:
         prompts: Their distribution, such as `experiment.train`.
         n_prompts: The number of prompts.
