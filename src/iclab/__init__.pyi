@@ -10,9 +10,9 @@ from . import noise as noise
 from . import spectra as spectra
 from . import tasks as tasks
 from . import tokens as tokens
+from ._experiment.batches import Prompts as Prompts
 from ._experiment.experiment import Experiment as Experiment
 from ._experiment.prompts import PromptDistribution as PromptDistribution
-from ._experiment.streams import Prompts as Prompts
 from ._experiment.streams import prompt_batches as prompt_batches
 from ._experiment.streams import sample_prompts as sample_prompts
 from ._experiment.streams import sample_tasks as sample_tasks
