@@ -1,5 +1,7 @@
 """The diagonal model: its literal twin, its training, and its use once trained."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -134,3 +136,12 @@ def test_it_learns_from_many_queries_if_they_are_interchangeable(settings, queri
 def test_what_a_diagonal_model_cannot_be_is_refused(model, options, words):
     with pytest.raises(InputError, match=words):
         iclab.train(EXPERIMENT, model, **options)
+
+
+def test_the_recipe_soon_beats_every_ridge_that_ignores_the_noise(cli, tmp_path):
+    """The best fixed ridge has an excess of 0.422 in Vladymyrov et al.'s units."""
+    recipe = Path(__file__).parents[2] / "examples/published/mixed-noise.toml"
+    cli("train --steps 200 --batch-size 32 --test-prompts 99 --out", tmp_path, recipe)
+    model = TrainedModel.load(tmp_path)
+    found = iclab.evaluate(model.experiment, model, versus="oracle", test_prompts=2000)
+    assert 5 * (found.prediction_gap + 4 * found.prediction_gap_stderr) < 0.422
