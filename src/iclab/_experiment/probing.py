@@ -21,9 +21,9 @@ from numpy.typing import ArrayLike
 
 from iclab import noise, tasks, tokens
 from iclab._experiment import spelling
+from iclab._experiment.batches import Prompts
 from iclab._experiment.experiment import Experiment, content
 from iclab._experiment.prompts import PromptDistribution, drift_correlation
-from iclab._experiment.sampler import Prompts
 from iclab._experiment.streams import portable_prompts
 from iclab._support.devices import on_cpu
 from iclab._support.fingerprints import version_of

@@ -15,7 +15,6 @@ from iclab._experiment.batches import (
     Batch,
     Prompts,
     Sequences,
-    take_rows,
     with_components,
 )
 from iclab._experiment.labelling import Pool, one_task, pool_of
@@ -27,8 +26,6 @@ from iclab._experiment.prompts import (
     mixed_settings,
 )
 from iclab._support.memory import VALUES_IN_CACHE
-
-__all__ = ["Prompts", "Sampler", "Sequences", "Sources", "take_rows", "tasks_of"]
 
 # A mixture's block grows with its samplers, so that the fixed cost of drawing from
 # one is spread over many prompts. This limits the memory that it takes.

@@ -20,13 +20,14 @@ from iclab._experiment.labelling import (
     one_task,
     seeded_pool,
 )
+from iclab._experiment.plain_sampler import Sources
 from iclab._experiment.prompts import (
     PromptDistribution,
     check_distribution,
     largest_dim,
     longest_context,
 )
-from iclab._experiment.sampler import Sampler, Sources
+from iclab._experiment.sampler import Sampler
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.memory import prepare_for_temporaries, require_memory

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import iclab
+from iclab._experiment.batches import Prompts
 from iclab._experiment.experiment import Experiment
-from iclab._experiment.sampler import Prompts
 from iclab._figures.drawing import Key, band, error_band, legend, select
 from iclab._figures.recipe import FRESH, Recipe, causal_options, grid
 from iclab._predictors.base import Predictor

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from iclab._experiment.batches import Prompts, Sequences
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.labelling import Pool, one_task, task_pool
 from iclab._experiment.prompts import SizeGroup
-from iclab._experiment.sampler import Prompts, Sequences
 from iclab._experiment.streams import prompt_blocks, regrouped, sequence_blocks
 from iclab._method_options import EvaluationOptions
 from iclab._predictors.base import Rule

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from iclab._experiment.batches import Prompts
 from iclab._experiment.prompts import PromptDistribution
-from iclab._experiment.sampler import Prompts
 from iclab._experiment.streams import prompt_blocks
 from iclab._predictors.descent_steps import DescentSteps, smaller_side, times
 from iclab._predictors.spectral import tails

@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from iclab._experiment.batches import Prompts
 from iclab._experiment.labelling import Pool
 from iclab._experiment.prompts import PromptDistribution
-from iclab._experiment.sampler import Prompts, Sampler
+from iclab._experiment.sampler import Sampler
 from iclab._experiment.streams import prompt_blocks
 from iclab._simulation.backends import Array, Backend
 from iclab._simulation.basis import FeatureBasis

@@ -12,13 +12,14 @@ from functools import partial
 
 import numpy as np
 
+from iclab._experiment.batches import Sequences
 from iclab._experiment.labelling import Pool, TaskPools, task_pool
 from iclab._experiment.prompts import (
     PromptDistribution,
     feature_covariance,
     map_components,
 )
-from iclab._experiment.sampler import Sampler, Sequences
+from iclab._experiment.sampler import Sampler
 from iclab._experiment.streams import prompt_blocks, sequence_blocks
 from iclab._support.randomness import stream
 from iclab._training.devices import to_device

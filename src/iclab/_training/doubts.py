@@ -133,7 +133,7 @@ class _CurveReview:
         zero_error = _zero_error(self._plan)
         text = (
             "the best validation error is over twice that of predicting zero "
-            f"({zero_error:.3g}): raise --steps, or add --layer-norm"
+            f"({zero_error:.3g}): raise --steps, or give a stack --layer-norm"
         )
         return self._warning(WORSE_THAN_ZERO, self._best > 2 * zero_error, text)
 
@@ -235,7 +235,7 @@ def above_floor(plan: RunPlan, error: float, floor: Tally | None) -> list[str]:
     text = (
         f"the error of {error:.3g} is far above the Bayes floor of {floor.mean:.3g}, "
         "so training is unfinished or the model too small: raise --steps, and then "
-        "--layers or --width"
+        "--layers, or --width if the model has one"
     )
     return [ABOVE_FLOOR(text)]
 

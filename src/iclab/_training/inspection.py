@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from iclab._experiment.batches import Prompts
 from iclab._experiment.experiment import Experiment, ExperimentResult, with_test
 from iclab._experiment.prompts import (
     PromptDistribution,
@@ -21,7 +22,6 @@ from iclab._experiment.prompts import (
     task_covariance,
     token_correlation,
 )
-from iclab._experiment.sampler import Prompts
 from iclab._experiment.scope import Scope
 from iclab._experiment.streams import draw_prompts
 from iclab._predictors.resolve import PredictorLike, resolve

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iclab._experiment.batches import Prompts
 from iclab._experiment.labelling import Pool, task_pool
 from iclab._experiment.prompts import PromptDistribution
-from iclab._experiment.sampler import Prompts
 from iclab._experiment.streams import prompt_blocks, regrouped
 from iclab._predictors.scores import Prediction
 from iclab._predictors.scoring import Scorer

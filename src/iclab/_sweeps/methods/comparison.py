@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 import iclab
+from iclab._experiment.batches import Prompts
 from iclab._experiment.experiment import Experiment, with_test
 from iclab._experiment.probing import Behaviour, probe_on_prompts
-from iclab._experiment.sampler import Prompts
 from iclab._predictors.reports import key_pairs, over_repeats
 from iclab._predictors.scores import SCORES, ScoreKeys
 from iclab._predictors.size_shares import experiments_by_size
