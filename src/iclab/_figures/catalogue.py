@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from iclab._figures import (
+    algorithm_selection,
     alignment_measures,
     depth,
     diversity_threshold,
     double_descent,
     effective_length,
+    inferred_correlation,
     noise_correlation,
     plateaus,
     pretrained,
@@ -45,6 +47,8 @@ RECIPES = {
     "prompt-shifts": prompt_shifts.RECIPE,
     "diversity-threshold": diversity_threshold.RECIPE,
     "task-drift": task_drift.RECIPE,
+    "algorithm-selection": algorithm_selection.RECIPE,
+    "inferred-correlation": inferred_correlation.RECIPE,
     "pretrained": pretrained.RECIPE,
 }
 
