@@ -563,6 +563,9 @@ def test_a_simulation_leaves_the_page_live_and_a_second_tab_waits_its_turn(
     assert traces(second)[SIMULATED] == points
 
     second.get_by_role("button", name="Simulate").dblclick()
+    until(server.workers)
+    (worker,) = server.workers()
+    worker.suspend()  # So small a curve could otherwise finish before it is cancelled.
     expect(second.locator("#simulation")).to_contain_text("Simulating this curve")
     click(second, "Cancel")
     expect(second.locator("#simulation")).to_contain_text("Cancelled")

@@ -155,6 +155,8 @@ class Simulation(ScoredResult):
         icl_errors: The ICL error of each repeat.
         idg_errors: The IDG error of each repeat.
         weights: The fitted Γ of each repeat, of shape (repeats, d, d + 1).
+        components: This is None. To score a mixture's components one by one, pass each
+            to `score`.
     """
 
     icl_error: float
