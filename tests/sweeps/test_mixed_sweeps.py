@@ -146,3 +146,26 @@ def test_components_are_printed_drawn_and_exported(cli, tmp_path):
 def test_a_mixture_has_no_control():
     with pytest.raises(InputError, match="a mixture has no single one"):
         iclab.sweep(LENGTHS, methods="zero", control=True)
+
+
+def test_a_commands_mix_joins_that_of_a_saved_model(cli, tmp_path):
+    run = tmp_path / "run"
+    iclab.train(MIXED, "linear", steps=2, seeds=1, test_prompts=20, out=run)
+    flags = "--json --by-component --test-prompts 100 --mix task=linear,relu"
+    scored = cli(f"evaluate {flags} --predictor", run).json
+    (swept,) = cli(f"sweep {flags} --method", run).json
+    for result in (scored, swept):
+        keys = {(each["noise_var"], each["task"]) for each in result["components"]}
+        assert keys == {(0.1, "linear"), (0.1, "relu"), (1, "linear"), (1, "relu")}
+
+    pinned = cli(f"evaluate {flags} --noise-var 2 --predictor", run).json
+    assert len(pinned["components"]) == 2
+
+
+def test_rows_of_one_test_share_its_most_precise_floor():
+    table = iclab.sweep(MIXED, {}, ["linear", "zero"], steps=2, seeds=1, **QUICK)
+    assert table["bayes_error"].nunique() == 1
+    # The network's own 200 prompts would have a standard error of about a tenth.
+    assert (table["bayes_stderr"] < 0.02 * table["bayes_error"]).all()
+    gap = table["icl_error"].diff().iloc[1]
+    assert table["excess_error"].diff().iloc[1] == pytest.approx(gap)

@@ -146,3 +146,13 @@ def test_the_text_table_says_where_the_fits_stopped(cli):
     assert "stopping: converged" in cli("sweep --method asymptotic").out
     lines = cli("sweep --method asymptotic --vary training_time=best,inf").out
     assert all(words in lines for words in ("best time", "converged"))
+
+
+def test_best_keeps_its_own_time_beside_a_single_given_one():
+    vary = {"training_time": [0.5, "best", "inf"], "noise_var": [0.1, 1]}
+    table = sweep(SMALL, vary, "asymptotic")
+    (axes,) = plot_sweep(table, x="training_time").axes
+    points = [each.lines[0] for each in axes.containers]
+    stars = [line.get_xdata()[0] for line in points if line.get_marker() == "*"]
+    assert sorted(stars) == sorted(table["best_training_time"].dropna())
+    assert sum(line.get_xdata()[0] == 0.5 for line in points) == 2

@@ -16,6 +16,7 @@ from iclab._cli.flags import (
     gather,
     option_flags,
     output,
+    over_saved,
 )
 from iclab._cli.output import note, report
 from iclab._experiment.experiment import Experiment
@@ -128,7 +129,7 @@ def _experiment_for(
                 f"the model was trained in dimension {each.experiment.dim} and reads "
                 "no other: leave out --dim, and compare only models of one dimension"
             )
-    return leading.experiment.replace(**settings)
+    return Experiment(**over_saved(leading.experiment, settings))
 
 
 def find_predictor(

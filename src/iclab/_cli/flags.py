@@ -5,14 +5,14 @@ It also combines what was typed with what an experiment file holds.
 
 import dataclasses
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from cyclopts import Group, Parameter
 
 from iclab._experiment import sizes
-from iclab._experiment.experiment import Experiment, settings_in_file
+from iclab._experiment.experiment import Experiment, given_settings, settings_in_file
 from iclab._experiment.experiment_file import read_document
 from iclab._experiment.mix import Mix, is_pinned, overridden, read_mix
 from iclab._experiment.settings import (
@@ -216,9 +216,7 @@ def _join_mixes(mix_key: str, in_file: dict[str, Any], typed: dict[str, Any]) ->
     """Put one mix into `typed`, if flags mix: theirs, with the file's other axes."""
     flag = checks.flag(mix_key)
     in_flags = _typed_mix(flag, typed.get(mix_key, []))
-    prefix = mix_key.removesuffix("mix")
-    taken = [key for key in PROMPT_KEYS if prefix + key in typed]
-    taken += in_flags.keys
+    taken = _keys_taken(mix_key, in_flags, typed)
     of_file = read_mix(in_file.get(mix_key))
     for axis in of_file.axes:
         if len({is_pinned(key, taken) for key in axis.keys}) > 1:
@@ -228,6 +226,30 @@ def _join_mixes(mix_key: str, in_file: dict[str, Any], typed: dict[str, Any]) ->
             )
     if in_flags.axes:
         typed[mix_key] = of_file.without(taken).updated(in_flags)
+
+
+def _keys_taken(mix_key: str, mix: Mix, settings: Mapping[str, Any]) -> list[str]:
+    """Return the keys that a command's settings and mix take from an earlier mix."""
+    prefix = mix_key.removesuffix("mix")
+    pinned = [key for key in PROMPT_KEYS if prefix + key in settings]
+    return [*pinned, *mix.keys]
+
+
+def over_saved(saved: Experiment, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a saved model's settings, with those of a command on top.
+
+    The command's mix joins the model's own, as it would join that of a file.
+    """
+    earlier = given_settings(saved)
+    changes = dict(settings)
+    for mix_key in MIX_KEYS:
+        if mix_key in changes:
+            mix = read_mix(changes[mix_key])
+            taken = _keys_taken(mix_key, mix, settings)
+            changes[mix_key] = (
+                read_mix(earlier.get(mix_key)).without(taken).updated(mix)
+            )
+    return overridden(earlier, changes)
 
 
 def describe(

@@ -10,13 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from iclab._cli.flags import typed_setting
+from iclab._cli.flags import over_saved, typed_setting
 from iclab._cli.output import note
 from iclab._experiment import sizes
 from iclab._experiment.axes import TextReader, keys_of
-from iclab._experiment.experiment import given_settings
 from iclab._experiment.experiment_file import anchored
-from iclab._experiment.mix import overridden
 from iclab._support import checks
 from iclab._support.errors import InputError, about
 from iclab._support.references import is_reference, referenced
@@ -238,4 +236,4 @@ def on_saved_models(
             "the saved models were trained on different experiments, and all are "
             f"scored on that of {leading.label}, with the settings that you gave"
         )
-    return overridden(given_settings(leading.experiment), settings)
+    return over_saved(leading.experiment, settings)

@@ -16,6 +16,7 @@ from iclab._cli.flags import (
     gather,
     option_flags,
     output,
+    over_saved,
 )
 from iclab._cli.output import report
 from iclab._method_options.training import MODEL_DEPENDENT_OPTIONS, TrainingOptions
@@ -90,7 +91,7 @@ def train(
     settings, chosen = gather(file, flags, model=given_model, **vars(options))
     if "init" in chosen:
         saved = iclab.TrainedModel.load(chosen["init"], model=chosen.get("model"))
-        experiment = saved.experiment.replace(**settings)
+        experiment = iclab.Experiment(**over_saved(saved.experiment, settings))
     else:
         experiment = iclab.Experiment(**settings)
     for picture in (plot, plot_inside):

@@ -42,9 +42,9 @@ def exact_posterior(prompts: PromptDistribution) -> Rule:
     _check_linear_gaussian(prompts)
     if len(by_size(prompts)) > 1:
         raise InputError(
-            "one posterior takes prompts of one size, and these mix dim or "
-            "context_length: score bayes with iclab.evaluate, which takes each size "
-            "in turn"
+            "this predictor needs one dim and one context_length, and these prompts "
+            "mix them: give each one value, or evaluate the predictor bayes, which "
+            "takes each size in turn"
         )
     return posterior_rule(prompts)
 

@@ -1,7 +1,7 @@
 """This module gives rows their error above the Bayes floor.
 
-The floor depends only on the test. Where its formula is rough, only `theory` and the
-trained models sample it, so the other methods take the floor of a `theory` beside them.
+The floor depends only on the test. Where it has to be sampled, rows with the same test
+share the most precise sample, so that their errors above it can be compared.
 """
 
 import math
@@ -12,9 +12,12 @@ from iclab._sweeps.identity import Identity, is_outdated
 from iclab._sweeps.methods.predictor import PredictorMethod
 from iclab._sweeps.methods.simulation import SimulationMethod
 from iclab._sweeps.methods.swept import NamedValues
-from iclab._sweeps.methods.theory import TheoryMethod
 
 _BORROWING_KINDS = (SimulationMethod.kind, PredictorMethod.kind)
+_FLOOR_COLUMNS = ("bayes_error", "bayes_stderr")
+# A row keeps its own sample unless another has under this share of its standard error.
+# Among samples of one size, the one that looks most precise tends to be the lowest.
+_MUCH_MORE_PRECISE = 0.7
 
 
 def add_excess_errors(
@@ -22,17 +25,29 @@ def add_excess_errors(
 ) -> None:
     """Add `excess_error` and its standard error to the cells' rows, in place."""
     pairs = list(zip(rows, identities, strict=True))
-    sampled_floors = {}
+    best_floors: dict[frozenset[tuple[str, Any]], NamedValues] = {}
     for row, identity in pairs:
-        is_lender = identity["kind"] == TheoryMethod.kind and not is_outdated(identity)
-        if is_lender and row.get("bayes_source") == "simulation":
-            floor = {name: row.get(name) for name in ("bayes_error", "bayes_stderr")}
-            sampled_floors[_test_of(identity)] = floor
+        if row.get("bayes_stderr") is None or is_outdated(identity):
+            continue
+        test = _test_of(identity)
+        if test not in best_floors or _is_more_precise(row, best_floors[test]):
+            best_floors[test] = {name: row[name] for name in _FLOOR_COLUMNS}
     for row, identity in pairs:
-        lacks_floor = identity["kind"] in _BORROWING_KINDS and "bayes_error" not in row
-        if lacks_floor and sampled_floors:
-            row |= sampled_floors.get(_test_of(identity), {})
+        best = best_floors.get(_test_of(identity)) if best_floors else None
+        if best is not None and _takes_floor(row, identity, best):
+            row |= best
         row |= _excess_columns(row)
+
+
+def _is_more_precise(floor: NamedValues, other: NamedValues) -> bool:
+    return floor["bayes_stderr"] < _MUCH_MORE_PRECISE * other["bayes_stderr"]
+
+
+def _takes_floor(row: NamedValues, identity: Identity, best: NamedValues) -> bool:
+    """Say whether a row should take the best sample of its floor from another row."""
+    if row.get("bayes_stderr") is not None:
+        return _is_more_precise(best, row)
+    return identity["kind"] in _BORROWING_KINDS and "bayes_error" not in row
 
 
 def _test_of(identity: Identity) -> frozenset[tuple[str, Any]]:

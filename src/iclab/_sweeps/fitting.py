@@ -104,6 +104,11 @@ def _doubt(law: "FittedLaw | None", count: int) -> str | None:
             "the curve bends too much for one power law, so its exponent does not "
             "hold: fit a part of it, with --xlim"
         )
+    if law.exponent_low <= 0 <= law.exponent_high:
+        return (
+            "the points do not even fix the exponent's sign: fit a part that only "
+            "falls, with --xlim, or a wider range with more seeds"
+        )
     return None
 
 

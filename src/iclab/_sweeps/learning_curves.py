@@ -110,6 +110,7 @@ def _checkpoint_columns(row: Mapping[Any, Any]) -> dict[str, Any]:
     if floor is None or curves["shifted_test"]:
         floor = np.nan
     columns["bayes_error"] = floor
+    columns["bayes_stderr"] = np.nan if np.isnan(floor) else row.get("bayes_stderr")
     columns["excess_error"] = columns["validation_error"] - floor
     return columns
 

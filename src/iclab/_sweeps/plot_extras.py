@@ -53,8 +53,9 @@ class Extras:
             check_floor_column(y)
             if _rows_with_floor(layout.table).empty:
                 raise InputError(
-                    "no row has a Bayes floor to draw: add the method theory, or the "
-                    "method bayes in place of --floor"
+                    "no row has a Bayes floor to draw: leave out --floor. It is known "
+                    "only for linear tasks with Gaussian noise, and may need the "
+                    "method theory beside the others"
                 )
             entries["Bayes floor"] = _FLOOR
         if self.fit:

@@ -17,7 +17,7 @@ from iclab._sweeps.columns import (
     setting_columns,
     telling_apart,
 )
-from iclab._sweeps.stopping import EARLY_STOPPED
+from iclab._sweeps.stopping import CHOSEN_COLUMNS, EARLY_STOPPED
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -202,7 +202,8 @@ def lay_out(
     elif along is None:  # x is a result.
         movers = [key for key in free if _moves_result(table, key, x, varied)]
         along = _longest(table, movers, default=x)
-        if x not in (*ERROR_COLUMNS, *_OWN_RESULTS):
+        # A fit without a time or a ridge of its own does not stand at another's.
+        if x not in (*ERROR_COLUMNS, *_OWN_RESULTS, *CHOSEN_COLUMNS):
             table = _with_borrowed(table, x, varied)
 
     curve_keys = _other_axes(table, free, [along])
