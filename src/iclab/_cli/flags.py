@@ -191,8 +191,10 @@ def gather(
     options_in_file = {key: document[key] for key in options if key in document}
     typed = {key: typed_setting(key, text) for key, text in flags.given().items()}
     for mix_key in MIX_KEYS:
-        _join_mixes(mix_key, in_file, typed)
-    return overridden(in_file, typed), options_in_file | _without_none(options)
+        if mix_key in typed:
+            typed[mix_key] = _typed_mix(checks.flag(mix_key), typed[mix_key])
+        _check_moves_whole(mix_key, in_file, typed)
+    return _on_top_of(in_file, typed), options_in_file | _without_none(options)
 
 
 def _typed_mix(flag: str, texts: list[str]) -> Mix:
@@ -212,44 +214,41 @@ def _typed_mix(flag: str, texts: list[str]) -> Mix:
     return read_mix(table, typed_setting)
 
 
-def _join_mixes(mix_key: str, in_file: dict[str, Any], typed: dict[str, Any]) -> None:
-    """Put one mix into `typed`, if flags mix: theirs, with the file's other axes."""
-    flag = checks.flag(mix_key)
-    in_flags = _typed_mix(flag, typed.get(mix_key, []))
-    taken = _keys_taken(mix_key, in_flags, typed)
-    of_file = read_mix(in_file.get(mix_key))
-    for axis in of_file.axes:
+def _check_moves_whole(
+    mix_key: str, in_file: Mapping[str, Any], typed: Mapping[str, Any]
+) -> None:
+    """Refuse flags that set only some of the keys that a file's mix moves together."""
+    taken = _keys_taken(mix_key, typed)
+    for axis in read_mix(in_file.get(mix_key)).axes:
         if len({is_pinned(key, taken) for key in axis.keys}) > 1:
             raise InputError(
                 f"the file's {mix_key} moves {'+'.join(axis.keys)} together, and a "
                 "flag sets only some of them: set all, or none"
             )
-    if in_flags.axes:
-        typed[mix_key] = of_file.without(taken).updated(in_flags)
 
 
-def _keys_taken(mix_key: str, mix: Mix, settings: Mapping[str, Any]) -> list[str]:
-    """Return the keys that a command's settings and mix take from an earlier mix."""
+def _keys_taken(mix_key: str, changes: Mapping[str, Any]) -> list[str]:
+    """Return the keys of an earlier mix that these changes pin, or mix anew."""
     prefix = mix_key.removesuffix("mix")
-    pinned = [key for key in PROMPT_KEYS if prefix + key in settings]
-    return [*pinned, *mix.keys]
+    pinned = [key for key in PROMPT_KEYS if prefix + key in changes]
+    return [*pinned, *read_mix(changes.get(mix_key)).keys]
+
+
+def _on_top_of(
+    earlier: Mapping[str, Any], changes: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return settings with changes on top. A changed mix joins the earlier one."""
+    joined = dict(changes)
+    for mix_key in MIX_KEYS:
+        if mix_key in changes:
+            kept = read_mix(earlier.get(mix_key)).without(_keys_taken(mix_key, changes))
+            joined[mix_key] = kept.updated(read_mix(changes[mix_key]))
+    return overridden(earlier, joined)
 
 
 def over_saved(saved: Experiment, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a saved model's settings, with those of a command on top.
-
-    The command's mix joins the model's own, as it would join that of a file.
-    """
-    earlier = given_settings(saved)
-    changes = dict(settings)
-    for mix_key in MIX_KEYS:
-        if mix_key in changes:
-            mix = read_mix(changes[mix_key])
-            taken = _keys_taken(mix_key, mix, settings)
-            changes[mix_key] = (
-                read_mix(earlier.get(mix_key)).without(taken).updated(mix)
-            )
-    return overridden(earlier, changes)
+    """Return a saved model's settings, with those of a command on top."""
+    return _on_top_of(given_settings(saved), settings)
 
 
 def describe(

@@ -132,13 +132,9 @@ def ridge(
 
 def _exponent_grid(problem: AttentionProblem, finite_size: bool) -> np.ndarray:
     """Return the exponents of ten of the ridges that the theory tries."""
-    # Each weight feels the ridge divided by two variances of the features.
-    scale = problem.train.signal + problem.train.sigma0
-    precisions = problem.geometry.precisions
-    first_felt = math.log10(scale / precisions.max() ** 2)
-    last_felt = math.log10(scale / min(1, problem.tau) / precisions.min() ** 2)
-    highest = min(_HIGHEST_EXPONENT, last_felt + _DECADES_ABOVE)
-    lowest = max(_LOWEST_EXPONENT, first_felt - _DECADES_BELOW)
+    smallest, largest = problem.curvature_range()
+    highest = min(_HIGHEST_EXPONENT, math.log10(largest) + _DECADES_ABOVE)
+    lowest = max(_LOWEST_EXPONENT, math.log10(smallest) - _DECADES_BELOW)
     lowest = min(lowest, highest - _DECADES_BELOW)
     share = affordable_share(problem, _GRID_POINTS, finite_size)
     count = max(_FEWEST_GRID_POINTS, round(_GRID_POINTS * share))

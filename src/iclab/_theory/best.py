@@ -72,12 +72,7 @@ def _at_exponent(
 
 def _first_grid(problem: AttentionProblem) -> np.ndarray:
     """Return falling exponents, from a ridge that stops all learning to a tiny one."""
-    # Each weight's curvature is the summary's variance times two feature variances.
-    summary_variance = problem.train.signal + problem.train.sigma0
-    precisions = problem.geometry.precisions
-    smallest = summary_variance / precisions.max() ** 2
-    # With few prompts, the curvature is concentrated in the directions that they span.
-    largest = summary_variance / np.minimum(1, problem.tau) / precisions.min() ** 2
+    smallest, largest = problem.curvature_range()
     highest = widened(np.log10(largest) + _DECADES_ABOVE, 1)
     lowest = widened(np.log10(smallest) - _DECADES_BELOW, 1)
     return highest + (lowest - highest) * np.linspace(0, 1, POINTS_PER_SEARCH)

@@ -6,12 +6,15 @@ The rule is that of `floor.py`, applied to arrays whose points may differ in α�
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
-from iclab._theory.finite.findings import TOLERATED
-from iclab._theory.floor import floor_formula, least_possible_error, negligible_error
-from iclab._theory.limit_warnings import NEAR_PEAK
+from iclab._theory.floor import (
+    casts_doubt,
+    floor_formula,
+    least_possible_error,
+    leeway_below,
+    noise_bound,
+)
 from iclab._theory.pointwise import Pointwise, everywhere
 from iclab._theory.regression import Regression
-from iclab.kernels import Independent
 
 # The floor is first solved at about this many values of α′, to rule most points out.
 _SCREENED_ALPHAS = 16
@@ -32,7 +35,7 @@ def held_to_floor(
     else:
         alphas = np.broadcast_to(test_alpha, errors.shape)
         least = _lower_bounds(errors, experiment, alphas, finite_size)
-    leeway = TOLERATED * least + negligible_error(experiment.test)
+    leeway = leeway_below(least, experiment.test)
     return np.where(errors >= least - leeway, np.maximum(errors, least), np.nan)
 
 
@@ -45,8 +48,7 @@ def _lower_bounds(
     lies above that of a shorter context.
     """
     test = experiment.test
-    is_white_noise = isinstance(test.noise_kernel, Independent)
-    bounds = np.full(len(errors), test.noise_var if is_white_noise else 0.0)
+    bounds = np.full(len(errors), noise_bound(test))
     if floor_formula(experiment, finite_size) is None:
         return bounds
 
@@ -73,7 +75,6 @@ def _sound_floors(
         solved = posterior_mean.errors(alphas[chunk], finite_size)
         floors[chunk] = solved.icl
         for warning, where in solved.findings:
-            # This warning says that the limit is far from the stated d, and not wrong.
-            if warning.code != NEAR_PEAK.code:
+            if casts_doubt(warning):
                 floors[chunk] = np.where(where, np.nan, floors[chunk])
     return floors

@@ -14,6 +14,7 @@ from iclab._support.caveats import code_of
 from iclab._theory import scopes
 from iclab._theory.finite.findings import NO_CORRECTION, TOLERATED
 from iclab._theory.limit_warnings import DIVERGES, NEAR_PEAK
+from iclab._theory.pointwise import Pointwise
 from iclab._theory.regression import Regression
 from iclab._theory.result import FormulaResult
 from iclab.kernels import Independent
@@ -51,19 +52,33 @@ def _solved_floor(test: PromptDistribution, finite_size: bool) -> FormulaResult 
     return posterior_mean.result(finite_size)
 
 
+def casts_doubt(warning: str) -> bool:
+    """Say whether a warning of the floor's formula keeps it from being used."""
+    # This warning says that the limit is far from the stated d. The limit itself holds.
+    return code_of(warning) != NEAR_PEAK.code
+
+
 def is_sound(floor: FormulaResult) -> bool:
     """Say whether the floor's formula can be taken as it is."""
-    # This warning says that the limit is far from the stated d. The limit itself holds.
-    return all(code_of(warning) == NEAR_PEAK.code for warning in floor.warnings)
+    return not any(casts_doubt(warning) for warning in floor.warnings)
 
 
 def least_possible_error(experiment: Experiment, finite_size: bool) -> float:
-    """Return the floor where its formula is sound, and otherwise a weaker bound."""
+    """Return the floor where its formula is sound, and otherwise `noise_bound`."""
     floor = floor_formula(experiment, finite_size)
     if floor is not None and is_sound(floor):
         return floor.icl_error
-    test = experiment.test
+    return noise_bound(experiment.test)
+
+
+def noise_bound(test: PromptDistribution) -> float:
+    """Return a bound below the floor: no predictor can foresee white noise."""
     return test.noise_var if isinstance(test.noise_kernel, Independent) else 0.0
+
+
+def leeway_below(least: Pointwise, test: PromptDistribution) -> Pointwise:
+    """Return how far a formula may lie below the least error without having failed."""
+    return TOLERATED * least + negligible_error(test)
 
 
 def guarded(
@@ -86,7 +101,7 @@ def guarded(
     least = least_possible_error(experiment, finite_size)
     if error >= least:
         return result
-    leeway = TOLERATED * least + negligible_error(experiment.test)
+    leeway = leeway_below(least, experiment.test)
     if result.icl_stderr is not None:
         leeway += _CHANCE * result.icl_stderr
     if error < least - leeway:

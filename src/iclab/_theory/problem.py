@@ -5,6 +5,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import feature_covariance
 from iclab._support.errors import InputError
@@ -93,6 +95,19 @@ class AttentionProblem(NamedTuple):
             ridge=widened(self.ridge, 1),
             training_time=None if time is None else widened(time, 1),
         )
+
+    def curvature_range(self) -> tuple[Pointwise, Pointwise]:
+        """Return roughly the least and the greatest curvature of the training loss.
+
+        A ridge, or the inverse of a training time, matters within this range.
+        """
+        # Each weight's curvature is the summary's variance times two feature variances.
+        summary_variance = self.train.signal + self.train.sigma0
+        precisions = self.geometry.precisions
+        least = summary_variance / precisions.max() ** 2
+        # Few prompts concentrate the curvature in the directions that they span.
+        greatest = summary_variance / np.minimum(1, self.tau) / precisions.min() ** 2
+        return least, greatest
 
     @property
     def peak(self) -> float:
