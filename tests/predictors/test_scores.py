@@ -4,12 +4,14 @@ import copy
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import iclab
 from iclab import Experiment
 from iclab._predictors import scores
+from iclab._predictors.prediction import Prediction
 from iclab._predictors.reports import over_repeats
-from iclab._predictors.scores import SCORES, Prediction, Score, ScoreKeys
+from iclab._predictors.scores import COVERAGE, LOG_LOSS, SCORES, Score, ScoreKeys
 
 SIGNS = Experiment(dim=3, context_length=6, task="sign", noise_var=0, n_tasks=5)
 
@@ -19,11 +21,31 @@ def test_a_score_is_the_same_on_numpy_and_in_compiled_jax(score):
     jax = pytest.importorskip("jax")
     means, labels = np.random.default_rng(0).standard_normal((2, 4, 5), np.float32)
     means[0] = 0
-    expected = score(Prediction(means), labels)
-    found = jax.jit(score)(Prediction(means), labels)
+    prediction = Prediction(means, variance=1 + means**2)
+    expected = score(prediction, labels)
+    found = jax.jit(score)(prediction, labels)
     assert expected.shape == labels.shape
     assert score.lowest <= expected.min() <= expected.max() <= score.highest
     np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_the_log_loss_and_the_coverage_are_those_of_a_gaussian():
+    means, labels = np.random.default_rng(0).standard_normal((2, 50))
+    prediction = Prediction(means, variance=0.1 + means**2)
+    gaussian = stats.norm(means, prediction.variance**0.5)
+    low, high = gaussian.interval(0.9)
+    np.testing.assert_allclose(LOG_LOSS(prediction, labels), -gaussian.logpdf(labels))
+    assert list(COVERAGE(prediction, labels)) == list((low < labels) & (labels < high))
+
+
+def test_the_cross_entropy_keeps_its_gradient_when_a_model_is_sure_and_wrong():
+    jax = pytest.importorskip("jax")
+    labels = np.array([1.0, -1.0])
+    by_probability = LOG_LOSS(Prediction.from_probability(np.full(2, 0.8)), labels)
+    by_odds = LOG_LOSS(Prediction.from_log_odds(np.log([4, 4])), labels)
+    np.testing.assert_allclose([by_probability, by_odds], -np.log([[0.8, 0.2]] * 2))
+    gradient = jax.grad(lambda odds: LOG_LOSS(Prediction.from_log_odds(odds), -1.0))
+    assert gradient(jax.numpy.float32(200)) == 1
 
 
 def test_accuracy_is_reported_by_position_and_against_a_rival():

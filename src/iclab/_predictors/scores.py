@@ -1,4 +1,4 @@
-"""This module defines a prediction, and the scores by which predictions are judged.
+"""This module defines the scores by which predictions are judged.
 
 A score turns predictions and labels into one value for each prompt. Training,
 validation, evaluation and simulation all use the objects here. To add a score, write
@@ -8,29 +8,16 @@ its class and list it in `SCORES`: every result then reports it wherever it appl
 import abc
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
-
-import numpy as np
+from statistics import NormalDist
+from typing import ClassVar, NamedTuple
 
 from iclab import tasks
 from iclab._experiment.prompts import PromptDistribution
+from iclab._predictors.prediction import ArrayT, Prediction
 
-if TYPE_CHECKING:
-    import jax
-
-ArrayT = TypeVar("ArrayT", np.ndarray, "jax.Array")
-
-
-class Prediction(NamedTuple, Generic[ArrayT]):
-    """A prediction holds what a predictor says about the labels of some queries.
-
-    It is a named tuple so that JAX can pass it through compiled functions.
-
-    Attributes:
-        mean: The predicted label of each query.
-    """
-
-    mean: ArrayT
+# This share of the labels should lie within a predictor's central intervals.
+NOMINAL_COVERAGE = 0.9
+_HALF_WIDTH_IN_DEVIATIONS = NormalDist().inv_cdf((1 + NOMINAL_COVERAGE) / 2)
 
 
 class KeyPair(NamedTuple):
@@ -149,8 +136,67 @@ class Accuracy(Score):
         return all(type(family) is tasks.Sign for family in families)
 
 
+class LogLoss(Score):
+    """The log loss is minus the logarithm of a label's predicted density, in nats.
+
+    For labels of ±1 it takes the label's probability, and is the cross-entropy.
+    """
+
+    noun = "log loss"
+    keys = ScoreKeys.of("log_loss", "log_losses")
+
+    def __call__(self, prediction: Prediction[ArrayT], labels: ArrayT) -> ArrayT:
+        xp = prediction.mean.__array_namespace__()
+        if prediction.log_odds is not None:
+            return xp.logaddexp(0, -labels * prediction.log_odds)
+        if prediction.probability is not None:
+            of_plus = prediction.probability
+            return -xp.log(xp.where(labels > 0, of_plus, 1 - of_plus))
+        assert prediction.variance is not None
+        surprise = (labels - prediction.mean) ** 2 / prediction.variance
+        return (surprise + xp.log(2 * math.pi * prediction.variance)) / 2
+
+    def applies_to(self, prompts: PromptDistribution, prediction: Prediction) -> bool:
+        if has_binary_labels(prompts):
+            return prediction.probability is not None
+        return _has_density(prediction)
+
+
+class Coverage(Score):
+    """The coverage is 1 where a label lies in its central 90% interval, or else 0."""
+
+    noun = "coverage"
+    lowest = 0.0
+    highest = 1.0
+    keys = ScoreKeys.of("coverage", "coverages")
+
+    def __call__(self, prediction: Prediction[ArrayT], labels: ArrayT) -> ArrayT:
+        assert prediction.variance is not None
+        half_width = _HALF_WIDTH_IN_DEVIATIONS * prediction.variance**0.5
+        is_covered = abs(labels - prediction.mean) <= half_width
+        return is_covered.astype(prediction.mean.dtype)
+
+    def applies_to(self, prompts: PromptDistribution, prediction: Prediction) -> bool:
+        return _has_density(prediction) and not has_binary_labels(prompts)
+
+
+def _has_density(prediction: Prediction) -> bool:
+    return prediction.variance is not None and prediction.probability is None
+
+
+def has_binary_labels(prompts: PromptDistribution) -> bool:
+    """Say whether every label of these prompts is +1 or −1."""
+    components = [component.prompts for component in prompts.components]
+    return all(
+        type(each.task) is tasks.Sign and not each.noise_var for each in components
+    )
+
+
 SQUARED_ERROR = SquaredError()
-SCORES: tuple[Score, ...] = (SQUARED_ERROR, Accuracy())
+ACCURACY = Accuracy()
+LOG_LOSS = LogLoss()
+COVERAGE = Coverage()
+SCORES: tuple[Score, ...] = (SQUARED_ERROR, ACCURACY, LOG_LOSS, COVERAGE)
 
 
 def scores_for(prompts: PromptDistribution, prediction: Prediction) -> list[Score]:

@@ -168,7 +168,7 @@ class Scorer:
 
 
 def _last_queries(prediction: Prediction, rows: np.ndarray) -> Prediction:
-    return Prediction(*(_at_last_position(part)[rows] for part in prediction))
+    return prediction.map(lambda part: _at_last_position(part)[rows])
 
 
 def _at_last_position(values: np.ndarray) -> np.ndarray:
