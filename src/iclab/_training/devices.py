@@ -11,7 +11,7 @@ from iclab._support.errors import ComputationError
 from iclab._support.memory import available_memory
 from iclab._support.progress import Advance
 from iclab._support.threads import core_count, threaded
-from iclab._training.architectures.base import Architecture
+from iclab._training.architectures.base import FLOAT_BYTES, Architecture
 
 _Result = TypeVar("_Result")
 _Arrays = TypeVar("_Arrays")
@@ -19,6 +19,15 @@ _Arrays = TypeVar("_Arrays")
 # A group of prompts may take one part in so many of an accelerator's memory. The rest
 # is for the training set, and for what the estimate of a prompt's size misses.
 _MEMORY_PARTS = 4
+
+# XLA allocates one block for all the temporary arrays of a call. The C library of most
+# Linux systems reuses a freed block only up to 32 MiB. A larger one comes anew from the
+# system, whose page faults can take half of a step. This limit is on the estimate of a
+# group's size, which is about a third too high.
+_REUSED_BYTES = 36 * 2**20
+
+# That block also holds the gradient of a group, and the sum over the groups so far.
+_GRADIENT_COPIES = 2
 
 
 class Placement(NamedTuple):
@@ -85,18 +94,27 @@ def group_size(architecture: Architecture, length: int, count: int) -> int:
     It is the largest divisor of `count` for which the group is small enough.
     """
     prompt_bytes = architecture.working_bytes(length)
-    tuning = architecture.cpu_tuning
-    if not is_on_cpu():
+    if is_on_cpu():
+        most = _largest_group_on_cpu(architecture, prompt_bytes)
+    else:
         memory = _devices()[0].memory_stats()["bytes_limit"]
         most = memory // (_MEMORY_PARTS * prompt_bytes)
-    elif prompt_bytes <= tuning.group_bytes:
-        most = max(tuning.group_bytes // prompt_bytes, tuning.least_group)
-    else:
-        most = 1
     size = max(1, min(most, count))
     while count % size:
         size -= 1
     return size
+
+
+def _largest_group_on_cpu(architecture: Architecture, prompt_bytes: int) -> int:
+    """Return how many prompts suit the architecture, and the allocator of memory."""
+    tuning = architecture.cpu_tuning
+    if prompt_bytes > tuning.group_bytes:
+        return 1
+    most = max(tuning.group_bytes // prompt_bytes, tuning.least_group)
+    room = _REUSED_BYTES - _GRADIENT_COPIES * FLOAT_BYTES * architecture.size
+    if room < prompt_bytes:  # No group would be small enough to have its block reused.
+        return most
+    return min(most, room // prompt_bytes)
 
 
 def each_seed(
