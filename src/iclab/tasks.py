@@ -9,17 +9,20 @@ import abc
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
-from iclab._support import checks
+from iclab._support import checks, gaussian_fields
 from iclab._support.errors import InputError
 from iclab._support.memory import VALUES_IN_CACHE
 
 __all__ = [
     "Autoregressive",
     "Family",
+    "GaussianProcess",
     "Linear",
+    "Logistic",
     "Process",
     "Quadratic",
     "Relu",
@@ -27,6 +30,7 @@ __all__ = [
     "Sign",
     "SingleIndex",
     "Sparse",
+    "Stochastic",
     "Tree",
 ]
 
@@ -39,6 +43,8 @@ _MAX_TREE_DEPTH = 20
 
 # In few dimensions, this keeps an autoregression's default well short of a unit root.
 _MAX_DEFAULT_BOUND = 0.9
+
+_SHORTEST_LENGTH = 1e-12  # A Gaussian process's distances stay finite above this.
 
 
 class Family(abc.ABC):
@@ -57,7 +63,13 @@ class Family(abc.ABC):
     >>> prompts = iclab.PromptDistribution(dim=3, task=Wave(2))
     >>> iclab.sample_prompts(prompts, 5).y.shape
     (5, 12)
+
+    Attributes:
+        binary: Set this to True if every label is −1 or +1. The family then takes no
+            label noise, and predictions are scored as those of a classifier.
     """
+
+    binary: ClassVar[bool] = False
 
     def draw(
         self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
@@ -73,8 +85,49 @@ class Family(abc.ABC):
         """Return the noiseless labels f(x) as [n, m], for n tasks and `x[n, m, d]`.
 
         Each task has m tokens. They come in the prompt's order, so a label may also
-        depend on the tokens before it.
+        depend on the tokens before it. The same arguments must give the same labels.
+        For random ones, subclass `Stochastic`.
         """
+
+
+class Stochastic(Family):
+    """This is the base of families whose labels are random, given task and tokens.
+
+    Implement `draw_labels`, and `draw` as for any `Family`. If you know the labels'
+    mean, return it from `label`, since some baselines need it.
+
+    In this example, each label is the sign of x·w, flipped one time in ten.
+
+    >>> class Flipped(Stochastic):
+    ...     binary = True
+    ...
+    ...     def draw_labels(self, rng, tasks, x):
+    ...         signs = np.where(np.vecdot(x, tasks[:, None]) > 0, 1, -1)
+    ...         return np.where(rng.random(signs.shape) < 0.1, -signs, signs)
+    >>> import iclab
+    >>> prompts = iclab.PromptDistribution(dim=3, task=Flipped())
+    >>> np.unique(iclab.sample_prompts(prompts, 5).y)
+    array([-1.,  1.])
+    """
+
+    @abc.abstractmethod
+    def draw_labels(
+        self, rng: "np.random.Generator", tasks: np.ndarray, x: np.ndarray
+    ) -> np.ndarray:
+        """Draw the labels as [n, m], for n tasks and `x[n, m, d]`.
+
+        Take all randomness from `rng`. Each row holds a prompt's context and then all
+        its queries, so their labels may be correlated. The order of the tokens must not
+        matter: where labels depend on the past, write a `Process`.
+        """
+
+    def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Return the mean of the labels as [n, m]. By default this refuses."""
+        raise InputError(
+            f"the labels of {type(self).__name__} are random, and this method needs "
+            "their mean: give the class a method label(tasks, x) that returns it, or "
+            "use a predictor such as ridge or nearest"
+        )
 
 
 class Process(Family):
@@ -193,9 +246,107 @@ class Relu(SingleIndex):
 
 @dataclass(frozen=True)
 class Sign(SingleIndex):
-    """The label is f(x) = sign(x·w)."""
+    """The label is f(x) = sign(x·w).
 
+    This is the one binary family that takes label noise. A label's class is its sign.
+    """
+
+    binary: ClassVar[bool] = True
     f: _Link = field(default_factory=lambda: np.sign, init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Logistic(Stochastic):
+    """The label is +1 with probability 1/(1 + exp(−s x·w)), and otherwise −1.
+
+    The `slope` s multiplies x·w, which has variance 1 at the defaults. So s is the
+    standard deviation of the log odds.
+    """
+
+    binary: ClassVar[bool] = True
+    slope: float = 1.0
+
+    def __post_init__(self) -> None:
+        slope = checks.positive("the logistic slope", self.slope, checks.MAX_SCALE)
+        object.__setattr__(self, "slope", slope)
+
+    def link(self, index: np.ndarray) -> np.ndarray:
+        """Return the mean label at each value of x·w, which is tanh(s x·w/2)."""
+        return np.tanh(self.slope / 2 * index)
+
+    def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Return the mean of the labels."""
+        return self.link(_projections(tasks, x))
+
+    def draw_labels(
+        self, rng: "np.random.Generator", tasks: np.ndarray, x: np.ndarray
+    ) -> np.ndarray:
+        return self.labels_with_mean(rng, self.label(tasks, x))
+
+    @staticmethod
+    def labels_with_mean(rng: "np.random.Generator", means: np.ndarray) -> np.ndarray:
+        """Draw labels of ±1, given their `means[n, m]`."""
+        # Drawing token by token lets further tokens leave earlier labels as they were.
+        thresholds = rng.uniform(-1, 1, means.shape[::-1]).T
+        return np.copysign(1, means - thresholds).astype(means.dtype)
+
+
+@dataclass(frozen=True)
+class GaussianProcess(Stochastic):
+    """Each prompt has a new function f, drawn from a Gaussian process with mean 0.
+
+    Two values have the covariance `scale`² k(r/`length`), where r is the distance
+    between their tokens. With the `kernel` "rbf", k(t) = exp(−t²/2). The Matérn kernels
+    "matern", "matern32" and "matern12" have the smoothness 5/2, 3/2 and 1/2.
+
+    The function is drawn jointly at a prompt's tokens and nowhere else, so no pool can
+    hold it. In a batch, a task is the row (length, scale).
+
+    >>> x = np.array([[0.0], [0.5]])
+    >>> GaussianProcess(length=0.5, scale=2).covariance(x, x).round(2)
+    array([[4.  , 2.43],
+           [2.43, 4.  ]])
+    """
+
+    length: float = 1.0
+    kernel: str = "rbf"
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        most = checks.MAX_SCALE
+        name = "the Gaussian process's length"
+        length = checks.positive(name, self.length, most)
+        checks.number(name, length, low=_SHORTEST_LENGTH)
+        known = gaussian_fields.KERNELS
+        kernel = checks.choice("kernel of a Gaussian process", self.kernel, known)
+        scale = checks.positive("the Gaussian process's scale", self.scale, most)
+        object.__setattr__(self, "length", length)
+        object.__setattr__(self, "kernel", kernel)
+        object.__setattr__(self, "scale", scale)
+
+    def covariance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return E f(x) f(x′) as [..., a, b], for rows [..., a, d] and [..., b, d]."""
+        squared = gaussian_fields.squared_distances(first, second) / self.length**2
+        return self.scale**2 * gaussian_fields.correlation(self.kernel, squared)
+
+    def draw(
+        self, rng: "np.random.Generator", count: int, dim: int, vectors: _Vectors
+    ) -> np.ndarray:
+        return np.tile([self.length, self.scale], (count, 1))
+
+    def draw_labels(
+        self, rng: "np.random.Generator", tasks: np.ndarray, x: np.ndarray
+    ) -> np.ndarray:
+        lengths, scales = tasks.astype(float).T
+        in_lengths = x / lengths[:, None, None]
+        return scales[:, None] * gaussian_fields.draw(rng, self.kernel, in_lengths)
+
+    def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Refuse, since a function has no values beyond the prompt that drew it."""
+        raise InputError(
+            "a gp task exists only at the tokens of its own prompt, so it labels no "
+            "others: use the predictor gaussian-process or bayes"
+        )
 
 
 @dataclass(frozen=True)

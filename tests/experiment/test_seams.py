@@ -21,7 +21,7 @@ ROWS = np.random.default_rng(0).gamma(2, size=(4000, DIM)) @ np.triu(
 LABELLING = [
     name
     for name, kind in spelling.TASKS.kinds.items()
-    if not issubclass(kind, tasks.Process)
+    if not issubclass(kind, tasks.Process | tasks.Stochastic)
 ]
 FAMILIES = [*LABELLING, tasks.SingleIndex(np.negative), outside.Waves()]
 TOKENS = [

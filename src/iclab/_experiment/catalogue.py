@@ -1,7 +1,8 @@
 """Read one kind of object, such as a kernel, from any form in which it may be given.
 
-A built-in kind is spelled `NAME`, `NAME:PARAMETER` or `NAME:FILE`. Some catalogues also
-take an array, or a weighted sum that is spelled `A@WEIGHT+B@WEIGHT`.
+A built-in kind is spelled `NAME`, `NAME:PARAMETER` or `NAME:FILE`, and any further
+parameters follow after more colons. Some catalogues also take an array, or a weighted
+sum that is spelled `A@WEIGHT+B@WEIGHT`.
 """
 
 import dataclasses
@@ -61,7 +62,7 @@ class Catalogue:
     Attributes:
         what: The thing's name in messages.
         base: The class, or the union of classes, that its values belong to.
-        kinds: The class for each name. If it has a field, that follows the colon.
+        kinds: The class for each name. Each of its fields follows a colon.
         readers: For each name that a file follows, how to make the object from it.
         from_array: How to make the object that an array stands for, if there is one.
         from_terms: How to make a weighted sum, if the thing can be summed.
@@ -84,7 +85,9 @@ class Catalogue:
         if name in self.readers:
             return f"{name}:FILE"
         fields = parameter_fields(self.kinds[name])
-        return ":".join([name, *(field.name.upper() for field in fields)])
+        parts = [f":{field.name.upper()}" for field in fields]
+        optional = [f"[{part}]" for part in parts[1:]]
+        return "".join([name, *parts[:1], *optional])
 
     @property
     def forms(self) -> str:
@@ -169,8 +172,9 @@ class Catalogue:
         else:
             kind = self.kinds[name]
             defaults = [field.default for field in parameter_fields(kind)]
-            if argument and defaults:
-                return kind(argument)
+            arguments = argument.split(":")
+            if argument and len(arguments) <= len(defaults):
+                return kind(*arguments)
             if not argument and dataclasses.MISSING not in defaults:
                 return kind()
         raise InputError(

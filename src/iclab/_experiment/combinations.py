@@ -18,6 +18,8 @@ from iclab._support.randomness import stream
 # A process makes its own tokens, so these settings do not apply to it.
 _NOT_FOR_A_PROCESS = ("kernel", "tokens", "feature_cov", "task_drift")
 
+_NOISE_SETTINGS = ("noise", "noise_kernel")
+
 _BYTES_PER_NETWORK_WEIGHT = 40  # This allows for five copies in float64.
 
 
@@ -34,12 +36,36 @@ def check_combination(settings: Mapping[str, Any]) -> None:
         _check_process(settings, changed)
     if "task" in changed and not isinstance(family, Absent):
         _check_family(family, dim, changed)
+    if not takes_noise(family):
+        _check_no_noise(settings, changed)
     if isinstance(distribution, tokens.Table):
         _check_table(distribution, dim, length)
     if "kernel" in changed and not isinstance(distribution, Absent):
         _check_takes_kernel(distribution, dim)
     if settings["query"] == "orthogonal":
         _check_room_for_query(settings["feature_cov"], dim, length)
+
+
+def takes_noise(family: tasks.Family | Absent) -> bool:
+    """Return whether noise may be added to the family's labels."""
+    if isinstance(family, Absent | tasks.Sign):
+        return True
+    return not family.binary
+
+
+def _check_no_noise(settings: Mapping[str, Any], changed: set[str]) -> None:
+    """Refuse any noise, since it would turn labels of ±1 into other numbers."""
+    refused = [name for name in _NOISE_SETTINGS if name in changed]
+    remedy = "leave that out"
+    if settings["noise_var"] > 0:
+        refused.insert(0, "noise_var")
+        remedy = "leave that out, or set it to 0"
+    if refused:
+        name = refused[0]
+        raise InputError(
+            f"the labels of the task {spelling.named(settings['task'])} are ±1, so it "
+            f"takes no {checks.flag(name)} {spelling.named(settings[name])}: {remedy}"
+        )
 
 
 def _check_process(settings: Mapping[str, Any], changed: set[str]) -> None:
@@ -69,7 +95,7 @@ def _check_family(family: tasks.Family, dim: int, changed: set[str]) -> None:
         raise InputError(
             f"a task of the family {spelling.named(family)} is not one Gaussian "
             "vector, so it cannot drift: leave out --task-drift, or choose linear, "
-            "relu, sign or quadratic tasks"
+            "relu, sign, logistic or quadratic tasks"
         )
     if "task_cov" in changed and not _draws_vectors(family, dim):
         raise InputError(

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 from iclab import tasks, tokens
 from iclab._experiment import sizes, spelling
+from iclab._experiment.combinations import takes_noise
 from iclab._experiment.experiment_file import (
     FORMAT_VERSION,
     anchored,
@@ -20,8 +21,10 @@ from iclab._experiment.experiment_file import (
 from iclab._experiment.mix import Choice, Mix, MixAxis, overridden, owner_of, read_mix
 from iclab._experiment.mixed import Mixed, values_of
 from iclab._experiment.prompts import (
+    FOLLOW_THE_TASK,
     Component,
     PromptDistribution,
+    can_pool,
     check_distribution,
     dims_of,
     is_rotated,
@@ -71,7 +74,8 @@ class Experiment(ExperimentAttributes):
         n_prompts: n, or `math.inf` for fresh prompts at each step. Give this or `tau`.
         tau: n/d². If neither is given it is 4, but a causal model takes fresh prompts.
         n_tasks: k, or `math.inf` for a fresh task in each prompt. Give this or `kappa`.
-        kappa: k/d. If neither is given it is 10, but a causal model takes fresh tasks.
+        kappa: k/d. If neither is given it is 10, but a causal model takes fresh tasks,
+            and `gp` tasks are always fresh.
 
     >>> experiment = Experiment(dim=10, kappa=2, test_task_cov="spike:3")
     >>> experiment.n_prompts, experiment.n_tasks, experiment.test_task_cov
@@ -112,6 +116,9 @@ class Experiment(ExperimentAttributes):
         dim = largest_dim(train)
         n_prompts, prompts_setting = _resolve_count("n_prompts", given, dim**2)
         n_tasks, tasks_setting = _resolve_count("n_tasks", given, dim)
+        if not can_pool(train):
+            _check_no_pool(tasks_setting)
+            n_tasks = math.inf
         count_settings = {"n_prompts": prompts_setting, "n_tasks": tasks_setting}
         unset = [name for name, setting in count_settings.items() if not setting]
 
@@ -202,21 +209,35 @@ def _given_for_file(experiment: Experiment) -> dict[str, Any]:
     """Return the given settings, with all that naming a user's object would lose."""
     train = experiment.train
     test = experiment.test
-    has_process = _has_users_process(train) or _has_users_process(test)
+    sets_defaults = _users_task_sets_defaults(train) or _users_task_sets_defaults(test)
     has_mix = any(key in experiment._given for key in MIX_KEYS)
     needs_code = _needs_code_to_mix(train) or _needs_code_to_mix(test)
-    if needs_code or (has_process and has_mix):
+    if needs_code or (sets_defaults and has_mix):
         counts = _only(experiment._given, PRETRAINING_KEYS)
         spelled_train = mixture_of(train.components)
         spelled_test = None if test is train else mixture_of(test.components)
         return Experiment(train=spelled_train, test=spelled_test, **counts)._given
 
     given = dict(experiment._given)
-    if has_process:
-        # A process has another default query, which its name alone would not tell.
-        given["query"] = train.query
-        given["test_query"] = test.query
-    return given
+    if sets_defaults:
+        # The name of a user's task alone would not tell these defaults.
+        for name in FOLLOW_THE_TASK:
+            given[name] = getattr(train, name)
+            if name == "query" or test.noise_var != train.noise_var:
+                given[f"test_{name}"] = getattr(test, name)
+    elif _has_usual_default_noise(experiment):
+        given["noise_var"] = SETTINGS["noise_var"].default
+    return _only(given, PROMPT_KEYS) | given
+
+
+def _has_usual_default_noise(experiment: Experiment) -> bool:
+    """Return whether the noise was left unset, and no task changes its default."""
+    if "noise_var" in (*experiment._given, *mixed_keys(experiment.train)):
+        return False
+    both = (experiment.train, experiment.test)
+    return all(
+        takes_noise(task) for each in both for task in values_of(each._content["task"])
+    )
 
 
 def _needs_code_to_mix(prompts: PromptDistribution) -> bool:
@@ -333,10 +354,10 @@ def _whole_test_settings(
 ) -> dict[str, Any]:
     """Return settings that make this test, and leave nothing to follow training."""
     values = dict(test._given)
-    if "query" not in mixed_settings(test):
-        if "query" not in mixed_keys(test):
-            values["query"] = test.query
-    elif "query" not in mixed_keys(test):  # Each component's query follows its task.
+    unlisted = [name for name in FOLLOW_THE_TASK if name not in mixed_keys(test)]
+    if set(unlisted).isdisjoint(mixed_settings(test)):
+        values |= {name: getattr(test, name) for name in unlisted}
+    else:  # Each component's value follows its task.
         values = dict(mixture_of(test.components)._given)
 
     mix = read_mix(values.get("mix"))
@@ -372,11 +393,20 @@ def _resolve_count(
     return count, {key: value for key, value in setting.items() if key in given}
 
 
-def _has_users_process(prompts: PromptDistribution) -> bool:
-    return any(
-        isinstance(task, tasks.Process) and spelling.is_user_defined(task)
-        for task in values_of(prompts._content["task"])
-    )
+def _check_no_pool(setting: Mapping[str, float]) -> None:
+    """Refuse a finite number of tasks, for a family whose tasks cannot be shared."""
+    for key, value in setting.items():
+        if math.isfinite(value):
+            raise InputError(
+                "a gp task is drawn anew at the tokens of each prompt, so there is no "
+                f"pool of them: leave out {checks.flag(key)}, or set it to inf"
+            )
+
+
+def _users_task_sets_defaults(prompts: PromptDistribution) -> bool:
+    """Return whether a user's task changes the default query or the default noise."""
+    own = filter(spelling.is_user_defined, values_of(prompts._content["task"]))
+    return any(isinstance(task, tasks.Process) or not takes_noise(task) for task in own)
 
 
 def check_experiment(experiment: object) -> Experiment:

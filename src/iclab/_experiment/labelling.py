@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from iclab._experiment import spelling
+from iclab._experiment.combinations import takes_noise
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import (
     PromptDistribution,
@@ -25,7 +26,7 @@ from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.memory import VALUES_IN_CACHE, require_memory
 from iclab._support.randomness import stream
-from iclab.tasks import Linear, Process, Sparse
+from iclab.tasks import Linear, Process, Sparse, Stochastic
 
 # This is what a label depends on, beside its task and its own token: nothing else, the
 # tokens before it, or the whole prompt.
@@ -161,13 +162,45 @@ def check_pool(tasks: ArrayLike, prompts: PromptDistribution) -> np.ndarray:
 def labels_of(
     prompts: PromptDistribution, tasks: np.ndarray, x: np.ndarray
 ) -> np.ndarray:
-    """Return the labels [n, m] without noise, for n tasks and their `x[n, m, d]`."""
+    """Return the labels [n, m] without noise, for n tasks and their `x[n, m, d]`.
+
+    For a `Stochastic` family these are the labels' means.
+    """
     if not spelling.is_user_defined(prompts.task):
         return prompts.task.label(tasks, x)
     # A user's code gets copies, since it may write to them.
     labels = prompts.task.label(tasks.copy(), x.copy())
     source = f"{type(prompts.task).__name__}.label"
     return checks.returned(source, labels, x.shape[:2]).astype(x.dtype)
+
+
+def draw_labels(
+    prompts: PromptDistribution,
+    rng: np.random.Generator,
+    tasks: np.ndarray,
+    x: np.ndarray,
+) -> np.ndarray:
+    """Draw the labels [n, m] of a `Stochastic` family, before any noise is added."""
+    family = prompts.task
+    assert isinstance(family, Stochastic)
+    if not spelling.is_user_defined(family):
+        return family.draw_labels(rng, tasks, x).astype(x.dtype, copy=False)
+    labels = family.draw_labels(rng, tasks.copy(), x.copy())
+    source = f"{type(family).__name__}.draw_labels"
+    return checks.returned(source, labels, x.shape[:2]).astype(x.dtype)
+
+
+def check_binary(prompts: PromptDistribution, labels: np.ndarray) -> None:
+    """Refuse labels other than ±1 from a user's family that declares itself binary."""
+    family = prompts.task
+    if takes_noise(family) or not spelling.is_user_defined(family):
+        return
+    others = labels[np.abs(labels) != 1]
+    if len(others) > 0:
+        raise InputError(
+            f"{type(family).__name__} has binary = True, but it gave the label "
+            f"{others[0]:g}: return only -1 and 1, or remove that attribute"
+        )
 
 
 def labels_by_each(
@@ -211,6 +244,8 @@ def label_memory(prompts: PromptDistribution) -> LabelMemory:
     """Return what a label depends on. A user's own family is tried, to find out."""
     if isinstance(prompts.task, Process):
         return "past"
+    if isinstance(prompts.task, Stochastic):
+        return "nothing"
     if not spelling.is_user_defined(prompts.task):
         return "nothing"
 

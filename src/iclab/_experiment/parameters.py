@@ -39,9 +39,10 @@ def _examples(catalogue: Catalogue) -> dict[str, str]:
     for name, kind in catalogue.kinds.items():
         if name in catalogue.readers:
             continue
-        for field in parameter_fields(kind):
-            has_default = field.default not in (dataclasses.MISSING, None)
-            number = field.default if has_default else 1
+        fields = parameter_fields(kind)
+        for field in fields:
+            has_default = fields[0].default not in (dataclasses.MISSING, None)
+            number = fields[0].default if has_default else 1
             examples[field.name] = f"{name}:{number:g}"
     if catalogue in _WEIGHT_NAMES:
         examples[_WEIGHT_NAMES[catalogue]] = _WEIGHTED_EXAMPLE

@@ -6,7 +6,7 @@ prompts, ℓ is the context length, and d is the dimension.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from iclab._experiment import queries, rotations, spelling
 from iclab._experiment.batches import Prompts, Sequences
 from iclab._experiment.labelling import (
     LabelMemory,
+    check_binary,
+    draw_labels,
     draw_tasks,
     label_memory,
     labels_of,
@@ -44,7 +46,7 @@ from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.memory import VALUES_IN_CACHE, require_memory
 from iclab._support.randomness import normals
-from iclab.tasks import Process
+from iclab.tasks import Process, Stochastic
 
 # This gives the generator of a named source of randomness, for one block. The name ""
 # serves what every prompt needs. Each further setting has its own name, so turning it
@@ -59,37 +61,68 @@ _TASK_ROOM = 4
 _BYTES_PER_TOKEN_VALUE = 48  # Drawing tokens is allowed six copies in float64.
 
 
+class RowSettings(NamedTuple):
+    """This class holds what differs between the prompts of one draw.
+
+    It lets one sampler serve many components of a mixture at once.
+
+    Attributes:
+        levels: The factor on all the noise of each prompt, [n].
+        tasks: Each prompt's task, where its component fixes that, [n, ...].
+    """
+
+    levels: np.ndarray | None = None
+    tasks: np.ndarray | None = None
+
+
+class _Queries(NamedTuple):
+    """This class holds a query for each position, and its label without noise."""
+
+    x: np.ndarray
+    signal: np.ndarray
+
+
 @dataclass(frozen=True, kw_only=True)
 class _PromptBlock:
     """This class holds all ℓ + 1 positions of some prompts, with the query last.
 
     Attributes:
-        x: The tokens.
-        x_as_queries: What each token would be as a correlated query. This is `x`
-            itself, except for an orthant, whose queries stay plain.
+        tokens: The tokens.
         tasks: Each query's task.
         drifted: Each position's task, or None if tasks do not drift.
         noise: The noise on each label.
         y: The labels, with their noise.
         y_context: The context's labels, with any outliers.
-        spare_tokens: Standard tokens for the queries at earlier positions, if a user's
-            distribution drew them together with the context.
-        spare_noise: The noise of those queries, on the same condition.
+        spare_noise: The noise of the queries at earlier positions, if a user's
+            distribution drew it together with the context's.
+        queries: Those queries, if their labels were drawn together with the context's.
     """
 
-    x: np.ndarray
-    x_as_queries: np.ndarray
+    tokens: "_DrawnTokens"
     tasks: np.ndarray
     drifted: np.ndarray | None
     noise: np.ndarray
     y: np.ndarray
     y_context: np.ndarray
-    spare_tokens: np.ndarray | None
     spare_noise: np.ndarray | None
+    queries: _Queries | None
+
+    @property
+    def x(self) -> np.ndarray:
+        """The tokens of the context, and then the query."""
+        return self.tokens.x
 
 
 class _DrawnTokens(NamedTuple):
-    """This class holds the `x`, `x_as_queries` and `spare_tokens` of a block."""
+    """This class holds the tokens of a block.
+
+    Attributes:
+        x: The tokens of the context, and then the query.
+        x_as_queries: What each token would be as a correlated query. This is `x`
+            itself, except for an orthant, whose queries stay plain.
+        spare: Standard tokens for the queries at earlier positions, if a user's
+            distribution drew them together with the context.
+    """
 
     x: np.ndarray
     x_as_queries: np.ndarray
@@ -107,8 +140,7 @@ class PlainSampler:
     """This class draws prompts that mix nothing. `rows` of them fit in the cache.
 
     Making one refuses what cannot be drawn. With a `pool`, each prompt takes one of its
-    tasks at random, and otherwise a fresh one. If `levels[n]` are given to a draw, each
-    multiplies all the noise of its prompt.
+    tasks at random, and otherwise a fresh one.
     """
 
     def __init__(
@@ -146,11 +178,9 @@ class PlainSampler:
             prompt_values = max(prompt_values, self._dim**2 // _TASK_ROOM)
         self.rows = max(1, min(_MAX_BLOCK_ROWS, VALUES_IN_CACHE // prompt_values))
 
-    def prompts(
-        self, sources: Sources, rows: int, levels: np.ndarray | None = None
-    ) -> Prompts:
+    def prompts(self, sources: Sources, rows: int, settings: RowSettings) -> Prompts:
         """Draw a block of prompts."""
-        block = self._draw_block(sources, rows, levels)
+        block = self._draw_block(sources, rows, settings, every_position=False)
         x = block.x
         tasks = block.tasks
         if self._prompts.rotation == "random":
@@ -166,10 +196,10 @@ class PlainSampler:
         )
 
     def sequences(
-        self, sources: Sources, rows: int, levels: np.ndarray | None = None
+        self, sources: Sources, rows: int, settings: RowSettings
     ) -> Sequences:
         """Draw the same prompts, with a query of their kind at every position."""
-        block = self._draw_block(sources, rows, levels)
+        block = self._draw_block(sources, rows, settings, every_position=True)
         if self._label_memory == "whole":
             raise InputError(
                 f"the labels of {spelling.named(self._prompts.task)} depend on later "
@@ -181,7 +211,7 @@ class PlainSampler:
             x_queries, y_queries = self._next_tokens_as_queries(block)
         else:
             x_queries, y_queries = self._draw_queries(
-                block, sources("positions"), levels
+                block, sources("positions"), settings.levels
             )
         x = block.x[:, :-1]
         if self._prompts.rotation == "random":
@@ -198,7 +228,7 @@ class PlainSampler:
     # The steps of one block follow. Their order fixes what a seed draws.
 
     def _draw_block(
-        self, sources: Sources, rows: int, levels: np.ndarray | None
+        self, sources: Sources, rows: int, settings: RowSettings, every_position: bool
     ) -> _PromptBlock:
         """Draw the tokens, noise, tasks and labels of all positions.
 
@@ -208,6 +238,7 @@ class PlainSampler:
         prompts either way.
         """
         rng = sources("")
+        labelled_queries = None
         if isinstance(self._prompts.task, Process):
             label_noise, spare_noise = self._draw_noise(rng, rows)
             tasks = self._draw_tasks(rng, rows)
@@ -217,26 +248,34 @@ class PlainSampler:
         else:
             drawn = self._draw_tokens(rng, sources, rows)
             label_noise, spare_noise = self._draw_noise(rng, rows)
-            tasks = self._draw_tasks(rng, rows)
+            if settings.tasks is None:
+                tasks = self._draw_tasks(rng, rows)
+            else:
+                tasks = settings.tasks
             drifted = self._draw_drifted(tasks, sources)
-            signal = self._signal(tasks, drifted, drawn.x)
+            if isinstance(self._prompts.task, Stochastic):
+                signal, labelled_queries = self._draw_random_labels(
+                    sources("labels"), tasks, drifted, drawn, every_position
+                )
+            else:
+                signal = self._signal(tasks, drifted, drawn.x)
+        check_binary(self._prompts, signal)
 
-        label_noise = _at_levels(label_noise, levels)
+        label_noise = _at_levels(label_noise, settings.levels)
         y = signal + label_noise
         y_context = y[:, :-1]
         distribution = self._prompts.noise
         if isinstance(distribution, noise.Outliers):
             y_context = with_outliers(distribution, sources("outliers"), y_context)
         return _PromptBlock(
-            x=drawn.x,
-            x_as_queries=drawn.x_as_queries,
+            tokens=drawn,
             tasks=tasks,
             drifted=drifted,
             noise=label_noise,
             y=y,
             y_context=y_context,
-            spare_tokens=drawn.spare,
             spare_noise=spare_noise,
+            queries=labelled_queries,
         )
 
     def _cast(self, values: np.ndarray) -> np.ndarray:
@@ -366,11 +405,37 @@ class PlainSampler:
         self, tasks: np.ndarray, drifted: np.ndarray | None, x: np.ndarray
     ) -> np.ndarray:
         """Return the labels of `x[n, ℓ+1, d]` without their noise."""
-        if drifted is None:
-            return labels_of(self._prompts, tasks, x)
-        task_of_each = drifted.reshape(-1, self._dim)
-        lone_tokens = x.reshape(-1, 1, self._dim)
-        return labels_of(self._prompts, task_of_each, lone_tokens).reshape(x.shape[:2])
+        return _labelled(partial(labels_of, self._prompts), tasks, drifted, x)
+
+    def _draw_random_labels(
+        self,
+        rng: np.random.Generator,
+        tasks: np.ndarray,
+        drifted: np.ndarray | None,
+        drawn: _DrawnTokens,
+        every_position: bool,
+    ) -> tuple[np.ndarray, _Queries | None]:
+        """Draw a `Stochastic` family's labels, jointly at the context and all queries.
+
+        A built-in family gives the context the same labels whether or not the queries
+        of earlier positions follow it, so it is spared those where they go unused.
+        """
+        # Each draw has generators of its own, so that its size changes no later one.
+        label_rng, query_rng = rng.spawn(2)
+        label = partial(draw_labels, self._prompts, label_rng)
+        has_other_queries = self._spare_queries or drawn.x_as_queries is not drawn.x
+        needs_them = every_position or spelling.is_user_defined(self._prompts.task)
+        if not (has_other_queries and needs_them):
+            return _labelled(label, tasks, drifted, drawn.x), None
+
+        x_queries = self._query_tokens(drawn, query_rng)
+        x = np.concatenate([drawn.x, x_queries[:, :-1]], axis=1)
+        if drifted is not None:
+            drifted = np.concatenate([drifted, drifted[:, :-1]], axis=1)
+        labels = _labelled(label, tasks, drifted, x)
+        signal, earlier = np.split(labels, [self._length + 1], axis=1)
+        query_signal = np.concatenate([earlier, signal[:, -1:]], axis=1)
+        return signal, _Queries(x_queries, query_signal)
 
     def _draw_from_process(
         self, tasks: np.ndarray, rng: np.random.Generator, sources: Sources
@@ -399,10 +464,14 @@ class PlainSampler:
         self, block: _PromptBlock
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each position's correlated query, and its label."""
-        if block.x_as_queries is block.x:
+        x_queries = block.tokens.x_as_queries
+        if x_queries is block.x:
             return block.x, block.y
-        signal = self._query_signal(block, block.x_as_queries)
-        return block.x_as_queries, signal + block.noise
+        if block.queries is None:
+            signal = self._query_signal(block, x_queries)
+        else:
+            signal = block.queries.signal
+        return x_queries, signal + block.noise
 
     def _draw_queries(
         self, block: _PromptBlock, rng: np.random.Generator, levels: np.ndarray | None
@@ -410,12 +479,11 @@ class PlainSampler:
         """Draw a query of its own for each position, and return it with its label."""
         if isinstance(self._prompts.task, Process):
             x_queries, signal = self._run_process(block.tasks, rng)
-        else:
-            fresh = self._scale(self._fresh_tokens(block, rng))
-            context = block.x[:, :-1]
-            kind = self._prompts.query
-            x_queries = queries.at_every_position(kind, rng, context, fresh)
+        elif block.queries is None:
+            x_queries = self._query_tokens(block.tokens, rng)
             signal = self._query_signal(block, x_queries)
+        else:
+            x_queries, signal = block.queries
         if block.spare_noise is None:
             query_noise = white_noise(self._prompts, rng, block.y.shape)
         else:
@@ -427,13 +495,19 @@ class PlainSampler:
         y_queries[:, -1] = block.y[:, -1]
         return x_queries, y_queries
 
-    def _fresh_tokens(
-        self, block: _PromptBlock, rng: np.random.Generator
+    def _query_tokens(
+        self, drawn: _DrawnTokens, rng: np.random.Generator
     ) -> np.ndarray:
-        """Return a standard token for each position, which continues no run."""
-        if block.spare_tokens is not None:
-            return _with_room_for_last(block.spare_tokens)
-        return self._lone_tokens(rng, self._cast(normals(rng, block.x.shape)))
+        """Return the token of each position's query, as [n, ℓ+1, d]."""
+        kind = self._prompts.query
+        if kind == "correlated":
+            return drawn.x_as_queries
+        if drawn.spare is None:
+            standard = self._lone_tokens(rng, self._cast(normals(rng, drawn.x.shape)))
+        else:
+            standard = _with_room_for_last(drawn.spare)
+        fresh = self._scale(standard)
+        return queries.at_every_position(kind, rng, drawn.x[:, :-1], fresh)
 
     def _query_signal(self, block: _PromptBlock, x_queries: np.ndarray) -> np.ndarray:
         """Return each query's label without noise.
@@ -449,6 +523,22 @@ class PlainSampler:
             prompt = np.concatenate([block.x[:, :position], query], axis=1)
             signals.append(labels_of(self._prompts, block.tasks, prompt)[:, -1])
         return np.column_stack(signals)
+
+
+def _labelled(
+    label: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    tasks: np.ndarray,
+    drifted: np.ndarray | None,
+    x: np.ndarray,
+) -> np.ndarray:
+    """Call `label` with each prompt's task, or with each token's own if tasks drift."""
+    if drifted is None:
+        return label(tasks, x)
+    dim = x.shape[2]
+    # Tokens go position by position, so that further ones come at the very end.
+    task_of_each = drifted.swapaxes(0, 1).reshape(-1, dim)
+    lone_tokens = x.swapaxes(0, 1).reshape(-1, 1, dim)
+    return label(task_of_each, lone_tokens).reshape(x.shape[1], len(x)).T
 
 
 def _at_levels(noise: np.ndarray, levels: np.ndarray | None) -> np.ndarray:

@@ -206,6 +206,10 @@ def probe_setting(
             return list(setting.run(rng, drawn, length + 1, dim))
         x = gaussian / math.sqrt(dim)
         large_x = _LARGE_SCALE * x
+        if isinstance(setting, tasks.Stochastic):
+            labels = setting.draw_labels(rng, drawn.copy(), x.copy())
+            means = [_labels_if_defined(setting, drawn, each) for each in (x, large_x)]
+            return [labels, *means]
         return [setting.label(drawn, x), _labels_if_defined(setting, drawn, large_x)]
 
     return probe(setting, ask)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from iclab import tasks
 from iclab._experiment import sizes, spelling
 from iclab._experiment.catalogue import Absent
-from iclab._experiment.combinations import check_combination
+from iclab._experiment.combinations import check_combination, takes_noise
 from iclab._experiment.correlation import TokenCorrelation
 from iclab._experiment.covariance import Covariance, resolve_covariance
 from iclab._experiment.mix import Choice, Mix, MixAxis, overridden, owner_of, read_mix
@@ -26,6 +26,9 @@ from iclab._support.option_schema import spelled_out
 _hashable_settings = itemgetter(
     "dim", "context_length", "noise_var", "kernel", "task_cov", "noise_kernel"
 )
+
+# The defaults of these settings depend on the task.
+FOLLOW_THE_TASK = ("query", "noise_var")
 
 # In the signature, a size and its ratio show no default, since either may be given.
 _KEYWORDS = [
@@ -104,8 +107,9 @@ class PromptDistribution(PromptFields):
         check_combination(content)
 
         given = {"dim": dim, **length_as_given, **values}
-        if "query" not in settings:  # In a copy, it goes on following the task.
-            del given["query"]
+        for name in FOLLOW_THE_TASK:
+            if name not in settings:  # In a copy, it goes on following the task.
+                del given[name]
 
         # The class is frozen, so its attributes are set through its dictionary.
         vars(self).update(whole_sizes, **values, _given=given, _content=content)
@@ -172,7 +176,10 @@ class PromptDistribution(PromptFields):
         return isinstance(other, PromptDistribution) and self._content == other._content
 
     def __hash__(self) -> int:
-        return hash(_hashable_settings(self._content))
+        task = self._content["task"]
+        if not spelling.is_built_in(task):
+            task = None
+        return hash((task, _hashable_settings(self._content)))
 
     def __repr__(self) -> str:
         arguments = []
@@ -312,6 +319,21 @@ def is_rotated(prompts: PromptDistribution) -> bool:
     return "random" in values_of(prompts._content["rotation"])
 
 
+def has_binary_labels(prompts: PromptDistribution) -> bool:
+    """Return whether every component's task gives labels of ±1.
+
+    Only `sign` can have noise on top of them, and a label's class is then its sign.
+    """
+    families = values_of(prompts._content["task"])
+    return all(isinstance(each, tasks.Family) and each.binary for each in families)
+
+
+def can_pool(prompts: PromptDistribution) -> bool:
+    """Return whether every component has tasks that several prompts can share."""
+    families = values_of(prompts._content["task"])
+    return not any(isinstance(each, tasks.GaussianProcess) for each in families)
+
+
 def dims_of(prompts: PromptDistribution) -> set[int]:
     """Return the dimensions that prompts may have."""
     return set(values_of(prompts._content["dim"]))
@@ -371,6 +393,8 @@ def _parse(given: Mapping[str, Any]) -> dict[str, Any]:
             values[setting.name] = setting.default_value
     if "query" not in given and isinstance(values["task"], tasks.Process):
         values["query"] = "correlated"
+    if "noise_var" not in given and not takes_noise(values["task"]):
+        values["noise_var"] = 0.0
     return values
 
 

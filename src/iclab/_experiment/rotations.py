@@ -18,6 +18,7 @@ _VECTOR_FAMILIES = (
     tasks.Sparse,
     tasks.Relu,
     tasks.Sign,
+    tasks.Logistic,
     tasks.SingleIndex,
 )
 

@@ -17,15 +17,18 @@ from iclab._experiment.batches import (
     Sequences,
     with_components,
 )
+from iclab._experiment.combinations import takes_noise
 from iclab._experiment.labelling import Pool, one_task, pool_of
-from iclab._experiment.plain_sampler import PlainSampler, Sources
+from iclab._experiment.plain_sampler import PlainSampler, RowSettings, Sources
 from iclab._experiment.prompts import (
     PromptDistribution,
     largest_dim,
     longest_context,
     mixed_settings,
 )
+from iclab._generated_keywords import PromptKeywords
 from iclab._support.memory import VALUES_IN_CACHE
+from iclab.tasks import GaussianProcess
 
 # A mixture's block grows with its samplers, so that the fixed cost of drawing from
 # one is spread over many prompts. This limits the memory that it takes.
@@ -47,8 +50,10 @@ class Sampler:
     ) -> None:
         self._prompts = prompts
         self._dtype = dtype
-        drawn, self._sampler_of, levels = _drawn_distributions(prompts)
-        self._levels = levels.astype(dtype)
+        drawn, self._sampler_of = _drawn_distributions(prompts)
+        self._levels = _noise_levels(prompts).astype(dtype)
+        self._fixed_tasks = _fixed_tasks(prompts).astype(dtype)
+        self._has_fixed_tasks = [type(each.task) is GaussianProcess for each in drawn]
         self._samplers = []
         for each in drawn:
             own_pool = None if pool is None else pool_of(pool, each)
@@ -103,18 +108,18 @@ class Sampler:
 
     def _draw(
         self,
-        draw: Callable[[PlainSampler, Sources, int, np.ndarray | None], Batch],
+        draw: Callable[[PlainSampler, Sources, int, RowSettings], Batch],
         empty_block: Callable[[], Batch],
         sources: Sources,
     ) -> Batch:
         """Draw each row's component, and then all rows of one sampler at a time."""
         if not self._prompts.is_mixed:
-            return draw(self._samplers[0], sources, self.rows, None)
+            return draw(self._samplers[0], sources, self.rows, RowSettings())
         rng = sources("component")
         component = rng.choice(len(self._weights), self.rows, p=self._weights)
-        levels = self._levels[component]
         if len(self._samplers) == 1:
-            block = draw(self._samplers[0], sources, self.rows, levels)
+            settings = self._row_settings(0, component)
+            block = draw(self._samplers[0], sources, self.rows, settings)
             return with_components(block, component)
 
         block = empty_block()
@@ -126,29 +131,56 @@ class Sampler:
         for index, rows in enumerate(np.split(order, ends[:-1])):
             if len(rows) == 0:
                 continue
-            part = draw(self._samplers[index], shared, len(rows), levels[rows])
+            settings = self._row_settings(index, component[rows])
+            part = draw(self._samplers[index], shared, len(rows), settings)
             for target, values in zip(block, part, strict=True):
                 _place(target, rows, values)
         return with_components(block, component)
 
+    def _row_settings(self, sampler: int, component: np.ndarray) -> RowSettings:
+        """Return what tells these rows' components apart, within one sampler."""
+        levels = self._levels[component]
+        if self._has_fixed_tasks[sampler]:
+            return RowSettings(levels, self._fixed_tasks[component])
+        return RowSettings(levels)
+
 
 def _drawn_distributions(
     prompts: PromptDistribution,
-) -> tuple[list[PromptDistribution], np.ndarray, np.ndarray]:
-    """Return the distributions to draw from, and each component's index and level.
+) -> tuple[list[PromptDistribution], np.ndarray]:
+    """Return the distributions to draw from, and each component's index among them.
 
-    Components that differ only in `noise_var` share one distribution, with noise of
-    variance 1. A component's level is the factor that gives it its own noise.
+    Components share a distribution if they differ only in what `RowSettings` holds:
+    the variance of the noise, and the length and scale of a Gaussian process.
     """
-    plain = [component.prompts for component in prompts.components]
-    if "noise_var" not in mixed_settings(prompts):
-        return plain, np.arange(len(plain)), np.ones(len(plain))
+    mixed = mixed_settings(prompts)
     places: dict[PromptDistribution, int] = {}
     indices = []
-    for each in plain:
-        indices.append(places.setdefault(each.replace(noise_var=1), len(places)))
-    levels = np.sqrt([each.noise_var for each in plain])
-    return list(places), np.array(indices), levels
+    for each, _, _ in prompts.components:
+        common: PromptKeywords = {}
+        if "noise_var" in mixed and takes_noise(each.task):
+            common["noise_var"] = 1
+        if "task" in mixed and type(each.task) is GaussianProcess:
+            common["task"] = GaussianProcess(kernel=each.task.kernel)
+        shared = each.replace(**common) if common else each
+        indices.append(places.setdefault(shared, len(places)))
+    return list(places), np.array(indices)
+
+
+def _noise_levels(prompts: PromptDistribution) -> np.ndarray:
+    """Return the factor that gives each component its own noise."""
+    if "noise_var" not in mixed_settings(prompts):
+        return np.ones(len(prompts.components))
+    return np.sqrt([each.prompts.noise_var for each in prompts.components])
+
+
+def _fixed_tasks(prompts: PromptDistribution) -> np.ndarray:
+    """Return the length and scale of each component that is a Gaussian process."""
+    rows = np.full((len(prompts.components), 2), np.nan)
+    for index, (each, _, _) in enumerate(prompts.components):
+        if type(each.task) is GaussianProcess:
+            rows[index] = (each.task.length, each.task.scale)
+    return rows
 
 
 def _place(target: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:

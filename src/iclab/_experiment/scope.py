@@ -62,8 +62,15 @@ def of_kind(*kinds: type) -> ValueTest:
     return lambda value: type(value) in kinds
 
 
-# These families label a token by x·w alone, and draw w from N(0, C).
-_FAMILIES_WITHOUT_AXES = (tasks.Linear, tasks.Relu, tasks.Sign, tasks.SingleIndex)
+# These families see only distances, or only x·w with w drawn from N(0, C).
+_FAMILIES_WITHOUT_AXES = (
+    tasks.Linear,
+    tasks.Relu,
+    tasks.Sign,
+    tasks.SingleIndex,
+    tasks.Logistic,
+    tasks.GaussianProcess,
+)
 
 
 def rotation_changes_nothing(prompts: PromptDistribution) -> bool:

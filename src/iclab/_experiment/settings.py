@@ -87,7 +87,8 @@ PROMPT_SETTINGS = (
         name="noise_var",
         default=0.01,
         parser=partial(checks.number, low=0, high=checks.MAX_SCALE),
-        help="Variance ρ of the label noise.",
+        help="Variance ρ of the label noise. A task with labels of ±1, such as "
+        "logistic, has none.",
         example=0.5,
     ),
     Setting(

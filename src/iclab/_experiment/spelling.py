@@ -174,9 +174,11 @@ TASKS = Catalogue(
         "sparse": tasks.Sparse,
         "relu": tasks.Relu,
         "sign": tasks.Sign,
+        "logistic": tasks.Logistic,
         "quadratic": tasks.Quadratic,
         "relu-net": tasks.ReluNet,
         "tree": tasks.Tree,
+        "gp": tasks.GaussianProcess,
         "autoregressive": tasks.Autoregressive,
     },
     keeps_own=True,
@@ -284,13 +286,17 @@ def _built_in_label(value: object) -> str:
     name = _NAME_OF_KIND[type(value)]
     if isinstance(value, ArrayValue):
         return f"{name}#{value._digest}"
-    parameters = [getattr(value, field.name) for field in parameter_fields(value)]
-    numbers = [_number_text(number) for number in parameters if number is not None]
-    return ":".join([name, *numbers])
+    fields = parameter_fields(value)
+    # The parameters after the first are left out while they have their defaults.
+    while len(fields) > 1 and getattr(value, fields[-1].name) == fields[-1].default:
+        fields.pop()
+    parameters = [getattr(value, field.name) for field in fields]
+    texts = [_number_text(each) for each in parameters if each is not None]
+    return ":".join([name, *texts])
 
 
-def _number_text(number: float) -> str:
-    return repr(number).removesuffix(".0")
+def _number_text(number: float | str) -> str:
+    return str(number).removesuffix(".0")
 
 
 def named(value: object) -> str:

@@ -23,6 +23,7 @@ from iclab._experiment.labelling import (
 from iclab._experiment.plain_sampler import Sources
 from iclab._experiment.prompts import (
     PromptDistribution,
+    can_pool,
     check_distribution,
     largest_dim,
     longest_context,
@@ -44,13 +45,19 @@ def sample_tasks(
     """
     check_distribution(prompts)
     n_tasks = checks.integer("n_tasks", n_tasks)
-    _require_one_prior(prompts)
+    _require_one_pool(prompts)
     pool = seeded_pool(prompts, n_tasks, checks.seed(seed), repeat=0)
     assert isinstance(pool, np.ndarray)
     return pool
 
 
-def _require_one_prior(prompts: PromptDistribution) -> None:
+def _require_one_pool(prompts: PromptDistribution) -> None:
+    """Refuse a distribution whose tasks no single array can hold."""
+    if not can_pool(prompts):
+        raise InputError(
+            "a gp task is drawn anew at the tokens of each prompt, so there is no pool "
+            "of them: call sample_prompts or prompt_batches without tasks"
+        )
     if not has_one_prior(prompts):
         raise InputError(
             "the components of this mixture draw their tasks differently, so no one "
@@ -109,7 +116,7 @@ def prompt_batches(
     check_distribution(prompts)
     pool = None
     if tasks is not None:
-        _require_one_prior(prompts)
+        _require_one_pool(prompts)
         pool = check_pool(tasks, prompts)
     checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
     _require_room(prompts, batch_size, dtype)
