@@ -7,11 +7,13 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 import iclab
+from iclab._cli.answers import design as answers
 from iclab._cli.flags import (
     NO_FLAGS,
     ExperimentFlags,
     File,
     Flags,
+    Full,
     Json,
     describe,
     option_flags,
@@ -96,6 +98,7 @@ def spectrum(
     repeats: _RepeatsFlag = None,
     save: _SaveFlag = None,
     plot: _PlotFlag = None,
+    full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Find the pretraining task covariance with the lowest test error."""
@@ -115,7 +118,7 @@ def spectrum(
     if plot:
         result.plot(plot)
         note(f"wrote {plot}")
-    report(result, as_json)
+    report(result, as_json, full, answers.spectrum_answer)
 
 
 @design.command
@@ -125,11 +128,13 @@ def ridge(
     *,
     flags: ExperimentFlags = NO_FLAGS,
     options: RidgeFlags = _NO_RIDGE_FLAGS,
+    full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Find the ridge with the lowest test error, and what it saves."""
     experiment, given = describe(file, flags, **vars(options))
-    report(iclab.design.ridge(experiment, progress=True, **given), as_json)
+    result = iclab.design.ridge(experiment, progress=True, **given)
+    report(result, as_json, full, answers.ridge_answer)
 
 
 @design.command
@@ -140,6 +145,7 @@ def length(
     target_error: Target = None,
     flags: ExperimentFlags = NO_FLAGS,
     options: FitFlags = _NO_FIT_FLAGS,
+    full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Find the shortest context, for training and test, that reaches a target error."""
@@ -147,7 +153,8 @@ def length(
         file, flags, target_error=target_error, **vars(options)
     )
     _check_has_target(given)
-    report(iclab.design.length(experiment, progress=True, **given), as_json)
+    result = iclab.design.length(experiment, progress=True, **given)
+    report(result, as_json, full, answers.length_answer)
 
 
 @design.command
@@ -159,6 +166,7 @@ def depth(
     predictor: _DescentFlag = None,
     flags: ExperimentFlags = NO_FLAGS,
     options: DepthFlags = _NO_DEPTH_FLAGS,
+    full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Find the fewest steps of descent that reach a target error."""
@@ -169,4 +177,5 @@ def depth(
     if predictor is None and "predictor" in given:
         # A file's predictor, such as gdpp:3, has a depth. Only its kind is kept here.
         given["predictor"], _, _ = str(given["predictor"]).partition(":")
-    report(iclab.design.depth(experiment, **given), as_json)
+    result = iclab.design.depth(experiment, **given)
+    report(result, as_json, full, answers.depth_answer)

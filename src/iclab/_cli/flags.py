@@ -4,8 +4,10 @@ It also combines what was typed with what an experiment file holds.
 """
 
 import dataclasses
+import itertools
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -18,6 +20,7 @@ from iclab._experiment.mix import Mix, is_pinned, overridden, read_mix
 from iclab._experiment.settings import (
     MIX_HELP,
     MIX_KEYS,
+    PRETRAINING_KEYS,
     PROMPT_KEYS,
     SETTINGS,
     TEST_KEYS,
@@ -31,15 +34,43 @@ from iclab._support.option_schema import Option, with_default
 from iclab._support.references import referenced
 
 _FlagsType = TypeVar("_FlagsType", bound="Flags")
-_TRAINING = Group("Pretraining", sort_key=1)
-_TEST = Group("Test (as in pretraining unless given)", sort_key=2)
+
+# Help lists a command's own topics first, then its output, and then the experiment.
+_topic_places = itertools.count(-100)
+
+
+@cache
+def topic(heading: str) -> Group:
+    """Return the group of a command's flags with this heading.
+
+    Help lists the topics in the order in which they were first asked for.
+    """
+    return Group(heading, sort_key=next(_topic_places))
+
+
+OUTPUT = Group("Output", sort_key=1)
+_SIZE = Group("Experiment: the size of a prompt", sort_key=2.0)
+_TOKENS = Group("Experiment: the tokens x", sort_key=2.1)
+_LABELS = Group("Experiment: the labels y", sort_key=2.2)
+_VARIETY = Group("Experiment: prompts that differ", sort_key=2.3)
+_PRETRAINING = Group("Experiment: the pretraining set", sort_key=2.4)
+_TEST = Group("Experiment: the test, if it differs from pretraining", sort_key=2.5)
+
+# A setting that is not listed here describes the labels.
+_SETTING_GROUPS = {
+    **dict.fromkeys(("dim", "context_length", "alpha"), _SIZE),
+    **dict.fromkeys(("kernel", "query", "feature_cov", "tokens"), _TOKENS),
+    "rotation": _VARIETY,
+    **dict.fromkeys(PRETRAINING_KEYS, _PRETRAINING),
+}
 
 File = Annotated[
     Path | None, Parameter(help="An experiment file (TOML or JSON). Flags override it.")
 ]
-Json = Annotated[
-    bool, Parameter(name="--json", help="Print one JSON value and nothing else.")
-]
+_JSON_HELP = "Print the whole result as one JSON value, and nothing else."
+Json = Annotated[bool, Parameter(name="--json", help=_JSON_HELP, group=OUTPUT)]
+_FULL_HELP = "Print a table of every number, in place of the short answer."
+Full = Annotated[bool, Parameter(help=_FULL_HELP, group=OUTPUT)]
 
 
 class Flags:
@@ -106,14 +137,15 @@ def option_flags(
     """Give a subclass of `Flags` a flag for each of a method's options.
 
     Use it as in `@option_flags(TheoryOptions.table())`. With `defaults`, each flag's
-    help ends with its default.
+    help ends with its default. An option's own topic takes the place of `group`.
     """
     flags = []
     for option in options:
         text = option.help.replace("`", "")
         if defaults:
             text = with_default(text, option.default)
-        flags.append(Flag(option.name, option.type, text, group))
+        heading = group if option.topic is None else topic(option.topic)
+        flags.append(Flag(option.name, option.type, text, heading))
     return flag_group(flags)
 
 
@@ -128,6 +160,7 @@ def output(flag: str, help: str, **more: Any) -> Parameter:
         if path is not None:
             declare_output(flag, path)
 
+    more.setdefault("group", OUTPUT)
     return Parameter(name=flag, help=help, validator=declare, **more)
 
 
@@ -136,9 +169,8 @@ def _setting_flag(setting: Setting) -> Flag:
     text = described(setting)
     if setting.name in TEST_KEYS:
         return Flag(setting.name, value_type, text, _TEST)
-    return Flag(
-        setting.name, value_type, with_default(text, setting.default), _TRAINING
-    )
+    group = _SETTING_GROUPS.get(setting.name, _LABELS)
+    return Flag(setting.name, value_type, with_default(text, setting.default), group)
 
 
 _MIX_SPELLING = (
@@ -147,7 +179,7 @@ _MIX_SPELLING = (
     "Several flags are drawn independently."
 )
 _MIX_FLAGS = (
-    Flag("mix", Mix, f"{MIX_HELP['mix']} {_MIX_SPELLING}", _TRAINING),
+    Flag("mix", Mix, f"{MIX_HELP['mix']} {_MIX_SPELLING}", _VARIETY),
     Flag("test_mix", Mix, MIX_HELP["test_mix"], _TEST),
 )
 

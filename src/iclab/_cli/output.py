@@ -3,11 +3,13 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
-from typing import TextIO
+from collections.abc import Callable, Iterable
+from typing import TextIO, TypeVar
 
 from iclab._support.records import Record, plain
 from iclab._support.wording import printable
+
+_Result = TypeVar("_Result", bound=Record)
 
 
 def discard_output(stream: TextIO) -> None:
@@ -35,10 +37,24 @@ def print_json(value: object) -> None:
     print(json.dumps(plain(value), allow_nan=False))
 
 
-def report(result: Record, as_json: bool) -> None:
-    """Print a result as JSON or as a table, and then its warnings."""
+def report(
+    result: _Result,
+    as_json: bool,
+    full: bool = False,
+    answer: Callable[[_Result], str] | None = None,
+) -> None:
+    """Print a result, and then its warnings.
+
+    Args:
+        result: What the command found.
+        as_json: Whether to print the result as JSON.
+        full: Whether to print the result's own table, even if it has an `answer`.
+        answer: A function that puts the result into a few sentences.
+    """
     if as_json:
         print_json(result)
-    else:
+    elif full or answer is None:
         print(result._table(), flush=True)
+    else:
+        print(answer(result), flush=True)
     warn(result.warnings)

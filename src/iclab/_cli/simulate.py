@@ -1,11 +1,13 @@
 """This module holds the command `iclab simulate`."""
 
 import iclab
+from iclab._cli.answers.scored import simulation_answer
 from iclab._cli.flags import (
     NO_FLAGS,
     ExperimentFlags,
     File,
     Flags,
+    Full,
     Json,
     describe,
     option_flags,
@@ -28,9 +30,10 @@ def simulate(
     *,
     flags: ExperimentFlags = NO_FLAGS,
     options: SimulationFlags = _NO_OPTIONS,
+    full: Full = False,
     as_json: Json = False,
 ) -> None:
-    """Fit reduced linear attention at finite size, and compute its error."""
+    """Fit one layer of linear attention to random prompts, and measure its error."""
     experiment, given = describe(file, flags, **vars(options))
     result = iclab.simulate(experiment, progress=True, **given)
-    report(result, as_json)
+    report(result, as_json, full, simulation_answer)

@@ -1,11 +1,13 @@
 """This module holds the command `iclab theory`."""
 
 import iclab
+from iclab._cli.answers.theory import theory_answer
 from iclab._cli.flags import (
     NO_FLAGS,
     ExperimentFlags,
     File,
     Flags,
+    Full,
     Json,
     describe,
     option_flags,
@@ -30,11 +32,12 @@ def theory(
     *,
     flags: ExperimentFlags = NO_FLAGS,
     options: TheoryFlags = _NO_OPTIONS,
+    full: Full = False,
     as_json: Json = False,
 ) -> None:
-    """Predict the error of reduced linear attention, or of a baseline, from a formula.
+    """Predict the error of linear attention, or of a baseline, from a formula.
 
-    Where the formula is rough at the stated d, a seeded simulation gives the answer.
+    Where the formula is rough in the given dimension, a simulation gives the answer.
     """
     experiment, given = describe(file, flags, **vars(options))
     if not is_attention(given.get("predictor")):
@@ -42,4 +45,5 @@ def theory(
         for option in FitOptions.table():
             if option.name not in options.given():
                 given.pop(option.name, None)
-    report(iclab.theory(experiment, progress=True, **given), as_json)
+    result = iclab.theory(experiment, progress=True, **given)
+    report(result, as_json, full, theory_answer)

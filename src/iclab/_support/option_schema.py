@@ -25,6 +25,7 @@ class Option(NamedTuple):
     Attributes:
         swept: Whether a sweep takes the option, and can vary it.
         in_files: Whether an experiment file may set it.
+        topic: The heading under which `--help` lists its flag, if it has one.
     """
 
     name: str
@@ -34,16 +35,29 @@ class Option(NamedTuple):
     help: str
     swept: bool
     in_files: bool
+    topic: str | None = None
 
 
 def option(
-    default: Any, check: Check, help: str, *, swept: bool = True, in_files: bool = True
+    default: Any,
+    check: Check,
+    help: str,
+    *,
+    swept: bool = True,
+    in_files: bool = True,
+    topic: str | None = None,
 ) -> Any:
     """Declare a field of an `Options`.
 
     A default of None is not checked, and `help` should then say what it means.
     """
-    metadata = {"check": check, "help": help, "swept": swept, "in_files": in_files}
+    metadata = {
+        "check": check,
+        "help": help,
+        "swept": swept,
+        "in_files": in_files,
+        "topic": topic,
+    }
     return dataclasses.field(default=default, metadata=metadata)
 
 

@@ -12,6 +12,11 @@ _MAX_ITEMS_IN_CELL = 8
 _MAX_ROW_SPANS = 5
 
 _ROUNDS_TO_FOUR_DIGITS = 999.5
+# Outside this range, a number is easier to read with an exponent.
+_SMALLEST_PLAIN = 1e-4
+_LARGEST_PLAIN = 1e9
+# A standard error below this share of its value is only rounding.
+_NEGLIGIBLE_STDERR = 1e-7
 
 
 def printable(text: str) -> str:
@@ -78,6 +83,58 @@ def rounded(value: float | None) -> str:
     if value >= _ROUNDS_TO_FOUR_DIGITS:
         return f"{value:,.0f}"
     return f"{value:.3g}"
+
+
+def with_stderr(value: float | None, stderr: float | None) -> str:
+    """Return a value and its standard error, to the digits that the error allows.
+
+    A value without a standard error gets three digits.
+
+    >>> with_stderr(0.337203, 0.00448849)
+    '0.337 ± 0.004'
+    >>> with_stderr(1234.5, 17.3)
+    '1,234 ± 17'
+    """
+    if value is None or math.isnan(value):
+        return "-"
+    if math.isinf(value):
+        return "∞" if value > 0 else "-∞"
+    if stderr is None or not 0 < stderr < math.inf:
+        return f"{value:.3g}" if abs(value) >= _LARGEST_PLAIN else _plain(value)
+    size = max(abs(value), stderr)
+    if not _SMALLEST_PLAIN <= size < _LARGEST_PLAIN:
+        return f"{value:.3g} ± {stderr:.2g}"
+    if stderr < _NEGLIGIBLE_STDERR * size:
+        return _plain(value)
+    # Rounding an error that begins with 1 to one digit could change it by a third.
+    first_place = math.floor(math.log10(stderr))
+    decimals = -first_place
+    if stderr < 2 * 10.0**first_place:
+        decimals += 1
+    decimals = max(decimals, 0)
+    return f"{value:,.{decimals}f} ± {stderr:,.{decimals}f}"
+
+
+def _plain(value: float) -> str:
+    """Return a number of either sign as `rounded` does."""
+    return f"-{rounded(-value)}" if value < 0 else rounded(value)
+
+
+def duration_text(seconds: float) -> str:
+    """Return a time in the largest unit of which it has about two or more.
+
+    >>> [duration_text(seconds) for seconds in (42.3, 130, 9000)]
+    ['42 s', '2 minutes', '2.5 hours']
+    """
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    minutes = seconds / 60
+    if minutes < 100:
+        return f"{minutes:.0f} minutes"
+    hours = minutes / 60
+    if hours < 48:
+        return f"{hours:.2g} hours"
+    return f"{hours / 24:,.0f} days"
 
 
 def runs(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

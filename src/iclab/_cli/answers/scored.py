@@ -1,0 +1,216 @@
+"""This module words the answers of `iclab simulate`, `evaluate` and `train`.
+
+Their results hold every score that applies, so the sentences and the tables here are
+made for each score in `SCORES`.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from iclab._cli.answers.common import laid_out, pretraining_size, prompt_size
+from iclab._cli.answers.theory import error_sentence, fit_sentences, floor_sentence
+from iclab._predictors import scores
+from iclab._predictors.reports import ScoredResult, component_keys
+from iclab._predictors.scores import SQUARED_ERROR, KeyPair, Score
+from iclab._support.wording import counted, table_text, with_stderr
+
+if TYPE_CHECKING:
+    from iclab._predictors.evaluation import Evaluation
+    from iclab._simulation.result import Simulation
+    from iclab._training.result import Training
+
+# A table of positions has round steps, and at most this many of them.
+_MOST_POSITION_STEPS = 20
+# A difference within this many standard errors may be chance.
+_CLEAR_STDERRS = 2
+
+Values = Mapping[str, Any]
+
+
+def simulation_answer(result: "Simulation") -> str:
+    """Return the error of the simulated fits."""
+    values = result._shown()
+    findings = [
+        error_sentence("Linear attention", result.icl_error, result.icl_stderr),
+        *_other_score_sentences(values),
+        *_pool_sentences(result),
+        *fit_sentences(result.ridge, result.training_time),
+    ]
+    fits = f"The result is from {counted(result.repeats, 'fit')}"
+    if result.repeats > 1:
+        fits += " to independent training sets, and ± gives its standard error"
+    experiment = result.experiment
+    background = [f"{fits}.", prompt_size(experiment), pretraining_size(experiment)]
+    return laid_out(findings, background)
+
+
+def evaluation_answer(result: "Evaluation") -> str:
+    """Return a predictor's scores, beside those of any rival."""
+    values = result._shown()
+    name, *rivals = result._labels
+    findings = [
+        error_sentence(name, result.icl_error, result.icl_stderr),
+        *_other_score_sentences(values),
+        *_pool_sentences(result),
+    ]
+    for rival in rivals:
+        findings += _rival_sentences(values, name, rival)
+    tables = _position_tables(values, result._labels)
+    tables += _component_tables(result, result._labels)
+    prompts = counted(result.test_prompts, "test prompt")
+    background = [
+        f"The result is from {prompts}, and ± gives its standard error.",
+        prompt_size(result.experiment),
+    ]
+    return laid_out(findings, background, tables)
+
+
+def training_answer(result: "Training") -> str:
+    """Return a trained model's scores, beside the best possible error."""
+    values = result._shown()
+    findings = [
+        error_sentence("The trained model", result.icl_error, result.icl_stderr),
+        *_other_score_sentences(values),
+        *_pool_sentences(result),
+    ]
+    if result.bayes_error is not None:
+        findings.append(floor_sentence(result.bayes_error, result.bayes_stderr))
+    if result.seeds > 1:
+        runs = (
+            f"in each of {result.seeds:,} runs, and ± is the standard error over them"
+        )
+    else:
+        runs = "in one run, so ± leaves out how much another run would differ"
+    background = [
+        f"The model ({result.model}) has {counted(result.parameters, 'weight')}.",
+        f"It took {counted(result.steps, 'step')} {runs}.",
+        prompt_size(result.experiment),
+        pretraining_size(result.experiment),
+    ]
+    return laid_out(findings, background, _component_tables(result, ["model"]))
+
+
+def _reading(values: Values, keys: KeyPair) -> str:
+    """Return the mean under these keys, with its standard error."""
+    return with_stderr(values.get(keys.mean), values.get(keys.stderr))
+
+
+def _present_scores(values: Values, kind: str) -> list[Score]:
+    """Return the scores that have a value of this kind, such as "overall"."""
+    return [
+        score
+        for score in scores.SCORES
+        if values.get(getattr(score.keys, kind).mean) is not None
+    ]
+
+
+def _other_score_sentences(values: Values) -> list[str]:
+    """Return a sentence for each score but the squared error."""
+    return [
+        f"Its {score.noun} is {_reading(values, score.keys.overall)}."
+        for score in _present_scores(values, "overall")
+        if score != SQUARED_ERROR
+    ]
+
+
+def _pool_sentences(result: ScoredResult) -> list[str]:
+    """Give the error on the distribution of pretraining, if that is not the test's."""
+    values = result._shown()
+    keys = SQUARED_ERROR.keys
+    if values.get(keys.idg.mean) in (None, values[keys.overall.mean]):
+        return []
+    reading = _reading(values, keys.idg)
+    if math.isinf(result.experiment.n_tasks):
+        return [f"On new prompts like those of pretraining, its error is {reading}."]
+    return [f"On new prompts with the tasks of pretraining, its error is {reading}."]
+
+
+def _rival_sentences(values: Values, name: str, rival: str) -> list[str]:
+    """Give the rival's scores, and say which of the two predictors is better."""
+    keys = SQUARED_ERROR.keys
+    sentences = [
+        f"On the same prompts, {rival} has an error of {_reading(values, keys.versus)}."
+    ]
+    for score in _present_scores(values, "versus"):
+        if score != SQUARED_ERROR:
+            reading = _reading(values, score.keys.versus)
+            sentences.append(f"The {score.noun} of {rival} is {reading}.")
+
+    difference = values[keys.difference.mean]
+    stderr = values.get(keys.difference.stderr)
+    size = with_stderr(abs(difference), stderr)
+    if stderr is None or not abs(difference) > _CLEAR_STDERRS * stderr:
+        sentences.append(f"The errors differ by {size}, which may be chance.")
+    else:
+        better = name if difference < 0 else rival
+        sentences.append(f"The error of {better} is lower by {size}.")
+    gap = _reading(values, KeyPair.of("prediction_gap"))
+    sentences.append(f"The mean squared gap between their predictions is {gap}.")
+    return sentences
+
+
+def _position_tables(values: Values, names: Sequence[str]) -> list[str]:
+    """Return for each score a table of its values after so many examples."""
+    tables = []
+    for score in _present_scores(values, "positions"):
+        pairs = [score.keys.positions, score.keys.versus_positions]
+        columns = _named_columns(score, names, pairs, values)
+        last = len(values[score.keys.positions.mean]) - 1
+        rows = [
+            [position, *(_at(values, pair, position) for pair in columns.values())]
+            for position in _round_positions(last)
+        ]
+        tables.append(table_text([["Examples", *columns], *rows]))
+    return tables
+
+
+def _at(values: Values, keys: KeyPair, position: int) -> str:
+    """Return one position's mean under these keys, with its standard error."""
+    stderrs = values.get(keys.stderr)
+    stderr = None if stderrs is None else stderrs[position]
+    return with_stderr(values[keys.mean][position], stderr)
+
+
+def _round_positions(last: int) -> list[int]:
+    """Return the positions up to `last` in steps of 1, 2 or 5 times a power of ten."""
+    least_step = max(1, last / _MOST_POSITION_STEPS)
+    power = 10 ** math.floor(math.log10(least_step))
+    step = next(
+        factor * power for factor in (1, 2, 5, 10) if factor * power >= least_step
+    )
+    return [*range(0, last, step), last]
+
+
+def _component_tables(result: ScoredResult, names: Sequence[str]) -> list[str]:
+    """Return for each score a table of its value on each component of a mixture."""
+    components = result.components
+    if components is None:
+        return []
+    settings = component_keys(components)
+    tables = []
+    for score in _present_scores(result._shown(), "overall"):
+        pairs = [score.keys.overall, score.keys.versus]
+        columns = _named_columns(score, names, pairs, result._shown())
+        rows = []
+        for component in components:
+            described = [component[key] for key in settings]
+            readings = [_reading(component, pair) for pair in columns.values()]
+            rows.append([*described, component["prompts"], *readings])
+        tables.append(table_text([[*settings, "Prompts", *columns], *rows]))
+    return tables
+
+
+def _named_columns(
+    score: Score, names: Sequence[str], pairs: Sequence[KeyPair], values: Values
+) -> dict[str, KeyPair]:
+    """Return the keys of each predictor that has this score, by a column's heading."""
+    noun = score.noun.capitalize()
+    columns = {}
+    for name, pair in zip(names, pairs, strict=False):
+        heading = noun if len(names) == 1 else f"{noun} of {name}"
+        if heading in columns:
+            heading = f"{noun} of the rival"
+        if values.get(pair.mean) is not None:
+            columns[heading] = pair
+    return columns

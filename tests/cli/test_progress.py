@@ -1,0 +1,68 @@
+"""Long work says early how long it will take. The clock here is not a real one."""
+
+import pytest
+
+from iclab._support import progress
+from iclab._support.progress import Repetition, progress_bar, repeated
+
+
+@pytest.fixture
+def work(monkeypatch, capsys):
+    """Return a function that does pieces of work, and returns what each printed."""
+    now = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+
+    def do(seconds_each, enabled=True):
+        printed = []
+        with progress_bar("working", len(seconds_each), enabled) as advance:
+            for seconds in seconds_each:
+                now[0] += seconds
+                advance(1)
+                printed.append(capsys.readouterr().err)
+        return printed
+
+    return do
+
+
+def announcements(printed):
+    return {
+        place: line
+        for place, text in enumerate(printed)
+        for line in text.splitlines()
+        if "will take" in line
+    }
+
+
+def test_long_work_is_announced_once_within_seconds(work):
+    assert announcements(work([1] * 600)) == {
+        3: "working: this will take about 10 minutes"
+    }
+
+
+def test_a_slow_start_does_not_make_short_work_look_long(work):
+    assert announcements(work([20] + [0.1] * 300)) == {}
+
+
+def test_work_that_slows_down_is_announced_when_it_does(work):
+    assert list(announcements(work([0.1] * 50 + [10] * 50))) == [52]
+
+
+def test_one_long_piece_is_enough_for_an_estimate(work):
+    assert announcements(work([600] * 15)) == {
+        0: "working: this will take about 2.5 hours"
+    }
+
+
+def test_a_log_says_how_much_is_left(work):
+    assert work([1] * 50)[16] == "working: 34% after 17 s, about 33 s left\n"
+
+
+def test_quiet_work_is_silent(work):
+    assert not any(work([1] * 600, enabled=False))
+
+
+def test_quiet_work_speaks_once_for_its_repetitions(work):
+    with repeated(Repetition("the 12 cells of gpt", rounds=6)):
+        printed = work([1] * 30, enabled=False) + work([1] * 30, enabled=False)
+    line = "the 12 cells of gpt will take about 3 minutes, judging by the first\n"
+    assert list(filter(None, printed)) == [line]
