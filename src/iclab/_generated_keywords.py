@@ -163,8 +163,10 @@ class TrainingKeywords(TypedDict, total=False):
     width: int | None
     layer_norm: bool
     positions: bool | None
+    distances: bool | None
     loops: int
     test_loops: int | None
+    loss: str
     steps: int
     batch_size: int
     learning_rate: float
@@ -208,8 +210,10 @@ class SweepKeywords(TypedDict, total=False):
     width: int | None
     layer_norm: bool | None
     positions: bool | None
+    distances: bool | None
     loops: int | None
     test_loops: int | None
+    loss: str | None
     steps: int | None
     batch_size: int | None
     learning_rate: float | None

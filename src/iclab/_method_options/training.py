@@ -21,7 +21,15 @@ _MAX_SNAPSHOTS = 100
 _MAX_CHECKPOINTS = 10_000
 
 # These options shape a named model. A model that is given as an object holds its own.
-SHAPE_OPTIONS = ("layers", "heads", "width", "layer_norm", "positions", "loops")
+SHAPE_OPTIONS = (
+    "layers",
+    "heads",
+    "width",
+    "layer_norm",
+    "positions",
+    "distances",
+    "loops",
+)
 
 # This sentence ends the help of each option whose default some model replaces.
 DEPENDS_ON_MODEL = "The default depends on the model."
@@ -87,6 +95,12 @@ class TrainingOptions(Options):
         checks.switch,
         f"Tell a table or a causal model the order of the rows. {DEPENDS_ON_MODEL}",
     )
+    distances: bool | None = option(
+        None,
+        checks.switch,
+        "Let the attention of a table see the distances between rows, which suits "
+        "smooth functions of a few features.",
+    )
     loops: int = option(
         1,
         checks.integer,
@@ -96,6 +110,12 @@ class TrainingOptions(Options):
         None,
         checks.integer,
         "The number of passes in the test, if it is not that of training.",
+    )
+    loss: str = option(
+        "squared",
+        partial(checks.choice, known=("squared", "log")),
+        "What training minimises. With squared, the model predicts one number. With "
+        "log, it also predicts a variance, or a probability if all labels are ±1.",
     )
     steps: int = option(
         10_000,

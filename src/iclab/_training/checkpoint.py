@@ -265,4 +265,7 @@ def _stored_plan(stored: Stored, own: object) -> RunPlan:
     for name in _stored_options(TrainingOptions()):
         if name not in protocol:  # Today's default must not stand in for it.
             raise KeyError(name)
-    return RunPlan(experiment, architecture, TrainingOptions.of(protocol))
+    options = TrainingOptions.of(protocol)
+    if options.loss != architecture.output.loss_option:
+        raise ValueError("its loss does not fit its model")
+    return RunPlan(experiment, architecture, options)

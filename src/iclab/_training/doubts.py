@@ -18,12 +18,12 @@ UNTRAINED = Caveat(
 )
 WORSE_THAN_ZERO = Caveat(
     "worse-than-zero",
-    "The trained model's error is over twice that of predicting zero.",
+    "The trained model is far worse than predicting zero.",
     "Raise `--steps`, or add `--layer-norm`.",
 )
 STILL_FALLING = Caveat(
     "still-falling",
-    "Training is unfinished: the validation error was still falling.",
+    "Training is unfinished: the loss in validation was still falling.",
     "Raise `--steps`.",
 )
 ABOVE_FLOOR = Caveat(
@@ -49,7 +49,7 @@ FEW_CHECKPOINTS = Caveat(
 
 # A validation error is known to about 5%, and two checkpoints share their prompts. So
 # the last error is still falling below the first of these ratios to an earlier one, and
-# has risen above the second.
+# has risen above the second. A log loss counts as an error of the same worth.
 _FALLEN = 0.95
 _RISEN = 1.2
 _LATE_SHARE = (
@@ -93,6 +93,8 @@ class _CurveReview:
         self._plan = plan
         self._states = states
         self._select = plan.options.select
+        self._as_error = plan.architecture.output.as_error
+        self._noun = plan.loss.noun
         fresh = np.array([state.curves.fresh_error_of_average for state in states])
         on_pool = np.array([state.curves.pool_error_of_average for state in states])
 
@@ -125,36 +127,38 @@ class _CurveReview:
             remedy = f"raise {self._more_data}, or {remedy}"
         text = f"no checkpoint beat the starting weights {self._prompts}"
         if self._select != "last":
-            text += ", so the error is that of the start"
+            text += ", so the scores are those of the start"
         return self._warning(UNTRAINED, is_start, f"{text}: {remedy}")
 
     def worse_than_zero(self) -> list[str]:
         """Warn of seeds that did far worse than predicting zero."""
-        zero_error = _zero_error(self._plan)
+        blind = self._plan.architecture.output.blind_loss(_zero_error(self._plan))
+        is_worse = self._as_error(self._best) > 2 * self._as_error(blind)
         text = (
-            "the best validation error is over twice that of predicting zero "
-            f"({zero_error:.3g}): raise --steps, or give a stack --layer-norm"
+            f"the best validation {self._noun} is far above that of predicting zero "
+            f"({blind:.3g}): raise --steps, or give a stack --layer-norm"
         )
-        return self._warning(WORSE_THAN_ZERO, self._best > 2 * zero_error, text)
+        return self._warning(WORSE_THAN_ZERO, is_worse, text)
 
     def still_falling(self) -> list[str]:
         """Warn of seeds that were still learning at the end."""
         late = _late_checkpoint(self._plan)
         before = self._errors[:, : late + 1].min(axis=1)
-        is_falling = self._last < _FALLEN * before
+        is_falling = self._as_error(self._last) < _FALLEN * self._as_error(before)
         if not is_falling.any():
             return []
         text = (
             f"training is unfinished: after step {self._plan.checkpoints[late]:,} the "
-            f"validation error still fell from {before[is_falling].mean():.3g} to "
-            f"{self._last[is_falling].mean():.3g}, so the model can do better: "
+            f"validation {self._noun} still fell from {before[is_falling].mean():.3g} "
+            f"to {self._last[is_falling].mean():.3g}, so the model can do better: "
             "raise --steps"
         )
         return self._warning(STILL_FALLING, is_falling, text)
 
     def last_differs(self) -> list[str]:
         """Warn of seeds whose error rose again."""
-        has_risen = (self._last > _RISEN * self._best) & ~self._has_gaps
+        has_risen = self._as_error(self._last) > _RISEN * self._as_error(self._best)
+        has_risen &= ~self._has_gaps
         if not has_risen.any():
             return []
         remedies = {
@@ -167,8 +171,8 @@ class _CurveReview:
         best = self._best[has_risen].mean()
         last = self._last[has_risen].mean()
         text = (
-            f"the error {self._prompts} rose from {best:.3g} at the best checkpoint to "
-            f"{last:.3g} at the last, as it does when a model memorises. "
+            f"the {self._noun} {self._prompts} rose from {best:.3g} at the best "
+            f"checkpoint to {last:.3g} at the last, as it does when a model memorises. "
             f"{remedies[self._select]}"
         )
         return self._warning(LAST_DIFFERS, has_risen, text)

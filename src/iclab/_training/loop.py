@@ -16,6 +16,7 @@ from iclab._training import stepping
 from iclab._training.batches import batches_of
 from iclab._training.checkpoint import RunFolder
 from iclab._training.compiling import Compiled
+from iclab._training.outputs import MEAN
 from iclab._training.own import nudged
 from iclab._training.plan import RunPlan
 from iclab._training.state import (
@@ -64,8 +65,7 @@ def _checkpoints(
     validation = Validation(plan, repeat)
     if state is None:
         state = _starting_state(plan, repeat, validation)
-    usual_error = max(state.curves.fresh_error[0], validation.zero_error)
-    trainer = _SeedTrainer(plan, repeat, state, ceiling=_DIVERGED * usual_error)
+    trainer = _SeedTrainer(plan, repeat, state, _ceiling(plan, state, validation))
     curves = state.curves
     kept = dict(state.kept)
     lowest = {rule: validation.errors(kept[rule].weights)[rule] for rule in kept}
@@ -82,6 +82,17 @@ def _checkpoints(
                 lowest[rule] = errors_of_average[rule]
                 kept[rule] = Checkpoint(step, optimizer.average)
         yield SeedState(optimizer, curves, dict(kept), trainer.snapshots)
+
+
+def _ceiling(plan: RunPlan, state: SeedState, validation: Validation) -> float:
+    """Return the loss of a batch above which training has diverged.
+
+    A log loss only has to be finite. One surprising label can make it huge in a sound
+    run, which the limit on the gradient lets go on.
+    """
+    if plan.architecture.output != MEAN:
+        return math.inf
+    return _DIVERGED * max(state.curves.fresh_error[0], validation.zero_error)
 
 
 def _curves_at(
@@ -150,7 +161,9 @@ class _SeedTrainer:
         # The next prompts are drawn while the device takes those steps.
         self._batches.draw_ahead(min(count, self._stage.end - self._done - count))
         scaled_losses = np.asarray(pending_losses, float)[:count]
-        losses = scaled_losses * self._plan.architecture.scales.labels**2
+        architecture = self._plan.architecture
+        label_scale = architecture.scales.labels
+        losses = architecture.output.unscaled_loss(scaled_losses, label_scale)
         self._check(losses)
         self._done += count
 

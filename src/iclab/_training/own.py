@@ -12,7 +12,7 @@ import numpy as np
 from iclab._experiment.probing import Behaviour
 from iclab._support.errors import InputError
 from iclab._support.labels import label_of
-from iclab.models import Block, Module, _visibility
+from iclab.models import Block, _visibility
 
 if TYPE_CHECKING:
     from jax import Array
@@ -22,6 +22,7 @@ _Result = TypeVar("_Result")
 _TRIAL_LENGTH = 5  # A block's trial makes one call for each token, so it is kept short.
 _NUDGE = 0.05  # A trial moves each weight by up to this much.
 _MAX_CAUSE = 300  # So many characters of the user's error are shown.
+_REAL_NUMBERS = "real numbers"
 
 # Two answers count as the same within these, which allow for float32's rounding.
 _RELATIVE_TOLERANCE = 1e-4
@@ -117,8 +118,18 @@ def try_block(block: Block, width: int, length: int) -> None:
             )
 
 
-def try_module(module: Module, dim: int, length: int) -> None:
-    """Refuse a module that fails, looks ahead, or disagrees with its `by_position`."""
+def try_module(
+    module: Any,
+    dim: int,
+    length: int,
+    part: Callable[[Any], "Array"],
+    wanted: str = _REAL_NUMBERS,
+) -> None:
+    """Refuse a module that fails, looks ahead, or disagrees with its `by_position`.
+
+    `part` takes from an answer the numbers to try, such as its mean. They are finite
+    if the answer holds what `wanted` says.
+    """
     rng = np.random.default_rng(0)
     x = rng.standard_normal((length, dim), np.float32) / 2
     y = rng.standard_normal(length, np.float32) / 2
@@ -126,13 +137,26 @@ def try_module(module: Module, dim: int, length: int) -> None:
 
     call_name = f"{type(module).__name__}(...)(x, y, x_query)"
     prompt = [x, y, queries[-1]]
-    # JAX hashes the function that it compiles, and a module's arrays cannot be hashed.
-    call = _checked(call_name, lambda *parts: module(*parts), prompt, shapes=[(), (1,)])
+    call = _checked(
+        call_name,
+        lambda *arrays: part(module(*arrays)),
+        prompt,
+        shapes=[(), (1,)],
+        wanted=wanted,
+    )
     last = call(*prompt)
     if not hasattr(module, "by_position"):
         return
-    by_position = _try_by_position(module, x, y, queries)
-    if not _are_same(last, by_position[-1]):
+    name = f"{type(module).__name__}.by_position"
+    by_position = _checked(
+        name,
+        lambda *arrays: part(module.by_position(*arrays)),
+        [x, y, queries],
+        shapes=[(length + 1,)],
+        wanted=wanted,
+    )
+    predictions = _try_by_position(name, by_position, x, y, queries)
+    if not _are_same(last, predictions[-1]):
         raise InputError(
             f"{call_name} differs from the last entry of by_position: "
             "make the two agree"
@@ -140,17 +164,14 @@ def try_module(module: Module, dim: int, length: int) -> None:
 
 
 def _try_by_position(
-    module: Any, x: np.ndarray, y: np.ndarray, queries: np.ndarray
+    name: str,
+    by_position: Callable[..., np.ndarray],
+    x: np.ndarray,
+    y: np.ndarray,
+    queries: np.ndarray,
 ) -> np.ndarray:
     """Return the module's predictions by position, unless one of them looks ahead."""
     length = len(y)
-    name = f"{type(module).__name__}.by_position"
-    by_position = _checked(
-        name,
-        lambda *parts: module.by_position(*parts),
-        [x, y, queries],
-        shapes=[(length + 1,)],
-    )
     predictions = by_position(x, y, queries)
     for seen in {0, length // 2, length - 1}:
         changed_x = x.copy()
@@ -173,6 +194,7 @@ def _checked(
     function: Callable[..., "Array"],
     examples: Sequence[np.ndarray],
     shapes: Sequence[tuple[int, ...]],
+    wanted: str = _REAL_NUMBERS,
 ) -> Callable[..., np.ndarray]:
     """Compile the function for arrays like the examples, with a check of its results.
 
@@ -196,7 +218,7 @@ def _checked(
         if result.shape not in shapes or not is_real or not np.isfinite(result).all():
             raise InputError(
                 f"{name} returned {result.dtype} of shape {result.shape}: "
-                f"return finite real numbers of shape {shapes[0]}"
+                f"return finite {wanted} of shape {shapes[0]}"
             )
         return result
 

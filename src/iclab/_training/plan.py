@@ -22,7 +22,7 @@ from iclab._experiment.prompts import (
 )
 from iclab._experiment.sampler import Sampler
 from iclab._method_options import TrainingOptions
-from iclab._predictors.scores import SQUARED_ERROR, Score
+from iclab._predictors.scores import Score
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.memory import require_memory
@@ -110,7 +110,7 @@ class RunPlan:
     @property
     def loss(self) -> Score:
         """This is the score that training minimises, and that validation measures."""
-        return SQUARED_ERROR
+        return self.architecture.output.loss
 
     @property
     def fresh_prompts(self) -> bool:

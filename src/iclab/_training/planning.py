@@ -19,6 +19,7 @@ from iclab._support import checks
 from iclab._training.architectures import registry
 from iclab._training.architectures.base import Architecture, OptionValues
 from iclab._training.architectures.stacks import shortest_pattern
+from iclab._training.outputs import output_for
 from iclab._training.plan import RunPlan
 from iclab.models import Model
 
@@ -74,6 +75,7 @@ def plan_for(
     if "learning_rate" not in given:
         rate = _default_rate(architecture, options)
         options = dataclasses.replace(options, learning_rate=rate)
+    architecture = architecture.with_output(output_for(options.loss, experiment.train))
     return RunPlan(as_trained_on(experiment, architecture), architecture, options)
 
 

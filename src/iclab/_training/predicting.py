@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from iclab._predictors.prediction import Prediction
 from iclab._support.memory import require_memory
 from iclab._training.architectures.base import (
     FLOAT_BYTES,
@@ -46,7 +47,7 @@ def prompts_a_call(architecture: Architecture, length: int) -> int:
 
 def predict_inputs(
     architecture: Architecture, weights: np.ndarray, inputs: NetworkInputs
-) -> np.ndarray:
+) -> Prediction:
     """Return the predictions [n, m] for a multiple of `prompts_a_call` inputs."""
     length = inputs.context.shape[-1]
     size = prompts_a_call(architecture, length)
@@ -56,16 +57,22 @@ def predict_inputs(
         rows = slice(start, start + size)
         call = NetworkInputs(inputs.context[rows], inputs.queries[rows])
         parts.append(predict(weights, call))
-    return _as_labels(architecture, np.concatenate(parts))
+    return _as_prediction(architecture, np.concatenate(parts))
+
+
+def predictions(
+    architecture: Architecture, weights: np.ndarray, batch: QueryBatch
+) -> Prediction:
+    """Return all that the network says about the one query of each prompt."""
+    call = partial(predict_inputs, architecture, weights)
+    return _fast(call, architecture, batch).map(lambda array: array[:, 0])
 
 
 def labels(
     architecture: Architecture, weights: np.ndarray, batch: QueryBatch
 ) -> np.ndarray:
-    """Return the prediction for the one query of each prompt."""
-    return _fast(partial(predict_inputs, architecture, weights), architecture, batch)[
-        :, 0
-    ]
+    """Return the predicted label of the one query of each prompt."""
+    return predictions(architecture, weights, batch).mean
 
 
 def query_gradients(
@@ -79,7 +86,8 @@ def query_gradients(
         return Compiled(_query_gradients, architecture, group)(weights, inputs)
 
     gradients = _fast(of_call, architecture, batch)
-    return _as_labels(architecture, gradients) / architecture.scales.features
+    scales = architecture.scales
+    return gradients.astype(float) * scales.labels / scales.features
 
 
 def attention_maps(
@@ -108,9 +116,8 @@ def labels_by_position(
 ) -> np.ndarray:
     """Return the predictions [n, ℓ + 1], where query j sees the first j tokens."""
     if architecture.causal:
-        return _fast(
-            partial(predict_inputs, architecture, weights), architecture, batch
-        )
+        call = partial(predict_inputs, architecture, weights)
+        return _fast(call, architecture, batch).mean
     if not isinstance(architecture, PositionalArchitecture):
         return _labels_on_each_prefix(architecture, weights, batch)
 
@@ -118,8 +125,8 @@ def labels_by_position(
     if isinstance(architecture, LayeredArchitecture) and not architecture.reads_gram:
         _require_room_for_maps(architecture, batch, returned=0)
         size = _DENSE_PROMPTS_A_CALL
-    call = partial(Compiled(_every_position, architecture), weights)
-    return _as_labels(architecture, _in_calls(call, architecture, batch, size))
+    at_each = partial(Compiled(_every_position, architecture), weights)
+    return _as_labels(architecture, _in_calls(at_each, architecture, batch, size))
 
 
 def _labels_on_each_prefix(
@@ -164,15 +171,15 @@ def labels_from_one_context(
 
     buffer = InputBuffer(architecture, 1, length, size, architecture.reads_gram)
     answer = Compiled(_answer_queries, architecture)
-    predictions = np.empty(len(x_queries), np.float32)
+    predictions = np.empty(len(x_queries))
     for start in range(0, len(x_queries), size):
         queries = x_queries[start : start + size]
         count = len(queries)
         padded_queries = np.pad(queries, ((0, size - count), (0, 0)))
         buffer.write(0, x[None], y[None], padded_queries[None])
         answers = answer(weights, buffer.inputs, np.int32(seen))
-        predictions[start : start + count] = answers[:count]
-    return _as_labels(architecture, predictions)
+        predictions[start : start + count] = _as_labels(architecture, answers[:count])
+    return predictions
 
 
 def _padded_length(length: int, most: int | None) -> int:
@@ -181,19 +188,24 @@ def _padded_length(length: int, most: int | None) -> int:
     return padded if most is None else min(padded, most)
 
 
-def _as_labels(architecture: Architecture, scaled: np.ndarray) -> np.ndarray:
-    """Return a network's outputs in the units of the user's labels."""
-    return scaled.astype(float) * architecture.scales.labels
+def _as_prediction(architecture: Architecture, outputs: np.ndarray) -> Prediction:
+    """Return what a network's outputs say, in the units of the user's labels."""
+    label_scale = architecture.scales.labels
+    return architecture.output.prediction(outputs.astype(float), label_scale)
+
+
+def _as_labels(architecture: Architecture, outputs: np.ndarray) -> np.ndarray:
+    return _as_prediction(architecture, outputs).mean
 
 
 # Cutting a batch into calls
 
 
 def _fast(
-    call: Callable[[NetworkInputs], np.ndarray],
+    call: Callable[[NetworkInputs], Any],
     architecture: Architecture,
     batch: QueryBatch,
-) -> np.ndarray:
+) -> Any:
     """Apply a function of the fast pass to any batch."""
     _require_room_for_prompt(architecture, batch.length)
     size = prompts_a_call(architecture, batch.length)
@@ -252,7 +264,7 @@ def _predict(
 ) -> Array:
     network = architecture.network(architecture.named(weights))
     predictions = jax.lax.map(lambda part: network(*part), _in_groups(inputs, group))
-    return predictions.reshape(inputs.queries.shape[:2])
+    return predictions.reshape(-1, *predictions.shape[2:])
 
 
 def _query_gradients(
@@ -262,7 +274,7 @@ def _query_gradients(
 
     def of_group(part: NetworkInputs) -> Array:
         def total(queries: Array) -> Array:
-            return network(part.context, queries).sum()
+            return architecture.output.mean(network(part.context, queries)).sum()
 
         return jax.grad(total)(part.queries)
 

@@ -50,7 +50,8 @@ def draw_curves(
         axes.set_xscale("log", nonpositive="mask")
     else:
         use_whole_steps(axes)
-    axes.set(xlabel="step", ylabel="mean squared error", title=_title(run))
+    ylabel = plan.architecture.output.axis_label
+    axes.set(xlabel="step", ylabel=ylabel, title=_title(run))
 
 
 def use_whole_steps(axes: "Axes") -> None:

@@ -10,7 +10,7 @@ from iclab._experiment.batches import Prompts
 from iclab._experiment.labelling import Pool, task_pool
 from iclab._experiment.prompts import PromptDistribution
 from iclab._experiment.streams import prompt_blocks, regrouped
-from iclab._predictors.scores import Prediction
+from iclab._predictors.prediction import Prediction
 from iclab._predictors.scoring import Scorer
 from iclab._predictors.size_shares import shares_by_size
 from iclab._support.errors import DivergenceError
@@ -118,15 +118,16 @@ class _SeedTester:
         for batch, component in self._batches(architecture, prompts, purpose, pool):
             reader = architecture.for_dim(batch.x.shape[-1])
             inputs = QueryBatch(batch.x, batch.y, batch.x_query)
-            predictions = predicting.labels(reader, self._selected.weights, inputs)
-            self._check_finite(predictions)
+            prediction = predicting.predictions(reader, self._selected.weights, inputs)
+            self._check_finite(prediction)
             for scorer in scorers:
-                scorer.add(Prediction(predictions), batch.y_query, component=component)
+                scorer.add(prediction, batch.y_query, component=component)
 
+            last_means = prediction.mean
             if self._last.step != self._selected.step:
-                predictions = predicting.labels(reader, self._last.weights, inputs)
-            if np.isfinite(predictions).all():
-                last = Prediction(predictions)
+                last_means = predicting.labels(reader, self._last.weights, inputs)
+            if np.isfinite(last_means).all():
+                last = Prediction(last_means)
                 last_scorer.add(last, batch.y_query, component=component)
             else:
                 last_overflows = True
@@ -161,8 +162,9 @@ class _SeedTester:
             for batch in regrouped(blocks, rows):
                 yield batch, share.group.indices[batch.component]
 
-    def _check_finite(self, predictions: np.ndarray) -> None:
-        if not np.isfinite(predictions).all():
+    def _check_finite(self, prediction: Prediction) -> None:
+        arrays = prediction.arrays().values()
+        if not all(np.isfinite(array).all() for array in arrays):
             raise DivergenceError(
                 f"the predictions of seed {self._repeat} overflow on some test "
                 "prompts: use fewer layers, or --layer-norm, or test prompts that are "

@@ -39,9 +39,9 @@ class OptimizerState(NamedTuple):
 class LearningCurves(NamedTuple):
     """Each curve has an entry for each checkpoint, in the units of the user's labels.
 
-    The errors are on validation prompts, with tasks of the pool or fresh ones. They are
-    those of that step's own weights, or of their moving average. An entry that was not
-    measured is NaN.
+    The errors are the run's loss on validation prompts, with tasks of the pool or fresh
+    ones. They are those of that step's own weights, or of their moving average. An
+    entry that was not measured is NaN.
     """
 
     steps: np.ndarray

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from iclab._predictors.scores import Prediction, Score
+from iclab._predictors.scores import Score
 from iclab._support.threads import threaded
 from iclab._training.architectures.base import AnyArray, Architecture, Network
 from iclab._training.compiling import Compiled
@@ -158,7 +158,8 @@ def loss_and_gradient(
     @jax.value_and_grad
     def share_of(network: Network, group: Array) -> Array:
         inputs, labels = jax.tree.map(lambda array: _rows(array, group), data)
-        prediction = Prediction(network(inputs.context, inputs.queries))
+        outputs = network(inputs.context, inputs.queries)
+        prediction = architecture.output.prediction(outputs)
         return score(prediction, labels).sum() / query_count
 
     def add_share(total: AnyArray, group: Array) -> tuple[AnyArray, None]:

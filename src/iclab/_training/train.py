@@ -52,8 +52,9 @@ def train(
     """Train a network on the experiment's prompts, and score it.
 
     This needs the extra `train`. The loss is the squared error on the query's label,
-    and in a causal model on a query at every position. The model is a moving average of
-    the weights, at the checkpoint that does best on new prompts of the training
+    and in a causal model on a query at every position. With `loss="log"` it is the log
+    loss, and the model also says how sure it is. The model is a moving average of the
+    weights, at the checkpoint that does best on new prompts of the training
     distribution. It is then scored on separate test prompts. Features and labels may
     have any size, and all results are in their units.
 
@@ -116,7 +117,7 @@ def _new_plan(request: _TrainingRequest) -> RunPlan:
 
     scales = measured_scales(plan.experiment.train)
     if start is not None:
-        scales = start.scales_for(scales)
+        scales = start.scales_for(plan, scales)
     return dataclasses.replace(plan, architecture=plan.architecture.with_scales(scales))
 
 
@@ -126,7 +127,7 @@ def _resumed_run(path: Path, request: _TrainingRequest) -> RunFolder:
     saved = resuming.open_for_resuming(path, model)
     plan = resuming.resumed_plan(saved, experiment, model, given)
     if start is not None:
-        plan = dataclasses.replace(plan, starts=start.starts)
+        plan = start.given_to(plan)
     plan.check_feasible()
     plan.architecture.try_own_code()
     return saved.taken_up(plan)

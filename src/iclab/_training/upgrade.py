@@ -39,7 +39,8 @@ def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
         stored = _to_version_3(stored)
     if stored["format_version"] < 4:
         stored = _to_version_4(stored)
-    return stored
+    # A run that names no loss was trained on the squared error.
+    return stored | {"protocol": {"loss": "squared", **stored["protocol"]}}
 
 
 def _to_version_3(stored: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""This module measures a network's error on validation prompts.
+"""This module measures a network's loss on validation prompts.
 
 They are new prompts of the training distribution, so a shifted test never steers
-training.
+training. Its "errors" are the loss that is trained on, which may be a log loss.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from iclab._experiment.labelling import Pool, task_pool
 from iclab._experiment.streams import prompt_blocks
-from iclab._predictors.scores import Prediction
+from iclab._predictors.prediction import Prediction
 from iclab._training import predicting
 from iclab._training.architectures.base import Architecture
 from iclab._training.inputs import LabelledInputs, gather
@@ -70,21 +70,24 @@ class Validation:
 
     @property
     def zero_error(self) -> float:
-        """This is the error of predicting zero, on fresh tasks."""
+        """This is the squared error of predicting zero, on fresh tasks."""
         error = 0.0
         for _, data, weight in self._fresh:
-            error += weight * self._mean_loss(np.zeros(data.labels.shape), data)
+            error += weight * float(np.square(self._labels(data)).mean())
         return error
 
     def _error(self, weights: np.ndarray, sets: list[_ValidationSet]) -> float:
         error = 0.0
         for architecture, data, weight in sets:
-            predictions = predicting.predict_inputs(architecture, weights, data.inputs)
-            error += weight * self._mean_loss(predictions, data)
+            prediction = predicting.predict_inputs(architecture, weights, data.inputs)
+            error += weight * self._mean_loss(prediction, data)
         return error
 
-    def _mean_loss(self, predictions: np.ndarray, data: LabelledInputs) -> float:
+    def _labels(self, data: LabelledInputs) -> np.ndarray:
+        """Return the labels of the queries in the user's units."""
+        return data.labels.astype(float) * self._plan.architecture.scales.labels
+
+    def _mean_loss(self, prediction: Prediction, data: LabelledInputs) -> float:
         """Return the mean loss in the user's units, or infinity if it is undefined."""
-        labels = data.labels.astype(float) * self._plan.architecture.scales.labels
-        loss = float(self._plan.loss(Prediction(predictions), labels).mean())
+        loss = float(self._plan.loss(prediction, self._labels(data)).mean())
         return loss if math.isfinite(loss) else math.inf

@@ -11,10 +11,11 @@ from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import largest_dim
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._training.architectures.base import Architecture, OptionValues
+from iclab._training.architectures.base import Architecture, OptionValues, joined
 from iclab._training.checkpoint import RunFolder
 from iclab._training.fitted import INTERRUPTED
 from iclab._training.modelfile import is_model_file, read_model
+from iclab._training.outputs import PROBABILITY
 from iclab._training.plan import RunPlan
 from iclab._training.planning import asked_settings, plan_for, protocol_options
 from iclab._training.recognition import code_warnings
@@ -80,7 +81,10 @@ class WarmStart(NamedTuple):
     def plan(
         self, experiment: Experiment, model: Model | None, given: OptionValues
     ) -> RunPlan:
-        """Plan the new run. What the user gives of the model must agree with these."""
+        """Plan the new run. What the user gives of the model must agree with these.
+
+        The loss is that of the saved model, unless the user gives another.
+        """
         dim = largest_dim(experiment.train)
         architecture = self.architecture.for_dim(dim)
         if architecture.dim != dim:
@@ -96,14 +100,31 @@ class WarmStart(NamedTuple):
                     f"there and {value} here. With --init, leave out the options that "
                     "shape the model"
                 )
-        options = {"seeds": len(self.starts), **protocol_options(given)}
-        plan = plan_for(experiment, architecture, options)
-        return dataclasses.replace(plan, starts=self.starts)
+        inherited = {"seeds": len(self.starts), "loss": architecture.output.loss_option}
+        options = inherited | protocol_options(given)
+        return self.given_to(plan_for(experiment, architecture, options))
 
-    def scales_for(self, measured: Scales) -> Scales:
+    def given_to(self, plan: RunPlan) -> RunPlan:
+        """Return the plan with these weights as its starts.
+
+        Weights that only the saved output had are dropped, and those that only the
+        plan's output has are new.
+        """
+        architecture = plan.architecture
+        starts = []
+        for saved in self.starts:
+            named = architecture.output_start() | self.architecture.named(saved)
+            starts.append(joined(named[name] for name in architecture.shapes))
+        return dataclasses.replace(plan, starts=tuple(starts))
+
+    def scales_for(self, plan: RunPlan, measured: Scales) -> Scales:
         """Return the scales of a new run, whose prompts have the measured ones."""
         saved = self.architecture.scales
-        return saved if saved.distance_to(measured) <= _MOST_MISMATCH else measured
+        if saved.distance_to(measured) > _MOST_MISMATCH:
+            return measured
+        if plan.architecture.output == PROBABILITY:  # Its labels must stay at ±1.
+            return saved._replace(labels=measured.labels)
+        return saved
 
     def warnings_for(self, plan: RunPlan) -> tuple[str, ...]:
         """Return the warnings of a run that started from these weights."""

@@ -16,12 +16,18 @@ from iclab._experiment.probing import Behaviour
 from iclab._experiment.prompts import PromptDistribution, dims_of, longest_context
 from iclab._support import checks
 from iclab._support.errors import InputError, require_extra
+from iclab._training.outputs import MEAN, Output
 from iclab._training.scales import Scales
 
 if TYPE_CHECKING:
     from jax import Array
 
 FLOAT_BYTES = 4  # Networks compute in float32.
+
+# The log loss of one label that was thought nearly impossible has a huge gradient,
+# which would stall Adam for a thousand steps. A lower limit would discount such labels
+# so much that the variances came out too small.
+_LONGEST_LOG_LOSS_GRADIENT = 10.0
 
 # NumPy's arrays and JAX's have no common type.
 AnyArray = Any
@@ -33,7 +39,8 @@ OptionValues = Mapping[str, Any]
 Stored = Mapping[str, Any]
 
 # A network is a JAX pytree of weights that can be called. It maps a `context`
-# [n, d + 1, ℓ] and `queries` [n, m, d + 1], both scaled, to predictions [n, m].
+# [n, d + 1, ℓ] and `queries` [n, m, d + 1], both scaled, to outputs [n, m]. If it
+# predicts a variance, these and the outputs of every other pass have a last axis of 2.
 Network = Callable[["Array", "Array"], "Array"]
 
 
@@ -121,7 +128,7 @@ class Architecture(abc.ABC):
     # This is Muon's default learning rate for a run of 2,000 steps.
     muon_rate: ClassVar[float] = 0.01
     # Training shortens a gradient to this length, if one is set.
-    longest_gradient: ClassVar[float | None] = None
+    longest_gradient: float | None = None
     # A wide network gains more from large products than from staying in the cache.
     cpu_tuning: ClassVar[CpuTuning] = CpuTuning(group_bytes=96 * 2**20)
 
@@ -129,6 +136,8 @@ class Architecture(abc.ABC):
     shapes: Shapes
     # It divides each prompt by these, and multiplies its prediction by the labels'.
     scales = Scales()
+    # This says what its outputs mean, and so which loss it is trained on.
+    output: Output = MEAN
     # It passes the tokens through its layers so many times.
     loops = 1
     # Its learned positions, if it has any, reach a context of this length.
@@ -193,7 +202,14 @@ class Architecture(abc.ABC):
 
     @abc.abstractmethod
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
-        """Return all starting weights as one vector of float32."""
+        """Return all starting weights as one vector of float32.
+
+        Those of `output_start` come last.
+        """
+
+    def output_start(self) -> dict[str, np.ndarray]:
+        """Return the start of the weights that it has only because of its `output`."""
+        return {}
 
     @property
     def size(self) -> int:
@@ -297,6 +313,20 @@ class Architecture(abc.ABC):
         """Return it with other scales."""
         return self._changed(scales=scales)
 
+    def with_output(self, output: Output) -> Self:
+        """Return it with another output. Its other weights keep their order."""
+        if output == self.output:
+            return self
+        longest = type(self).longest_gradient
+        if longest is None and output != MEAN:
+            longest = _LONGEST_LOG_LOSS_GRADIENT
+        changed = self._changed(output=output, longest_gradient=longest)
+        dropped = self.output_start()
+        kept = {name: self.shapes[name] for name in self.shapes if name not in dropped}
+        added = {name: array.shape for name, array in changed.output_start().items()}
+        changed.shapes = kept | added
+        return changed
+
     def with_loops(self, loops: int | None) -> Self:
         """Return it with another number of passes. None stands for the same number."""
         if loops in (None, self.loops):
@@ -338,7 +368,7 @@ class Architecture(abc.ABC):
     def _key(self) -> str:
         if not self.behaviour.is_checkable:
             return uuid.uuid4().hex
-        return json.dumps([self.compiled_facts(), self.shapes])
+        return json.dumps([self.compiled_facts(), self.shapes, self.output.name])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Architecture) and self._key == other._key

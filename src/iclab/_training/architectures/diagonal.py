@@ -28,6 +28,7 @@ from iclab._training.architectures.base import (
     joined,
     spelled_call,
 )
+from iclab._training.outputs import PROBABILITY, paired
 from iclab.models import Diagonal
 
 if TYPE_CHECKING:
@@ -42,6 +43,12 @@ _START = {"x_to_x": 0.12, "y_to_x": 0.0, "x_to_y": 0.44, "y_to_y": 0.0}
 # would take the trace of G past this multiple of its start. A lower limit would bind on
 # sound prompts too.
 _MOST_GROWTH = 10
+
+# The logarithms of the output's weights move this many times as fast as those weights.
+# The layers' weights are small, and so is the learning rate that suits them.
+_OUTPUT_SPEED = 4
+# Each of the six terms of the variance starts with this factor, so their sum is near 1.
+_VARIANCE_START = 0.2
 
 _MATRICES_A_LAYER = 4  # The backward pass keeps about so many matrices like G.
 
@@ -122,7 +129,17 @@ class DiagonalArchitecture(LayeredArchitecture, PositionalArchitecture):
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
         edge = (1 + math.sqrt(self.dim / self.length)) ** 2  # Marchenko and Pastur's.
         layers = self.source.layers
-        return joined(np.full(layers, value / edge) for value in _START.values())
+        of_layers = [np.full(layers, value / edge) for value in _START.values()]
+        return joined([*of_layers, *self.output_start().values()])
+
+    def output_start(self) -> dict[str, np.ndarray]:
+        if self.output.has_variance:
+            start = math.log(_VARIANCE_START) / _OUTPUT_SPEED
+            return {"variance": np.full(6, start)}
+        if self.output == PROBABILITY:
+            # The layers fit labels of ±1, and log-odds may be far larger.
+            return {"gain": np.zeros(1)}
+        return {}
 
     def working_bytes(self, length: int) -> int:
         matrices = _MATRICES_A_LAYER * self.source.layers * self.loops
@@ -133,7 +150,7 @@ class DiagonalArchitecture(LayeredArchitecture, PositionalArchitecture):
     def network(self, named: NamedWeights) -> Network:
         from jax.tree_util import Partial
 
-        return Partial(_predict, self._omegas(named))
+        return Partial(_predict, self._omegas(named), self._output_factors(named))
 
     def answer_queries(
         self, named: NamedWeights, context: "Array", seen: "Array", queries: "Array"
@@ -154,7 +171,7 @@ class DiagonalArchitecture(LayeredArchitecture, PositionalArchitecture):
             gram = known @ known.mT / jnp.maximum(1, seen)
             return network(gram, queries[:, seen, None])[:, 0]
 
-        return jax.lax.map(at_position, jnp.arange(length + 1)).T
+        return jax.lax.map(at_position, jnp.arange(length + 1)).swapaxes(0, 1)
 
     def dense_pass(
         self, named: NamedWeights, context: "Array", queries: "Array"
@@ -165,6 +182,7 @@ class DiagonalArchitecture(LayeredArchitecture, PositionalArchitecture):
         tokens = jnp.concatenate([context.mT, queries], axis=1) * _stretch(self.dim)
         is_context = jnp.arange(tokens.shape[1]) < length
         gram = tokens[:, :length].mT @ tokens[:, :length] / length
+        factors = self._output_factors(named)
         readouts = []
         maps = {}
         for index, layer in enumerate(_layers(self._omegas(named), gram)):
@@ -173,8 +191,16 @@ class DiagonalArchitecture(LayeredArchitecture, PositionalArchitecture):
             scores = jnp.einsum("nic,nhc,njc->nhij", tokens, rows, tokens)
             maps[index] = jnp.where(is_context, -scores / length, 0)
             tokens = tokens @ layer.step.mT
-            readouts.append(-tokens[:, length:, -1])
+            moved = tokens[:, length:]
+            readouts.append(_outputs(factors, moved, gram, layer.gram))
         return DensePass(jnp.stack(readouts, axis=1), maps)
+
+    def _output_factors(self, named: NamedWeights) -> NamedWeights:
+        """Return the positive factors that the output's weights stand for."""
+        import jax.numpy as jnp
+
+        names = self.output_start()
+        return {name: jnp.exp(_OUTPUT_SPEED * named[name]) for name in names}
 
     def _omegas(self, named: NamedWeights) -> "Array":
         """Return the Ω of each layer of each loop, as [layer, d + 1, d + 1]."""
@@ -193,15 +219,17 @@ class DiagonalArchitecture(LayeredArchitecture, PositionalArchitecture):
 
 @dataclass(frozen=True)
 class _DiagonalLayer:
-    """This is what one layer does to n prompts. Both arrays are [n, d + 1, d + 1].
+    """This is what one layer does to n prompts. Its arrays are [n, d + 1, d + 1].
 
     Attributes:
         omega: The layer's Ω, or 0 for a prompt that it passes over.
         step: The matrix A, which multiplies each token.
+        gram: The matrix G after the layer.
     """
 
     omega: "Array"
     step: "Array"
+    gram: "Array"
 
 
 def _stretch(dim: int) -> np.ndarray:
@@ -219,20 +247,56 @@ def _layers(omegas: "Array", gram: "Array") -> Iterator[_DiagonalLayer]:
         step = identity - omega * gram
         moved = step @ gram @ step.mT
         acts = (jnp.linalg.trace(moved) <= ceiling)[:, None, None]
-        yield _DiagonalLayer(jnp.where(acts, omega, 0), jnp.where(acts, step, identity))
         gram = jnp.where(acts, moved, gram)
+        yield _DiagonalLayer(
+            omega=jnp.where(acts, omega, 0),
+            step=jnp.where(acts, step, identity),
+            gram=gram,
+        )
 
 
-def _predict(omegas: "Array", gram: "Array", queries: "Array") -> "Array":
+def _outputs(
+    factors: NamedWeights, queries: "Array", first_gram: "Array", last_gram: "Array"
+) -> "Array":
+    """Return the outputs, from the `queries[n, m, d + 1]` as the layers leave them.
+
+    A variance has the form a + b s, where s is the mean square of the query's remaining
+    features. Each of a and b is a sum of three positive terms: a constant, and
+    multiples of the context's mean squared label before the layers and after them.
+    """
+    import jax.numpy as jnp
+
+    mean = -queries[..., -1]
+    if "variance" not in factors:
+        return mean * factors.get("gain", 1)
+    before = first_gram[:, -1, -1]
+    after = jnp.maximum(0, last_gram[:, -1, -1])  # Rounding may take it below 0.
+    sizes = jnp.stack([jnp.ones_like(before), before, after], axis=1)
+    constant, slope = factors["variance"].reshape(2, 3) @ sizes.T
+    remaining = jnp.square(queries[..., :-1]).mean(axis=2)
+    return paired(mean, jnp.log(constant[:, None] + slope[:, None] * remaining))
+
+
+def _predict(
+    omegas: "Array", factors: NamedWeights, gram: "Array", queries: "Array"
+) -> "Array":
     """Predict `queries[n, m, d + 1]`, from the Gram matrices of the tokens (x, y).
 
     The prediction is linear in the query. Its coefficients are minus the last row of
-    the product of the layers' matrices, and all queries of a prompt share them.
+    the product of the layers' matrices, and all queries of a prompt share them. A
+    variance needs the whole product.
     """
     stretch = _stretch(gram.shape[-1] - 1)
-    *earlier, last = _layers(omegas, gram * np.outer(stretch, stretch))
+    gram = gram * np.outer(stretch, stretch)
+    *earlier, last = _layers(omegas, gram)
+    if "variance" in factors:
+        product = last.step
+        for layer in reversed(earlier):
+            product = product @ layer.step
+        return _outputs(factors, (queries * stretch) @ product.mT, gram, last.gram)
+
     row = last.step[:, -1]
     for layer in reversed(earlier):
         row = (row[:, :, None] * layer.step).sum(axis=1)
-    coefficients = -row * stretch
+    coefficients = -row * stretch * factors.get("gain", 1)
     return (queries * coefficients[:, None]).sum(axis=2)

@@ -4,6 +4,7 @@ Its weights are its floating-point arrays. It reads prompts in the user's own un
 that it means the same inside training and outside.
 """
 
+import math
 import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from iclab._experiment.probing import Behaviour, probe_module
+from iclab._predictors.prediction import Prediction
 from iclab._support.devices import on_cpu
 from iclab._support.errors import InputError
 from iclab._support.fingerprints import fingerprint
@@ -24,6 +26,7 @@ from iclab._training.architectures.base import (
     Stored,
     joined,
 )
+from iclab._training.outputs import GAUSSIAN, PROBABILITY, paired
 from iclab._training.own import call_users_code, nudged, try_module
 from iclab.models import Module, ModuleMaker
 
@@ -32,6 +35,9 @@ if TYPE_CHECKING:
 
 _LABEL_DIGITS = 6  # So many digits of a digest tell instances apart in a table.
 _LEAST_CHANNELS = 64  # A module's memory is reckoned for tokens of at least this width.
+
+# A module answers with an array, a pair (mean, variance), or a `Prediction`.
+_Answer = Any
 
 
 class ModuleArchitecture(Architecture):
@@ -134,10 +140,45 @@ class ModuleArchitecture(Architecture):
         y = context[:, -1] * self.scales.labels
         x_queries = queries[..., :-1] * self.scales.features
         if x_queries.shape[1] > 1:
-            predictions = jax.vmap(module.by_position)(x, y, x_queries)
+            answer = jax.vmap(module.by_position)(x, y, x_queries)
         else:
-            predictions = jax.vmap(module.__call__)(x, y, x_queries[:, 0])
-        return predictions.reshape(x_queries.shape[:2]) / self.scales.labels
+            answer = jax.vmap(module.__call__)(x, y, x_queries[:, 0])
+        shape = x_queries.shape[:2]
+        if self.output == PROBABILITY:
+            return self._log_odds_in(answer).reshape(shape) / 2
+        mean = _mean_in(answer).reshape(shape) / self.scales.labels
+        if self.output != GAUSSIAN:
+            return mean
+        log_variance = self._log_variance_in(answer).reshape(shape)
+        return paired(mean, log_variance - 2 * math.log(self.scales.labels))
+
+    def _log_variance_in(self, answer: _Answer) -> "Array":
+        """Return the logarithm of the variance in the module's answer."""
+        import jax.numpy as jnp
+
+        variance = _as_prediction(answer).variance
+        if variance is None:
+            raise InputError(
+                f"--loss log needs a variance, and {self._name} returns none: "
+                "let it return the pair (mean, variance), or use --loss squared"
+            )
+        return jnp.log(variance)
+
+    def _log_odds_in(self, answer: _Answer) -> "Array":
+        """Return the log-odds of +1, which a single number is taken to be."""
+        from jax.scipy.special import logit
+
+        if not isinstance(answer, tuple):
+            return answer
+        prediction = _as_prediction(answer)
+        if prediction.log_odds is not None:
+            return prediction.log_odds
+        if prediction.probability is None:
+            raise InputError(
+                f"on labels of ±1, --loss log needs a probability, and {self._name} "
+                "returns none: let it return one number, the log-odds of +1"
+            )
+        return logit(prediction.probability)
 
     def working_bytes(self, length: int) -> int:
         """Guess that each matrix acts on every token, and that one of them attends."""
@@ -148,10 +189,30 @@ class ModuleArchitecture(Architecture):
     def try_own_code(self) -> None:
         rng = np.random.default_rng(0)
         weights = nudged(self.initial_weights(rng), rng)
-        try_module(self.module(self.named(weights)), self.dim, self.length)
+        module = self.module(self.named(weights))
+        if self.output == PROBABILITY:
+            try_module(module, self.dim, self.length, self._log_odds_in)
+            return
+        try_module(module, self.dim, self.length, _mean_in)
+        if self.output == GAUSSIAN:
+            number = "positive variances"
+            try_module(module, self.dim, self.length, self._log_variance_in, number)
 
     def probe(self) -> Behaviour:
         return probe_module(self.source, self.dim, self.length)
+
+
+def _as_prediction(answer: _Answer) -> Prediction:
+    if not isinstance(answer, tuple):
+        return Prediction(answer)
+    if isinstance(answer, Prediction):
+        return answer
+    mean, variance = answer
+    return Prediction(mean, variance)
+
+
+def _mean_in(answer: _Answer) -> "Array":
+    return _as_prediction(answer).mean
 
 
 def _class_of(source: object) -> type:

@@ -19,6 +19,7 @@ from iclab._training.architectures.papers import PapersArchitecture
 from iclab._training.architectures.stacks import NamedLayer
 from iclab._training.architectures.table import TableArchitecture
 from iclab._training.damage import check_code_record
+from iclab._training.outputs import MEAN, OUTPUTS
 from iclab._training.scales import Scales
 from iclab.models import Model
 
@@ -84,7 +85,7 @@ def architecture_of(
     """
     if isinstance(model, str):
         named = named_model(model)
-        source = named.describe({**named.shape, **shape})
+        source = named.describe({**named.shape, **_understood(named, shape)})
         return _class_for(source)(dim, source, length)
 
     architecture = _class_for(model)(dim, model, length)
@@ -96,6 +97,18 @@ def architecture_of(
                 f"shape: leave out {name}={value}, and set it in the model itself"
             )
     return architecture
+
+
+def _understood(named: NamedModel, shape: OptionValues) -> OptionValues:
+    """Return the shape options without `distances`, unless the model is a table."""
+    if named in TableArchitecture.named_models.values():
+        return shape
+    if shape.get("distances"):
+        raise InputError(
+            "only a table can see the distances between rows: add --model table, "
+            "or leave out --distances"
+        )
+    return {name: shape[name] for name in shape if name != "distances"}
 
 
 def _class_for(source: object) -> type[Architecture]:
@@ -113,6 +126,7 @@ def stored_form(architecture: Architecture) -> dict[str, Any]:
     stored = {
         "kind": architecture.kind,
         **architecture.stored_fields(),
+        "output": architecture.output.name,
         "scales": architecture.scales._asdict(),
         "shapes": {name: list(shape) for name, shape in architecture.shapes.items()},
     }
@@ -131,6 +145,8 @@ def restored(stored: Stored, dim: int, length: int, own: object) -> Architecture
     classes = {each.kind: each for each in ARCHITECTURES}
     kind = checks.choice("kind of model", stored["kind"], classes)
     architecture = classes[kind].restore(stored, dim, length, own)
+    output = checks.choice("output", stored.get("output", MEAN.name), OUTPUTS)
+    architecture = architecture.with_output(OUTPUTS[output])
     _check_shapes(architecture, stored)
     if architecture.code is not None:
         check_code_record(stored)

@@ -12,6 +12,7 @@ from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.labels import label_of
 from iclab._training.architectures.base import (
+    AnyArray,
     LayeredArchitecture,
     MissingCode,
     NamedModel,
@@ -20,6 +21,7 @@ from iclab._training.architectures.base import (
     Stored,
     spelled_call,
 )
+from iclab._training.outputs import paired
 from iclab._training.own import call_users_code, without_digests
 from iclab.models import (
     MLP,
@@ -48,6 +50,12 @@ _BLOCKS: dict[str, type[Block]] = {
     "feed-forward": FeedForward,
 }
 _BLOCK_NAMES = {block_class: name for name, block_class in _BLOCKS.items()}
+
+# The log variance moves this many times as fast as its bias. It has to fall by several
+# units, which would take a small learning rate thousands of steps.
+_VARIANCE_SPEED = 4
+# The quadratic part of the variance starts at this size, since at 0 it has no gradient.
+_QUADRATIC_START = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +163,16 @@ class StackArchitecture(LayeredArchitecture):
                 frame[name] = array
         return StackWeights(frame, by_block * self.loops)
 
+    def output_start(self) -> dict[str, np.ndarray]:
+        if not self.output.has_variance:
+            return {}
+        diagonal = _QUADRATIC_START / math.sqrt(self.width)
+        return {
+            "variance": np.zeros(self.width),
+            "variance.bias": np.zeros(1),
+            "variance.quadratic": diagonal * np.eye(self.width),
+        }
+
     def hidden_matrices(self) -> list[str]:
         """Return the names of the blocks' matrices, but for their gates."""
         names = []
@@ -168,10 +186,17 @@ class StackArchitecture(LayeredArchitecture):
 
     def in_users_units(self, named: NamedWeights) -> dict[str, np.ndarray]:
         """Let the embedding divide by the scales, and the readout multiply."""
-        weights = dict(named)
+        weights = self._with_variance_in_users_units(named)
         weights["embedding"] = named["embedding"] / self.scales.of_channels(self.dim)
         for name in named.keys() & {"readout", "readout.bias"}:
             weights[name] = named[name] * self.scales.labels
+        return weights
+
+    def _with_variance_in_users_units(self, named: NamedWeights) -> dict[str, AnyArray]:
+        weights = dict(named)
+        if self.output.has_variance:
+            shift = 2 * math.log(self.scales.labels) / _VARIANCE_SPEED
+            weights["variance.bias"] = named["variance.bias"] + shift
         return weights
 
     @classmethod
@@ -230,6 +255,21 @@ class StackArchitecture(LayeredArchitecture):
             "positions": self.longest,
             "loops": self.stack.loops,
         }
+
+
+def stack_outputs(frame: NamedWeights, mean: AnyArray, queries: AnyArray) -> AnyArray:
+    """Return a stack's outputs, from its readout and the queries' last tokens h.
+
+    A stack that predicts a variance gives exp(4 b + w·h) (1 + |U h|²). The exact
+    variance of linear regression is quadratic in the query, and a stack of linear
+    blocks could not form that without U.
+    """
+    if "variance" not in frame:
+        return mean
+    xp = queries.__array_namespace__()
+    linear = queries @ frame["variance"] + _VARIANCE_SPEED * frame["variance.bias"]
+    quadratic = xp.square(queries @ frame["variance.quadratic"].T).sum(-1)
+    return paired(mean, linear + xp.log1p(quadratic))
 
 
 # Names

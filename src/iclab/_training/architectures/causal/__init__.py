@@ -170,7 +170,7 @@ class CausalArchitecture(StackArchitecture):
             start |= self._norm_start()
         start["readout"] = np.zeros(width)
         start["readout.bias"] = np.zeros(1)
-        return start
+        return start | self.output_start()
 
     def _norm_start(self) -> dict[str, np.ndarray]:
         if not self.stack.layer_norm:

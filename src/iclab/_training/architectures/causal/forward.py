@@ -18,6 +18,7 @@ from jax import Array
 from iclab._training.architectures.base import AnyArray, DensePass, NamedWeights
 from iclab._training.architectures.causal.states import Writes, read, ridge_solved
 from iclab._training.architectures.operations import affine
+from iclab._training.architectures.stacks import stack_outputs
 from iclab.models import (
     Block,
     CausalAttention,
@@ -155,7 +156,8 @@ class CausalNetwork(eqx.Module):
 
     def _read_out(self, queries: Array) -> Array:
         normed = _normed(self.frame, queries)
-        return normed @ self.frame["readout"] + self.frame["readout.bias"]
+        mean = normed @ self.frame["readout"] + self.frame["readout.bias"]
+        return stack_outputs(self.frame, mean, normed)
 
 
 def _branch(

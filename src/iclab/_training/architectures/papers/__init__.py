@@ -122,6 +122,8 @@ class PapersArchitecture(StackArchitecture, PositionalArchitecture):
         named = self.named(weights)
         if self._embedded:
             self._fill_frame(named.pop("embedding"), named.pop("readout"))
+        for name, start in self.output_start().items():
+            named.pop(name)[:] = start
 
         # Softmax layers and MLPs all start from the same draw.
         drawn: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
@@ -186,9 +188,9 @@ class PapersArchitecture(StackArchitecture, PositionalArchitecture):
         if self.stack.layer_norm:  # The norm reads the tokens before any weight does.
             return dict(named)
         scales = self.scales.of_channels(self.dim)
-        weights = {}
-        for name, matrix in named.items():
-            weights[name] = matrix / scales
+        weights = self._with_variance_in_users_units(named)
+        for name in named.keys() - {"variance.bias"}:
+            weights[name] = named[name] / scales
             if name.endswith(".V"):
                 weights[name] *= scales[:, None]
         return weights

@@ -23,7 +23,7 @@ from jax import Array
 
 from iclab._training.architectures.base import DensePass, NamedWeights
 from iclab._training.architectures.operations import each_prompt
-from iclab._training.architectures.stacks import StackWeights
+from iclab._training.architectures.stacks import StackWeights, stack_outputs
 from iclab.models import (
     MLP,
     LinearAttention,
@@ -251,10 +251,15 @@ _Stage = _EmbeddingStage | _MlpStage | _LinearStage | _SoftmaxStage
 
 
 class PapersNetwork(eqx.Module):
-    """This is a stack's fast pass. With no readout, it predicts the last channel."""
+    """This is a stack's fast pass.
+
+    Attributes:
+        stages: The embedding and the blocks.
+        frame: The readout and the weights of the variance, as far as it has them.
+    """
 
     stages: tuple[_Stage, ...]
-    readout: Array | None
+    frame: NamedWeights
 
     def __call__(self, context: Array, queries: Array) -> Array:
         return self._predict(context, queries[:, 0])[:, None]
@@ -264,9 +269,7 @@ class PapersNetwork(eqx.Module):
     ) -> Array:
         for stage in self.stages:
             context, query = stage(context, query, known)
-        if self.readout is None:
-            return query[:, -1]
-        return query @ self.readout
+        return _read_out(self.frame, query)
 
     def answer_queries(self, context: Array, seen: Array, queries: Array) -> Array:
         """Predict all the queries from the first `seen` tokens of one context.
@@ -287,7 +290,7 @@ class PapersNetwork(eqx.Module):
         def at_position(seen: Array) -> Array:
             return self._predict(context, queries[:, seen], jnp.arange(length) < seen)
 
-        return jax.lax.map(at_position, jnp.arange(length + 1)).T
+        return jax.lax.map(at_position, jnp.arange(length + 1)).swapaxes(0, 1)
 
     def as_gram_grows(self, context: Array, queries: Array) -> Array:
         """Predict query j from the Gram matrix of the first j tokens."""
@@ -304,7 +307,16 @@ class PapersNetwork(eqx.Module):
         empty = jnp.zeros((count, channels, channels), context.dtype)
         by_position = (seen, tokens, queries.swapaxes(0, 1))
         _, predictions = jax.lax.scan(at_position, empty, by_position)
-        return predictions.T
+        return predictions.swapaxes(0, 1)
+
+
+def _read_out(frame: NamedWeights, queries: Array) -> Array:
+    """Return the outputs. With no readout, the prediction is the last channel."""
+    if "readout" in frame:
+        mean = queries @ (frame["readout"] / math.sqrt(queries.shape[-1]))
+    else:
+        mean = queries[..., -1]
+    return stack_outputs(frame, mean, queries)
 
 
 def fuse(
@@ -341,8 +353,9 @@ def fuse(
             stages.append(_softmax_stage(block, own, flags, depth, embedding))
             embedding = None
 
-    readout = weights.frame["readout"] / root if weights.frame else None
-    return PapersNetwork(tuple(stages), readout)
+    frame = dict(weights.frame)
+    frame.pop("embedding", None)
+    return PapersNetwork(tuple(stages), frame)
 
 
 def _linear_stage(
@@ -416,7 +429,7 @@ def dense_pass(
 
     def of_prompt(tokens: Array) -> DensePass:
         """Pass one prompt through the blocks."""
-        if frame:
+        if "embedding" in frame:
             tokens = tokens @ frame["embedding"].T
         maps = {}
         queries_by_block = []
@@ -431,9 +444,6 @@ def dense_pass(
             queries_by_block.append(tokens[length:])
 
         by_layer = jnp.stack([queries_by_block[end] for end in stack._layer_ends])
-        if not frame:
-            return DensePass(by_layer[..., -1], maps)
-        root = math.sqrt(by_layer.shape[2])
-        return DensePass(by_layer @ frame["readout"] / root, maps)
+        return DensePass(_read_out(frame, by_layer), maps)
 
     return jax.lax.map(of_prompt, jnp.concatenate([context.mT, queries], axis=1))
