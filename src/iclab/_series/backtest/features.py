@@ -7,17 +7,13 @@ docs/backtest.md describes them.
 import numpy as np
 import pandas as pd
 
+from iclab._series.backtest.events import JUMPING_FEATURE
 from iclab._series.backtest.timeline import Timeline, mean_and_scale
 from iclab._support.caveats import Caveat
 from iclab._support.wording import counted, listed
 from iclab._tables.sheets import Columns
 from iclab._tables.timeaxis import TimeAxis
 
-JUMPING_FEATURE = Caveat(
-    "jumping-feature",
-    "A feature that showed no effect leaves its range, and is held.",
-    "Check that column, or `--exclude` it.",
-)
 GUESSED_FEATURE = Caveat(
     "guessed-feature",
     "A forecast lacks a feature, which is guessed from its past.",

@@ -48,7 +48,7 @@ def holiday_effects(timeline: Timeline, axis: TimeAxis) -> np.ndarray:
     # The anomalies of the first half's last weeks depend on the second half.
     first_half_end = len(timeline.first_values) - round(_WEEKS_AROUND * week)
     usual = anomalies[: max(1, first_half_end)].abs().quantile(_USUAL_QUANTILE)
-    for keys in _ways_to_be_the_same_day(axis, count):
+    for keys in ways_to_be_the_same_day(axis, count).values():
         effect = _effect_in_earlier_years(anomalies, keys)
         to_beat = np.maximum(np.abs(effects), _TIMES_THE_USUAL * usual)
         effects = np.where(np.abs(effect) > to_beat, effect, effects)
@@ -70,11 +70,12 @@ def _anomalies(timeline: Timeline, count: int, week: float) -> pd.Series:
     return values - pd.concat(around, axis=1).median(axis=1)
 
 
-def _ways_to_be_the_same_day(axis: TimeAxis, count: int) -> list[list[pd.Series]]:
+def ways_to_be_the_same_day(axis: TimeAxis, count: int) -> dict[str, list[pd.Series]]:
     """Return lists of keys. Steps that agree in all keys of a list are the same day.
 
     A day is the same by its date, as the nth or the nth last such weekday of its
     month, or by its distance from Easter. Steps within a day must share the hour too.
+    The first key of the date tells weekends from working days.
     """
     steps = np.arange(count)
     calendar = pd.DataFrame(axis.calendar(steps))
@@ -90,14 +91,14 @@ def _ways_to_be_the_same_day(axis: TimeAxis, count: int) -> list[list[pd.Series]
     days_from_easter = pd.Series(since_easter.astype(int))
     feast = days_from_easter.where(days_from_easter.isin(_MOVABLE_FEASTS))
 
-    ways = [
-        [date, is_weekend, month],
-        [weeks_from_start, weekday, month],
-        [weeks_from_end, weekday, month],
-        [feast],
-    ]
+    ways = {
+        "date": [is_weekend, date, month],
+        "weekday": [weeks_from_start, weekday, month],
+        "last weekday": [weeks_from_end, weekday, month],
+        "feast": [feast],
+    }
     if "hour" in calendar:
-        return [[*keys, calendar["hour"]] for keys in ways]
+        return {name: [*keys, calendar["hour"]] for name, keys in ways.items()}
     return ways
 
 

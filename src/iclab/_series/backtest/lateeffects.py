@@ -1,0 +1,268 @@
+"""This module learns what the features' departures do to the target, step by step.
+
+A *departure* is the part of a feature that the first half did not show, such as a first
+promotion: see `departures`. The target is regressed on the departures, after a filter
+has taken the level and the season out of both. The weights at a step come from the
+values up to it, so a column is used from the time that it starts to vary. See "Events"
+in docs/backtest.md.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+from iclab._series.backtest.drivers import delayed
+from iclab._series.backtest.means import running_mean
+
+# The filter leaves the misses of exponential smoothing, whose level and season keep
+# these shares at each update. They are fixed here, between noise and a random walk.
+_LEVEL_MEMORY = 0.6
+_SEASON_MEMORY = 0.85
+# The weight of a step halves over this many steps.
+_HALF_LIFE = 2000
+# An effect is used while it lies this many standard errors from 0.
+_CLEAR_EFFECT = 3
+# An effect that comes with a lag must rest on about this many changes. In a crisis all
+# columns jump at once, and that one coincidence must not be extrapolated.
+_FEWEST_LAGGED_CHANGES = 3
+# Nor is it applied to a change of over this many times the largest earlier one.
+_LARGEST_LEAP = 2
+# Only the first so many terms to show an effect are used, to bound the time.
+_MOST_TERMS = 12
+# A departure that is not known yet is guessed from about this many of its last values.
+_GUESS_SPAN = 60
+# A 90% interval reaches this many standard deviations to either side.
+_NORMAL_QUANTILE = 1.645
+# The noise counts as at least this share of an effect, so an exact fit is solvable.
+_TINY = 1e-10
+
+
+class Term(NamedTuple):
+    """This class holds one departure as an input of the regression.
+
+    Attributes:
+        name: The name of its column.
+        values: The departure at each step, or NaN.
+        lag: The number of steps after which it acts.
+        is_known: Whether its future is known.
+        first_slope: Its weight until it first moves, in the target's units.
+    """
+
+    name: str
+    values: np.ndarray
+    lag: int
+    is_known: bool
+    first_slope: float
+
+
+class _LearntTerm(NamedTuple):
+    """This class holds a term with its weight at each step, in the target's units.
+
+    Attributes:
+        term: The term.
+        weights: Its weight, from the values up to each step.
+        variances: The variance of that weight.
+        effects: What it has added to the target at each step.
+    """
+
+    term: Term
+    weights: np.ndarray
+    variances: np.ndarray
+    effects: np.ndarray
+
+
+class LateEffects:
+    """This class holds the effects of some terms on a target.
+
+    `period` is the target's season, if it has one. A prediction knows the features up
+    to `lateness` steps after the newest target that it knows.
+
+    Attributes:
+        taken: What the terms together have added to the target at each step.
+        first_uses: For each column that has shown an effect, the first step it did.
+    """
+
+    def __init__(
+        self,
+        target: np.ndarray,
+        terms: Sequence[Term],
+        period: int | None,
+        lateness: int,
+    ) -> None:
+        self._lateness = lateness
+        self._learnt = _learn(target, terms, period) if terms else []
+        self.taken = np.zeros(len(target))
+        self.first_uses: dict[str, int] = {}
+        for each in self._learnt:
+            self.taken += each.effects
+            if each.effects.any():
+                first = int(np.flatnonzero(each.effects)[0])
+                self.first_uses.setdefault(each.term.name, first)
+
+    def forecast(
+        self, cutoffs: np.ndarray, targets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return what the terms add at these steps, and half its 90% interval."""
+        added = np.zeros(cutoffs.shape)
+        variances = np.zeros(cutoffs.shape)
+        now = cutoffs.clip(0, len(self.taken) - 1)
+        for term, weights, weight_vars, effects in self._learnt:
+            later, guess_vars = self._value_or_guess(term, cutoffs, targets - term.lag)
+            change = later - _acting(term)[now]
+            if term.lag > 0:
+                change = _within_experience(change, _acting(term), now)
+            added += np.where(later == 0, 0, effects[now] + weights[now] * change)
+            variances += weight_vars[now] * change**2
+            variances += weights[now] ** 2 * guess_vars
+        return added, _NORMAL_QUANTILE * np.sqrt(variances)
+
+    def _value_or_guess(
+        self, term: Term, cutoffs: np.ndarray, steps: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the term's departure at these steps, and the variance of any guess.
+
+        A guess is the newest known value, shrunk to its recent mean as a first-order
+        autoregression would shrink it.
+        """
+        values = term.values
+        readable = steps
+        if not term.is_known:
+            readable = np.minimum(steps, cutoffs + self._lateness)
+        measured = np.where(np.isfinite(values), np.arange(len(values)), 0)
+        newest = np.maximum.accumulate(measured).take(readable, mode="clip")
+        filled = _filled(values)
+        if (newest == steps).all():
+            return filled[newest], np.zeros(steps.shape)
+
+        means = running_mean(filled, _GUESS_SPAN)[newest]
+        squares = running_mean(filled**2, _GUESS_SPAN)[newest]
+        variances = (squares - means**2).clip(0)
+        change_vars = running_mean(np.diff(filled, prepend=0) ** 2, _GUESS_SPAN)[newest]
+        forgotten = np.divide(
+            change_vars, 2 * variances, out=np.zeros(steps.shape), where=variances > 0
+        )
+        kept = (1 - forgotten).clip(0, 1) ** (steps - newest).clip(0)
+        guesses = kept * filled[newest] + (1 - kept) * means
+        return guesses, variances * (1 - kept**2)
+
+
+def _learn(
+    target: np.ndarray, terms: Sequence[Term], period: int | None
+) -> list[_LearntTerm]:
+    """Return the terms that ever have a weight, with their weights at each step."""
+    inputs = np.column_stack([delayed(term.values, term.lag) for term in terms])
+    inputs[np.isnan(target)] = np.nan
+    present = target[np.isfinite(target)]
+    # Small values can be squared in any unit. The scales cancel in the weights.
+    target_unit = _unit(present - present[0])
+    units = np.array([_unit(term.values) for term in terms])
+    y = _filtered(_filled(target - present[0]) / target_unit, period)
+    levels = _filled(inputs) / units
+    x = _filtered(levels, period)
+
+    norms = _fading_sums(x**2)
+    moments = _fading_sums(x * y[:, None])
+    explained = np.divide(moments**2, norms, out=np.zeros_like(x), where=norms > 0)
+    unexplained = _fading_sums(y**2)[:, None] - explained
+    counts = _fading_sums(np.isfinite(target).astype(float))
+    noise_vars = (unexplained / (counts[:, None] - 2).clip(1)).clip(_TINY * explained)
+    is_clear = explained > _CLEAR_EFFECT**2 * noise_vars
+    is_lagged = np.array([term.lag > 0 for term in terms])
+    is_clear &= ~is_lagged | _has_many_changes(levels)
+
+    ever_clear = np.flatnonzero(is_clear.any(axis=0))
+    by_first_step = np.argsort(is_clear[:, ever_clear].argmax(axis=0), kind="stable")
+    used = ever_clear[by_first_step][:_MOST_TERMS]
+    weights = np.zeros_like(x)
+    variances = np.zeros_like(x)
+    if len(used) > 0:
+        is_used = is_clear[:, used]
+        # A weight is shrunk by its own share of noise, which also parts like terms.
+        penalties = np.ones(is_used.shape)
+        shrinkage = noise_vars[:, used] * norms[:, used]
+        np.divide(shrinkage, explained[:, used], out=penalties, where=is_used)
+        weights[:, used] = _joint_weights(
+            x[:, used], moments[:, used], is_used, penalties
+        )
+        lone_vars = np.divide(noise_vars, norms, out=np.zeros_like(x), where=is_clear)
+        variances[:, used] = lone_vars[:, used]
+
+    learnt = []
+    for place, term in enumerate(terms):
+        scale = target_unit / units[place]
+        has_moved = norms[:, place] > 0
+        own = np.where(has_moved, weights[:, place] * scale, term.first_slope)
+        if own.any():
+            effects = _effects(_acting(term), own)
+            own_vars = variances[:, place] * scale**2
+            learnt.append(_LearntTerm(term, own, own_vars, effects))
+    return learnt
+
+
+def _joint_weights(
+    x: np.ndarray, moments: np.ndarray, is_used: np.ndarray, penalties: np.ndarray
+) -> np.ndarray:
+    """Return at each step the ridge weights of the terms that are used there."""
+    grams = _fading_sums(x[:, :, None] * x[:, None, :])
+    grams[~(is_used[:, :, None] & is_used[:, None, :])] = 0
+    np.einsum("tii->ti", grams)[:] += penalties
+    return np.linalg.solve(grams, np.where(is_used, moments, 0)[:, :, None])[:, :, 0]
+
+
+def _effects(acting: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return what a departure has added at each step, since it last was 0.
+
+    Each change counts with the weight of its own time. A new weight therefore leaves
+    the past as it was, and makes no jump in the ordinary target.
+    """
+    sums = np.cumsum(weights * np.diff(acting, prepend=0))
+    last_zero = np.maximum.accumulate(np.where(acting == 0, np.arange(len(acting)), 0))
+    return sums - sums[last_zero]
+
+
+def _within_experience(
+    change: np.ndarray, acting: np.ndarray, now: np.ndarray
+) -> np.ndarray:
+    """Return each change, or 0 if it dwarfs all that had acted by its step `now`."""
+    largest = np.maximum.accumulate(np.abs(np.diff(acting, prepend=0)))
+    return np.where(np.abs(change) > _LARGEST_LEAP * largest[now], 0, change)
+
+
+def _has_many_changes(levels: np.ndarray) -> np.ndarray:
+    """Return at each step whether each column has made several changes of one size."""
+    squares = np.diff(levels, axis=0, prepend=0) ** 2
+    sums = squares.cumsum(axis=0)
+    return sums**2 > _FEWEST_LAGGED_CHANGES * (squares**2).cumsum(axis=0)
+
+
+def _acting(term: Term) -> np.ndarray:
+    """Return the departure that acts on the target at each step."""
+    return _filled(delayed(term.values, term.lag))
+
+
+def _filled(values: np.ndarray) -> np.ndarray:
+    """Return the values with each gap filled by the last one, or by 0 at the start."""
+    return pd.DataFrame(values).ffill().fillna(0).to_numpy().reshape(values.shape)
+
+
+def _unit(values: np.ndarray) -> float:
+    """Return a power of 2 near the first value that is not 0, or else 1."""
+    sizes = np.abs(values[np.abs(values) > 0])
+    return float(2 ** np.round(np.log2(sizes[0]))) if len(sizes) > 0 else 1.0
+
+
+def _filtered(values: np.ndarray, period: int | None) -> np.ndarray:
+    """Return what exponential smoothing misses, down the first axis."""
+    misses = lfilter([1, -1], [1, -_LEVEL_MEMORY], values, axis=0)
+    if period is None:
+        return misses
+    between = [0] * (period - 1)
+    return lfilter([1, *between, -1], [1, *between, -_SEASON_MEMORY], misses, axis=0)
+
+
+def _fading_sums(values: np.ndarray) -> np.ndarray:
+    """Return the sums so far down the first axis, in which older steps fade."""
+    return lfilter([1], [1, -(0.5 ** (1 / _HALF_LIFE))], values, axis=0)
