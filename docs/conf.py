@@ -154,6 +154,13 @@ def plain_docstring(app, what, name, value, options, lines):
             )
 
 
+def omit_tuple_fields(app, what, name, value, skip, options):
+    """Skip a named tuple's fields, which the docstring of its class describes."""
+    if (getattr(value, "__doc__", None) or "").startswith("Alias for field number"):
+        return True
+    return None
+
+
 def public_names():
     modules = [
         iclab,
@@ -228,6 +235,7 @@ def front_page(app, name, source):
 
 def setup(app):
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
+    app.connect("autodoc-skip-member", omit_tuple_fields)
     app.connect("autodoc-process-signature", omit_constructor)
     app.connect("autodoc-process-docstring", plain_docstring)
     app.connect("autodoc-process-docstring", say_what_is_returned)

@@ -53,10 +53,14 @@ def page(browser):
     assert all(url.startswith(SITE.as_uri()) for url in requests)
 
 
+# This lists whatever scrolls sideways, except code, with the kind of its shadows.
 SCROLLING = """[
-    ...document.querySelectorAll("article .formula, article .table-wrapper")
+    ...document.querySelectorAll(
+        "article .formula, article .table-wrapper, article .cell_output *"
+    )
 ]
     .filter(box => box.scrollWidth > box.clientWidth + 1)
+    .filter(box => getComputedStyle(box).overflowX !== "visible")
     .map(box => [
         box.textContent.trim().slice(0, 40),
         getComputedStyle(box).backgroundAttachment,
@@ -87,12 +91,25 @@ def test_search_finds_prose_and_names(page):
         )
 
 
-def test_a_search_for_a_term_lands_on_its_definition(page):
-    page.goto(f"{(SITE / 'search.html').as_uri()}?q=effective+length")
+@pytest.mark.parametrize(
+    ("words", "target"),
+    [
+        ("effective+length", "glossary.html#effective-length"),
+        ("softmax", "attention.html"),
+        ("published", "published.html"),
+    ],
+)
+def test_a_search_lands_on_the_definition_or_the_page(words, target, page):
+    page.goto(f"{(SITE / 'search.html').as_uri()}?q={words}")
     first = page.locator("#search-results li a").first
-    expect(first).to_have_attribute(
-        "href", "glossary.html#effective-length", timeout=PATIENCE
-    )
+    expect(first).to_have_attribute("href", target, timeout=PATIENCE)
+
+
+def test_the_api_reads_no_prose_as_a_type_and_shows_no_placeholder(page):
+    page.goto((SITE / "api.html").as_uri())
+    assert "Alias for field" not in page.locator("article").inner_text()
+    # Sphinx takes what comes before a colon in a property's first line for its type.
+    assert page.locator("dl.field-list > dt", has_text=re.compile("^Type")).count() == 0
 
 
 def test_the_api_links_each_result_lists_its_fields_and_shows_no_private_path(page):
