@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from iclab._support.devices import chosen_devices, explaining_lack_of_memory
 from iclab._support.randomness import normals
 from iclab._support.threads import Mapper
 
@@ -70,6 +71,7 @@ class JaxBackend(Backend):
         import jax
 
         super().__init__()
+        chosen_devices()  # This says clearly if the device cannot start.
         self._jax = jax
         self.xp = jax.numpy
 
@@ -92,7 +94,11 @@ class JaxBackend(Backend):
 
         By default a GPU multiplies with a 10-bit mantissa, too coarse for the solver.
         """
-        with self._jax.enable_x64(True), self._jax.default_matmul_precision("highest"):
+        with (
+            self._jax.enable_x64(True),
+            self._jax.default_matmul_precision("highest"),
+            explaining_lack_of_memory("use --backend numpy, or lower --dim or --tau"),
+        ):
             yield
 
 

@@ -3,6 +3,7 @@
 Each of the three ways yields the jobs, with their outcomes, as they finish.
 """
 
+import math
 import os
 import signal
 import threading
@@ -42,6 +43,9 @@ _THREAD_VARIABLES = (
 )
 # Without this, the first worker would take most of a GPU's memory.
 _SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+# JAX lets a process have this share of a card. It refuses to read both variables.
+_CARD_SHARE = 0.75
+_SHARE_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 # Without this, loky would restart a worker that has loaded JAX as one that leaks.
 _NO_LEAK_CHECK = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -81,7 +85,8 @@ def in_local_processes(planned: list[Job], count: int) -> FinishedJobs:
     for index in range(count):
         environment = thread_limits(threads) | _SHARED_GPU | _NO_LEAK_CHECK
         if gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
+            card = gpus[index % len(gpus)]
+            environment |= _on_card(card, sharers=math.ceil(count / len(gpus)))
         workers.append(_Worker(environment))
 
     waiting = deque(planned)
@@ -166,6 +171,18 @@ def _gpus() -> list[str]:
         return [name.strip() for name in visible.split(",") if name.strip()]
     cards = list(Path("/dev").glob("nvidia[0-9]*"))
     return [str(index) for index in range(len(cards))]
+
+
+def _on_card(card: str, sharers: int) -> dict[str, str]:
+    """Return the variables that give a worker its part of a card's memory.
+
+    JAX keeps what it has once used, so a worker without a limit could starve the rest.
+    A limit that the user has set takes precedence.
+    """
+    environment = {"CUDA_VISIBLE_DEVICES": card}
+    if not any(os.environ.get(name) for name in _SHARE_VARIABLES):
+        environment[_SHARE_VARIABLES[0]] = f"{_CARD_SHARE / sharers:.3g}"
+    return environment
 
 
 def _outcomes(job: Job, future: Future[list[Outcome]]) -> list[Outcome]:

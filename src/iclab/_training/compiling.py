@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 
+from iclab._support.devices import explaining_lack_of_memory
 from iclab._training.architectures.base import Architecture
 from iclab._training.compile_clock import COMPILE_CLOCK
 from iclab._training.devices import Placement
@@ -65,7 +66,8 @@ class Compiled:
 
     def __call__(self, *arrays: Any) -> Any:
         """Run the function, and return its results as NumPy's arrays."""
-        return jax.device_get(self.program_for(*arrays)(*arrays))
+        with explaining_lack_of_memory("use a shorter context or a smaller model"):
+            return jax.device_get(self.program_for(*arrays)(*arrays))
 
 
 @lru_cache(maxsize=_KEPT_PROGRAMS)
@@ -81,11 +83,13 @@ def _compile(
     sharding = jax.device_put(0, placement.device).sharding
     leaves = [jax.ShapeDtypeStruct(*each, sharding=sharding) for each in types]
     with placement.taken():
-        traced = trace_without_deadlock(
-            partial(function, architecture, *fixed),
-            jax.tree.unflatten(structure, leaves),
-            _compiler_options(placement.device, architecture.cpu_tuning.narrow),
-        )
+        of_arrays = partial(function, architecture, *fixed)
+        arguments = jax.tree.unflatten(structure, leaves)
+        options = _compiler_options(placement.device, architecture.cpu_tuning.narrow)
+        if placement.is_cpu:
+            traced = trace_without_deadlock(of_arrays, arguments, options)
+        else:  # An accelerator cannot deadlock, and is fast only on whole batches.
+            traced = jax.jit(of_arrays, compiler_options=options).trace(*arguments)
         return traced.lower().compile()
 
 

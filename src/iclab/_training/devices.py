@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 
-from iclab._support.errors import ComputationError
+from iclab._support.devices import chosen_devices, explaining_lack_of_memory, is_on_cpu
 from iclab._support.memory import available_memory
 from iclab._support.progress import Advance
 from iclab._support.threads import core_count, threaded
@@ -19,6 +19,10 @@ _Arrays = TypeVar("_Arrays")
 # A group of prompts may take one part in so many of an accelerator's memory. The rest
 # is for the training set, and for what the estimate of a prompt's size misses.
 _MEMORY_PARTS = 4
+
+# An accelerator that does not state its memory is taken for a small card. A low guess
+# only makes the groups smaller.
+_ASSUMED_MEMORY = 4 * 2**30
 
 # XLA allocates one block for all the temporary arrays of a call. The C library of most
 # Linux systems reuses a freed block only up to 32 MiB. A larger one comes anew from the
@@ -33,8 +37,9 @@ _GRADIENT_COPIES = 2
 class Placement(NamedTuple):
     """This is a choice of device and precision. JAX keeps both for one thread only."""
 
-    device: Any
+    device: jax.Device
     precision: str
+    is_cpu: bool
 
     @classmethod
     def current(cls) -> "Placement":
@@ -43,7 +48,7 @@ class Placement(NamedTuple):
         if precision is None:
             # Otherwise a GPU would round the factors of a product to 10 bits.
             precision = "highest"
-        return cls(_devices()[0], precision)
+        return cls(chosen_devices()[0], precision, is_on_cpu())
 
     @contextmanager
     def taken(self) -> Iterator[None]:
@@ -55,37 +60,15 @@ class Placement(NamedTuple):
             yield
 
 
-def _devices() -> list[Any]:
-    """Return the device that `jax.default_device` names, or else all of them."""
-    chosen = jax.config.values["jax_default_device"]
-    if not isinstance(chosen, str | None):
-        return [chosen]
-    try:
-        return jax.local_devices(backend=chosen)
-    except (RuntimeError, AssertionError) as error:
-        # When JAX sees no card, it raises an `AssertionError` without a message.
-        cause = str(error) if error.args else "it sees none"
-        raise ComputationError(
-            f"JAX cannot start on its device ({cause}): install iclab's extra 'cuda', "
-            "and check that nvidia-smi lists a card with a driver of version 580 or "
-            "later"
-        ) from None
-
-
-def is_on_cpu() -> bool:
-    """Say whether networks run on a CPU."""
-    return _devices()[0].platform == "cpu"
-
-
 def device_name() -> str:
     """Return "cpu", or the platform and the kind of the device."""
-    device = _devices()[0]
+    device = chosen_devices()[0]
     return "cpu" if is_on_cpu() else f"{device.platform}: {device.device_kind}"
 
 
 def to_device(arrays: _Arrays) -> _Arrays:
     """Return a tree of arrays as it lies on this thread's device."""
-    return jax.device_put(arrays, _devices()[0])
+    return jax.device_put(arrays, chosen_devices()[0])
 
 
 def group_size(architecture: Architecture, length: int, count: int) -> int:
@@ -97,12 +80,19 @@ def group_size(architecture: Architecture, length: int, count: int) -> int:
     if is_on_cpu():
         most = _largest_group_on_cpu(architecture, prompt_bytes)
     else:
-        memory = _devices()[0].memory_stats()["bytes_limit"]
-        most = memory // (_MEMORY_PARTS * prompt_bytes)
+        most = _accelerator_memory() // (_MEMORY_PARTS * prompt_bytes)
     size = max(1, min(most, count))
     while count % size:
         size -= 1
     return size
+
+
+def _accelerator_memory() -> int:
+    """Return the bytes that JAX may use on its device. Not every allocator tells."""
+    statistics = chosen_devices()[0].memory_stats()
+    if statistics is None or statistics.get("bytes_limit", 0) <= 0:
+        return _ASSUMED_MEMORY
+    return statistics["bytes_limit"]
 
 
 def _largest_group_on_cpu(architecture: Architecture, prompt_bytes: int) -> int:
@@ -129,11 +119,11 @@ def each_seed(
     side, one on each accelerator or core, as far as the memory has twice their room.
     """
     placement = Placement.current()
-    devices = _devices()
+    devices = chosen_devices()
     places = core_count() if is_on_cpu() else len(devices)
     workers = min(seeds, places, available_memory() // (2 * bytes_a_seed))
 
-    free_devices: SimpleQueue[Any] = SimpleQueue()
+    free_devices: SimpleQueue[jax.Device] = SimpleQueue()
     for worker in range(max(1, workers)):
         free_devices.put(devices[worker % len(devices)])
 
@@ -145,5 +135,6 @@ def each_seed(
         finally:
             free_devices.put(device)
 
-    with threaded(workers) as threads:
+    smaller_job = "lower --batch-size or --context-length, or use a smaller model"
+    with explaining_lack_of_memory(smaller_job), threaded(workers) as threads:
         return list(threads.map(on_free_device, range(seeds)))

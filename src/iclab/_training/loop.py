@@ -18,7 +18,7 @@ from iclab._training.checkpoint import RunFolder
 from iclab._training.compiling import Compiled
 from iclab._training.outputs import MEAN
 from iclab._training.own import nudged
-from iclab._training.plan import RunPlan
+from iclab._training.plan import RunPlan, Stage
 from iclab._training.state import (
     VALIDATED_RULES,
     Checkpoint,
@@ -45,17 +45,42 @@ def finish(
 ) -> SeedState:
     """Train one seed to its last step, from `state` or from the start.
 
-    The first checkpoint and the last are saved in the folder, and some between them.
+    The first checkpoint is saved in the folder, and some later ones. So is the last one
+    that is reached, even if the run then fails or is interrupted.
     """
     if state is not None and state.step == plan.options.steps:
         return state
     next_save = -math.inf
-    for reached in _checkpoints(plan, repeat, state, advance):
-        is_due = time.monotonic() >= next_save or reached.step == plan.options.steps
-        if folder is not None and is_due:
-            folder.write(repeat, reached)
-            next_save = time.monotonic() + _SAVE_SECONDS
+    unsaved = None
+    try:
+        for reached in _checkpoints(plan, repeat, state, advance):
+            unsaved = reached
+            if folder is not None and time.monotonic() >= next_save:
+                unsaved = None
+                folder.write(repeat, reached)
+                next_save = time.monotonic() + _SAVE_SECONDS
+    finally:
+        if folder is not None and unsaved is not None:
+            folder.write(repeat, unsaved)
     return reached
+
+
+def work_until(plan: RunPlan, step: int) -> float:
+    """Return the work of the first steps, in steps on contexts of the full length."""
+    work = 0.0
+    done = 0
+    while done < step:
+        stage = plan.stage_after(done)
+        end = min(step, stage.end)
+        work += (end - done) * _work_a_step(plan, stage)
+        done = end
+    return work
+
+
+def _work_a_step(plan: RunPlan, stage: Stage) -> float:
+    """Return the share of a full prompt's tokens that a stage of a curriculum has."""
+    full_length = plan.sizes[stage.size].prompts.context_length
+    return (stage.length + 1) / (full_length + 1)
 
 
 def _checkpoints(
@@ -148,7 +173,7 @@ class _SeedTrainer:
             losses.append(self._take(count))
             if self._done in self._plan.snapshot_steps:
                 self.snapshots += (np.asarray(self._optimizer.weights),)
-            advance(count)
+            advance(count * _work_a_step(self._plan, self._stage))
         return float(np.concatenate(losses).mean())
 
     def _take(self, count: int) -> np.ndarray:

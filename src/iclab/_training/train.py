@@ -158,9 +158,10 @@ def _finished(
 
     # Progress is counted in batches, and each seed is tested on two kinds of prompts.
     test_batches = 2 * options.test_prompts / options.batch_size
-    steps_done = sum(state.step for state in saved if state is not None)
-    total = options.seeds * (options.steps + test_batches) - steps_done
-    label = "resuming" if steps_done else "training"
+    steps_done = [state.step for state in saved if state is not None]
+    total = options.seeds * (loop.work_until(plan, options.steps) + test_batches)
+    total -= sum(loop.work_until(plan, steps) for steps in steps_done)
+    label = "resuming" if any(steps_done) else "training"
     with progress_bar(label, total, progress) as advance:
         try:
             states = devices.each_seed(

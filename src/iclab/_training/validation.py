@@ -37,6 +37,7 @@ class Validation:
             pool = task_pool(plan.experiment, plan.options.seed, repeat)
             self._on_pool = self._drawn(pool)
         self._fresh = self._drawn(pool=None)
+        self._latest: tuple[np.ndarray, dict[str, float]] | None = None
 
     def _drawn(self, pool: Pool | None) -> list[_ValidationSet]:
         """Draw prompts with tasks from the pool, or with fresh ones if it is None."""
@@ -62,7 +63,16 @@ class Validation:
         return sets
 
     def errors(self, weights: np.ndarray) -> dict[str, float]:
-        """Return the errors, each under the name of the rule that selects on it."""
+        """Return the errors, each under the name of the rule that selects on it.
+
+        The same weights are often asked for twice in a row, as when their moving
+        average equals them, so the latest answer is kept.
+        """
+        if self._latest is None or not np.array_equal(self._latest[0], weights):
+            self._latest = (np.array(weights), self._measured(weights))
+        return self._latest[1]
+
+    def _measured(self, weights: np.ndarray) -> dict[str, float]:
         fresh = self._error(weights, self._fresh)
         if self._on_pool is None:
             return {"best": fresh, "fresh": fresh}
