@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from iclab._method_options.shared import scored_prompts_option, seed_option
+from iclab._method_options.shared import MAX_TEST_PROMPTS
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.option_schema import Options, option
@@ -33,6 +33,13 @@ SHAPE_OPTIONS = (
 
 # This sentence ends the help of each option whose default some model replaces.
 DEPENDS_ON_MODEL = "The default depends on the model."
+
+# These are the headings under which the help lists the options.
+MODEL_TOPIC = "Training: the model"
+_RUN = "Training: the loss and the length of the run"
+_OPTIMIZER = "Training: the optimizer"
+_CHECKPOINTS = "Training: the start and the checkpoints"
+_TEST = "Training: the test of the trained model"
 
 
 def _check_saved_path(name: str, value: object) -> str:
@@ -73,132 +80,133 @@ class TrainingOptions(Options):
     layers: int = option(
         1,
         partial(checks.integer, high=64),
-        f"How many times a named model is repeated. {DEPENDS_ON_MODEL}",
+        "The number of layers. A model that is joined with + is repeated this many "
+        f"times. {DEPENDS_ON_MODEL}",
+        topic=MODEL_TOPIC,
     )
     heads: int = option(
         1,
         checks.integer,
-        f"The number of heads that share the width of each layer. {DEPENDS_ON_MODEL}",
+        "The number of attention heads, which share the width of each layer. "
+        f"{DEPENDS_ON_MODEL}",
+        topic=MODEL_TOPIC,
     )
     width: int | None = option(
         None,
         checks.integer,
         f"The number of channels in each token. {DEPENDS_ON_MODEL}",
+        topic=MODEL_TOPIC,
     )
     layer_norm: bool = option(
         False,
         checks.switch,
-        f"Normalise the input of each residual branch. {DEPENDS_ON_MODEL}",
+        f"Normalise each token before each block reads it. {DEPENDS_ON_MODEL}",
+        topic=MODEL_TOPIC,
     )
     positions: bool | None = option(
         None,
         checks.switch,
-        f"Tell a table or a causal model the order of the rows. {DEPENDS_ON_MODEL}",
+        "Tell the model the order of the examples. With this, gpt, gated, delta and "
+        "mesa read no longer context than they were trained on. "
+        f"{DEPENDS_ON_MODEL}",
+        topic=MODEL_TOPIC,
     )
     distances: bool | None = option(
         None,
         checks.switch,
         "Let the attention of a table see the distances between rows, which suits "
         "smooth functions of a few features.",
+        topic=MODEL_TOPIC,
     )
     loops: int = option(
         1,
         checks.integer,
-        "The number of passes through all the layers, with tied weights.",
-    )
-    test_loops: int | None = option(
-        None,
-        checks.integer,
-        "The number of passes in the test, if it is not that of training.",
+        "The number of times that the tokens pass through all the layers. Every pass "
+        "uses the same weights.",
+        topic=MODEL_TOPIC,
     )
     loss: str = option(
         "squared",
         partial(checks.choice, known=("squared", "log")),
-        "What training minimises. With squared, the model predicts one number. With "
-        "log, it also predicts a variance, or a probability if all labels are ±1.",
+        "The loss that training minimises. With squared, the model predicts one "
+        "number. With log, it also predicts a variance, or a probability if all labels "
+        "are ±1.",
+        topic=_RUN,
     )
     steps: int = option(
         10_000,
         partial(checks.integer, high=MAX_STEPS),
-        f"The number of steps for each seed. {DEPENDS_ON_MODEL}",
+        f"The number of gradient steps in each run. {DEPENDS_ON_MODEL}",
+        topic=_RUN,
     )
     batch_size: int = option(
         64,
         partial(checks.integer, high=65_536),
-        f"The number of prompts in a step. {DEPENDS_ON_MODEL}",
-    )
-    learning_rate: float = option(
-        1e-3,
-        partial(checks.positive, high=1e30),
-        "The rate after the warm-up. It is 0.001 with adamw and 0.1 with sgd, and with "
-        f"muon it falls as the steps rise. {DEPENDS_ON_MODEL}",
+        f"The number of prompts in each step. {DEPENDS_ON_MODEL}",
+        topic=_RUN,
     )
     seeds: int = option(
         5,
         partial(checks.integer, high=10_000),
-        f"The number of independent runs. {DEPENDS_ON_MODEL}",
+        "The number of independent runs, each with its own data and starting weights. "
+        f"{DEPENDS_ON_MODEL}",
+        topic=_RUN,
     )
-    seed: int = seed_option()
-    test_prompts: int = scored_prompts_option(
-        10_000, f"The number of test prompts for each seed. {DEPENDS_ON_MODEL}"
+    seed: int = option(
+        0,
+        lambda name, value: checks.seed(value),
+        "The same seed gives the same random numbers, and so the same result.",
+        topic=_RUN,
     )
-    by_component: bool = option(
+    curriculum: bool = option(
         False,
         checks.switch,
-        "Also give `components`, the error on each component of the test's mixture.",
-        swept=False,
+        "Start with a quarter of the dimensions, and add the rest over the first half "
+        "of the run. For gpt, gated, delta and mesa the context grows in the same way.",
+        topic=_RUN,
     )
     optimizer: str = option(
         "adamw",
         partial(checks.choice, known=("adamw", "muon", "sgd")),
         f"The optimizer is adamw, muon, or sgd without momentum. {DEPENDS_ON_MODEL}",
+        topic=_OPTIMIZER,
+    )
+    learning_rate: float = option(
+        1e-3,
+        partial(checks.positive, high=1e30),
+        f"The learning rate at the end of the warm-up. {DEPENDS_ON_MODEL} With sgd it "
+        "is 0.1, and with muon it is lower for a run of more steps.",
+        topic=_OPTIMIZER,
     )
     schedule: str = option(
         "constant",
         partial(checks.choice, known=("constant", "cosine", "triangle", "linear")),
-        "The course of the rate is constant, cosine, triangle or linear. "
-        f"{DEPENDS_ON_MODEL}",
+        "After the warm-up, the learning rate stays constant, or falls to 0 along a "
+        "cosine or a linear curve. A triangle is linear, with a warm-up of half the "
+        f"run. {DEPENDS_ON_MODEL}",
+        topic=_OPTIMIZER,
     )
     warm_up: int | None = option(
         None,
         partial(checks.integer, low=0, high=MAX_STEPS),
-        "The number of steps in which the rate rises. By default it is a tenth of all, "
-        "a twentieth if the schedule is linear, and half in a triangle.",
-    )
-    averaging: int | None = option(
-        None,
-        partial(checks.integer, high=MAX_STEPS),
-        "The number of steps over which the model averages its weights, or 1 for none. "
-        "By default it is a tenth of all at a constant rate and otherwise a fiftieth, "
-        "but at most 1000.",
-    )
-    checkpoints: str | None = option(
-        None,
-        _check_spacing,
-        "The number of evenly spaced checkpoints, or log:COUNT. By default they lie 25 "
-        "to 250 steps apart.",
-    )
-    init_scale: float | None = option(
-        None,
-        partial(checks.positive, high=1e3),
-        "Start each matrix within the layers from normal entries of this size over "
-        "√columns.",
+        "The number of steps in which the learning rate rises from 0. By default it is "
+        "a tenth of all steps, a twentieth if the schedule is linear, and half in a "
+        "triangle.",
+        topic=_OPTIMIZER,
     )
     weight_decay: float = option(
         1e-4,
         partial(checks.number, low=0, high=1e6),
-        "Each step shrinks the weights by this times the rate.",
+        "Each step shrinks every weight by a share of this times the learning rate.",
+        topic=_OPTIMIZER,
     )
-    curriculum: bool = option(
-        False,
-        checks.switch,
-        "Start with a quarter of the dimensions and of the context, and add the rest.",
-    )
-    select: str = option(
-        "best",
-        partial(checks.choice, known=("best", "fresh", "last")),
-        "The checkpoint that becomes the model: best, on new prompts of the training "
-        "distribution, pool included; fresh, the best on fresh tasks; or last.",
+    averaging: int | None = option(
+        None,
+        partial(checks.integer, high=MAX_STEPS),
+        "The trained model is a moving average of the weights over about this many "
+        "steps, and 1 turns that off. By default it is a tenth of all steps at a "
+        "constant learning rate and otherwise a fiftieth, but at most 1000.",
+        topic=_OPTIMIZER,
     )
     init: str | None = option(
         None,
@@ -206,12 +214,58 @@ class TrainingOptions(Options):
         "Start from the model that is saved in this folder or file.",
         swept=False,
         in_files=False,
+        topic=_CHECKPOINTS,
+    )
+    init_scale: float | None = option(
+        None,
+        partial(checks.positive, high=1e3),
+        "Start each matrix within the layers from normal entries. Their standard "
+        "deviation is this number over the square root of the number of columns.",
+        topic=_CHECKPOINTS,
+    )
+    checkpoints: str | None = option(
+        None,
+        _check_spacing,
+        "The number of checkpoints, at which the model is validated. They are evenly "
+        "spaced, or with log:COUNT evenly on a logarithmic axis. By default they lie "
+        "25 to 250 steps apart.",
+        topic=_CHECKPOINTS,
+    )
+    select: str = option(
+        "best",
+        partial(checks.choice, known=("best", "fresh", "last")),
+        "The checkpoint that becomes the model. With best, it has the lowest loss on "
+        "new prompts with the tasks of training. With fresh, it has the lowest on new "
+        "tasks. With last, it is the last.",
+        topic=_CHECKPOINTS,
     )
     snapshots: tuple[int, ...] | None = option(
         None,
         _check_step_list,
         "Also keep the weights at these steps, as in 0,100,1000.",
         swept=False,
+        topic=_CHECKPOINTS,
+    )
+    test_prompts: int = option(
+        10_000,
+        partial(checks.integer, high=MAX_TEST_PROMPTS),
+        f"The number of test prompts for each run. {DEPENDS_ON_MODEL}",
+        topic=_TEST,
+    )
+    test_loops: int | None = option(
+        None,
+        checks.integer,
+        "The number of passes through the layers in the test, if it is not that of "
+        "training.",
+        topic=_TEST,
+    )
+    by_component: bool = option(
+        False,
+        checks.switch,
+        "Also give the scores on each component of the test's mixture, under the key "
+        "`components`.",
+        swept=False,
+        topic=_TEST,
     )
 
 
