@@ -165,26 +165,26 @@ class TrainingKeywords(TypedDict, total=False):
     positions: bool | None
     distances: bool | None
     loops: int
-    test_loops: int | None
     loss: str
     steps: int
     batch_size: int
-    learning_rate: float
     seeds: int
     seed: int
-    test_prompts: int
-    by_component: bool
+    curriculum: bool
     optimizer: str
+    learning_rate: float
     schedule: str
     warm_up: int | None
-    averaging: int | None
-    checkpoints: str | None
-    init_scale: float | None
     weight_decay: float
-    curriculum: bool
-    select: str
+    averaging: int | None
     init: str | None
+    init_scale: float | None
+    checkpoints: str | None
+    select: str
     snapshots: object
+    test_prompts: int
+    test_loops: int | None
+    by_component: bool
 
 
 class EvaluationKeywords(TypedDict, total=False):
@@ -212,20 +212,20 @@ class SweepKeywords(TypedDict, total=False):
     positions: bool | None
     distances: bool | None
     loops: int | None
-    test_loops: int | None
     loss: str | None
     steps: int | None
     batch_size: int | None
-    learning_rate: float | None
     seeds: int | None
-    test_prompts: int | None
+    curriculum: bool | None
     optimizer: str | None
+    learning_rate: float | None
     schedule: str | None
     warm_up: int | None
-    averaging: int | None
-    checkpoints: str | None
-    init_scale: float | None
     weight_decay: float | None
-    curriculum: bool | None
+    averaging: int | None
+    init_scale: float | None
+    checkpoints: str | None
     select: str | None
+    test_prompts: int | None
+    test_loops: int | None
     in_distribution: bool | None

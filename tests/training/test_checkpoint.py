@@ -113,7 +113,7 @@ def test_options_that_are_not_given_come_from_the_saved_run(
     resumed = iclab.train(EXPERIMENT, out=folder, progress=True)
     assert taken == list(range(200))
     assert resumed.to_dict() == finished[0].to_dict()
-    assert "--steps 200, --learning-rate 0.01" in capsys.readouterr().err
+    assert "--steps 200, --seeds 2, --learning-rate 0.01" in capsys.readouterr().err
 
 
 def test_a_named_model_keeps_its_saved_shape_and_selection(tmp_path):

@@ -317,7 +317,7 @@ def test_any_experiment_can_be_trained_on(settings):
         (
             EXPERIMENT,
             {"steps": 25, "init_scale": 5},
-            "twice that of predicting zero",
+            "far above that of predicting zero",
         ),
     ],
 )

@@ -211,10 +211,20 @@ def test_models_and_baselines_are_methods_of_one_sweep():
     assert errors.shape == (2, 3)
 
 
-def test_help_gives_each_models_defaults(cli):
-    shown = " ".join(cli("train --help").out.split())
-    assert "gpt: --layers 3, --heads 2" in shown
+def test_help_gives_each_models_defaults_in_one_table(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = cli("train --help").out
+    lines = [line.split() for line in shown.splitlines()]
+    assert ["linear", "gpt", "gated", "mesa", "table", "diagonal"] in lines
+    assert ["--steps", "10000", "2000", "2000", "2000", "2000", "4000"] in lines
+    assert "also holds for delta" in shown
     assert "Default 10000" not in shown
+    assert shown.index("Training: the model") < shown.index("Training: the optimizer")
+
+
+def test_a_longer_context_names_the_flag_that_allows_it(cli):
+    outcome = cli("train --model gpt --context-length 4 --test-context-length 5")
+    assert "train a model with --no-positions" in outcome.err
 
 
 def test_one_file_is_a_predictor_and_a_start(cli, saved, tmp_path):

@@ -5,10 +5,10 @@ It follows Bai et al. (2023), at the sizes of Vladymyrov et al. (2024).
 
 from typing import TYPE_CHECKING
 
+from iclab._figures.colours import BASELINE, BEST, MIXTURE, MODEL_COLOURS, shades
 from iclab._figures.drawing import (
     Key,
     Style,
-    colours_of,
     error_band,
     legend,
     select,
@@ -31,12 +31,16 @@ _SINGLES = {noise: f"trained on ρ = {noise:g}" for noise in _TRAINED_NOISES}
 _POSTERIOR = "training-bayes"
 _LABELS = {_POSTERIOR: "bayes, for the mixture", "oracle": "oracle, told the test's ρ"}
 
-_KEY: Key = {
-    name: {"color": colour, "marker": "o", "markersize": 3, "linestyle": "-"}
-    for name, colour in colours_of([_MIXTURE, *_SINGLES.values()]).items()
-}
-_KEY[_LABELS[_POSTERIOR]] = {"color": "black", "marker": "", "linestyle": "--"}
-_KEY[_LABELS["oracle"]] = {"color": "black", "marker": "", "linestyle": ":"}
+
+def _key() -> Key:
+    """Return the style of each curve, by its label."""
+    of_singles = shades(MODEL_COLOURS["diagonal"], _SINGLES.values())
+    key: Key = {}
+    for name, colour in ({_MIXTURE: MIXTURE} | of_singles).items():
+        key[name] = {"color": colour, "marker": "o", "markersize": 3, "linestyle": "-"}
+    key[_LABELS[_POSTERIOR]] = {"color": BASELINE, "marker": "", "linestyle": "--"}
+    key[_LABELS["oracle"]] = {"color": BEST, "marker": "", "linestyle": ":"}
+    return key
 
 
 def _cells(quick: bool) -> list[Cell]:
@@ -69,7 +73,8 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     gaps = table.assign(
         icl_error=table["prediction_gap"], icl_stderr=table["prediction_gap_stderr"]
     )
-    for name, key_style in _KEY.items():
+    key = _key()
+    for name, key_style in key.items():
         style: Style = key_style | {"linewidth": 1.2}
         error_band(whole, select(table, curve=name), _NOISE, style)
         if name != _LABELS["oracle"]:
@@ -81,7 +86,7 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
         axes.set_xlabel("noise variance ρ of the test")
         log_axis(axes, "x")
         log_axis(axes, "y")
-    legend(figure, _KEY, columns=3)
+    legend(figure, key, columns=3)
 
 
 RECIPE = Recipe(cells=_cells, draw=_draw, inches=(9.6, 4.2))

@@ -11,7 +11,8 @@ import numpy as np
 import iclab
 from iclab import asymptotics
 from iclab._experiment.experiment import Experiment
-from iclab._figures.drawing import DOTS, colours_of, legend, select, swatch
+from iclab._figures.colours import BASELINE, MODEL_COLOURS, REDUCED, shades
+from iclab._figures.drawing import DOTS, legend, select, swatch
 from iclab._figures.recipe import FINITE_SIZE, Keywords, Recipe, grid
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.methods import Method
@@ -29,6 +30,7 @@ _MEASURES = {
 }
 _NETWORK = "softmax-mlp"
 _SOURCES = {"A": "theory", "B": "2-layer softmax + MLP"}
+_SOURCE_COLOURS = {"A": REDUCED, "B": MODEL_COLOURS[_NETWORK]}
 
 
 class _TheoryAndMeasures(Method):
@@ -93,11 +95,12 @@ def _draw_curve(
 
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
-    """Draw a panel for each source of errors and each measure, with a colour for κ."""
-    colours = colours_of(table["kappa"].unique())
+    """Draw a panel for each source of errors and each measure, with a shade for κ."""
+    kappas = table["kappa"].unique()
     rows_of_panels = figure.subplots(2, 3, sharey="row")
     for panels, (panel, source) in zip(rows_of_panels, _SOURCES.items(), strict=True):
         rows = select(table, panel=panel)
+        colours = shades(_SOURCE_COLOURS[panel], kappas)
         for axes, (measure, label) in zip(panels, _MEASURES.items(), strict=True):
             correlations = []
             for kappa, colour in colours.items():
@@ -107,7 +110,8 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
         dim = rows["dim"].max()
         panels[0].set_ylabel(f"{panel}: ICL error\n{source}, d = {dim:.0f}")
 
-    key = {f"κ = {kappa:g}": swatch(colour) for kappa, colour in colours.items()}
+    greys = shades(BASELINE, kappas)
+    key = {f"κ = {kappa:g}": swatch(grey) for kappa, grey in greys.items()}
     key["A: asymptotic; B: ± 1 standard error"] = DOTS
     key["A: finite-size"] = {"marker": "+", "linestyle": ""}
     legend(figure, key, columns=7)

@@ -6,12 +6,12 @@ the size of Vladymyrov et al. (2024), whose values are drawn beside ours.
 
 from typing import TYPE_CHECKING
 
+from iclab._figures.colours import MODEL_COLOURS, shades
 from iclab._figures.correlation import LENGTH
 from iclab._figures.drawing import (
     TRAINED_KEY,
     Key,
     Style,
-    colours_of,
     error_line,
     error_points,
     legend,
@@ -115,7 +115,7 @@ def _cells(quick: bool) -> list[Cell]:
 def _draw_curves(
     axes: "Axes", table: "pd.DataFrame", colours: dict[float, str]
 ) -> None:
-    """Draw one panel's errors against the depth, with a colour for each ξ."""
+    """Draw one panel's errors against the depth, with a shade for each ξ."""
     for (length, curve), rows in table.groupby([LENGTH, "curve"]):
         colour = colours[length]
         if curve == "floor":
@@ -143,7 +143,7 @@ def _label(axes: "Axes", panel: str, table: "pd.DataFrame") -> None:
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     """Draw the three panels, with the published values in the last."""
-    colours = colours_of(sorted(set(table[LENGTH])))
+    colours = shades(MODEL_COLOURS["linear"], sorted(set(table[LENGTH])))
     for axes, panel in zip(figure.subplots(1, 3), _PANELS, strict=True):
         rows = select(table, panel=panel)
         _draw_curves(axes, rows, colours)

@@ -5,9 +5,9 @@ It follows Raventós et al. (2023).
 
 from typing import TYPE_CHECKING
 
+from iclab._figures.colours import BASELINE, BEST, MODEL_COLOURS
 from iclab._figures.drawing import Key, band, legend, select
 from iclab._figures.recipe import FRESH, Recipe, causal_options, grid
-from iclab._support.plotting import COLOURS
 from iclab._sweeps.cells import Cell
 
 if TYPE_CHECKING:
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 # Each kind of error has a column of panels, which is about these tasks.
 _TASKS = {"idg": "tasks from the pool", "icl": "fresh tasks"}
-_MODEL_COLOUR = COLOURS[0]
+_MODEL_COLOUR = MODEL_COLOURS["gpt"]
 # One of these predictors is ideal on the pool, and the other on fresh tasks.
-_IDEAL_COLOURS = {"pool-posterior": COLOURS[1], "bayes-ridge": COLOURS[2]}
+_IDEAL_COLOURS = {"pool-posterior": BASELINE, "bayes-ridge": BEST}
 
 
 def _cells(quick: bool) -> list[Cell]:

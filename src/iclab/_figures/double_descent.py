@@ -5,10 +5,10 @@ It follows Lu et al. (2025).
 
 from typing import TYPE_CHECKING
 
+from iclab._figures.colours import REDUCED, shades
 from iclab._figures.drawing import (
     SIMULATION_KEY,
     THEORY_KEY,
-    colours_of,
     legend,
     select,
     swatch,
@@ -38,8 +38,8 @@ def _cells(quick: bool) -> list[Cell]:
 
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
-    """Draw the ICL and the IDG error against τ, with a colour for each α."""
-    colours = colours_of(_ALPHAS)
+    """Draw the ICL and the IDG error against τ, with a shade for each α."""
+    colours = shades(REDUCED, _ALPHAS)
     for axes, kind in zip(figure.subplots(1, 2), ("icl", "idg"), strict=True):
         for alpha, colour in colours.items():
             rows = select(table, alpha=alpha)

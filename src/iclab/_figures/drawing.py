@@ -1,10 +1,9 @@
 """This module holds the lines, points and legends that the figures share."""
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from iclab._figures.recipe import ASYMPTOTIC, FINITE_SIZE
-from iclab._support.plotting import COLOURS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
 # A style holds keywords of Matplotlib's `plot`. A key gives the style of each label.
 Style = dict[str, Any]
 Key = dict[str, Style]
-_Name = TypeVar("_Name")
 
 LINE_WIDTH = 1.2
 DOTS: Style = {"marker": "o", "linestyle": ""}
@@ -34,11 +32,6 @@ def select(table: "pd.DataFrame", **values: object) -> "pd.DataFrame":
     for column, value in values.items():
         table = table[table[column] == value]
     return table
-
-
-def colours_of(names: Iterable[_Name]) -> dict[_Name, str]:
-    """Return a colour of the palette for each name, in order."""
-    return dict(zip(names, COLOURS, strict=False))
 
 
 def band(

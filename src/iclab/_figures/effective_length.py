@@ -5,6 +5,7 @@ It is Figure 1 of the correlation paper.
 
 from typing import TYPE_CHECKING
 
+from iclab._figures.colours import PROMPT_COLOURS
 from iclab._figures.correlation import (
     CURVES,
     LENGTH,
@@ -23,7 +24,6 @@ from iclab._figures.correlation import (
 from iclab._figures.drawing import (
     DOTS,
     THEORY_KEY,
-    colours_of,
     error_line,
     error_points,
     legend,
@@ -65,8 +65,7 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     panels = figure.subplots(1, 3, sharey=True)
     reduced_panel, linear_panel, softmax_panel = panels
     table = with_stopped_method(table)
-    colours = colours_of(CURVES)
-    for curve, colour in colours.items():
+    for curve, colour in PROMPT_COLOURS.items():
         rows = select(table, curve=curve)
         theory_lines(reduced_panel, rows, LENGTH, colour)
         coloured = {"color": colour}
@@ -81,7 +80,7 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     for axes, title in zip(panels, _TITLES.values(), strict=True):
         axes.set(title=title, xlabel=LENGTH_LABEL)
     reduced_panel.set_ylabel("ICL error")
-    key = {CURVES[curve]: swatch(colour) for curve, colour in colours.items()}
+    key = {CURVES[curve]: swatch(colour) for curve, colour in PROMPT_COLOURS.items()}
     key["measured, ± 1 standard error"] = DOTS
     legend(figure, key | THEORY_KEY | NETWORK_THEORY_KEY, columns=2)
 

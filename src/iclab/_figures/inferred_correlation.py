@@ -6,11 +6,11 @@ with a specialist, which was trained on that ξ alone.
 
 from typing import TYPE_CHECKING
 
+from iclab._figures.colours import BEST, MIXTURE, MODEL_COLOURS
 from iclab._figures.correlation import LENGTH, LENGTH_LABEL
 from iclab._figures.drawing import (
     ERROR_BAR,
     Key,
-    colours_of,
     error_line,
     error_points,
     legend,
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _LENGTHS = [0, 2, 8]
 _MODELS = ("linear", "softmax", "gpt")
 _FLOOR = "bayes"
-_FLOOR_STYLE = {"color": "black", "linestyle": ":"}
+_FLOOR_STYLE = {"color": BEST, "linestyle": ":"}
 # These are the values of the column `curve`, with their labels.
 _CURVES = {
     "mixture": "one model, trained on all three ξ",
@@ -70,9 +70,9 @@ def _cells(quick: bool) -> list[Cell]:
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     """Draw a panel for each model, each on its own scale."""
-    colours = colours_of(_CURVES)
     panels = figure.subplots(1, len(_MODELS))
     for axes, model in zip(panels, _MODELS, strict=True):
+        colours = {"mixture": MIXTURE, "specialist": MODEL_COLOURS[model]}
         for curve, colour in colours.items():
             rows = select(table, method=model, curve=curve)
             error_points(axes, rows, LENGTH, colour, _MARKERS[curve])
@@ -83,8 +83,8 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
 
     key: Key = {}
     for curve, label in _CURVES.items():
-        marker = _MARKERS[curve]
-        key[label] = {"color": colours[curve], "marker": marker, "linestyle": ""}
+        key[label] = {"marker": _MARKERS[curve], "linestyle": ""}
+    key[_CURVES["mixture"]]["color"] = MIXTURE
     key |= {"Bayes floor": _FLOOR_STYLE, "± 1 standard error": ERROR_BAR}
     legend(figure, key, columns=4)
 

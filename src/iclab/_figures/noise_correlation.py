@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from iclab._figures.colours import REDUCED, shades
 from iclab._figures.drawing import (
     SIMULATION_KEY,
     THEORY_KEY,
     Key,
-    colours_of,
     legend,
     select,
     swatch,
@@ -112,7 +112,7 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     length = _ALPHA * dim
     white = select(table, curve="white")
     key: Key = {}
-    for tokens, colour in colours_of(_TOKEN_CORRELATIONS).items():
+    for tokens, colour in shades(REDUCED, _TOKEN_CORRELATIONS).items():
         rows = select(table, token_correlation=tokens)
         _draw_lengths(length_panel, rows, white, length, colour)
         _draw_errors(error_panel, rows, colour)

@@ -11,7 +11,8 @@ import numpy as np
 import iclab
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import PromptDistribution, feature_covariance
-from iclab._figures.drawing import Key, Style, colours_of, error_line, legend
+from iclab._figures.colours import MODEL_COLOURS, shades
+from iclab._figures.drawing import Key, Style, error_line, legend
 from iclab._figures.recipe import FRESH, Keywords, Recipe, grid
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.methods import Method
@@ -40,7 +41,7 @@ _TRAINING: Keywords = {
 }
 # The curves are drawn from this step on, which is before their first drop.
 _FIRST_STEP = 15
-_COLOURS = colours_of(["separate", "merged"])
+_MODELS = ("separate", "merged")
 _LEVEL: Style = {"color": "0.5", "linestyle": "--"}
 
 
@@ -86,7 +87,7 @@ class _LossCurve(Method):
 def _cells(quick: bool) -> list[Cell]:
     """Return a cell for each model and each seed."""
     vary = {"seed": range(1 if quick else 3)}
-    methods = [_LossCurve(name) for name in _COLOURS]
+    methods = [_LossCurve(name) for name in _MODELS]
     return grid(FRESH | SETTINGS, vary, methods, steps=4000 if quick else 40_000)
 
 
@@ -97,9 +98,10 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     levels = plateau_losses(prompts)
     for level in levels:
         axes.axhline(level, linewidth=0.8, **_LEVEL)
+    colours = shades(MODEL_COLOURS["linear"], _MODELS)
     shown = table[table["position_step"] >= _FIRST_STEP]
     for (method, _), rows in shown.groupby(["method", "seed"], sort=False):
-        style = {"color": _COLOURS[method]}
+        style = {"color": colours[method]}
         error_line(axes, rows, "position_step", style, y="position_loss")
     axes.set(xscale="log", xlabel="step", ylabel="training loss", ylim=(0, 1.25))
     axes.set_title(f"d = {prompts.dim}, ℓ = {prompts.context_length}")
@@ -107,7 +109,7 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
 
     key: Key = {
         f"{name} keys and queries": {"color": colour}
-        for name, colour in _COLOURS.items()
+        for name, colour in colours.items()
     }
     legend(figure, key | {"formula": _LEVEL}, columns=3)
 

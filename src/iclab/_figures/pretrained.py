@@ -5,6 +5,7 @@ That model was never trained on these tasks.
 
 from typing import TYPE_CHECKING
 
+from iclab._figures.colours import BASELINE, PROMPT_COLOURS
 from iclab._figures.correlation import (
     CURVES,
     LENGTH,
@@ -17,7 +18,6 @@ from iclab._figures.drawing import (
     LINE_WIDTH,
     Key,
     Style,
-    colours_of,
     error_line,
     error_points,
     legend,
@@ -32,13 +32,12 @@ if TYPE_CHECKING:
 
 _MODEL = "chronos:amazon/chronos-2"
 _SETTINGS: Keywords = {"dim": 4, "context_length": 64, "kernel": "exponential:0"}
-_COLOURS = colours_of(CURVES)
 _MARKERS = {"independent": "o", "correlated": "s", "effective": "x"}
 # Each panel sets this curve against that of the independent query.
 _PANELS = {"Effective length": "effective", "Query gain": "correlated"}
 # The two curves of a panel are moved this far along ξ, so that their bars stand apart.
 _SHIFT = 0.06
-_LABELS_ONLY: Style = {"color": "black", "linestyle": "-.", "linewidth": LINE_WIDTH}
+_LABELS_ONLY: Style = {"color": BASELINE, "linestyle": "-.", "linewidth": LINE_WIDTH}
 
 
 def _cells(quick: bool) -> list[Cell]:
@@ -60,14 +59,18 @@ def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
         for curve, shift in (("independent", -_SHIFT), (other, _SHIFT)):
             rows = select(of_model, curve=curve)
             rows = rows.assign(shifted=rows[LENGTH] + shift)
-            error_points(axes, rows, "shifted", _COLOURS[curve], _MARKERS[curve])
+            error_points(axes, rows, "shifted", PROMPT_COLOURS[curve], _MARKERS[curve])
         axes.set(title=title, xlabel=LENGTH_LABEL)
     labels_only = select(table, method="labels-only", curve="correlated")
     error_line(panels[1], labels_only, LENGTH, _LABELS_ONLY)
     panels[0].set(ylabel="ICL error of Chronos-2", ylim=(0, None))
 
     key: Key = {
-        label: {"color": _COLOURS[curve], "marker": _MARKERS[curve], "linestyle": ""}
+        label: {
+            "color": PROMPT_COLOURS[curve],
+            "marker": _MARKERS[curve],
+            "linestyle": "",
+        }
         for curve, label in CURVES.items()
     }
     key["labels-only, correlated query"] = _LABELS_ONLY

@@ -5,9 +5,10 @@ Its shifts of the test prompts follow Garg et al. (2022).
 
 from typing import TYPE_CHECKING
 
+from iclab._figures.colours import BASELINE, MODEL_COLOURS
 from iclab._figures.drawing import Key, Style, band, legend, select
 from iclab._figures.recipe import FRESH, Keywords, Recipe, causal_options, grid
-from iclab._support.plotting import COLOURS, log_axis
+from iclab._support.plotting import log_axis
 from iclab._sweeps.cells import Cell
 
 if TYPE_CHECKING:
@@ -16,11 +17,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _KEY: Key = {
-    "gpt": {"color": COLOURS[0], "linestyle": "-"},
-    "least-squares": {"color": COLOURS[1], "linestyle": "--"},
+    "gpt": {"color": MODEL_COLOURS["gpt"], "linestyle": "-"},
+    "least-squares": {"color": BASELINE, "linestyle": "--"},
 }
 _STYLES: Key = _KEY | {"gpt": _KEY["gpt"] | {"linewidth": 2}}
-_UNSHIFTED: Style = {"color": "0.7", "linewidth": 1}
+_UNSHIFTED: Style = _KEY["gpt"] | {"linestyle": ":", "linewidth": 1.2}
 
 # Two shifts scale a covariance. These are their titles, and the factors by label.
 _SCALED = {"test_feature_cov": "Tokens scaled", "test_task_cov": "Tasks scaled"}

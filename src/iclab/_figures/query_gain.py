@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from iclab._figures.colours import BASELINE, BEST, MODEL_COLOURS
 from iclab._figures.correlation import (
     LENGTH,
     LENGTH_LABEL,
@@ -26,7 +27,6 @@ from iclab._figures.drawing import (
     ERROR_BAR,
     THEORY_KEY,
     Key,
-    colours_of,
     error_band,
     error_line,
     error_points,
@@ -52,10 +52,11 @@ _MARKERS = {
     "softmax-mlp": "^",
     _DEEP: "D",
 }
-_COLOURS = colours_of(_MARKERS)
+# The deep model has the colour of its layers, and a marker of its own.
+_COLOURS = MODEL_COLOURS | {_DEEP: MODEL_COLOURS["softmax-mlp"]}
 _BASELINES: Key = {
-    "labels-only": {"linestyle": "-."},
-    "bayes-ridge": {"linestyle": "-"},
+    "labels-only": {"color": BASELINE, "linestyle": "-."},
+    "bayes-ridge": {"color": BEST, "linestyle": "-"},
 }
 
 
@@ -103,8 +104,8 @@ def _draw_panel(axes: "Axes", rows: "pd.DataFrame", models: list[str]) -> None:
         measured = select(rows, method=model)
         error_points(axes, measured, LENGTH, _COLOURS[model], _MARKERS[model])
     for baseline, style in _BASELINES.items():
-        black_line = style | {"color": "black", "marker": ""}
-        error_band(axes, select(rows, method=baseline), LENGTH, black_line)
+        line = style | {"marker": ""}
+        error_band(axes, select(rows, method=baseline), LENGTH, line)
 
 
 def _key(models: list[str]) -> Key:

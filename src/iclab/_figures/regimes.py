@@ -11,9 +11,9 @@ import iclab
 from iclab import asymptotics
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import token_correlation
+from iclab._figures.colours import BASELINE, REDUCED
 from iclab._figures.drawing import THEORY_KEY, Key, band, legend, select, theory_lines
 from iclab._figures.recipe import THEORIES, Recipe, grid
-from iclab._support.plotting import COLOURS
 from iclab._support.records import mean_and_stderr
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.methods import Method
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 _TEST_PROMPTS = 1000
 # The theory is drawn only up to this concentration of the kernel.
 _CONCENTRATION_LIMIT = 0.25
-_THEORY_COLOUR = COLOURS[3]
+# The theory is a pale shade of the reduced model's colour, behind its measured risk.
+_THEORY_COLOUR = f"{REDUCED}80"
 
 # Each family of kernels has a row of panels, with this label for its parameter.
 _FAMILIES = {
@@ -42,11 +43,11 @@ _PREFIXES = {
     "sampled test error": "sampled",
 }
 _KEY: Key = {
-    "Lemma 1": {"color": COLOURS[0], "linestyle": "-", "marker": ""},
-    "Lemma 2": {"color": COLOURS[1], "linestyle": "-", "marker": ""},
-    "exact risk": {"color": "black", "linestyle": ":", "marker": ""},
+    "Lemma 1": {"color": BASELINE, "linestyle": "-", "marker": ""},
+    "Lemma 2": {"color": BASELINE, "linestyle": "-.", "marker": ""},
+    "exact risk": {"color": REDUCED, "linestyle": ":", "marker": ""},
     "sampled test error": {
-        "color": COLOURS[2],
+        "color": REDUCED,
         "linestyle": "",
         "marker": "o",
         "markersize": 3,

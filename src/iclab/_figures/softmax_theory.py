@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from iclab._figures.colours import MODEL_COLOURS, shades
 from iclab._figures.correlation import LENGTH, LENGTH_LABEL, QUERIES, both_queries
 from iclab._figures.drawing import (
     TRAINED_KEY,
-    colours_of,
     error_line,
     error_points,
     legend,
@@ -59,9 +59,9 @@ def _cells(quick: bool) -> list[Cell]:
 
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
-    """Draw a panel for each kind of query, with a colour for each layer."""
+    """Draw a panel for each kind of query, with a shade for each layer."""
     panels = figure.subplots(1, 2, sharey=True)
-    colours = colours_of(_LAYERS)
+    colours = shades(MODEL_COLOURS["softmax"], _LAYERS)
     for axes, query in zip(panels, QUERIES, strict=True):
         for name, colour in colours.items():
             rows = select(table, curve=query, layer=name)

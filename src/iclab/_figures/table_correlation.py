@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from iclab._figures.colours import BEST, MODEL_COLOURS
 from iclab._figures.correlation import LENGTH_LABEL, effective_length
 from iclab._figures.drawing import Key, error_band, legend
 from iclab._figures.recipe import FRESH, QUICK_TRAINING, Keywords, Recipe, grid
-from iclab._support.plotting import COLOURS
 from iclab._sweeps.cells import Cell
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NOISE_VAR = 0.1
-_COLOURS = {"table": COLOURS[0], "bayes-ridge": "0.3"}
+_COLOURS = {"table": MODEL_COLOURS["table"], "bayes-ridge": BEST}
 _MARKERS = {"table": "o", "bayes-ridge": ""}
 # A control has independent tokens, as many as the effective length.
 _LINES = {"correlated": "-", "control": "--"}

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from iclab._figures.colours import BASELINE, REDUCED, shades
 from iclab._figures.drawing import (
     DOTS,
     THEORY_KEY,
     Key,
-    colours_of,
     legend,
     select,
     swatch,
@@ -60,10 +60,13 @@ def _label(test: str) -> str:
 
 
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
-    """Draw the error against κ, with a colour for each test."""
+    """Draw the error against κ, with a shade for each test."""
     axes = figure.subplots()
     key: Key = {}
-    for test, colour in colours_of(table["test_task_cov"].unique()).items():
+    spikes = [test for test in table["test_task_cov"].unique() if test != _TASK_COV]
+    # The unshifted test is the reference for the others, and so is grey.
+    colours = {_TASK_COV: BASELINE} | shades(REDUCED, spikes)
+    for test, colour in colours.items():
         rows = select(table, test_task_cov=test)
         theory_lines(axes, rows, "kappa", colour)
         _draw_simulation(axes, select(rows, method="simulate"), colour)

@@ -13,11 +13,11 @@ import numpy as np
 import iclab
 from iclab._experiment.batches import Prompts
 from iclab._experiment.experiment import Experiment
+from iclab._figures.colours import BASELINE, BEST, MODEL_COLOURS
 from iclab._figures.drawing import Key, band, error_band, legend, select
 from iclab._figures.recipe import FRESH, Recipe, causal_options, grid
 from iclab._predictors.base import Predictor
 from iclab._predictors.resolve import names_baseline, resolve
-from iclab._support.plotting import COLOURS
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.methods import FittedMethod
 
@@ -35,11 +35,11 @@ _PERSISTENCE = "task_drift.length"
 _SHOWN_PERSISTENCE = 8
 _BASELINES = ("least-squares", "bayes-ridge")
 _KEY: Key = {
-    "gpt": {"color": COLOURS[0], "marker": "o", "linestyle": "-"},
-    "delta": {"color": COLOURS[2], "marker": "s", "linestyle": "-"},
-    "softmax": {"color": COLOURS[3], "marker": "v", "linestyle": "-"},
-    "least-squares": {"color": COLOURS[1], "marker": "", "linestyle": "--"},
-    "bayes-ridge": {"color": "black", "marker": "", "linestyle": ":"},
+    "gpt": {"color": MODEL_COLOURS["gpt"], "marker": "o", "linestyle": "-"},
+    "delta": {"color": MODEL_COLOURS["delta"], "marker": "s", "linestyle": "-"},
+    "softmax": {"color": MODEL_COLOURS["softmax"], "marker": "v", "linestyle": "-"},
+    "least-squares": {"color": BASELINE, "marker": "", "linestyle": "--"},
+    "bayes-ridge": {"color": BEST, "marker": "", "linestyle": ":"},
 }
 
 

@@ -5,9 +5,9 @@ It has their sizes, and draws their published errors beside ours.
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from iclab._figures.colours import BASELINE, MODEL_COLOURS
 from iclab._figures.drawing import Key, Style, error_band, legend, select
 from iclab._figures.recipe import FRESH, QUICK_TRAINING, Keywords, Recipe, grid
-from iclab._support.plotting import COLOURS
 from iclab._sweeps.cells import Cell
 
 if TYPE_CHECKING:
@@ -75,12 +75,12 @@ FAMILIES = {
     ),
 }
 _KEY: Key = {
-    "mesa": {"color": COLOURS[2], "linestyle": "-", "marker": "s"},
-    "table": {"color": COLOURS[0], "linestyle": "-", "marker": "o"},
-    "least-squares": {"color": COLOURS[1], "linestyle": "--", "marker": ""},
-    "lasso": {"color": COLOURS[4], "linestyle": "--", "marker": ""},
-    "gaussian-process": {"color": "0.3", "linestyle": "-.", "marker": ""},
-    "nearest": {"color": COLOURS[3], "linestyle": ":", "marker": ""},
+    "mesa": {"color": MODEL_COLOURS["mesa"], "linestyle": "-", "marker": "s"},
+    "table": {"color": MODEL_COLOURS["table"], "linestyle": "-", "marker": "o"},
+    "least-squares": {"color": BASELINE, "linestyle": "--", "marker": ""},
+    "lasso": {"color": BASELINE, "linestyle": "-", "marker": ""},
+    "gaussian-process": {"color": BASELINE, "linestyle": "-.", "marker": ""},
+    "nearest": {"color": BASELINE, "linestyle": ":", "marker": ""},
 }
 _PUBLISHED: Style = {
     "color": "black",

@@ -1,11 +1,11 @@
 """The figure `training-time` shows that correlation makes early stopping pay sooner."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import iclab
+from iclab._figures.colours import REDUCED, shades
 from iclab._figures.correlation import LENGTH
 from iclab._figures.drawing import (
     SIMULATION_KEY,
@@ -18,7 +18,7 @@ from iclab._figures.drawing import (
     select,
 )
 from iclab._figures.recipe import FINITE_SIZE, Keywords, Recipe, grid
-from iclab._support.plotting import COLOURS, log_axis
+from iclab._support.plotting import log_axis
 from iclab._sweeps.cells import Cell
 
 if TYPE_CHECKING:
@@ -35,9 +35,6 @@ _FIXED_TAU = 4
 _FIXED_LENGTH = 2
 _LENGTHS = [0, 2, 4, 10]
 _TAUS = [0.5, 1, 2, 8]
-# The panels share no colour, since a colour has one meaning.
-_LENGTH_COLOURS = COLOURS[:4]
-_TAU_COLOURS = (*COLOURS[4:7], "#882255")
 # The errors near the interpolation peak grow without bound, so the axis stops here.
 _HIGHEST_ERROR = 1.5
 
@@ -84,11 +81,9 @@ def _curve_cells(settings: Keywords, tags: Keywords) -> list[Cell]:
     return cells
 
 
-def _draw_panel(
-    axes: "Axes", rows: "pd.DataFrame", symbol: str, colours: Sequence[str]
-) -> None:
-    """Draw the ICL error against time, with a colour for each value of `symbol`."""
-    for value, colour in zip(rows["curve"].unique(), colours, strict=True):
+def _draw_panel(axes: "Axes", rows: "pd.DataFrame", symbol: str) -> None:
+    """Draw the ICL error against time, with a shade for each value of `symbol`."""
+    for value, colour in shades(REDUCED, rows["curve"].unique()).items():
         curve = select(rows, curve=value)
         line: Style = {"color": colour, "label": f"{symbol} = {value:g}"}
         error_line(axes, select(curve, part="line"), _TIME, line)
@@ -102,8 +97,8 @@ def _draw_panel(
 def _draw(figure: "Figure", table: "pd.DataFrame") -> None:
     """Draw one panel for several correlation lengths, and one for several τ."""
     by_length, by_tau = figure.subplots(1, 2, sharey=True)
-    _draw_panel(by_length, select(table, panel=LENGTH), "ξ", _LENGTH_COLOURS)
-    _draw_panel(by_tau, select(table, panel="tau"), "τ", _TAU_COLOURS)
+    _draw_panel(by_length, select(table, panel=LENGTH), "ξ")
+    _draw_panel(by_tau, select(table, panel="tau"), "τ")
     by_length.set_title(f"Longer correlations, with τ = n/d² = {_FIXED_TAU}")
     by_tau.set_title(f"More training prompts, with ξ = {_FIXED_LENGTH}")
     by_length.set_ylabel("ICL error")

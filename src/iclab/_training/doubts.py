@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from iclab._experiment.streams import prompt_blocks
+from iclab._predictors.scores import LOG_LOSS, SQUARED_ERROR
 from iclab._predictors.tally import Tally
 from iclab._support.caveats import Caveat
 from iclab._training.plan import RunPlan
@@ -115,7 +116,9 @@ class _CurveReview:
     def _warning(self, caveat: Caveat, concerned: np.ndarray, text: str) -> list[str]:
         if not concerned.any():
             return []
-        return [caveat(f"in {concerned.sum()} of {len(concerned)} seeds {text}")]
+        if len(concerned) > 1:
+            text = f"in {concerned.sum()} of {len(concerned)} seeds {text}"
+        return [caveat(text)]
 
     def untrained(self) -> list[str]:
         """Warn of seeds whose best checkpoint is their start."""
@@ -136,8 +139,10 @@ class _CurveReview:
         is_worse = self._as_error(self._best) > 2 * self._as_error(blind)
         text = (
             f"the best validation {self._noun} is far above that of predicting zero "
-            f"({blind:.3g}): raise --steps, or give a stack --layer-norm"
+            f"({blind:.3g}): raise --steps"
         )
+        if self._plan.lacks_layer_norm:
+            text += ", or add --layer-norm"
         return self._warning(WORSE_THAN_ZERO, is_worse, text)
 
     def still_falling(self) -> list[str]:
@@ -245,9 +250,14 @@ def above_floor(plan: RunPlan, error: float, floor: Tally | None) -> list[str]:
 
 
 def heavy_tails(by_seed: Sequence[CheckpointScores], kind: str) -> list[str]:
-    """Return the warning of the first seed whose error one prompt dominates."""
+    """Warn of the first seed whose error or log loss one prompt dominates."""
     for seed, scores in enumerate(by_seed):
-        warnings = scores.selected.overall().warnings(f"seed {seed}'s {kind} error")
+        reported = scores.selected.report()
+        warnings = []
+        for score in (SQUARED_ERROR, LOG_LOSS):
+            if score.keys.overall.mean in reported or score.keys.idg.mean in reported:
+                subject = f"seed {seed}'s {kind} {score.noun}"
+                warnings += scores.selected.overall(score).warnings(subject)
         if warnings:
             return warnings
     return []

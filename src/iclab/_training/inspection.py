@@ -169,7 +169,8 @@ def check_inspectable(prompts: PromptDistribution) -> None:
     if len(by_size(prompts)) > 1:
         raise InputError(
             "a model is inspected on prompts of one size, and these mix several: "
-            "in Python, give inspect prompts with one dim and one context_length"
+            "leave out --plot-inside, or in Python give inspect prompts with one dim "
+            "and one context_length"
         )
 
 

@@ -27,6 +27,7 @@ from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.memory import require_memory
 from iclab._training.architectures.base import FLOAT_BYTES, Architecture, require_jax
+from iclab.models import Stack
 from iclab.tasks import Process
 
 # This rises when the same settings train another model, beyond the draw of random
@@ -126,6 +127,12 @@ class RunPlan:
     def tested(self) -> Architecture:
         """This is the architecture with the loops of the test."""
         return self.architecture.with_loops(self.options.test_loops)
+
+    @property
+    def lacks_layer_norm(self) -> bool:
+        """This says whether the model is a stack that `--layer-norm` could steady."""
+        source = self.architecture.source
+        return isinstance(source, Stack) and not source.layer_norm
 
     # Schedules
 
@@ -292,7 +299,7 @@ class RunPlan:
         if options.init_scale and not self.architecture.hidden_matrices():
             raise InputError(
                 "--init-scale draws matrices anew, and this model has none: "
-                "leave it out"
+                "leave out --init-scale"
             )
         if options.warm_up is not None and options.warm_up > options.steps:
             raise InputError(
@@ -334,13 +341,14 @@ class RunPlan:
     def _check_memory(self) -> None:
         vectors = self.options.seeds * (_KEPT_VECTORS + len(self.snapshot_steps))
         job = "training"
+        remedy = "lower --context-length, --dim, --batch-size, --width or --layers"
         if not self.fresh_prompts:
             job = f"training on the tokens of {self.experiment.n_prompts:,} prompts"
+            remedy = f"lower --n-prompts (inf keeps none), or {remedy}"
         require_memory(
             self.bytes_per_seed + FLOAT_BYTES * vectors * self.architecture.size,
             job,
-            "lower --n-prompts (inf keeps none), --context-length or --dim, "
-            "or make the model smaller",
+            remedy,
         )
 
 
@@ -354,10 +362,10 @@ def _check_curriculum(prompts: PromptDistribution) -> None:
     if isinstance(prompts.task, Process):
         raise InputError(
             "a curriculum cannot switch off dimensions of a task that makes its own "
-            "tokens: drop it"
+            "tokens: leave out --curriculum"
         )
     if prompts.query == "orthogonal":
         raise InputError(
             "a curriculum leaves too few dimensions for an orthogonal query: "
-            "drop one of the two"
+            "leave out --curriculum"
         )

@@ -167,6 +167,17 @@ class _SeedTester:
         if not all(np.isfinite(array).all() for array in arrays):
             raise DivergenceError(
                 f"the predictions of seed {self._repeat} overflow on some test "
-                "prompts: use fewer layers, or --layer-norm, or test prompts that are "
-                "closer in size to those of training"
+                f"prompts: {', or '.join(self._overflow_remedies())}"
             )
+
+    def _overflow_remedies(self) -> list[str]:
+        """Return the remedies that fit the run, with the most direct one first."""
+        plan = self._plan
+        remedies = []
+        if plan.tested.loops > plan.architecture.loops:
+            remedies.append("lower --test-loops")
+        if plan.experiment.test != plan.experiment.train:
+            remedies.append("test on prompts closer in size to those of training")
+        if plan.lacks_layer_norm:
+            remedies.append("add --layer-norm")
+        return [*remedies, "use fewer layers"]

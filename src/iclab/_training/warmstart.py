@@ -9,6 +9,7 @@ import numpy as np
 
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import largest_dim
+from iclab._support import checks
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
 from iclab._training.architectures.base import Architecture, OptionValues, joined
@@ -97,8 +98,8 @@ class WarmStart(NamedTuple):
             if there.get(name) != value:
                 raise InputError(
                     f"{self.path} holds another model: {name} is {there.get(name)} "
-                    f"there and {value} here. With --init, leave out the options that "
-                    "shape the model"
+                    f"there and {value} here. Leave out {checks.flag(name)} to go on "
+                    "from that model, or leave out --init to train a new one"
                 )
         inherited = {"seeds": len(self.starts), "loss": architecture.output.loss_option}
         options = inherited | protocol_options(given)

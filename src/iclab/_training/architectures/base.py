@@ -271,8 +271,8 @@ class Architecture(abc.ABC):
         if self.longest is not None and length > self.longest:
             raise InputError(
                 f"the model has learned positions for at most {self.longest:,} tokens, "
-                f"not {length:,}: lower {flag}, or train with --no-positions or on a "
-                "longer context"
+                f"not {length:,}: train a model with --no-positions, which reads any "
+                f"length, or lower {flag} to {self.longest}"
             )
 
     def check_prompts(self, prompts: PromptDistribution, flag: str) -> None:
@@ -333,8 +333,8 @@ class Architecture(abc.ABC):
             return self
         if not self.is_looped:
             raise InputError(
-                "this model was not trained to loop: train it with --loops, "
-                "or drop --test-loops"
+                "this model was not trained to loop: train it with --loops 2 or more, "
+                "or leave out --test-loops"
             )
         most = self.source._most_loops
         return self._changed(loops=checks.integer("test_loops", loops, high=most))

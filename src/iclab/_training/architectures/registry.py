@@ -68,8 +68,8 @@ def named_model(model: str) -> NamedModel:
         layer = NAMED_MODELS[name]
         if not isinstance(layer, NamedLayer):
             raise InputError(
-                f"a {name} has tokens of its own, so it joins no other model: "
-                f"give {name} alone"
+                f"the model {name} is no stack of layers, so it joins no other model: "
+                f"give --model {name} alone"
             )
         layers.append(layer)
     return reduce(NamedLayer.followed_by, layers)

@@ -72,6 +72,11 @@ class NamedLayer(NamedModel):
         layers = options.pop("layers")
         heads = options.pop("heads")
         blocks = [_with_heads(block, heads) for block in self.blocks]
+        if options.get("positions") and not Stack(*blocks).causal:
+            raise InputError(
+                "the linear and softmax models have no positions: leave out "
+                "--positions, or use --model gpt"
+            )
         return Stack(*blocks * layers, **options)
 
     def followed_by(self, other: "NamedLayer") -> "NamedLayer":
@@ -128,7 +133,7 @@ class StackArchitecture(LayeredArchitecture):
         if self.width <= self.dim:
             raise InputError(
                 f"width must be at least dim + 1 = {self.dim + 1}, not {self.width}: "
-                "raise it, or leave it out"
+                f"raise --width to {self.dim + 1}, or leave it out"
             )
         heads = max(self.heads, default=1)
         if heads > self.width:
