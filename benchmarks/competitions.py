@@ -81,7 +81,7 @@ def scaled_error(series, path):
 
 
 def scores(group, peers):
-    """Return a row for each series, with each forecaster's MASE and iclab's coverage."""
+    """Return a row for each series, with each MASE and with iclab's coverage."""
     rows = []
     for series in group:
         own = own_forecast(series)

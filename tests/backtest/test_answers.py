@@ -108,7 +108,8 @@ def test_a_season_is_found_and_used():
         rows["ridge", "recent+season:24"]["error"]
         < rows["ridge", "recent"]["error"] / 3
     )
-    assert result.verdict.startswith("Use stacked on recent")
+    assert result.verdict.startswith("Use a regression on past values")
+    assert result.recommended["predictor"] == "stacked"
     assert floor * 0.7 < result.recommended["error"] < floor * 1.5
     for row in result.results[1:]:
         assert row["difference"] == pytest.approx(
@@ -164,7 +165,7 @@ def test_a_relation_that_changes_at_the_split_is_judged_in_hindsight():
         table, target="y", predictor="ridge", context="recent", context_length=8
     )
     assert result.recommended["predictor"] == "last-label"
-    assert "in hindsight, ridge on recent" in result.verdict
+    assert "In hindsight, ridge on recent" in result.verdict
     assert "changed-error" in result.to_dict()["warning_codes"]
 
 

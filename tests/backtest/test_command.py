@@ -109,13 +109,10 @@ def test_several_series_and_leads(cli, tmp_path):
         ["b", 1],
         ["b", 2],
     ]
-    lines = (
-        cli(f"backtest load.csv {flags} --plot path.png")
-        .out.split("\n\n")[1]
-        .splitlines()
-    )
-    assert [line.split()[0] for line in lines] == ["Lead", "1", "2"]
-    assert "2024-01-17 17:00:00" in lines[-1]
+    report = cli(f"backtest load.csv {flags} --plot path.png --full").out
+    _, forecast, _, misses, _ = report.split("\n\n")
+    assert [line.split()[0] for line in misses.splitlines()] == ["Lead", "1", "2"]
+    assert forecast.splitlines()[-1].startswith("2024-01-17 17:00:00")
     assert all(
         (tmp_path / name).read_bytes().startswith(b"\x89PNG")
         for name in ("long.png", "path.png")

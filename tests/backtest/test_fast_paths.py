@@ -16,10 +16,13 @@ from backtest.records import (
     with_gaps,
 )
 from iclab._series.backtest import contexts, stacking
+from iclab._series.backtest.averaging import weighted_average
 from iclab._series.backtest.contexts import as_context
 from iclab._series.backtest.fitting import FitWindows
 from iclab._series.backtest.lags import LagInputs
 from iclab._series.backtest.means import running_mean
+from iclab._series.backtest.models import starting_state
+from iclab._series.backtest.past import SeriesPast
 from iclab._series.backtest.posterior import RelationPosterior
 from iclab._series.backtest.seasons import Seasons
 from iclab._series.backtest.smoothing import Smoothing
@@ -176,8 +179,9 @@ def test_the_information_is_the_variance_of_the_gradient():
 
 
 @pytest.mark.parametrize("span", [1, 5, np.inf])
-def test_running_mean(span):
-    table = with_gaps(described(60), share=1.5).to_numpy()
+@pytest.mark.parametrize("table", [described(60), with_gaps(described(60), share=1.5)])
+def test_running_mean(table, span):
+    table = table.to_numpy()
     frame = pd.DataFrame(table)
     expected = (
         frame.expanding().mean()
@@ -187,47 +191,76 @@ def test_running_mean(span):
     np.testing.assert_allclose(running_mean(table, span), expected)
 
 
-def test_smoothing_is_holt_winters(monkeypatch):
-    monkeypatch.setattr("iclab._series.backtest.smoothing._LAST_RESTART", 2)
-    table = with_gaps(seasonal(150, period=6)).assign(
-        load=lambda table: table["load"] - 30
-    )
-    timeline, periods, row = timeline_of(table, delay=4), (3, 6), 100
-    smoothing, zero = (
-        Smoothing(timeline, timeline.values, periods),
-        -timeline.centre / timeline.scale,
-    )
-    found, starts = smoothing.forecasts()[row], smoothing.starting_state(0, 13)
-    assert set(smoothing.series_index) == {0, 1}
-    for model in range(0, len(found), 17):
-        values = (
-            np.log(timeline.values - zero)
-            if smoothing.series_index[model]
-            else timeline.values
-        )
-        level, slope, tables = (
-            starts[0][model],
-            starts[1][model],
-            [each[:, model].copy() for each in starts[2]],
-        )
-        for step in range(timeline.times[row] + 1):
-            slope *= smoothing.damping[model]
+def literal_smoothing(smoothing, periods, zero, cutoff, target):
+    """Return each model's forecast and log likelihood, from its latest start."""
+    grid = smoothing.grid
+    end = 1 + max(step for step in smoothing.restarts() if step <= cutoff)
+    phases = [np.arange(end) % period for period in periods]
+    start = starting_state(grid, smoothing.series[:end], periods, phases)
+    known = np.flatnonzero(np.isfinite(smoothing.series[: cutoff + 1, 0]))
+    values = smoothing.series[:, 0] - zero
+    forecasts = []
+    likelihoods = []
+    for model in range(grid.count):
+        takes_logs = grid.series_index[model] == 1
+        series = -zero * np.log(values / -zero) if takes_logs else values + zero
+        level = start.level[model]
+        slope = start.slope[model]
+        tables = [table[:, model].copy() for table in start.tables]
+        loss = 0
+        for step in range(target + 1):
+            slope *= grid.damping[model]
             forecast = level + slope + sum(each[step % len(each)] for each in tables)
-            error = (
-                np.nan_to_num(values[step] - forecast)
-                if step <= timeline.cutoffs[row]
-                else 0
-            )
-            level, slope = (
-                level + slope + smoothing.level_gain[model] * error,
-                slope + smoothing.slope_gain[model] * error,
-            )
-            for each, gamma in zip(tables, smoothing.season_gains, strict=True):
-                each[step % len(each)] += gamma[model] * error
-        assert found[model] == pytest.approx(
-            np.exp(forecast) + zero if smoothing.series_index[model] else forecast,
-            abs=1e-4,
-        )
+            error = series[step] - forecast if step in known else 0
+            loss += error**2
+            level += slope + grid.level_gain[model] * error
+            slope += grid.slope_gain[model] * error
+            for table, gain in zip(tables, grid.season_gains, strict=True):
+                table[step % len(table)] += gain[model] * error
+        fitted = start.fitted_counts[model]
+        likelihood = -len(known) / 2 * np.log(loss / (len(known) - fitted)) - fitted / 2
+        if takes_logs:
+            forecast = zero - zero * np.exp(forecast / -zero)
+            likelihood -= np.log(values[known] / -zero).sum()
+        forecasts.append(forecast)
+        likelihoods.append(likelihood)
+    return np.array(forecasts), np.array(likelihoods)
+
+
+@pytest.mark.parametrize(("cutoff", "lead"), [(41, 4), (50, 1), (59, 14)])
+def test_smoothing_is_holt_winters(monkeypatch, cutoff, lead):
+    monkeypatch.setattr("iclab._series.backtest.smoothing._STRETCH", 7)
+    timeline = timeline_of(with_gaps(seasonal(60, period=6)) - 30)
+    periods = (3, 6)
+    smoothing = Smoothing(timeline.values, periods, timeline.zero, timeline.settled)
+    assert set(smoothing.grid.series_index) == {0, 1}
+    cutoffs = np.arange(60)
+    found = smoothing.forecasts(cutoffs, cutoffs + lead)
+    forecasts, likelihoods = literal_smoothing(
+        smoothing, periods, timeline.zero, cutoff, cutoff + lead
+    )
+    np.testing.assert_allclose(found.by_model[cutoff], forecasts, atol=1e-4)
+    is_theta = smoothing.grid.is_theta
+    halves = [
+        np.average(forecasts[members], weights=np.exp(likelihoods[members] / 2))
+        for members in (is_theta, ~is_theta)
+    ]
+    assert found.average[cutoff] == pytest.approx(np.mean(halves), abs=1e-4)
+
+
+def test_a_weighted_average_row_by_row(monkeypatch):
+    monkeypatch.setattr("iclab._series.backtest.averaging._MEMORY", np.inf)
+    noise = np.random.default_rng(0).standard_normal((len(GAPPY.y), 3))
+    forecasts = GAPPY.y[:, None] + noise * [1, 1.1, 1.2]
+    start = 10
+    found = weighted_average(forecasts, GAPPY, start)
+    errors = pd.DataFrame(forecasts - GAPPY.y[:, None])[start:] ** 2
+    relative = errors.div(errors.median(axis=1).ewm(alpha=1 / 50).mean(), axis=0)
+    for row in GAPPY.block_edges(start)[5:-1]:
+        known = relative.loc[: GAPPY.known[row] - 1]
+        independent = 4 + len(known) / np.sqrt(GAPPY.delay)
+        weights = known.sum() ** (-independent / 8)
+        assert found[row] == pytest.approx(np.average(forecasts[row], weights=weights))
 
 
 @pytest.mark.parametrize("spike", [0, 50])
@@ -237,7 +270,8 @@ def test_stacked_is_ridge_on_the_known_past(monkeypatch, spike):
     timeline = timeline_of(with_gaps(seasonal(200, period=6)), delay=2)
     timeline.x[150] += spike
     axis, guesses = TimeAxis(np.arange(200), "row"), np.sin(timeline.times)
-    lags = LagInputs(timeline, Seasons((6,), (6,), (6,), None), axis)
+    past = SeriesPast(timeline, Seasons((6,), (6,), (6,), None), axis)
+    lags = LagInputs(timeline, past)
     stacked = stacking.Stacked(timeline, lags, guesses, 150, 0)
     past, [asked] = (
         slice(timeline.first_with(4), timeline.known[150]),

@@ -99,6 +99,7 @@ def test_no_random_walk_is_beaten_more_often_than_chance_allows():
         table = [table, table[rng.random(240) > 0.25], with_gaps(table, 0.3, seed)][
             seed % 3
         ]
+        table = table.loc[: table["load"].last_valid_index()]
         result = backtest(
             table, target="load", horizon=(1, 1, 0, 3)[seed % 4], context_length=16
         )
@@ -228,6 +229,7 @@ def test_a_range_scores_each_lead_and_forecasts_the_path(promotions):
         "predictor": "fitted-bayes",
         "context": "recent",
     }
+    promotions = promotions.assign(heat=promotions["heat"][:-3])
     result = backtest(promotions, horizon="1:3", **options)
     alone = backtest(promotions, horizon=2, **options)
     # The last rows are solved together with the forecast's, so rounding may differ.
@@ -252,6 +254,8 @@ def test_a_range_scores_each_lead_and_forecasts_the_path(promotions):
 def test_a_blank_feature_widens_the_forecast_as_much_as_it_matters(promotions, options):
     def width(blank):
         table = promotions[:401].astype(float)
+        if options["horizon"] > 0:
+            table["heat"] = table["heat"][:-1]
         table.loc[table.index[-1 - options["horizon"] * (blank == "heat")], blank] = (
             np.nan
         )

@@ -1,13 +1,13 @@
 """This module averages several forecasts, weighting each by its errors so far.
 
-The predictor `stacked` uses it at every level: see "Predictors" in docs/backtest.md.
+The predictor `stacked` uses it at every level: see docs/backtest-methods.md.
 """
 
 import math
 
 import numpy as np
-from scipy.signal import lfilter
 
+from iclab._series.backtest.means import running_mean
 from iclab._series.backtest.timeline import Timeline
 
 # The next four numbers trade following the best forecast quickly against being misled
@@ -18,53 +18,52 @@ _MEMORY = 1000
 _BOLDNESS = 0.25
 # The weights start as if this many rows had been seen already.
 _HEAD_START = 4
-# Each row moves the usual size of an error by this share.
-_USUAL_GAIN = 0.02
+# The usual size of an error is a running mean over this many rows.
+_USUAL_SPAN = 50
 # This keeps a ratio finite where a forecast is exact.
 _TINY = 1e-30
 
 
 def weighted_average(
-    forecasts: np.ndarray, timeline: Timeline, start: int = 0
+    forecasts: np.ndarray,
+    timeline: Timeline,
+    start: int = 0,
+    labels: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return each row's weighted mean of the columns of `forecasts`, from `start` on.
 
-    A column's weight comes from the labels that the row knows. It is a tempered
-    likelihood, L^(−n/8), where L is the sum of squared errors over n independent rows.
-    Each error counts relative to those that were usual at its time, and old rows fade.
+    A column's weight comes from the labels that the row knows, which are the timeline's
+    unless they are given. It is a tempered likelihood, L^(−n/8), where L is the sum of
+    squared errors over n independent rows. Each error counts relative to those that
+    were usual at its time, and old rows fade.
     """
+    if labels is None:
+        labels = timeline.y
+    edges = timeline.block_edges(start)
+    learnt = np.maximum(timeline.known[edges[:-1]], start)
+    rows = slice(start, learnt[-1])
+    errors = forecasts[rows] - labels[rows, None].astype(forecasts.dtype)
+    np.square(errors, out=errors)
+    # Sorting is the quickest way to the median of many short rows.
+    medians = np.sort(errors, axis=1)[:, errors.shape[1] // 2]
+    gains = 1 / (running_mean(medians, _USUAL_SPAN) + _TINY)
+
+    losses = np.zeros((len(learnt), forecasts.shape[1]))
+    rows_seen = np.zeros(len(learnt))
+    done = 0
+    for block, end in enumerate((learnt - start).tolist()):
+        # The first block inherits from the last one, which is still 0.
+        kept = math.exp((done - end) / _MEMORY)
+        losses[block] = kept * losses[block - 1] + gains[done:end] @ errors[done:end]
+        rows_seen[block] = kept * rows_seen[block - 1] + end - done
+        done = end
+
+    # Errors overlap where labels come late, so fewer rows are independent.
+    independent_rows = _HEAD_START + rows_seen / math.sqrt(timeline.delay)
+    ratios = (losses + _TINY) / (losses.min(axis=1, keepdims=True) + _TINY)
+    weights = ratios ** -(_BOLDNESS * independent_rows[:, None] / 2)
+    weights /= weights.sum(axis=1, keepdims=True)
+    by_row = weights.astype(forecasts.dtype).repeat(np.diff(edges), axis=0)
     average = np.full(len(forecasts), np.nan)
-    losses = np.zeros(forecasts.shape[1])
-    rows_seen = 0.0
-    usual_error = 0.0
-    learnt = start
-    for block in timeline.blocks(start):
-        known = int(timeline.known[block.start])
-        if known > learnt:
-            errors = np.square(forecasts[learnt:known] - timeline.y[learnt:known, None])
-            usual_errors = _usual_errors(errors, usual_error)
-            relative_errors = errors / (usual_errors[:, None] + _TINY)
-            kept = math.exp((learnt - known) / _MEMORY)
-            losses = kept * losses + relative_errors.sum(axis=0)
-            rows_seen = kept * rows_seen + known - learnt
-            usual_error = usual_errors[-1]
-            learnt = known
-        # Errors overlap where labels come late, so fewer rows are independent.
-        independent_rows = _HEAD_START + rows_seen / math.sqrt(timeline.delay)
-        ratios = (losses + _TINY) / (losses.min() + _TINY)
-        weights = ratios ** -(_BOLDNESS * independent_rows / 2)
-        average[block] = forecasts[block] @ (weights / weights.sum())
+    average[start:] = np.vecdot(forecasts[start:], by_row)
     return average
-
-
-def _usual_errors(errors: np.ndarray, before: float) -> np.ndarray:
-    """Return for each row a running mean of the forecasts' median squared error.
-
-    `before` is that mean at the row before these, or 0 if there is none yet.
-    """
-    medians = np.median(errors, axis=1)
-    if before == 0:
-        before = medians.mean()
-    kept = 1 - _USUAL_GAIN
-    usual, _ = lfilter([_USUAL_GAIN], [1, -kept], medians, zi=[kept * before])
-    return usual

@@ -17,22 +17,27 @@ from iclab._series.backtest.candidates import Candidate
 from iclab._series.backtest.contexts import ALL, LAGS, Context
 from iclab._series.backtest.fitting import FittedRelation, fit_relation
 from iclab._series.backtest.lags import LagInputs, regressor_on_lags
+from iclab._series.backtest.past import SeriesPast
 from iclab._series.backtest.posterior import RelationPosterior
 from iclab._series.backtest.problem import ForecastProblem
 from iclab._series.backtest.readers import ChronosReader, ContextReader, PromptReader
-from iclab._series.backtest.seasons import find_seasons
+from iclab._series.backtest.seasons import Seasons
 from iclab._series.backtest.sources import (
     FITTED_BAYES,
     LAST_LABEL,
     RUNNING_MEAN,
+    SMOOTHING,
     STACKED,
     Source,
     is_pretrained,
+    is_regressor,
     needs_fit,
 )
 from iclab._series.backtest.stacking import Stacked
+from iclab._series.backtest.timeline import Timeline
 from iclab._series.backtest.twin import twin_of
 from iclab._support.caveats import Caveat
+from iclab._support.errors import InputError
 from iclab._support.progress import Advance
 from iclab._support.threads import Mapper
 from iclab.baselines import Chronos, Language
@@ -43,10 +48,14 @@ FEWER_ROWS = Caveat(
     "Use fewer columns or decimals.",
 )
 
+NO_SHORT_TWIN = (
+    "the record is too short to fit a twin: give a longer one, or a shorter --horizon"
+)
+
 # One thread reads this many queries at a time.
 _BATCH = 1024
-# A pretrained model is slow, so it reports its progress after fewer queries.
-_PRETRAINED_BATCH = 32
+# A pretrained model or a regressor is slow, so it reports progress after fewer queries.
+_SLOW_BATCH = 32
 # The next three numbers are rough costs, and serve only the progress bar. A pretrained
 # model's row costs this many rows of another predictor.
 _PRETRAINED_COST = 1000
@@ -77,10 +86,12 @@ class CandidateForecast(NamedTuple):
 class Backtester:
     """This class runs candidates along the timeline of one problem.
 
-    It keeps the seasons and the relation that the first half shows. `seed` fixes the
-    random contexts, the folds of `stacked`, and the randomness of a regressor.
+    It keeps the relation that the first half shows. `seed` fixes the random contexts,
+    the folds of `stacked`, and the randomness of a regressor. `stacks_on_context` says
+    whether `stacked` also builds on `fitted-bayes`, which takes most of its time.
 
     Attributes:
+        problem: One series at one horizon.
         timeline: The rows to predict.
         length: The number of rows in a context.
         start: The first row that is predicted.
@@ -88,14 +99,23 @@ class Backtester:
         warnings: What the predictors have warned of so far, each once.
     """
 
-    def __init__(self, problem: ForecastProblem, seed: int) -> None:
+    def __init__(
+        self,
+        problem: ForecastProblem,
+        seasons: Seasons,
+        seed: int,
+        *,
+        stacks_on_context: bool,
+    ) -> None:
+        self.problem = problem
         self.timeline = problem.timeline
         self.length = problem.length
-        self.start = problem.timeline.first_with(problem.length)
-        self.seasons = find_seasons(problem.timeline, problem.axis)
+        self.start = problem.start
+        self.seasons = seasons
         self.warnings: list[str] = []
-        self._axis = problem.axis
+        self._literal = problem.literal
         self._seed = seed
+        self._stacks_on_context = stacks_on_context
         self._target_features = [
             place
             for place, name in enumerate(problem.features)
@@ -110,12 +130,35 @@ class Backtester:
     @property
     def twin(self) -> Experiment:
         """The fitted description as an experiment."""
+        if self.timeline.is_short:
+            raise InputError(NO_SHORT_TWIN)
         return twin_of(self.fit.relation, self.timeline, self.length)
 
+    def timeline_for(self, candidate: Candidate) -> Timeline:
+        """Return the rows that a candidate sees. Only a naive rule sees the events."""
+        return self._literal if candidate.is_naive else self.timeline
+
+    def reads_context(self, candidate: Candidate) -> bool:
+        """Return whether the candidate predicts from a context of `length` rows."""
+        if candidate.source == STACKED:
+            return self._stacks_on_context
+        has_no_context = candidate.source == SMOOTHING or candidate.context == LAGS
+        return not (candidate.is_naive or has_no_context)
+
+    def without_events(self) -> "Backtester":
+        """Return a copy whose naive rules do not see the events either."""
+        other = copy.copy(self)
+        other._literal = self.timeline
+        return other
+
     def with_delay(self, delay: int) -> "Backtester":
-        """Return a copy whose labels arrive later. It shares the list of warnings."""
+        """Return a copy without events, whose labels arrive later.
+
+        It shares the list of warnings.
+        """
         other = copy.copy(self)
         other.timeline = self.timeline.delayed(delay)
+        other._literal = other.timeline
         other.start = other.timeline.first_with(self.length)
         return other
 
@@ -129,13 +172,15 @@ class Backtester:
     def run(
         self,
         candidates: Sequence[Candidate],
+        past: SeriesPast | None = None,
         apply: Mapper = map,
         advance: Advance = lambda share: None,
     ) -> list[CandidateForecast]:
         """Return each candidate's predictions.
 
-        `apply` may spread batches of rows over threads. `advance` is called with
-        shares of the work that add up to 1.
+        `past` is needed by the candidates that read the whole known past. `apply` may
+        spread batches of rows over threads. `advance` is called with shares of the
+        work that add up to 1.
         """
         reading_share = _READING_SHARE
         if any(is_pretrained(each.source) for each in candidates):
@@ -145,19 +190,25 @@ class Backtester:
         )
         lags = None
         if any(each.source == STACKED or each.context == LAGS for each in candidates):
-            lags = LagInputs(self.timeline, self.seasons, self._axis)
+            assert past is not None
+            lags = LagInputs(self.timeline, past)
 
-        floors = self.timeline.floors()
+        floors = self.problem.literal.floors - self.problem.event_effects.added
         forecasts = []
         for candidate in candidates:
-            means, deviations = self._predict(candidate, readings, lags)
-            means = np.maximum(means, floors)
+            means, deviations = self._predict(candidate, readings, past, lags)
+            if not candidate.is_naive:
+                means = np.maximum(means, floors)
             forecasts.append(CandidateForecast(candidate, means, deviations))
             advance((1 - reading_share) / len(candidates))
         return forecasts
 
     def _predict(
-        self, candidate: Candidate, readings: _Readings, lags: LagInputs | None
+        self,
+        candidate: Candidate,
+        readings: _Readings,
+        past: SeriesPast | None,
+        lags: LagInputs | None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return one candidate's means and deviations for every row."""
         timeline = self.timeline
@@ -165,29 +216,39 @@ class Backtester:
         even_deviations = np.ones(len(timeline.x))
         if candidate.is_naive:
             return self._naive_means(candidate), even_deviations
+        if source == SMOOTHING:
+            assert past is not None
+            return past.smoothed(timeline), even_deviations
         if candidate.context == LAGS:
             assert lags is not None
             assert isinstance(source, NamedPredictor)
             means = regressor_on_lags(source, timeline, lags, self.start, self._seed)
             return means, even_deviations
 
-        means, deviations = readings[candidate.context][_reading_source(source)]
         if source == STACKED:
             assert lags is not None
-            means = Stacked(timeline, lags, means, self.start, self._seed).predictions()
-        elif isinstance(source, NamedPredictor) and source.may_not_answer:
+            from_context = None
+            deviations = even_deviations
+            if self._stacks_on_context:
+                from_context, deviations = readings[candidate.context][FITTED_BAYES]
+            stacked = Stacked(timeline, lags, from_context, self.start, self._seed)
+            return stacked.predictions(), deviations
+
+        means, deviations = readings[candidate.context][source]
+        if isinstance(source, NamedPredictor) and source.may_not_answer:
             means = self._with_gaps_filled(candidate, means)
         return means, deviations
 
     def _naive_means(self, candidate: Candidate) -> np.ndarray:
         """Return the predictions of a naive rule."""
+        timeline = self.timeline_for(candidate)
         if candidate.source == LAST_LABEL:
-            return naive.last_label(self.timeline)
+            return naive.last_label(timeline)
         if candidate.source == RUNNING_MEAN:
-            return naive.mean_label(self.timeline)
+            return naive.mean_label(timeline)
         period = candidate.context.rules[0].step
         shorter = [each for each in self.seasons.tried if each < period]
-        return naive.seasonal_naive(self.timeline, period, shorter)
+        return naive.seasonal_naive(timeline, period, shorter)
 
     def _with_gaps_filled(self, candidate: Candidate, means: np.ndarray) -> np.ndarray:
         """Put the running mean where a language model gave no number, and warn."""
@@ -213,13 +274,16 @@ class Backtester:
         readings: _Readings = {}
         readers: dict[Source, ContextReader] = {}
         for candidate in candidates:
-            if candidate.is_naive or candidate.context == LAGS:
+            if not self.reads_context(candidate):
                 continue
             source = _reading_source(candidate.source)
             if source not in readers:
                 readers[source] = self._reader(candidate)
             by_source = readings.setdefault(candidate.context, {})
             by_source[source] = np.full((2, count), np.nan)
+        if not readings:
+            advance(1)
+            return readings
         all_sources = itertools.chain.from_iterable(readings.values())
         total_cost = (count - self.start) * sum(map(_cost_of_row, all_sources))
 
@@ -230,7 +294,8 @@ class Backtester:
             rows = context.rows(self.timeline, queries, self.length, self._seed)
             for source, reading in readings[context].items():
                 read = readers[source]
-                size = _PRETRAINED_BATCH if is_pretrained(source) else _BATCH
+                is_slow = is_pretrained(source) or is_regressor(source)
+                size = _SLOW_BATCH if is_slow else _BATCH
                 for first in range(0, len(queries), size):
                     part = slice(first, first + size)
                     asked = queries[part]

@@ -1,6 +1,6 @@
 """This module lists the candidates of a backtest, each a predictor on a context.
 
-It follows the sections "Contexts" and "Predictors" of docs/backtest.md.
+It follows the sections "Contexts" and "Predictors" of docs/backtest-methods.md.
 """
 
 from collections.abc import Iterable, Sequence
@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from iclab._series.backtest import naive
 from iclab._series.backtest.contexts import ALL, LAGS, RECENT, Context, default_contexts
+from iclab._series.backtest.problem import ForecastProblem
 from iclab._series.backtest.seasons import Seasons
 from iclab._series.backtest.sources import (
     LAST_LABEL,
     NAIVE_RULES,
     RUNNING_MEAN,
     SEASONAL_NAIVE,
+    SMOOTHING,
     STACKED,
     Source,
     asked_period,
@@ -41,29 +43,38 @@ class Candidate(NamedTuple):
 def list_candidates(
     sources: dict[str, Source],
     contexts: Sequence[Context] | None,
-    timeline: Timeline,
-    length: int,
+    problems: Sequence[ForecastProblem],
+    base: Timeline,
     seasons: Seasons,
 ) -> list[Candidate]:
     """Return the naive rules, and then each source on each of its contexts.
 
     The last label comes first. `contexts` are the user's, or None for the defaults.
+    Those suit the first of the problems. `base` is the timeline that all leads share.
+    A short record has smoothing in place of any source that is no naive rule.
 
     Raises:
-        InputError: If a source cannot run on this timeline.
+        InputError: If a source cannot run on one of the problems.
     """
     found = [
         Candidate(LAST_LABEL, LAST_LABEL, RECENT),
         Candidate(RUNNING_MEAN, RUNNING_MEAN, ALL),
     ]
-    for period in _naive_periods(sources.values(), timeline, seasons):
+    for period in _naive_periods(sources.values(), base, seasons):
         season = Context.of("season", period)
         found.append(Candidate(SEASONAL_NAIVE, SEASONAL_NAIVE, season))
-    defaults = [*default_contexts(timeline, length, seasons.shown), LAGS]
+    if base.is_short:
+        if not all(map(is_seasonal_naive, sources.values())):
+            found.append(Candidate(SMOOTHING, SMOOTHING, ALL))
+        return found
+
+    first = problems[0]
+    defaults = [*default_contexts(first.timeline, first.length, seasons.shown), LAGS]
     for name, source in sources.items():
         if is_seasonal_naive(source):
             continue
-        _require_dimension(name, source, timeline.dim)
+        for problem in problems:
+            _require_dimension(name, source, problem.timeline.dim)
         for context in _contexts_of(source, contexts, defaults):
             found.append(Candidate(name, source, context))
     return found
@@ -73,6 +84,8 @@ def _contexts_of(
     source: Source, asked: Sequence[Context] | None, defaults: list[Context]
 ) -> Sequence[Context]:
     """Return the contexts on which one source runs."""
+    if source == SMOOTHING:
+        return [ALL]
     if is_chronos(source):
         # A forecaster reads the series in its order, which other contexts would break.
         return [RECENT] if asked is not None and RECENT in asked else [ALL]

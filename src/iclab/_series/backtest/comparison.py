@@ -1,178 +1,200 @@
-"""This module scores the candidates of a backtest, chooses one, and gives the verdict.
+"""This module chooses among the candidates of a backtest, and gives the verdict.
 
-It follows "The choice and the intervals" in docs/backtest.md.
+It follows "The choice" in docs/backtest-methods.md. The losses that it compares are
+those of one lead, or those of a whole path.
 """
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from iclab._series.backtest.backtester import CandidateForecast
-from iclab._series.backtest.estimates import TAIL, BlockEstimate, choose, estimate
-from iclab._series.backtest.intervals import ROUNDING, half_widths
-from iclab._series.backtest.sources import SEASONAL_NAIVE, STACKED
-from iclab._series.backtest.timeline import Timeline
-from iclab._series.backtest.wording import candidate_title, error_text
+from iclab._series.backtest.candidates import Candidate
+from iclab._series.backtest.estimates import (
+    TAIL,
+    BlockEstimate,
+    choose,
+    estimate,
+    has_enough_blocks,
+)
+from iclab._series.backtest.scoring import Losses, mean_or_nan
+from iclab._series.backtest.sources import STACKED
+from iclab._series.backtest.wording import in_words, miss_text
+from iclab._support.wording import counted
+
+# A candidate did far worse than another if it typically missed by a quarter more.
+_FAR_WORSE = 1.25**2
 
 
-class ScoredForecast(NamedTuple):
-    """This class holds how one candidate did on each row.
-
-    Attributes:
-        forecast: Its predictions.
-        first_half: Its squared errors on the rows that choose, in the target's units.
-        second_half: Its squared errors on the scored rows.
-        covered: For each scored row, whether its interval holds the label.
-    """
-
-    forecast: CandidateForecast
-    first_half: np.ndarray
-    second_half: np.ndarray
-    covered: np.ndarray
-
-    @classmethod
-    def of(
-        cls, forecast: CandidateForecast, timeline: Timeline, start: int
-    ) -> "ScoredForecast":
-        """Score a forecast whose predictions begin at the row `start`."""
-        count = len(timeline.y)
-        misses = np.abs(forecast.means[:count] - timeline.y)
-        covered = misses <= half_widths(timeline, forecast)[:count] * (1 + ROUNDING)
-        losses = np.square(misses * timeline.scale)
-        return cls(
-            forecast=forecast,
-            first_half=losses[start : timeline.fit_end],
-            second_half=losses[timeline.split :],
-            covered=covered[timeline.split :],
-        )
-
-    @property
-    def error(self) -> float:
-        """The mean squared error on the scored rows."""
-        return float(self.second_half.mean())
-
-    @property
-    def is_naive(self) -> bool:
-        return self.forecast.candidate.is_naive
-
-    @property
-    def title(self) -> str:
-        """The candidate's name and context."""
-        candidate = self.forecast.candidate
-        return candidate_title(candidate.name, str(candidate.context))
-
-    @property
-    def rule_in_words(self) -> str:
-        """A naive rule's name as a phrase, such as "the last label"."""
-        name = self.forecast.candidate.name
-        if name == SEASONAL_NAIVE:
-            return "the seasonal naive rule"
-        return f"the {name.replace('-', ' ')}"
+def first_half_choice(losses: Sequence[Losses], delay: int) -> Candidate:
+    """Return the candidate that the first half recommends."""
+    sources = [each.candidate.source for each in losses]
+    favourite = sources.index(STACKED) if STACKED in sources else None
+    place = choose([each.first_half for each in losses], delay, favourite)
+    return losses[place].candidate
 
 
 class ForecastComparison:
-    """This class chooses a candidate on the first half, and judges it on the second.
+    """This class judges the chosen candidate on the second half.
 
-    The first of the forecasts must be the last label's. All begin at the row `start`.
+    The first of the losses must be the last label's. `forecaster` is given for a lead
+    of a path, which forecasts with the same candidate as the other leads do.
 
     Attributes:
-        chosen: The candidate that the first half recommends.
+        chosen: The recommended candidate.
         last_label: The naive rule that repeats the newest label.
         best_naive: The naive rule with the least error in the second half.
+        forecaster: The candidate that makes the forecast. It is the chosen one, unless
+            that did far worse than the one that the second half bears out.
     """
 
     def __init__(
-        self, timeline: Timeline, forecasts: Sequence[CandidateForecast], start: int
+        self,
+        losses: Sequence[Losses],
+        delay: int,
+        chosen: Candidate,
+        forecaster: Candidate | None = None,
     ) -> None:
-        self._delay = timeline.delay
-        self._all = [ScoredForecast.of(each, timeline, start) for each in forecasts]
-        sources = [each.candidate.source for each in forecasts]
-        favourite = sources.index(STACKED) if STACKED in sources else None
-        first_halves = [each.first_half for each in self._all]
-        self.chosen = self._all[choose(first_halves, self._delay, favourite)]
-        self.last_label = self._all[0]
-        self.best_naive = _least_error([each for each in self._all if each.is_naive])
+        self._all = losses
+        self._delay = delay
+        by_candidate = {each.candidate: each for each in losses}
+        self.chosen = by_candidate[chosen]
+        self.last_label = losses[0]
+        naive_rules = [each for each in losses if each.candidate.is_naive]
+        self.best_naive = _least_error(naive_rules)
+        self._is_short = len(self.chosen.first_half) == 0
+        if forecaster is None:
+            self.forecaster = self._borne_out()
+        else:
+            self.forecaster = by_candidate[forecaster]
 
-    def row(self, scored: ScoredForecast) -> dict[str, Any]:
+    @cached_property
+    def rows(self) -> dict[Losses, dict[str, Any]]:
+        """The entries of `Backtest.results`: the chosen, then by their first half."""
+        others = [each for each in self._all if each is not self.chosen]
+        others.sort(key=lambda each: each.first_half.sum())
+        return {each: self._row(each) for each in [self.chosen, *others]}
+
+    def beats(self, one: Losses, other: Losses, tail: float = TAIL) -> bool:
+        """Return whether one candidate beats another beyond chance."""
+        rows = len(one.second_half)
+        if self._is_short and not has_enough_blocks(rows, self._delay):
+            return False
+        return self._difference(one, other).is_negative(tail)
+
+    def verdict(self) -> str:
+        """Return what to use, or that nothing beats the best naive rule."""
+        if self._is_short:
+            verdict = self._verdict_on_short()
+        elif self.beats(self.chosen, self.best_naive):
+            verdict = f"Use {_words(self.chosen)}. It {self._against_naive()}."
+        else:
+            verdict = self._verdict_without_gain()
+        if self.forecaster is self.chosen:
+            return verdict
+        return f"{verdict} The forecast therefore comes from {_words(self.forecaster)}."
+
+    def _against_naive(self) -> str:
+        """Return a phrase that sets the chosen one's miss beside the naive rule's."""
+        naive = self.best_naive
+        return (
+            f"typically misses by {_miss(self.chosen)}. The best naive rule, "
+            f"{_words(naive)}, misses by {_miss(naive)}"
+        )
+
+    def _verdict_on_short(self) -> str:
+        """Return how the default predictor did in the few tests of a short record."""
+        verdict = (
+            "The record is too short to choose a predictor, so the default is "
+            f"{_words(self.chosen)}."
+        )
+        tests = len(self.chosen.covered)
+        if tests == 0:
+            return f"{verdict} It could not be tested this far ahead."
+        tested = counted(tests, "test forecast")
+        return f"{verdict} In {tested}, it {self._against_naive()}."
+
+    def _verdict_without_gain(self) -> str:
+        """Return that no candidate which was chosen in advance beats a naive rule."""
+        rule = _words(self.best_naive)
+        winner = self._winner_in_hindsight
+        if all(each.candidate.is_naive for each in self._all):
+            verdict = f"Only naive rules ran, and the best is {rule}."
+        elif winner is None:
+            verdict = f"Nothing beats {rule} beyond chance."
+        else:
+            verdict = f"Nothing chosen in advance beats {rule} beyond chance."
+        verdict += f" That rule typically misses by {_miss(self.best_naive)}."
+        if self.chosen is not self.best_naive:
+            verdict += (
+                f" The first half of the record chose {_words(self.chosen)}, which "
+                f"misses by {_miss(self.chosen)}."
+            )
+        if winner is not None:
+            verdict += f" In hindsight, {_words(winner)} misses by {_miss(winner)}."
+        return verdict
+
+    def _borne_out(self) -> Losses:
+        """Return the chosen candidate, or what replaces it if it did far worse."""
+        rival = self.best_naive
+        if self.beats(self.chosen, rival):
+            return self.chosen
+        if self._winner_in_hindsight is not None:
+            rival = self._winner_in_hindsight
+        # The fewer independent rows there are, the more of a gap luck explains.
+        independent_rows = len(self.chosen.second_half) / self._delay
+        if independent_rows == 0:
+            return self.chosen
+        by_luck = math.exp(_LUCK / math.sqrt(independent_rows))
+        if self.chosen.error > max(_FAR_WORSE, by_luck) * rival.error:
+            return rival
+        return self.chosen
+
+    @cached_property
+    def _winner_in_hindsight(self) -> Losses | None:
+        """The best of those that beat the best naive rule beyond chance."""
+        others = [each for each in self._all if not each.candidate.is_naive]
+        # Any of them might win by luck, so they share the chance that is allowed.
+        winners = [
+            each
+            for each in others
+            if self.beats(each, self.best_naive, TAIL / len(others))
+        ]
+        return _least_error(winners) if winners else None
+
+    def _row(self, losses: Losses) -> dict[str, Any]:
         """Return one candidate's entry of `Backtest.results`."""
-        error = estimate(scored.second_half, self._delay)
-        difference = self._difference(scored, self.chosen)
+        error = estimate(losses.second_half, self._delay)
+        difference = self._difference(losses, self.chosen)
         return {
-            "predictor": scored.forecast.candidate.name,
-            "context": str(scored.forecast.candidate.context),
+            "predictor": losses.candidate.name,
+            "context": str(losses.candidate.context),
+            "typical_miss": math.sqrt(error.mean),
             "error": error.mean,
             "interval": error.positive_interval(),
             "difference": difference.mean,
             "difference_interval": difference.interval(),
-            "first_half_error": float(scored.first_half.mean()),
-            "coverage": float(scored.covered.mean()),
+            "first_half_error": mean_or_nan(losses.first_half),
+            "coverage": mean_or_nan(losses.covered),
         }
 
-    def rows(self) -> tuple[dict[str, Any], ...]:
-        """Return the chosen one's entry, and then the others by their first half."""
-        others = [each for each in self._all if each is not self.chosen]
-        others.sort(key=lambda each: each.first_half.mean())
-        return tuple(self.row(each) for each in [self.chosen, *others])
-
-    def chosen_beats(self, other: ScoredForecast) -> bool:
-        """Return whether the chosen one beats another beyond chance."""
-        return self._difference(self.chosen, other).is_negative()
-
-    def verdict(self) -> str:
-        """Return what to use, or that nothing beats the best naive rule."""
-        chosen = self.chosen
-        naive = self.best_naive
-        chosen_error = error_text(chosen.error)
-        if self.chosen_beats(naive):
-            gain = _gain_text(chosen, naive)
-            return f"Use {chosen.title}: its error is {chosen_error}, {gain}."
-
-        rule = naive.rule_in_words
-        error = error_text(naive.error)
-        if self._difference(naive, self.last_label).is_negative():
-            error += f", {_gain_text(naive, self.last_label)}"
-        choice = ""
-        if chosen is not naive:
-            choice = f" The first half chose {chosen.title}, which has {chosen_error}."
-        if all(each.is_naive for each in self._all):
-            return (
-                f"Only naive rules ran. The best is {rule}: its error is {error}."
-                f"{choice}"
-            )
-        winner = self._winner_in_hindsight()
-        if winner is None:
-            return f"Nothing beats {rule} beyond chance: its error is {error}.{choice}"
-        return (
-            f"Nothing chosen in advance beats {rule} beyond chance: its error is "
-            f"{error}. The first half chose {chosen.title}; in hindsight, "
-            f"{winner.title} has {error_text(winner.error)}."
-        )
-
-    def _winner_in_hindsight(self) -> ScoredForecast | None:
-        """Return the best of those that beat the best naive rule beyond chance."""
-        others = [each for each in self._all if not each.is_naive]
-        # Any of them might win by luck, so they share the chance that is allowed.
-        tail = TAIL / len(others)
-        winners = [
-            each
-            for each in others
-            if self._difference(each, self.best_naive).is_negative(tail)
-        ]
-        return _least_error(winners) if winners else None
-
-    def _difference(self, one: ScoredForecast, other: ScoredForecast) -> BlockEstimate:
+    def _difference(self, one: Losses, other: Losses) -> BlockEstimate:
         """Return how far one's error lies above the other's, paired row by row."""
         return estimate(one.second_half - other.second_half, self._delay)
 
 
-def _least_error(scored: Sequence[ScoredForecast]) -> ScoredForecast:
-    return min(scored, key=lambda each: each.error)
+_LUCK = 1.0
 
 
-def _gain_text(better: ScoredForecast, naive: ScoredForecast) -> str:
-    """Return a phrase such as "81% below the last label's 10.8"."""
-    share = "over 99%"
-    if better.error > naive.error / 100:
-        share = f"{100 * (1 - better.error / naive.error):.2g}%"
-    return f"{share} below {naive.rule_in_words}'s {error_text(naive.error)}"
+def _least_error(losses: Sequence[Losses]) -> Losses:
+    return losses[int(np.argmin([each.second_half.sum() for each in losses]))]
+
+
+def _words(losses: Losses) -> str:
+    return in_words(losses.candidate.name, str(losses.candidate.context))
+
+
+def _miss(losses: Losses) -> str:
+    return miss_text(losses.error)

@@ -4,15 +4,20 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from iclab._series.backtest.comparison import ScoredForecast
 from iclab._series.backtest.contexts import Context
 from iclab._series.backtest.estimates import estimate, has_enough_blocks
 from iclab._series.backtest.intervals import COVERAGE
-from iclab._series.backtest.problem import ForecastProblem
-from iclab._series.backtest.wording import error_text
+from iclab._series.backtest.problem import DEFAULT_LENGTH, ForecastProblem
+from iclab._series.backtest.scoring import ScoredForecast
+from iclab._series.backtest.wording import candidate_title, miss_text
 from iclab._support.caveats import Caveat
 from iclab._support.wording import counted
 
+SHORTENED_CONTEXT = Caveat(
+    "shortened-context",
+    "The record is too short for the default context length.",
+    "Use more rows.",
+)
 FILLED_CONTEXT = Caveat(
     "filled-context",
     "A stride or season reaches back beyond the start of the record.",
@@ -50,6 +55,18 @@ _CLEAR_SHORTFALL = 0.05
 _LARGE_SHORTFALL = 0.1
 
 
+def length_doubts(problem: ForecastProblem) -> list[str]:
+    """Warn if the record is too short for contexts of the default length."""
+    if problem.length >= DEFAULT_LENGTH:
+        return []
+    text = (
+        f"with {len(problem.timeline.y):,} complete rows, contexts have "
+        f"{problem.length} rows in place of {DEFAULT_LENGTH}: --context-length sets "
+        "another number"
+    )
+    return [SHORTENED_CONTEXT(text)]
+
+
 def context_doubts(problem: ForecastProblem, contexts: Iterable[Context]) -> list[str]:
     """Return a warning for each context that reaches back beyond the first half."""
     timeline = problem.timeline
@@ -78,6 +95,10 @@ def score_doubts(problem: ForecastProblem, chosen: ScoredForecast) -> list[str]:
     ]
 
 
+def _title(chosen: ScoredForecast) -> str:
+    return candidate_title(chosen.candidate.name, str(chosen.candidate.context))
+
+
 def _few_blocks(chosen: ScoredForecast, delay: int) -> list[str]:
     """Warn if the scored rows are too few for honest standard errors."""
     rows = len(chosen.second_half)
@@ -98,9 +119,9 @@ def _wild_errors(chosen: ScoredForecast, problem: ForecastProblem) -> list[str]:
     if losses[worst].sum() <= losses.sum() / 2:
         return []
     share = losses[worst].sum() / losses.sum()
-    steps = problem.timeline.times[problem.timeline.split + worst]
+    steps = chosen.second_steps[worst]
     text = (
-        f"{share:.0%} of the error of {chosen.title} comes from "
+        f"{share:.0%} of the error of {_title(chosen)} comes from "
         f"{counted(count, 'row')}, so its interval is rough: see "
         f"{problem.axis.name_steps(steps)}"
     )
@@ -119,9 +140,9 @@ def _changed_error(chosen: ScoredForecast, delay: int) -> list[str]:
     if bottom_of_larger <= top_of_smaller:
         return []
     text = (
-        f"the error of {chosen.title} was {error_text(before.mean)} in the first half "
-        f"and {error_text(after.mean)} in the second: the record changes, and may do "
-        "so again"
+        f"{_title(chosen)} typically missed by {miss_text(before.mean)} in the first "
+        f"half and by {miss_text(after.mean)} in the second: the record changes, and "
+        "may do so again"
     )
     return [CHANGED_ERROR(text)]
 
@@ -133,7 +154,7 @@ def _missed_coverage(chosen: ScoredForecast, delay: int) -> list[str]:
     if excess.mean >= -allowed:
         return []
     text = (
-        f"the {COVERAGE:.0%} intervals of {chosen.title} covered only "
+        f"the {COVERAGE:.0%} intervals of {_title(chosen)} covered only "
         f"{chosen.covered.mean():.0%} of the labels: the errors outgrew them"
     )
     return [MISSED_COVERAGE(text)]

@@ -1,7 +1,7 @@
 """This module estimates the mean of a series of errors, and chooses among such series.
 
 Neighbouring errors are correlated, so a standard error comes from the means of long
-blocks. It follows "The choice and the intervals" in docs/backtest.md.
+blocks. It follows "The choice" in docs/backtest-methods.md.
 """
 
 import math
@@ -57,29 +57,37 @@ def has_enough_blocks(rows: int, delay: int) -> bool:
 
 
 def estimate(values: np.ndarray, delay: int) -> BlockEstimate:
-    """Return the mean over consecutive rows whose labels are `delay` steps late."""
+    """Return the mean over consecutive rows whose labels are `delay` steps late.
+
+    What too few rows cannot tell is NaN.
+    """
+    if len(values) < 2:
+        mean = float(values[0]) if len(values) > 0 else math.nan
+        return BlockEstimate(mean=mean, stderr=math.nan, degrees_of_freedom=1)
     wanted_blocks = len(values) // (_DELAYS_IN_BLOCK * delay)
-    blocks = min(_MOST_BLOCKS, max(_FEWEST_BLOCKS, wanted_blocks))
-    block_means = np.array([block.mean() for block in np.array_split(values, blocks)])
+    blocks = min(len(values), _MOST_BLOCKS, max(_FEWEST_BLOCKS, wanted_blocks))
+    edges = np.arange(blocks + 1) * len(values) // blocks
+    sums = np.add.reduceat(values, edges[:-1], dtype=float)
     return BlockEstimate(
-        mean=float(values.mean()),
-        stderr=_stderr(block_means),
+        mean=float(sums.sum()) / len(values),
+        stderr=_stderr(sums / (edges[1:] - edges[:-1])),
         degrees_of_freedom=blocks - 1,
     )
 
 
 def _stderr(block_means: np.ndarray) -> float:
     """Return the standard error of their mean, widened by their serial correlation."""
-    centred = block_means - block_means.mean()
+    centred = block_means - block_means.sum() / len(block_means)
     # The means are scaled to at most 1, so that their squares cannot overflow.
     unit = np.abs(centred).max()
     if unit == 0:
         return 0.0
     scaled = centred / unit
-    correlation = scaled[1:] @ scaled[:-1] / (scaled @ scaled)
-    correlation = np.clip(correlation, 0, _HIGHEST_CORRELATION)
+    sum_of_squares = scaled @ scaled
+    correlation = scaled[1:] @ scaled[:-1] / sum_of_squares
+    correlation = min(max(correlation, 0), _HIGHEST_CORRELATION)
     widening = (1 + correlation) / (1 - correlation)
-    deviation = unit * scaled.std(ddof=1)
+    deviation = unit * math.sqrt(sum_of_squares / (len(block_means) - 1))
     return float(deviation * math.sqrt(widening / len(block_means)))
 
 
@@ -89,6 +97,8 @@ def choose(losses: Sequence[np.ndarray], delay: int, favourite: int | None) -> i
     Later rows count more, since some candidates are still learning. One of many easily
     leads by luck, so it must lead the series at `favourite` by a standard error.
     """
+    if len(losses[0]) < 2:
+        return 0 if favourite is None else favourite
     weights = np.linspace(0, 2, len(losses[0]))
     scores = []
     for loss in losses:

@@ -1,18 +1,15 @@
-"""This module mends a timeline's features: it holds wild values and guesses blank ones.
+"""This module guesses the blank features of a timeline's rows to forecast.
 
-Both repairs change `timeline.x` in place. The section "The protocol" of
-docs/backtest.md describes them.
+The guesses change `timeline.x` in place. The section "The protocol" of
+docs/backtest-methods.md describes them.
 """
 
 import numpy as np
-import pandas as pd
 
-from iclab._series.backtest.events import JUMPING_FEATURE
 from iclab._series.backtest.timeline import Timeline, mean_and_scale
 from iclab._support.caveats import Caveat
 from iclab._support.wording import counted, listed
 from iclab._tables.sheets import Columns
-from iclab._tables.timeaxis import TimeAxis
 
 GUESSED_FEATURE = Caveat(
     "guessed-feature",
@@ -20,72 +17,11 @@ GUESSED_FEATURE = Caveat(
     "Fill in its value.",
 )
 
-# A value jumps if it lies this many standard deviations beyond the first half's range.
-_JUMP = 5
-# An effect is clear at this many standard errors, which chance rarely gives even
-# among a thousand features.
-_CLEAR_EFFECT = 5
-# This small penalty keeps the regression on changes solvable with collinear features.
-_CHANGES_PENALTY = 1e-3
-
 
 def linear_weights(timeline: Timeline) -> np.ndarray:
     """Return the features' weights in a ridge regression on the first half."""
     x, y = timeline.x[: timeline.fit_end], timeline.y[: timeline.fit_end]
     return np.linalg.solve(x.T @ x + np.eye(timeline.dim), y @ x)
-
-
-def _has_clear_effect(timeline: Timeline) -> np.ndarray:
-    """Return for each feature whether the label's changes clearly follow its own.
-
-    The effect may show in the first half for the feature alone, or in a regression on
-    all features if there are enough rows for one.
-    """
-    x = np.diff(timeline.x[: timeline.fit_end], axis=0)
-    y = np.diff(timeline.y[: timeline.fit_end])
-    rows, dim = x.shape
-    threshold = _CLEAR_EFFECT**2
-    norms = np.square(x).sum(axis=0)
-    is_clear_alone = rows * (y @ x) ** 2 > threshold * (y @ y) * norms
-    if rows <= 2 * dim:
-        return is_clear_alone
-
-    inverse = np.linalg.inv(x.T @ x + _CHANGES_PENALTY * np.eye(dim))
-    slopes = inverse @ (y @ x)
-    noise_var = np.square(y - x @ slopes).sum() / (rows - dim)
-    is_clear_together = slopes**2 > threshold * noise_var * inverse.diagonal()
-    return is_clear_alone | is_clear_together
-
-
-def hold_jumps(
-    timeline: Timeline, names: list[str], target: str, axis: TimeAxis
-) -> list[str]:
-    """Hold a feature at its last value while it is far out of range, and warn of it.
-
-    Only a feature without a clear effect is held. Its weight is noise, which a wild
-    value would magnify.
-    """
-    warnings: list[str] = []
-    has_effect = _has_clear_effect(timeline)
-    for place, name in enumerate(names):
-        if has_effect[place] or name == target:
-            continue
-        column = timeline.x[:, place]
-        first_half = column[: timeline.fit_end]
-        is_too_low = column < first_half.min() - _JUMP
-        is_too_high = column > first_half.max() + _JUMP
-        is_out = is_too_low | is_too_high
-        if not is_out.any():
-            continue
-        held = pd.Series(column).mask(is_out).ffill()
-        column[is_out] = held[is_out]
-        text = (
-            f"on {axis.name_steps(timeline.times[is_out])}, {name} is far outside its "
-            "range in the first half, where it showed no effect, so it is held at its "
-            "last value there"
-        )
-        warnings.append(JUMPING_FEATURE(text))
-    return warnings
 
 
 def guess_blanks(

@@ -1,14 +1,16 @@
 """This module gives each prediction a 90% interval, from the misses known by then.
 
-A *miss* is the distance of a prediction from its label. The method is that of "The
-choice and the intervals" in docs/backtest.md. Its constants trade following a change in
-the misses quickly against steady widths.
+A *miss* is the distance of a prediction from its label. The method follows "Intervals"
+in docs/backtest-methods.md. Its constants trade following a change in the misses
+quickly against steady widths.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from iclab._series.backtest.backtester import CandidateForecast
 from iclab._series.backtest.means import at, running_mean
@@ -28,6 +30,15 @@ _LARGEST_LOG_WIDENING = math.log(4)
 # This keeps a unit positive where every miss has been 0.
 _TINY = 1e-12
 
+# A Gaussian miss is on average this many standard deviations large.
+_MEAN_MISS = math.sqrt(2 / math.pi)
+# In a short record, the models' own deviations count as much as the misses at this many
+# steps, and no miss counts as more than the second number of deviations.
+_TRUSTED_STEPS = 4
+_LARGEST_MISS = 6
+# The future of a short record holds surprises that its past does not show.
+_SURPRISE = 1.1
+
 
 def half_widths(timeline: Timeline, forecast: CandidateForecast) -> np.ndarray:
     """Return half the width of each row's interval, or NaN if it knows of no miss."""
@@ -36,6 +47,33 @@ def half_widths(timeline: Timeline, forecast: CandidateForecast) -> np.ndarray:
     widths = _calibrated_widths(timeline, misses, forecast.deviations)
     widths = np.maximum(widths, _least_widths(timeline, misses))
     return widths * _widening(timeline, misses, widths[:count])
+
+
+def pooled_half_widths(
+    timelines: Sequence[Timeline], forecasts: Sequence[CandidateForecast]
+) -> list[np.ndarray]:
+    """Return the half widths at each lead of a short record.
+
+    One lead has too few misses to size its own intervals. So each row's deviation is
+    scaled by how far the known misses of all leads lay beyond their own deviations.
+    """
+    count = len(timelines[0].values)
+    sums = np.zeros(count)
+    leads_at_step = np.zeros(count)
+    for timeline, forecast in zip(timelines, forecasts, strict=True):
+        rows = slice(len(timeline.y))
+        misses = np.abs(timeline.y - forecast.means[rows])
+        steps = timeline.targets[rows]
+        sums[steps] += np.minimum(misses / forecast.deviations[rows], _LARGEST_MISS)
+        leads_at_step[steps] += 1
+    excesses = np.cumsum(sums / leads_at_step.clip(1)) / _MEAN_MISS
+    steps_seen = np.cumsum(leads_at_step > 0)
+    factors = (_TRUSTED_STEPS + excesses) / (_TRUSTED_STEPS + steps_seen)
+    factors *= _SURPRISE * stdtrit(_TRUSTED_STEPS + steps_seen, (1 + COVERAGE) / 2)
+    return [
+        forecast.deviations * factors[timeline.cutoffs]
+        for timeline, forecast in zip(timelines, forecasts, strict=True)
+    ]
 
 
 def _calibrated_widths(

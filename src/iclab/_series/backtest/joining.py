@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from iclab._series.backtest.comparison import ForecastComparison
 from iclab._series.backtest.result import Backtest, Backtests, single_backtests
 from iclab._support.caveats import Caveat
-from iclab._support.wording import counted, each_kind_once, listed
+from iclab._support.wording import each_kind_once, listed
 
 SKIPPED_SERIES = Caveat(
     "skipped-series",
@@ -17,16 +18,20 @@ SKIPPED_SERIES = Caveat(
 )
 
 
-def join_leads(leads: Sequence[Backtest]) -> Backtests:
-    """Return the result for one series over a range of horizons."""
+def join_leads(leads: Sequence[Backtest], whole: ForecastComparison) -> Backtests:
+    """Return the result for one series' path. `whole` compares over all its leads."""
     forecast: list[dict[str, Any]] = []
     for lead in leads:
         forecast += lead.forecast
     warnings = {f"lead {lead.horizon}": lead.warnings for lead in leads}
-    where = f"At {_wins(leads)} of {counted(len(leads), 'lead')}"
     return Backtests(
         name=leads[0].name,
-        verdict=_verdict(where, leads),
+        target=leads[0].target,
+        verdict=whole.verdict(),
+        recommended=whole.rows[whole.chosen],
+        forecaster=whole.rows[whole.forecaster],
+        best_naive=whole.rows[whole.best_naive],
+        beats_naive=whole.beats(whole.chosen, whole.best_naive),
         leads=tuple(leads),
         coverage=_coverage(leads),
         forecast=tuple(forecast),
@@ -38,11 +43,6 @@ def join_series(
     results: Sequence[Backtest | Backtests], skipped: dict[str, str]
 ) -> Backtests:
     """Return the result for a long table. `skipped` says why series are absent."""
-    parts = single_backtests(results)
-    among = f"{len(results):,} series"
-    if len(parts) > len(results):
-        among = f"{len(parts):,} leads of {among}"
-
     forecast: list[dict[str, Any]] = []
     for result in results:
         forecast += [{"series": result.name} | row for row in result.forecast]
@@ -54,48 +54,41 @@ def join_series(
         text = f"skipped the series {listed(skipped)}. In {name}, {reason}"
         warnings.append(SKIPPED_SERIES(text))
     return Backtests(
-        verdict=_verdict(f"In {_wins(parts)} of {among}", parts),
+        target=results[0].target,
+        verdict=_verdict(results),
         series=tuple(results),
         skipped=skipped,
-        coverage=_coverage(parts),
+        coverage=_coverage(single_backtests(results)),
         forecast=tuple(forecast),
         warnings=tuple(warnings),
     )
 
 
-def _wins(parts: Sequence[Backtest]) -> int:
-    """Count the backtests that beat their best naive rule."""
-    return sum(part.beats_naive for part in parts)
-
-
 def _coverage(parts: Sequence[Backtest]) -> float:
     """Return the share of all scored labels that lie inside their intervals."""
-    coverages = [part.coverage for part in parts]
-    rows = [part.scored_rows for part in parts]
+    tested = [part for part in parts if part.scored_rows > 0]
+    if not tested:
+        return math.nan
+    coverages = [part.coverage for part in tested]
+    rows = [part.scored_rows for part in tested]
     return float(np.average(coverages, weights=rows))
 
 
-def _typical_ratio(parts: Sequence[Backtest]) -> float:
-    """Return the geometric mean of the recommended error over the best naive one.
-
-    A backtest in which either error is 0 has no logarithm, and is left out.
-    """
-    ratios = []
-    for part in parts:
-        error = part.recommended["error"]
-        naive_error = part.best_naive["error"]
-        if error != 0 and naive_error != 0:
-            ratios.append(error / naive_error)
-    if not ratios:
-        return 1.0
-    return math.exp(np.log(ratios).mean())
-
-
-def _verdict(where: str, parts: Sequence[Backtest]) -> str:
-    """Return the summary of several backtests. `where` says in how many they won."""
-    return (
-        f"{where}, the recommended predictor beats the best naive rule beyond chance "
-        f"(luck gives up to 1 in 40). Its error is {_typical_ratio(parts):.2f} times "
-        "that rule's, as a geometric mean, and its 90% intervals held "
-        f"{_coverage(parts):.1%} of the labels."
+def _verdict(results: Sequence[Backtest | Backtests]) -> str:
+    """Return in how many series the naive rules were beaten, and by how much."""
+    wins = sum(bool(result.beats_naive) for result in results)
+    verdict = (
+        f"In {wins:,} of {len(results):,} series, the recommended predictor beats the "
+        "best naive rule beyond chance. Luck alone would give up to 1 in 40."
     )
+    # A miss that is 0, or that could not be tested, has no logarithm.
+    ratios = []
+    for result in results:
+        miss = result.recommended["typical_miss"]
+        naive_miss = result.best_naive["typical_miss"]
+        if miss > 0 and naive_miss > 0:
+            ratios.append(miss / naive_miss)
+    if not ratios:
+        return verdict
+    ratio = math.exp(np.log(ratios).mean())
+    return f"{verdict} It typically misses by {ratio:.2f} times as much as that rule."

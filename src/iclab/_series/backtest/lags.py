@@ -2,7 +2,7 @@
 
 The inputs are lags and running means of the target, the features, seasonal profiles
 and the calendar. They serve the predictor `stacked`, and a user's regressor on the
-context `lags`: see "Predictors" in docs/backtest.md.
+context `lags`: see docs/backtest-methods.md.
 """
 
 import math
@@ -13,16 +13,10 @@ import numpy as np
 from iclab._predictors.resolve import NamedPredictor
 from iclab._series.backtest import naive
 from iclab._series.backtest.averaging import weighted_average
-from iclab._series.backtest.holidays import holiday_effects
 from iclab._series.backtest.means import at, running_mean, seasonal_mean
-from iclab._series.backtest.seasons import Seasons
-from iclab._series.backtest.smoothing import Smoothing
+from iclab._series.backtest.past import SeriesPast
 from iclab._series.backtest.timeline import Timeline
-from iclab._series.backtest.tradingdays import trading_day_effects
 from iclab._support.errors import ComputationError
-from iclab._tables.timeaxis import TimeAxis
-
-Rows = slice | np.ndarray
 
 # These numbers set how many inputs there are. More inputs can describe more, but a
 # regression then needs more rows and more time.
@@ -44,7 +38,7 @@ _REFIT_GROWTH = 1.25
 
 
 class InputColumns(NamedTuple):
-    """This class collects a regression's inputs, as columns or blocks of columns.
+    """This class collects a regression's inputs, column by column.
 
     `stacked` uses all inputs linearly, and also mixes the main ones nonlinearly.
     """
@@ -56,106 +50,90 @@ class InputColumns(NamedTuple):
 class LagInputs:
     """This class computes the inputs of each row of a timeline.
 
-    Its attributes have a standardised value for each row.
+    Earlier values of the target come as changes from the newest known one.
 
     Attributes:
-        calendar_effect: What holidays and trading days add to the label.
+        inputs: Each row's inputs. One that the row cannot know yet is 0.
+        main_count: How many of the first inputs are main ones.
+        calendar_effect: What holidays and trading days add to each row's label.
         smoothed: The forecast of exponential smoothing, with that effect.
-        last_label: The newest value of the target that the row knows.
+        last_label: The newest value of the target that each row knows.
         naive_average: The weighted average of the naive rules.
     """
 
-    def __init__(self, timeline: Timeline, seasons: Seasons, axis: TimeAxis) -> None:
+    def __init__(self, timeline: Timeline, past: SeriesPast) -> None:
         self._timeline = timeline
-        self._effects_by_step = _calendar_effects(timeline, axis)
-        values = timeline.values - self._effects_by_step[: len(timeline.values)]
+        self._seasons = past.seasons
+        effects = past.calendar_effects(timeline)
+        self._values = timeline.values - effects[: len(timeline.values)]
+        self._newest_values = running_mean(self._values, 1)
+        self._newest = at(self._newest_values, timeline.cutoffs)
 
-        self.calendar_effect = self._effects_by_step[timeline.targets]
-        forecasts = Smoothing(timeline, values, seasons.tabled).forecasts()
-        forecasts += self.calendar_effect[:, None]
-        self.smoothed = weighted_average(forecasts, timeline)
-        self.last_label = np.nan_to_num(naive.last_label(timeline))
-        self.naive_average = _naive_average(timeline, seasons.tried)
+        self.calendar_effect = effects[timeline.targets]
+        self.smoothed = past.smoothed(timeline)
+        self.last_label = _zero_if_unknown(naive.last_label(timeline))
+        self.naive_average = _naive_average(timeline, past.seasons.tried)
 
-        self._newest_values = running_mean(values, 1)
-        self._target_means = [running_mean(values, span) for span in _TARGET_SPANS]
-        self._alike_steps = {}
-        self._profiles = {}
-        for period in seasons.tried:
-            self._alike_steps[period] = naive.last_alike(timeline, period)
-            for span in _PROFILE_SPANS:
-                self._profiles[period, span] = seasonal_mean(values, period, span)
-        self._features = _leading_components(timeline)
-        self._feature_means = running_mean(self._features, _FEATURE_SPAN)
-        misses = timeline.y - self.smoothed[: len(timeline.y)]
-        self._miss_means = [running_mean(misses, span) for span in _MISS_SPANS]
-        self._cycles = list(seasons.tabled[:1])
-        if seasons.year is not None and seasons.year not in self._cycles:
-            self._cycles.append(seasons.year)
-
-    def of_rows(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Return the main inputs and the other inputs of these rows.
-
-        Earlier values of the target come as changes from the newest known one. An
-        input that a row cannot know yet is 0.
-        """
-        cutoffs = self._timeline.cutoffs[rows]
         columns = InputColumns(main=[], others=[])
-        self._add_target(columns, rows)
-        self._add_features(columns, rows)
-        self._add_profiles(columns, rows)
-        self._add_harmonics(columns, rows)
-        columns.others.append(self.calendar_effect[rows])
-        columns.others.append(at(self._effects_by_step, cutoffs))
-        main = np.nan_to_num(np.column_stack(columns.main))
-        others = np.nan_to_num(np.column_stack(columns.others))
-        return main, others
+        self._add_target(columns)
+        self._add_features(columns)
+        self._add_profiles(columns)
+        self._add_harmonics(columns)
+        columns.others.append(self.calendar_effect)
+        columns.others.append(at(effects, timeline.cutoffs))
+        self.inputs = _zero_if_unknown(np.array(columns.main + columns.others).T)
+        self.main_count = len(columns.main)
 
-    def _add_target(self, columns: InputColumns, rows: Rows) -> None:
+    def _add_target(self, columns: InputColumns) -> None:
         """Add the smoothed forecast, its recent misses, and the target's past."""
-        cutoffs = self._timeline.cutoffs[rows]
-        newest = at(self._newest_values, cutoffs)
-        columns.main.append(self.smoothed[rows] - self.calendar_effect[rows] - newest)
+        timeline = self._timeline
+        cutoffs = timeline.cutoffs
+        newest = self._newest
+        columns.main.append(self.smoothed - self.calendar_effect - newest)
         columns.main.append(newest)
         for lag in range(1, _LAGS + 1):
             group = columns.main if lag == 1 else columns.others
             group.append(at(self._newest_values, cutoffs - lag) - newest)
-        for means in self._target_means:
+        for span in _TARGET_SPANS:
+            means = running_mean(self._values, span)
             columns.others.append(at(means, cutoffs) - newest)
-        for means in self._miss_means:
-            columns.others.append(at(means, self._timeline.known[rows] - 1))
+        misses = timeline.y - self.smoothed[: len(timeline.y)]
+        for span in _MISS_SPANS:
+            columns.others.append(at(running_mean(misses, span), timeline.known - 1))
 
-    def _add_features(self, columns: InputColumns, rows: Rows) -> None:
+    def _add_features(self, columns: InputColumns) -> None:
         """Add the features, and how they differ from those of earlier rows."""
-        features = self._features[rows]
-        last_known = np.maximum(self._timeline.known[rows] - 1, 0)
-        previous = np.maximum(np.arange(len(self._features))[rows] - 1, 0)
-        columns.main.append(features)
-        columns.main.append(features - self._features[last_known])
-        columns.others.append(features - self._feature_means[rows])
-        columns.others.append(features - self._features[previous])
+        features = _leading_components(self._timeline)
+        last_known = np.maximum(self._timeline.known - 1, 0)
+        previous = np.maximum(np.arange(len(features)) - 1, 0)
+        columns.main.extend(features.T)
+        columns.main.extend((features - features[last_known]).T)
+        columns.others.extend((features - running_mean(features, _FEATURE_SPAN)).T)
+        columns.others.extend((features - features[previous]).T)
 
-    def _add_profiles(self, columns: InputColumns, rows: Rows) -> None:
+    def _add_profiles(self, columns: InputColumns) -> None:
         """Add how earlier cycles moved from the cutoff's phase to the label's."""
         timeline = self._timeline
-        cutoffs = timeline.cutoffs[rows]
-        leads = timeline.times[rows] + timeline.horizon - cutoffs
-        newest = at(self._newest_values, cutoffs)
-        for (period, span), profile in self._profiles.items():
-            steps = self._alike_steps[period][rows]
-            at_label = at(profile, steps)
-            at_cutoff = at(profile, steps - leads)
-            before_cutoff = at(profile, steps - leads - 1)
-            group = columns.main if span == _MAIN_PROFILE_SPAN else columns.others
-            group.append(at_label - newest)
-            group.append(at_label - at_cutoff)
-            columns.others.append(before_cutoff - at_cutoff)
+        leads = timeline.targets - timeline.cutoffs
+        for period in self._seasons.tried:
+            steps = naive.last_alike(timeline, period)
+            places = np.array([steps, steps - leads, steps - leads - 1])
+            for span in _PROFILE_SPANS:
+                profile = seasonal_mean(self._values, period, span)
+                at_label, at_cutoff, before_cutoff = at(profile, places)
+                group = columns.main if span == _MAIN_PROFILE_SPAN else columns.others
+                group.append(at_label - self._newest)
+                group.append(at_label - at_cutoff)
+                columns.others.append(before_cutoff - at_cutoff)
 
-    def _add_harmonics(self, columns: InputColumns, rows: Rows) -> None:
+    def _add_harmonics(self, columns: InputColumns) -> None:
         """Add waves that give the label's place in the shortest season and the year."""
-        targets = self._timeline.times[rows] + self._timeline.horizon
-        for cycle in self._cycles:
-            turns = targets % cycle / cycle
+        cycles = list(self._seasons.tabled[:1])
+        year = self._seasons.year
+        if year is not None and year not in cycles:
+            cycles.append(year)
+        for cycle in cycles:
+            turns = self._timeline.targets % cycle / cycle
             highest = min(int(cycle) // 2, _HARMONICS)
             for harmonic in range(1, highest + 1):
                 angles = 2 * np.pi * harmonic * turns
@@ -164,12 +142,8 @@ class LagInputs:
                 group.append(np.sin(angles))
 
 
-def _calendar_effects(timeline: Timeline, axis: TimeAxis) -> np.ndarray:
-    """Return what holidays and trading days together add at each step."""
-    effects = trading_day_effects(timeline, axis)
-    holidays = holiday_effects(timeline, axis)
-    effects[: len(holidays)] += holidays
-    return effects
+def _zero_if_unknown(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), 0, values)
 
 
 def _naive_average(timeline: Timeline, periods: tuple[int, ...]) -> np.ndarray:
@@ -180,7 +154,7 @@ def _naive_average(timeline: Timeline, periods: tuple[int, ...]) -> np.ndarray:
     ]
     rules.append(naive.last_label(timeline))
     rules.append(naive.mean_label(timeline))
-    return weighted_average(np.nan_to_num(np.column_stack(rules)), timeline)
+    return weighted_average(_zero_if_unknown(np.column_stack(rules)), timeline)
 
 
 def _leading_components(timeline: Timeline) -> np.ndarray:
@@ -207,7 +181,7 @@ def regressor_on_lags(
     The regressor learns the change from the last label, on the whole known past. `seed`
     fixes its randomness, unless it has a `random_state` of its own.
     """
-    inputs = np.hstack(lags.of_rows(slice(None)))
+    inputs = lags.inputs
     changes = timeline.y - lags.last_label[: len(timeline.y)]
     found = np.full(len(inputs), np.nan)
     first = start
@@ -219,7 +193,8 @@ def regressor_on_lags(
         assert regressor is not None
         # The regressor gets copies, since it may change what it is given.
         regressor.fit(inputs[:known].copy(), changes[:known].copy())
-        found[rows] = lags.last_label[rows] + np.ravel(regressor.predict(inputs[rows]))
+        changed = regressor.predict(inputs[rows].copy())
+        found[rows] = lags.last_label[rows] + np.ravel(changed)
         first = end
     if not np.isfinite(found[start:]).all():
         raise ComputationError(

@@ -17,7 +17,8 @@ def errors_by_length(backtester: Backtester) -> dict[str, dict[int, float]]:
 
     The predictors are `ridge` and `fitted-bayes`.
     """
-    timeline = backtester.timeline
+    problem = backtester.problem
+    timeline = problem.literal
     wanted = (backtester.length * _LENGTH_FACTORS).clip(2, timeline.fit_end)
     lengths = np.unique(wanted.astype(int)).tolist()
     sources = named_sources(["ridge", FITTED_BAYES])
@@ -28,8 +29,10 @@ def errors_by_length(backtester: Backtester) -> dict[str, dict[int, float]]:
         for length in lengths:
             # Each copy is made from the one before, and so inherits its fit.
             backtester = backtester.on_second_half(length)
-            for forecast in backtester.run(candidates, threads.map):
-                misses = (forecast.means[scored] - timeline.y[scored]) * timeline.scale
+            for forecast in backtester.run(candidates, apply=threads.map):
+                means = forecast.means + problem.event_effects.added
+                means = np.maximum(means, timeline.floors)
+                misses = (means[scored] - timeline.y[scored]) * timeline.scale
                 error = float(np.square(misses).mean())
                 curves[forecast.candidate.name][length] = error
     return curves

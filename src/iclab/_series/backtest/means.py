@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.signal import lfilter
 
+_UNIT = np.ones(1)
+
 
 def running_mean(values: np.ndarray, span: float) -> np.ndarray:
     """Return at each place the weighted mean of the values so far, down the first axis.
@@ -11,19 +13,29 @@ def running_mean(values: np.ndarray, span: float) -> np.ndarray:
     of 1 gives the newest value, and an infinite span the plain mean. The result is NaN
     before the first value.
     """
+    if np.isfinite(values).all():
+        return _mean_without_gaps(values, span)
     columns = values.reshape(len(values), -1)
     present = np.isfinite(columns)
     # Moving the values that exist to the front closes the gaps up.
     order = np.argsort(~present, axis=0, kind="stable")
-    closed_up = np.take_along_axis(np.where(present, columns, 0), order, axis=0)
-    fading = [1, 1 / span - 1]
-    sums = lfilter([1], fading, closed_up, axis=0)
-    total_weights = lfilter([1], fading, np.ones(len(values)))
-    means = sums / total_weights[:, None]
+    places = np.arange(columns.shape[1])
+    closed_up = np.where(present, columns, 0)[order, places]
+    means = _mean_without_gaps(closed_up, span)
 
     counts = present.cumsum(axis=0)
-    in_place = np.take_along_axis(means, counts - 1, axis=0)
+    in_place = means[counts - 1, places]
     return np.where(counts > 0, in_place, np.nan).reshape(values.shape)
+
+
+def _mean_without_gaps(values: np.ndarray, span: float) -> np.ndarray:
+    """Return `running_mean` of values that are all there."""
+    if span == 1 or len(values) == 0:
+        return values.astype(float)
+    fading = np.array([1, 1 / span - 1])
+    sums = lfilter(_UNIT, fading, values, axis=0)
+    total_weights = lfilter(_UNIT, fading, np.ones(len(values)))
+    return (sums.T / total_weights).T
 
 
 def seasonal_mean(values: np.ndarray, period: int, span: float) -> np.ndarray:

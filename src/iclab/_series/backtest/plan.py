@@ -10,22 +10,47 @@ from dataclasses import dataclass
 
 from iclab._series.backtest.backtester import Backtester
 from iclab._series.backtest.candidates import Candidate, list_candidates
-from iclab._series.backtest.problem import ForecastProblem, RequestedFeatures, pose
+from iclab._series.backtest.ends import from_launch, require_known
+from iclab._series.backtest.events import Events, find_events
+from iclab._series.backtest.problem import (
+    ForecastProblem,
+    RequestedFeatures,
+    TooShortError,
+    first_half_end,
+    pose,
+    require_target,
+)
 from iclab._series.backtest.request import BacktestRequest
+from iclab._series.backtest.seasons import Seasons, find_seasons, seasons_of_short
+from iclab._series.backtest.short import first_test_step, pose_short
+from iclab._series.backtest.sources import asked_period, is_seasonal_naive
+from iclab._series.backtest.timeline import Timeline
 from iclab._support.errors import InputError
 from iclab._support.progress import progress_bar
 from iclab._support.threads import single_blas_thread
 from iclab._tables.measurements import Measurements, read_series
 from iclab._tables.sources import TableSource
+from iclab._tables.timeaxis import TimeAxis
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlannedTest:
-    """This class holds what is needed to backtest one series at one horizon."""
+class PlannedSeries:
+    """This class holds what is needed to backtest one series at all its horizons.
 
-    problem: ForecastProblem
-    backtester: Backtester
+    Attributes:
+        backtesters: One for each horizon, with the shortest horizon first.
+        candidates: The predictors on their contexts.
+        base: The timeline on which whatever the leads share is computed. It reaches as
+            far ahead as the last lead, and knows no more than any.
+        seasons: The target's seasons.
+        axis: The record's time axis.
+    """
+
+    backtesters: list[Backtester]
     candidates: list[Candidate]
+    base: Timeline
+    seasons: Seasons
+    axis: TimeAxis
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +60,19 @@ class BacktestPlan:
     Attributes:
         request: What was asked for.
         is_long_table: Whether the table tells its series apart by name.
-        series: For each series that can be tested, a test for each horizon.
+        series: Each series that can be tested.
         skipped: The name of each other series, and why it cannot be tested.
     """
 
     request: BacktestRequest
     is_long_table: bool
-    series: list[list[PlannedTest]]
+    series: list[PlannedSeries]
     skipped: dict[str, str]
+
+    @property
+    def has_forecast(self) -> bool:
+        """Whether any series has a row to forecast."""
+        return any(len(series.base.leads) > 0 for series in self.series)
 
 
 def plan_backtest(
@@ -71,7 +101,7 @@ def plan_backtest(
                     raise
                 skipped[series.name] = str(error)
             else:
-                planned.append([_planned(problem, request) for problem in problems])
+                planned.append(_planned(problems, request))
             advance(1)
     if not planned:
         name, reason = next(iter(skipped.items()))
@@ -133,29 +163,116 @@ def _problems(
     series: Measurements, choice: RequestedFeatures, request: BacktestRequest
 ) -> list[ForecastProblem]:
     """Return one series' problem at each horizon, with the shortest horizon first."""
-    problems = []
-    # The longest horizon is posed first, so that a refusal says what all of them need.
-    for horizon, delay in reversed(request.delays.items()):
-        problem = pose(
+    require_target(series)
+    series = from_launch(series)
+    if 0 not in request.delays and (request.is_path or choice.uses_present):
+        require_known(series, choice.known, max(_latenesses(request)))
+    # The longest horizon comes first, so that a refusal says what all of them need.
+    delays = list(reversed(request.delays.items()))
+    length = request.context_length
+    try:
+        settled = min(first_half_end(series, *pair, length) for pair in delays)
+    except TooShortError:
+        if request.needs_halves or not choice.uses_present:
+            raise
+        return _short_problems(series, choice, request)
+
+    while True:
+        events = _events(series, choice, request, settled)
+        problems = [
+            pose(
+                series,
+                events,
+                choice,
+                horizon=horizon,
+                delay=delay,
+                length=length,
+                is_part_of_path=request.is_path,
+                shares_work=len(delays) > 1,
+            )
+            for horizon, delay in delays
+        ]
+        # Gaps in the features may end a first half before the events were settled.
+        earliest = min(problem.timeline.settled for problem in problems)
+        if earliest >= settled:
+            return problems[::-1]
+        settled = earliest
+
+
+def _short_problems(
+    series: Measurements, choice: RequestedFeatures, request: BacktestRequest
+) -> list[ForecastProblem]:
+    """Return the problems of a record that is too short for two halves."""
+    settled = first_test_step(series, request.delays)
+    # Only a column whose future is known can act, as an event does.
+    usable = [series.target, *choice.known]
+    columns = {name: each for name, each in series.columns.items() if name in usable}
+    events = _events(series._replace(columns=columns), choice, request, settled)
+    return [
+        pose_short(
             series,
-            choice,
+            events,
             horizon=horizon,
             delay=delay,
-            length=request.context_length,
+            settled=settled,
             is_part_of_path=request.is_path,
         )
-        problems.append(problem)
-    return problems[::-1]
+        for horizon, delay in request.delays.items()
+    ]
 
 
-def _planned(problem: ForecastProblem, request: BacktestRequest) -> PlannedTest:
-    """Return the test of one problem, with its candidates."""
-    backtester = Backtester(problem, request.seed)
-    candidates = list_candidates(
-        request.sources,
-        request.contexts,
-        problem.timeline,
-        problem.length,
-        backtester.seasons,
+def _latenesses(request: BacktestRequest) -> list[int]:
+    """Return for each horizon how many of the target's newest values are unknown."""
+    return [delay - horizon for horizon, delay in request.delays.items()]
+
+
+def _events(
+    series: Measurements,
+    choice: RequestedFeatures,
+    request: BacktestRequest,
+    settled: int,
+) -> Events:
+    """Return the events of a series, for all the request's horizons."""
+    return find_events(
+        series,
+        known=choice.known,
+        horizons=list(request.delays),
+        lateness=min(_latenesses(request)),
+        settled=settled,
     )
-    return PlannedTest(problem=problem, backtester=backtester, candidates=candidates)
+
+
+def _planned(
+    problems: list[ForecastProblem], request: BacktestRequest
+) -> PlannedSeries:
+    """Return the plan of one series, with its seasons and its candidates."""
+    axis = problems[0].axis
+    settled = min(problem.timeline.settled for problem in problems)
+    base = problems[-1].timeline.settled_by(settled)
+    if base.is_short:
+        seasons = seasons_of_short(base, axis, _asked_periods(request, base))
+    else:
+        seasons = find_seasons(base, axis)
+    # A path cannot afford `fitted-bayes` at each lead, unless the user asks for that.
+    stacks_on_context = len(problems) == 1 or request.contexts is not None
+    backtesters = [
+        Backtester(problem, seasons, request.seed, stacks_on_context=stacks_on_context)
+        for problem in problems
+    ]
+    candidates = list_candidates(
+        request.sources, request.contexts, problems, base, seasons
+    )
+    return PlannedSeries(
+        backtesters=backtesters,
+        candidates=candidates,
+        base=base,
+        seasons=seasons,
+        axis=axis,
+    )
+
+
+def _asked_periods(request: BacktestRequest, timeline: Timeline) -> list[int]:
+    """Return each period P that the user gave as "seasonal-naive:P"."""
+    rules = filter(is_seasonal_naive, request.sources.values())
+    periods = [asked_period(rule, longest=len(timeline.values)) for rule in rules]
+    return [period for period in periods if period is not None]

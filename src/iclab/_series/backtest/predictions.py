@@ -1,20 +1,23 @@
-"""This module gives the chosen candidate's predictions in the target's own units.
+"""This module gives a backtest's predictions in the target's own units.
 
 They cover the scored rows and the rows to forecast, each with its 90% interval. See
-"The choice and the intervals" in docs/backtest.md.
+"Intervals" in docs/backtest-methods.md.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from iclab._series.backtest.backtester import Backtester, CandidateForecast
 from iclab._series.backtest.intervals import half_widths
+from iclab._series.backtest.past import SeriesPast
 from iclab._series.backtest.problem import ForecastProblem
+from iclab._series.backtest.scoring import Band
 from iclab._support.caveats import Caveat
 from iclab._support.threads import Mapper
+from iclab._tables.timeaxis import TimeAxis
 
 UNTESTED_LEAD = Caveat(
     "untested-lead",
@@ -28,44 +31,84 @@ _NORMAL_QUANTILE = 1.645
 _FEWEST_LEADS_IN_RECORD = 5
 
 
+class Ending(NamedTuple):
+    """This class holds the predictions from which the forecast is taken.
+
+    Attributes:
+        forecast: Each row's prediction of the series without its events.
+        widths: Half the width of each one's interval.
+        warnings: What makes the forecast doubtful.
+    """
+
+    forecast: CandidateForecast
+    widths: np.ndarray
+    warnings: list[str]
+
+
+class StepTimes:
+    """This class names the steps of one series, up to the step `last`."""
+
+    def __init__(self, axis: TimeAxis, last: int) -> None:
+        self.stamps = axis.stamps(np.arange(last + 1))
+        self._is_daily = False
+        if isinstance(self.stamps, pd.DatetimeIndex):
+            self._is_daily = self.stamps.tz is None and self.stamps.is_normalized
+
+    def shown(self, step: int) -> str | float:
+        """Return a step's date as text, or its number if it has no date."""
+        stamp = self.stamps[step]
+        if not isinstance(stamp, pd.Timestamp):
+            return stamp.item()
+        return str(stamp.date() if self._is_daily else stamp)
+
+
 def prediction_table(
-    problem: ForecastProblem,
-    backtester: Backtester,
-    forecast: CandidateForecast,
-    apply: Mapper,
-) -> tuple[pd.DataFrame, list[str]]:
-    """Return the table of `Backtest.predictions`, and any warning about it."""
-    timeline = problem.timeline
-    means = forecast.means.copy()
-    widths = half_widths(timeline, forecast)
-    future = timeline.future
-    means[future], widths[future], warnings = _at_their_leads(
-        backtester, forecast, widths[future], apply
-    )
+    problem: ForecastProblem, scored: Band, ending: Ending, times: StepTimes
+) -> tuple[pd.DataFrame, tuple[dict[str, Any], ...]]:
+    """Return `Backtest.predictions` and `Backtest.forecast`.
+
+    The scored rows come from the band `scored`, and the rows to forecast from `ending`.
+    """
+    timeline = problem.literal
     widths_from_guesses = _NORMAL_QUANTILE * np.sqrt(problem.guess_variances)
-    widths = timeline.scale * np.hypot(widths, widths_from_guesses)
-    means = timeline.centre + timeline.scale * means
-    floors = np.where(np.isfinite(timeline.floors()), 0, -np.inf)
+    widths = np.hypot(ending.widths, widths_from_guesses)
+    ahead = Band.around(ending.forecast.means, widths, problem, adds_events=True)
+    band = np.array(scored)
+    band[:, timeline.future] = np.array(ahead)[:, timeline.future]
+    # A value on the floor must come out as 0 exactly.
+    is_zero = band == timeline.zero
+    means, lower, upper = np.where(is_zero, 0, timeline.centre + timeline.scale * band)
 
     rows = slice(timeline.split, None)
     columns = {
-        "time": problem.axis.stamps(timeline.times[rows]),
+        "time": times.stamps[timeline.times[rows]],
         "truth": problem.truth[rows],
-        "prediction": np.maximum(means, floors)[rows],
-        "lower": np.maximum(means - widths, floors)[rows],
-        "upper": (means + widths)[rows],
-        "target_time": problem.axis.stamps(timeline.targets[rows]),
+        "prediction": means[rows],
+        "lower": lower[rows],
+        "upper": upper[rows],
+        "target_time": times.stamps[timeline.targets[rows]],
     }
-    return pd.DataFrame(columns), warnings
+    forecast = []
+    for row, lead in enumerate(timeline.leads.tolist(), start=len(timeline.y)):
+        entry = {
+            "target_time": times.shown(timeline.targets[row]),
+            "lead": lead,
+            "prediction": float(means[row]),
+            "lower": float(lower[row]),
+            "upper": float(upper[row]),
+        }
+        forecast.append(entry)
+    return pd.DataFrame(columns), tuple(forecast)
 
 
-def _at_their_leads(
+def at_their_leads(
     backtester: Backtester,
+    past: SeriesPast,
     forecast: CandidateForecast,
     widths: np.ndarray,
     apply: Mapper,
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Return the means and half widths of the rows to forecast, and any warning.
+) -> Ending:
+    """Return the ending in which each row to forecast suits its own lead.
 
     These rows may lie further ahead than the scored ones, for which `widths` hold. So
     the candidate runs again with labels 2, 4, 8, … times as late. A row takes the mean
@@ -73,11 +116,11 @@ def _at_their_leads(
     either side.
     """
     timeline = backtester.timeline
-    future = timeline.future
-    leads = timeline.leads
-    means = forecast.means[future].copy()
+    # A scored row has a lead of 0 or less, and so stays as it is.
+    leads = timeline.targets - timeline.last_step
+    means = forecast.means.copy()
     widths = widths.copy()
-    furthest = int(leads.max(initial=0))
+    furthest = int(leads[-1])
     testable = (len(timeline.y) - backtester.length) // _FEWEST_LEADS_IN_RECORD
     limit = min(furthest, testable)
 
@@ -85,35 +128,22 @@ def _at_their_leads(
     while tested < limit:
         delay = min(2 * tested, limit)
         later = backtester.with_delay(delay)
-        [again] = later.run([forecast.candidate], apply)
+        [again] = later.run([forecast.candidate], past, apply)
         beyond = leads > tested
-        means[beyond] = again.means[future][beyond]
+        means[beyond] = again.means[beyond]
         # The logarithm of the width is interpolated in the logarithm of the lead.
         share = np.log(leads[beyond].clip(max=delay) / tested)
         share /= math.log(delay / tested)
-        later_widths = half_widths(later.timeline, again)[future][beyond]
+        later_widths = half_widths(later.timeline, again)[beyond]
         widths[beyond] = widths[beyond] ** (1 - share) * later_widths**share
         tested = delay
+    forecast = forecast._replace(means=means)
     if furthest <= tested:
-        return means, widths, []
+        return Ending(forecast, widths, [])
 
     widths *= np.sqrt(np.maximum(1, leads / tested))
     text = (
         f"the forecast reaches {furthest:,} rows ahead, and the record can test only "
         f"{tested:,}: beyond that, intervals widen as a random walk's would"
     )
-    return means, widths, [UNTESTED_LEAD(text)]
-
-
-def forecast_rows(
-    predictions: pd.DataFrame, leads: np.ndarray
-) -> tuple[dict[str, Any], ...]:
-    """Return `Backtest.forecast`, from the last row of predictions for each lead."""
-    rows = predictions.tail(len(leads)).assign(lead=leads)
-    times = predictions["target_time"]
-    if times.dtype.kind == "M":
-        is_daily = times.dt.tz is None and (times == times.dt.normalize()).all()
-        shown = rows["target_time"].dt.date if is_daily else rows["target_time"]
-        rows["target_time"] = [str(time) for time in shown]
-    columns = ["target_time", "lead", "prediction", "lower", "upper"]
-    return tuple(rows[columns].to_dict("records"))
+    return Ending(forecast, widths, [UNTESTED_LEAD(text)])

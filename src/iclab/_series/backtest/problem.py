@@ -1,17 +1,20 @@
 """This module poses one series at one horizon as a problem that can be backtested.
 
 It chooses the features and the context length, and refuses a series that cannot be
-tested. It follows the sections "The protocol" and "Limits" of docs/backtest.md.
+tested. It follows the sections "The protocol" and "Limits" of docs/backtest-methods.md.
 """
 
+import dataclasses
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from iclab._series.backtest.disguises import find_disguises
-from iclab._series.backtest.features import guess_blanks, hold_jumps, linear_weights
+from iclab._series.backtest.events import Events
+from iclab._series.backtest.features import guess_blanks, linear_weights
 from iclab._series.backtest.timeline import (
     Timeline,
     ahead,
@@ -19,7 +22,6 @@ from iclab._series.backtest.timeline import (
     count_known,
     first_half_size,
 )
-from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
 from iclab._support.wording import counted, listed
 from iclab._tables.features import left_out
@@ -27,13 +29,7 @@ from iclab._tables.measurements import Measurements
 from iclab._tables.sheets import Columns
 from iclab._tables.timeaxis import TimeAxis
 
-SHORTENED_CONTEXT = Caveat(
-    "shortened-context",
-    "The record is too short for the default context length.",
-    "Use more rows.",
-)
-
-_DEFAULT_LENGTH = 128
+DEFAULT_LENGTH = 128
 _MOST_FEATURES = 1024
 # In a short record the default length halves the room, but not to below this.
 _SHORT_DEFAULT_LENGTH = 8
@@ -46,6 +42,10 @@ _FARTHEST = 1e50
 # Between these standard deviations of the target, its squared errors fit float64.
 _SMALLEST_SCALE = 1e-140
 _LARGEST_SCALE = 1e100
+
+
+class TooShortError(InputError):
+    """The target has too few values for a first half that chooses a predictor."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,33 +64,96 @@ class RequestedFeatures:
     uses_present: bool
 
 
+class EventEffects(NamedTuple):
+    """This class holds what events add to each row's standardised prediction.
+
+    Attributes:
+        added: What they are expected to add.
+        below: How much less they may add.
+        above: How much more they may add.
+    """
+
+    added: np.ndarray
+    below: np.ndarray
+    above: np.ndarray
+
+
 @dataclass(frozen=True, kw_only=True)
 class ForecastProblem:
     """This class holds a timeline, and what a report says of its rows and columns.
 
     Attributes:
-        timeline: The standardised rows.
+        timeline: The standardised rows without their events, which predictors see.
+        literal: The same rows with the true values, on which predictors are scored.
+        event_effects: What the events add to a prediction of `timeline`.
         axis: The record's time axis, which names the steps.
         name: The name of the series, if the table holds several.
         target: The name of the column to predict.
         truth: Each row's label as it was given, or NaN for a row to forecast.
-        length: The number of rows in a context.
+        length: The number of rows in a context, or 0 in a short record.
         features: The names of the timeline's features.
+        columns_used: The names of all columns that a prediction uses.
         dropped: The name of each other column, and why it was left out.
         guess_variances: What guessed features add to each row's squared error.
         warnings: What was left out, held or guessed.
     """
 
     timeline: Timeline
+    literal: Timeline
+    event_effects: EventEffects
     axis: TimeAxis
     name: str | None
     target: str
     truth: np.ndarray
     length: int
     features: list[str]
+    columns_used: tuple[str, ...]
     dropped: dict[str, str]
     guess_variances: np.ndarray
     warnings: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        timeline: Timeline,
+        series: Measurements,
+        events: Events,
+        *,
+        length: int,
+        features: list[str],
+        dropped: dict[str, str],
+        guess_variances: np.ndarray,
+        warnings: list[str],
+    ) -> "ForecastProblem":
+        """Return the problem of a timeline that was built on `events.series`."""
+        target = str(series.target)
+        values = series.columns[target]
+        literal = timeline.with_values(values)
+        require_range(literal, features, target)
+        added = events.added(timeline.cutoffs, timeline.targets)
+        below, above = events.reach(timeline.cutoffs, timeline.targets)
+        effects = np.array([added, below, above]) / timeline.scale
+        own_columns = features if features else [target]
+        return cls(
+            timeline=timeline,
+            literal=literal,
+            event_effects=EventEffects(*effects),
+            axis=series.axis,
+            name=series.name,
+            target=target,
+            truth=ahead(values, timeline.horizon)[timeline.times],
+            length=length,
+            features=features,
+            columns_used=(*own_columns, *events.columns_used),
+            dropped=dropped,
+            guess_variances=guess_variances,
+            warnings=[*series.warnings, *events.warnings, *warnings],
+        )
+
+    @property
+    def start(self) -> int:
+        """The first row that has a whole context."""
+        return self.timeline.first_with(self.length)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,61 +167,68 @@ class _UsableFeatures:
     warnings: list[str]
 
 
+def first_half_end(
+    series: Measurements, horizon: int, delay: int, length: int | None
+) -> int:
+    """Return the step of the first half's last label, if no feature has a gap.
+
+    Raises:
+        TooShortError: If the target alone leaves no room for a first half.
+    """
+    values = series.columns[str(series.target)]
+    if horizon >= len(values):
+        raise TooShortError(
+            f"a horizon of {horizon:,} rows lies beyond the record, which has "
+            f"{len(values):,}: give a shorter --horizon, counted in rows"
+        )
+    complete = complete_steps(values[:, None], values, horizon)
+    _context_length(length, complete, delay, series, TooShortError)
+    return int(complete[first_half_size(complete, delay) - 1]) + horizon
+
+
 def pose(
     series: Measurements,
+    events: Events,
     choice: RequestedFeatures,
     *,
     horizon: int,
     delay: int,
     length: int | None,
     is_part_of_path: bool,
+    shares_work: bool,
 ) -> ForecastProblem:
     """Return the problem of predicting a series' target `horizon` steps ahead.
 
-    A `length` of None stands for the default. If the problem is part of a path over
-    several horizons, its one forecast is made at the target's last value.
+    A `length` of None stands for the default. If the problem is part of a path, its
+    one forecast is made at the target's last value. `shares_work` says that the path
+    has other leads.
 
     Raises:
         InputError: If the series cannot be tested.
     """
     target = str(series.target)
-    _require_target(series, horizon)
-    usable = _usable_features(series, choice, horizon, delay, length)
+    usable = _usable_features(events.series, choice, horizon, delay, length)
     columns = usable.columns
     names = list(columns)
-    timeline = usable.timeline
-    _require_range(timeline, names, target)
-
-    warnings = [*series.warnings, *usable.warnings]
-    if length is None and usable.length < _DEFAULT_LENGTH:
-        text = (
-            f"with {len(timeline.y):,} complete rows, contexts have {usable.length} "
-            f"rows in place of {_DEFAULT_LENGTH}: --context-length sets another number"
-        )
-        warnings.append(SHORTENED_CONTEXT(text))
-
+    timeline = dataclasses.replace(usable.timeline, is_in_path=shares_work)
+    require_range(timeline, names, target)
     if is_part_of_path:
-        is_complete = timeline.targets <= timeline.last_step
-        starts_path = timeline.times == timeline.last_step
-        timeline = timeline.keeping(is_complete | starts_path)
+        timeline = timeline.on_path()
     elif target in columns:
         # A forecast starts from a value of the target, which is never guessed.
         timeline = timeline.keeping(np.isfinite(columns[target][timeline.times]))
 
     weights = linear_weights(timeline)
-    warnings += hold_jumps(timeline, names, target, series.axis)
     guess_variances, guess_warnings = guess_blanks(timeline, columns, weights)
-    return ForecastProblem(
-        timeline=timeline,
-        axis=series.axis,
-        name=series.name,
-        target=target,
-        truth=ahead(series.columns[target], horizon)[timeline.times],
+    return ForecastProblem.of(
+        timeline,
+        series,
+        events,
         length=usable.length,
         features=names,
         dropped=usable.dropped,
         guess_variances=guess_variances,
-        warnings=warnings + guess_warnings,
+        warnings=usable.warnings + guess_warnings,
     )
 
 
@@ -241,7 +311,11 @@ def _constant_features(names: list[str], first_half: np.ndarray) -> dict[str, st
 
 
 def _context_length(
-    given: int | None, complete: np.ndarray, delay: int, series: Measurements
+    given: int | None,
+    complete: np.ndarray,
+    delay: int,
+    series: Measurements,
+    refusal: type[InputError] = InputError,
 ) -> int:
     """Return the given context length or a default, if the first half has room for it.
 
@@ -256,7 +330,7 @@ def _context_length(
         return length
     needed = 2 * (length + _FEWEST_CHOICE_ROWS + 2 * (delay - 1))
     remedies = _remedies_for_shortness(series, longest, delay)
-    raise InputError(
+    raise refusal(
         f"contexts of {length:,} rows, with labels {counted(delay, 'row')} old, need "
         f"at least {needed:,} complete rows, and the record has {len(complete):,}: "
         f"give {', or '.join(remedies)}"
@@ -267,7 +341,7 @@ def _default_length(longest: int) -> int:
     """Return the default context length, where `longest` is the most that fits."""
     half_of_the_room = math.ceil(longest / 2)
     short_default = min(_SHORT_DEFAULT_LENGTH, longest)
-    return min(_DEFAULT_LENGTH, max(_SHORTEST_LENGTH, short_default, half_of_the_room))
+    return min(DEFAULT_LENGTH, max(_SHORTEST_LENGTH, short_default, half_of_the_room))
 
 
 def _remedies_for_shortness(
@@ -290,19 +364,16 @@ def _remedies_for_shortness(
     return remedies
 
 
-def _require_target(series: Measurements, horizon: int) -> None:
-    """Refuse a target that tells the time, is too short, or is mostly missing."""
+def require_target(series: Measurements) -> None:
+    """Refuse a target that tells the time, or is mostly missing."""
     target = str(series.target)
     present = np.isfinite(series.columns[target])
     if series.axis.is_dated and series.axis.name == target:
         raise InputError(
             f"the target {target} tells the time: choose a column of measurements"
         )
-    if horizon >= len(present):
-        raise InputError(
-            f"a horizon of {horizon:,} rows lies beyond the record, which has "
-            f"{len(present):,}: give a shorter --horizon, counted in rows"
-        )
+    if not present.any():
+        raise InputError(f"the target {target} has no values: fill it in, or drop it")
     # The rows after the target's last value are there to be forecast.
     end = len(present) - int(present[::-1].argmax())
     fullest = max(np.isfinite(each[:end]).sum() for each in series.columns.values())
@@ -344,7 +415,7 @@ def _require_features(
     raise InputError(f"{cause}: {remedy}")
 
 
-def _require_range(timeline: Timeline, names: list[str], target: str) -> None:
+def require_range(timeline: Timeline, names: list[str], target: str) -> None:
     """Refuse values whose squared errors would overflow or vanish."""
     named_values = [*zip(names, timeline.x.T, strict=True), (target, timeline.values)]
     for name, values in named_values:

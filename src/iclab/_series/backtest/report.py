@@ -1,12 +1,17 @@
-"""This module words the results of a backtest for a terminal."""
+"""This module words the results of a backtest for a terminal.
 
+The *answer* is what the command prints by default. The *report* is the answer followed
+by the evidence, which `--full` and Python print.
+"""
+
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from iclab._series.backtest.wording import candidate_title, error_text, has_context
+from iclab._series.backtest.wording import candidate_title, has_context, miss_text
 from iclab._series.facts import (
     Fact,
     dropped_columns_facts,
@@ -16,93 +21,107 @@ from iclab._series.facts import (
 from iclab._support.wording import counted, listed, printable, table_text
 
 if TYPE_CHECKING:
-    from iclab._series.backtest.result import Backtest
+    from iclab._series.backtest.result import Backtest, Backtests
 
-_WIDTH = 110
+_WIDTH = 79
 # Of a longer forecast, only the beginning and the end are shown.
 _MOST_FORECASTS = 48
 # A forecast that needs more decimals, or is this large, is shown with an exponent.
 _MOST_DECIMALS = 8
-_LARGEST_PLAIN = 1e12
+_LARGEST_PLAIN = 1e15
 
-_RESULTS_HEADER = (
-    "Predictor",
-    "Context",
-    "Error",
-    "95% interval",
-    "Above the recommended",
-    "First half",
-)
+_RESULTS_HEADER = ("Predictor", "Context", "Typical miss", "95% interval", "First half")
 _FORECAST_HEADER = ("Forecast for", "Forecast", "90% interval")
+_MISS_FACT = (
+    "Misses",
+    "A typical miss is the root of the mean squared error, in the target's own units.",
+)
+
+
+def answer_on_one(result: "Backtest") -> str:
+    """Return the verdict, and then the forecast or else the candidates' misses."""
+    verdict = _paragraph(result.verdict + _coverage_sentence(result.coverage))
+    if result.forecast:
+        return _joined(verdict, _forecast_table(result.forecast))
+    return _joined(verdict, _results_table(result))
 
 
 def report_on_one(result: "Backtest") -> str:
-    """Return the verdict, the candidates' errors, the forecast and the facts."""
-    sections = [printable(result.verdict), _results_table(result)]
+    """Return the answer, the candidates' misses, and the facts."""
+    sections = [answer_on_one(result)]
     if result.forecast:
-        sections.append(_forecast_table(result.forecast))
-    sections.append(facts_text(_facts(result), _WIDTH))
+        sections.append(_results_table(result))
+    return _joined(*sections, facts_text(_facts(result), _WIDTH))
+
+
+def answer_on_several(result: "Backtests") -> str:
+    """Return the forecast and the verdict, or else the verdict and the misses."""
+    verdict = _paragraph(result.verdict + _coverage_sentence(result.coverage))
+    if not result.forecast:
+        return _joined(verdict, _parts_table(result))
+    opening = _paragraph(f"This is the forecast of {result.target}.")
+    return _joined(opening, _forecast_table(result.forecast), verdict)
+
+
+def report_on_several(result: "Backtests", parts: Sequence["Backtest"]) -> str:
+    """Return the answer, the miss of each series or lead, and the facts."""
+    sections = [answer_on_several(result)]
+    if result.forecast:
+        sections.append(_parts_table(result))
+    facts = [_MISS_FACT, *_column_facts(parts)]
+    return _joined(*sections, facts_text(facts, _WIDTH))
+
+
+def _joined(*sections: str) -> str:
     return "\n\n".join(sections)
 
 
-def report_on_several(verdict: str, parts: Sequence["Backtest"]) -> str:
-    """Return the verdict, a line for each backtest, and the facts about the columns."""
-    rows = [_summary_cells(part) for part in parts]
-    header = list(rows[0])
-    if parts[0].name is None:
-        header.remove("Series")
-    if len({part.horizon for part in parts}) == 1:
-        header.remove("Lead")
-    if not any(part.forecast for part in parts):
-        header = [name for name in header if name not in _FORECAST_HEADER]
-    lines = [header]
-    for row in rows:
-        lines.append([row[name] for name in header])
-    sections = [
-        textwrap.fill(verdict, _WIDTH),
-        table_text(lines),
-        facts_text(_column_facts(parts), _WIDTH),
+def _paragraph(text: str) -> str:
+    return textwrap.fill(printable(text), _WIDTH, break_on_hyphens=False)
+
+
+def _coverage_sentence(coverage: float) -> str:
+    """Return a sentence on how often the intervals held, if they were tested."""
+    if math.isnan(coverage):
+        return ""
+    return f" In the tests, the 90% intervals held {coverage:.0%} of the true values."
+
+
+def _parts_table(result: "Backtests") -> str:
+    """Return a table with a line for each series, or for each lead of one series."""
+    scores = ["Typical miss", "Naive miss", "Beaten", "Coverage"]
+    if not result.series:
+        lines = [[str(lead.horizon), *_score_cells(lead)] for lead in result.leads]
+        return table_text([["Lead", *scores], *lines])
+    lines = []
+    for series in result.series:
+        chosen = series.recommended
+        title = candidate_title(chosen["predictor"], chosen["context"])
+        lines.append([str(series.name), title, *_score_cells(series)])
+    return table_text([["Series", "Recommended", *scores], *lines])
+
+
+def _score_cells(part: "Backtest | Backtests") -> list[str]:
+    """Return how the recommended candidate did beside the best naive rule."""
+    return [
+        miss_text(part.recommended["error"]),
+        miss_text(part.best_naive["error"]),
+        "yes" if part.beats_naive else "no",
+        "-" if math.isnan(part.coverage) else f"{part.coverage:.0%}",
     ]
-    return "\n\n".join(sections)
-
-
-def _summary_cells(part: "Backtest") -> dict[str, str]:
-    """Return one backtest's line among several, by the heading of each cell."""
-    chosen = part.recommended
-    cells = {
-        "Series": str(part.name),
-        "Lead": str(part.horizon),
-        "Recommended": candidate_title(chosen["predictor"], chosen["context"]),
-        "Error": error_text(chosen["error"]),
-        "Best naive rule": part.best_naive["predictor"],
-        "Its error": error_text(part.best_naive["error"]),
-        "Beaten": "yes" if part.beats_naive else "no",
-        "Coverage": f"{part.coverage:.0%}",
-    }
-    forecast = _forecast_cells(part.forecast[-1]) if part.forecast else ("", "", "")
-    return cells | dict(zip(_FORECAST_HEADER, forecast, strict=True))
-
-
-def _interval_text(ends: tuple[float, float]) -> str:
-    low, high = ends
-    return f"{error_text(low)} to {error_text(high)}"
 
 
 def _results_table(result: "Backtest") -> str:
-    """Return a table with a line for each candidate."""
+    """Return a table with a line for each candidate, and the recommended one first."""
     lines = [_RESULTS_HEADER]
     for row in result.results:
-        difference = "recommended"
-        if row is not result.recommended:
-            interval = _interval_text(row["difference_interval"])
-            difference = f"{error_text(row['difference'])} ({interval})"
+        low, high = row["interval"]
         line = (
             row["predictor"],
             row["context"] if has_context(row["predictor"]) else "",
-            error_text(row["error"]),
-            _interval_text(row["interval"]),
-            difference,
-            error_text(row["first_half_error"]),
+            miss_text(row["error"]),
+            "-" if math.isnan(low) else f"{miss_text(low)} to {miss_text(high)}",
+            miss_text(row["first_half_error"]),
         )
         lines.append(line)
     return table_text(lines)
@@ -110,11 +129,21 @@ def _results_table(result: "Backtest") -> str:
 
 def _forecast_table(forecast: Sequence[dict[str, Any]]) -> str:
     """Return a table with a line for each row of the forecast."""
-    lines = [_forecast_cells(row) for row in forecast]
-    if len(lines) > _MOST_FORECASTS:
-        half = _MOST_FORECASTS // 2
-        lines = [*lines[:half], ("…", "", ""), *lines[-half:]]
-    return table_text([_FORECAST_HEADER, *lines])
+    has_series = "series" in forecast[0]
+    header = ["Series", *_FORECAST_HEADER] if has_series else list(_FORECAST_HEADER)
+    shown = forecast
+    half = _MOST_FORECASTS // 2
+    if len(forecast) > _MOST_FORECASTS:
+        shown = [*forecast[:half], *forecast[-half:]]
+    lines = []
+    for row in shown:
+        name = [str(row["series"])] if has_series else []
+        lines.append([*name, *_forecast_cells(row)])
+    if len(shown) == len(forecast):
+        return table_text([header, *lines])
+    lines.insert(half, ["…", *[""] * (len(header) - 1)])
+    remark = f"The forecast has {len(forecast):,} rows, and --forecast saves them all."
+    return f"{table_text([header, *lines])}\n{remark}"
 
 
 def _forecast_cells(row: dict[str, Any]) -> tuple[str, str, str]:
@@ -140,21 +169,17 @@ def _facts(result: "Backtest") -> list[Fact]:
     when = "at the time of the features"
     if result.horizon > 0:
         when = f"{counted(result.horizon, 'row')} ahead"
-    typical_miss = error_text(result.recommended["error"] ** 0.5)
-    target = (
-        f"{result.target}, {when}, from contexts of {result.context_length:,} rows "
-        f"that are at least {counted(result.label_delay, 'row')} old. Errors are mean "
-        f"squares; the recommended one is typically off by {typical_miss} (root mean "
-        "square)."
-    )
-    coverage = (
-        f"Its 90% predictive intervals held {result.coverage:.1%} of the scored labels."
-    )
+    target = f"{result.target}, {when}"
+    if result.context_length > 0:
+        target += (
+            f", from contexts of {result.context_length:,} rows that are at least "
+            f"{counted(result.label_delay, 'row')} old"
+        )
     rows = (
         f"{result.rows:,}, with {result.complete_rows:,} complete and "
         f"{result.scored_rows:,} scored"
     )
-    facts = [("Target", target), ("Coverage", coverage)]
+    facts = [("Target", target), _MISS_FACT]
     if result.fitted is not None:
         facts.append(("Fitted", result.fitted["summary"]))
     if result.seasons:

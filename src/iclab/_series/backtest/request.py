@@ -7,9 +7,12 @@ import numpy as np
 
 from iclab._series.backtest.contexts import LAGS, Context, as_context
 from iclab._series.backtest.sources import (
+    SMOOTHING,
+    STACKED,
     Predictors,
     Source,
     is_regressor,
+    is_seasonal_naive,
     named_sources,
 )
 from iclab._support import checks
@@ -32,6 +35,7 @@ class BacktestRequest:
         known: The columns whose future is known, as the user typed them.
         context_length: The rows in a context, or None for the default.
         sources: The predictors, by their names in the report.
+        names_predictors: Whether the user named those, in place of the defaults.
         contexts: The user's contexts, or None for the defaults.
         seed: The seed of all randomness.
         reading: How the table is read.
@@ -43,6 +47,7 @@ class BacktestRequest:
     known: tuple[str, ...]
     context_length: int | None
     sources: dict[str, Source]
+    names_predictors: bool
     contexts: list[Context] | None
     seed: int
     reading: ReadOptions
@@ -81,9 +86,25 @@ class BacktestRequest:
             known=() if known_columns is None else known_columns,
             context_length=context_length,
             sources=sources,
+            names_predictors=predictor is not None,
             contexts=None if context is None else _contexts(context, sources),
             seed=checks.seed(seed),
             reading=reading,
+        )
+
+    @property
+    def needs_halves(self) -> bool:
+        """Whether the request asks for something that a short record cannot give.
+
+        Smoothing needs a horizon, and stands in for `stacked`, which starts from it.
+        """
+        if 0 in self.delays:
+            return True
+        if self.contexts is not None or self.context_length is not None:
+            return True
+        return self.names_predictors and not all(
+            source in (SMOOTHING, STACKED) or is_seasonal_naive(source)
+            for source in self.sources.values()
         )
 
 

@@ -22,24 +22,38 @@ if TYPE_CHECKING:
 NO_SINGLE_TWIN = (
     "each series and each lead has a twin of its own: backtest one, at one horizon"
 )
+_ONLY_IN_PATH = (
+    "name",
+    "recommended",
+    "forecaster",
+    "best_naive",
+    "beats_naive",
+    "leads",
+)
+_ONLY_IN_LONG_TABLE = ("series", "skipped")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Backtest(Record):
     """This result says how predictors and contexts did on a real target.
 
-    A *candidate* is a predictor on one kind of context. Errors are mean squares, in the
-    target's units. The parts of `to_frame` are "results", "predictions", "forecast"
-    and "summary".
+    A *candidate* is a predictor on one kind of context. An `error` is a mean square,
+    and a `typical_miss` is its root, which is in the target's own units. What a short
+    record could not test is NaN. The parts of `to_frame` are "results", "predictions",
+    "forecast" and "summary".
 
     Attributes:
         name: The name of the series, if the table holds several.
         verdict: What to use, or that nothing beats the best naive rule.
-        recommended: The entry of `results` that the first half chose.
+        recommended: The entry of `results` that the first half chose. In a short
+            record, it is `smoothing`.
+        forecaster: The entry of `results` that made the forecast. It is the
+            recommended one, unless that did far worse in the second half.
         results: A dict for each candidate, with the recommended first. It has
-            `predictor`, `context`, the second half's `error` with its 95% `interval`,
-            the paired `difference` from the recommended with its
-            `difference_interval`, `first_half_error` and `coverage`.
+            `predictor`, `context`, the second half's `typical_miss`, its `error` with
+            a 95% `interval`, the paired `difference` from the recommended with its
+            `difference_interval`, `first_half_error` and `coverage`. After the first
+            lead of a path, only the finalists and the naive rules have an entry.
         last_label_error: The error of repeating the newest label that is known.
         beats_last_label: Whether the recommended candidate beats that in the second
             half, beyond chance.
@@ -50,29 +64,30 @@ class Backtest(Record):
             candidate's 90% predictive intervals.
         fitted: The description behind `fitted-bayes`. It has a `summary` in words,
             `lasting_share`, `drift_length`, `slow_noise_share`, `noise_length`, four
-            variances, and 95% `intervals` for all of them. It is None if only `ridge`
-            and the naive rules ran.
+            variances, and 95% `intervals` for all of them. It is None if no
+            candidate used it.
         forecast: A dict for each label after the last known one. It has `target_time`
             as text or a number, the `lead` in rows, `prediction`, `lower` and `upper`.
         seasons: The periods, in rows, that the first half shows.
         target: The column that was predicted.
         horizon: The number h of rows ahead. The label of row t is the target at t + h.
         label_delay: The age, in rows, at which a row may enter a context.
-        context_length: The number of rows in a context.
+        context_length: The number of rows in a context, or 0 in a short record.
         rows: The number of time steps in the record, with its gaps.
         complete_rows: The number of those that have every feature and a label.
         scored_rows: The number of complete rows in the second half.
         columns_used: The features.
         columns_dropped: The name of each other column, and why it was left out.
-        predictions: The recommended candidate's predictions for the scored rows and
-            the forecast. The columns are `time`, `truth`, `prediction`, `lower`,
-            `upper`, and `target_time`, which is h rows after `time`.
+        predictions: The recommended candidate's predictions for the scored rows,
+            and then the forecast. The columns are `time`, `truth`, `prediction`,
+            `lower`, `upper`, and `target_time`, which is h rows after `time`.
         warnings: What was left out, and what makes a number doubtful.
     """
 
     name: str | None
     verdict: str
     recommended: dict[str, Any]
+    forecaster: dict[str, Any]
     results: tuple[dict[str, Any], ...]
     last_label_error: float
     beats_last_label: bool
@@ -106,13 +121,17 @@ class Backtest(Record):
         """Write `predictions` to a `.csv` or `.parquet` file."""
         files.export_table(self.predictions, path)
 
+    def save_forecast(self, path: files.PathLike) -> None:
+        """Write only the rows of `forecast` to a `.csv` or `.parquet` file."""
+        files.export_table(_forecast_table(self.forecast), path)
+
     def plot(
         self,
         path: files.PathLike | None = None,
         *,
         ax: "Sequence[Axes] | np.ndarray | None" = None,
     ) -> "Figure":
-        """Draw the errors, the error against context length, and the last predictions.
+        """Draw the misses, the miss against context length, and the last predictions.
 
         The figure is also saved if a `.png`, `.pdf` or `.svg` path is given. `ax` takes
         three Axes to draw on.
@@ -140,7 +159,16 @@ class Backtests(Record):
 
     Attributes:
         name: The name of the series, if these are the leads of one among several.
-        verdict: A summary of all the backtests.
+        target: The column that was predicted.
+        verdict: What to use for a path, or a summary of a long table's series.
+        recommended: The one candidate that was chosen for a path. It is like an entry
+            of `Backtest.results`, with the errors of all leads together. It and the
+            next two are empty for a long table.
+        forecaster: The candidate that forecast the path. It is the recommended one,
+            unless that did far worse in the second half.
+        best_naive: The naive rule with the least error over the whole path.
+        beats_naive: Whether the recommended candidate beats that, beyond chance. It is
+            None for a long table.
         series: A result for each series, with its `name`. It is a `Backtest`, or for a
             range of horizons its `Backtests`.
         leads: A `Backtest` for each horizon of one series. JSON has either `series` or
@@ -153,7 +181,12 @@ class Backtests(Record):
     """
 
     name: str | None = None
+    target: str
     verdict: str
+    recommended: dict[str, Any] = field(default_factory=dict)
+    forecaster: dict[str, Any] = field(default_factory=dict)
+    best_naive: dict[str, Any] = field(default_factory=dict)
+    beats_naive: bool | None = None
     series: "tuple[Backtest | Backtests, ...]" = ()
     leads: tuple[Backtest, ...] = ()
     skipped: dict[str, str] = field(default_factory=dict)
@@ -182,13 +215,17 @@ class Backtests(Record):
         """Write `predictions` to a `.csv` or `.parquet` file."""
         files.export_table(self.predictions, path)
 
+    def save_forecast(self, path: files.PathLike) -> None:
+        """Write only the rows of `forecast` to a `.csv` or `.parquet` file."""
+        files.export_table(_forecast_table(self.forecast), path)
+
     def plot(
         self,
         path: files.PathLike | None = None,
         *,
         ax: "Sequence[Axes] | np.ndarray | None" = None,
     ) -> "Figure":
-        """Draw the errors beside the best naive rule's, by series or by lead.
+        """Draw the misses beside the best naive rule's, by series or by lead.
 
         The figure is also saved if a `.png`, `.pdf` or `.svg` path is given. `ax` takes
         two Axes to draw on.
@@ -198,7 +235,7 @@ class Backtests(Record):
         return plot_leads(self.leads, path, ax)
 
     def _shown(self) -> dict[str, Any]:
-        unused = ("leads", "name") if self.series else ("series", "skipped")
+        unused = _ONLY_IN_PATH if self.series else _ONLY_IN_LONG_TABLE
         shown = super()._shown()
         return {name: value for name, value in shown.items() if name not in unused}
 
@@ -210,7 +247,7 @@ class Backtests(Record):
         }
 
     def _table(self) -> str:
-        return report_on_several(self.verdict, single_backtests([self]))
+        return report_on_several(self, single_backtests([self]))
 
 
 def single_backtests(results: Iterable[Backtest | Backtests]) -> list[Backtest]:
@@ -231,6 +268,7 @@ def _summary_row(part: Backtest) -> dict[str, Any]:
         "horizon": part.horizon,
         "predictor": part.recommended["predictor"],
         "context": part.recommended["context"],
+        "typical_miss": part.recommended["typical_miss"],
         "error": part.recommended["error"],
         "interval": part.recommended["interval"],
         "coverage": part.recommended["coverage"],
@@ -239,3 +277,10 @@ def _summary_row(part: Backtest) -> dict[str, Any]:
         "last_label_error": part.last_label_error,
         "beats_naive": part.beats_naive,
     }
+
+
+def _forecast_table(forecast: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    """Return the rows of a forecast as a table, which has columns even without rows."""
+    if forecast:
+        return pd.DataFrame(forecast)
+    return pd.DataFrame(columns=["target_time", "lead", "prediction", "lower", "upper"])

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable
 
-from iclab._series.backtest.comparison import ForecastComparison
-from iclab._series.backtest.doubts import context_doubts, score_doubts
-from iclab._series.backtest.joining import join_leads, join_series
-from iclab._series.backtest.plan import BacktestPlan, PlannedTest, plan_backtest
-from iclab._series.backtest.predictions import forecast_rows, prediction_table
+from iclab._series.backtest.concluding import conclude
+from iclab._series.backtest.joining import join_series
+from iclab._series.backtest.plan import BacktestPlan, plan_backtest
 from iclab._series.backtest.request import BacktestRequest
 from iclab._series.backtest.result import Backtest, Backtests
-from iclab._series.backtest.sources import Predictors, needs_fit, thread_count
-from iclab._series.backtest.summary import summarise
-from iclab._support.progress import Advance, progress_bar
-from iclab._support.threads import Mapper, threaded
+from iclab._series.backtest.sources import Predictors, thread_count
+from iclab._series.backtest.testers import HalvesTester, ShortTester, Tester
+from iclab._support.progress import progress_bar
+from iclab._support.threads import threaded
 from iclab._tables.options import ReadOptions
 from iclab._tables.sources import TableSource
 
@@ -137,67 +135,19 @@ def backtest(
 def run_plan(plan: BacktestPlan, *, progress: bool) -> Backtest | Backtests:
     """Run every test of a plan, and return the result that `backtest` returns."""
     request = plan.request
-    test_count = len(plan.series) * len(request.delays)
     by_series: list[Backtest | Backtests] = []
     with (
-        progress_bar("backtesting", test_count, progress) as show_progress,
+        progress_bar("backtesting", len(plan.series), progress) as show_progress,
         threaded(thread_count(request.sources.values())) as threads,
     ):
         advance = threads.stoppable(show_progress)
-        for tests in plan.series:
-            leads = [_run_test(test, request, threads.map, advance) for test in tests]
-            by_series.append(join_leads(leads) if request.is_path else leads[0])
+        for series in plan.series:
+            tester: Tester
+            if series.base.is_short:
+                tester = ShortTester(series)
+            else:
+                tester = HalvesTester(series, request, threads.map)
+            by_series.append(conclude(series, tester, request, advance))
     if plan.is_long_table:
         return join_series(by_series, plan.skipped)
     return by_series[0]
-
-
-def _run_test(
-    test: PlannedTest, request: BacktestRequest, apply: Mapper, advance: Advance
-) -> Backtest:
-    """Return the backtest of one series at one horizon."""
-    problem = test.problem
-    backtester = test.backtester
-    timeline = problem.timeline
-    forecasts = backtester.run(test.candidates, apply, advance)
-    comparison = ForecastComparison(timeline, forecasts, backtester.start)
-    results = comparison.rows()
-    predictions, lead_warnings = prediction_table(
-        problem, backtester, comparison.chosen.forecast, apply
-    )
-    fitted = None
-    if any(needs_fit(source) for source in request.sources.values()):
-        fitted = summarise(backtester.fit)
-
-    warnings = list(problem.warnings)
-    if request.contexts is not None:
-        warnings += context_doubts(problem, request.contexts)
-    warnings += backtester.warnings
-    warnings += score_doubts(problem, comparison.chosen)
-    warnings += lead_warnings
-    return Backtest(
-        name=problem.name,
-        verdict=comparison.verdict(),
-        recommended=results[0],
-        results=results,
-        last_label_error=comparison.last_label.error,
-        beats_last_label=comparison.chosen_beats(comparison.last_label),
-        best_naive=comparison.row(comparison.best_naive),
-        beats_naive=comparison.chosen_beats(comparison.best_naive),
-        coverage=results[0]["coverage"],
-        fitted=fitted,
-        forecast=forecast_rows(predictions, timeline.leads),
-        seasons=backtester.seasons.shown,
-        target=problem.target,
-        horizon=timeline.horizon,
-        label_delay=timeline.delay,
-        context_length=problem.length,
-        rows=len(timeline.values),
-        complete_rows=len(timeline.y),
-        scored_rows=len(timeline.y) - timeline.split,
-        columns_used=tuple(problem.features),
-        columns_dropped=problem.dropped,
-        predictions=predictions,
-        warnings=tuple(warnings),
-        _backtester=backtester,
-    )

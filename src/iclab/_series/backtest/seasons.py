@@ -91,6 +91,34 @@ def find_seasons(timeline: Timeline, axis: TimeAxis) -> Seasons:
     )
 
 
+def seasons_of_short(timeline: Timeline, axis: TimeAxis, asked: list[int]) -> Seasons:
+    """Return the seasons to try on a record that is too short for two halves.
+
+    They are the periods that the user `asked` for, or else the calendar's that fit the
+    whole record. Only without either are they sought in the earlier values.
+    """
+    steps = int(np.ptp(np.flatnonzero(np.isfinite(timeline.values)))) + 1
+    periods = _calendar_periods(axis, steps)
+    year = axis.seasons.get("year", math.inf)
+    peaks = []
+    if asked:
+        periods = {period: period for period in sorted(asked)}
+    elif not periods:
+        peaks = _peaks(np.diff(timeline.first_values))
+        periods = {period: period for period in peaks}
+    tabled = [
+        period
+        for period in periods.values()
+        if period != year or year <= _LONGEST_TABLED_YEAR
+    ]
+    return Seasons(
+        shown=tuple(peaks),
+        tried=tuple(periods),
+        tabled=tuple(tabled[:_MOST_TABLED]),
+        year=None,
+    )
+
+
 def _calendar_periods(axis: TimeAxis, steps: int) -> dict[int, float]:
     """Return the calendar's periods that fit so many steps, as whole and exact lengths.
 

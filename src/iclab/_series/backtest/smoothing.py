@@ -2,277 +2,301 @@
 
 A model has a level, a damped slope, and for each season a table with an entry for each
 phase. Its forecast is their sum. At each step it moves each of them by its own share,
-or *gain*, of the error. The predictor `stacked` starts from these forecasts: see
-"Predictors" in docs/backtest.md.
+or *gain*, of the error. The states do not depend on the lead, so one run serves every
+lead of a path. See "Exponential smoothing" in docs/backtest-methods.md.
 """
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from iclab._series.backtest.means import at, running_mean
-from iclab._series.backtest.timeline import Timeline
+from iclab._series.backtest.models import (
+    ModelGrid,
+    SmoothingState,
+    phases_of,
+    starting_state,
+)
 
-# The models are all combinations of these values. No gain is fitted: the grid spans
-# slow to fast, and the models are weighted by their errors later.
-_LEVEL_GAINS = (0.02, 0.1, 0.25, 0.5, 0.75, 1.0)
-# Each pair is the slope's gain as a share of the level's, and the slope's damping.
-_TRENDS = ((0.0, 0.0), (0.01, 1.0), (0.05, 0.98), (0.3, 0.85))
-# These are shares of the error that the level leaves.
-_SEASON_GAINS = (0.03, 0.15, 0.35, 0.7)
-
-# The models start anew after 1, 2, 4, … cycles, and last after this many.
+# The models start anew whenever the known steps have grown by this factor. The last
+# such start comes after so many cycles, of at least so many steps each.
+_RESTART_GROWTH = 1.5
 _LAST_RESTART = 16
-# A start counts this many steps as a cycle where there is no longer season.
-_SHORT_STRETCH = 8
-# A starting slope is shrunk as if this many more steps had shown none.
-_FLAT_STEPS = 8
-# Logarithms are taken of at least a floor, which is half of the least value. They are
-# tried only if the largest value is over this many floors, that is 20% above the
-# least, since over a narrower range they change nothing.
-_FLOORS_FOR_LOGARITHMS = 2.4
+_SHORTEST_CYCLE = 8
+# A record of up to this many steps gets one more start, for the forecast from its end.
+_LONGEST_RESTARTED = 1000
+# States are recorded for this many steps at a time. They are kept for the next lead
+# only in a record of up to the second number, which trades memory against time.
+_STRETCH = 4096
+_LONGEST_KEPT = 10_000
 # The target has fallen through the floor if its mean over this span is below it.
 _FALL_SPAN = 4
-# The exponential of this still fits into float32.
-_LARGEST_LOGARITHM = 80
+# A model of logarithms forecasts at most this many times the largest known value.
+_LARGEST_GROWTH = 10
+# A model's likelihood is raised to this power, so that luck decides less.
+_BOLDNESS = 0.5
+# The models of the Theta method together get this share of the weight.
+_THETA_SHARE = 0.5
+# This keeps a logarithm finite where a model is exact.
+_TINY = 1e-20
 
 
-class SmoothingState(NamedTuple):
-    """This class holds the models' state. The last axis of each array is the model."""
+class SmoothedRows(NamedTuple):
+    """This class holds the forecasts of some rows.
 
-    level: np.ndarray
-    slope: np.ndarray
-    tables: list[np.ndarray]
+    Attributes:
+        by_model: Each model's forecast, in shape (rows, models).
+        average: Their mean, weighted by how well each model fits the known values.
+    """
+
+    by_model: np.ndarray
+    average: np.ndarray
+
+
+class _Stretch(NamedTuple):
+    """This class holds the models' states after each of some consecutive steps.
+
+    Each array has a row for each step, and a column for each model.
+
+    Attributes:
+        start: The first of the steps.
+        levels: The levels.
+        slopes: The slopes.
+        entries: For each season, its whole table before the first step, followed by
+            the one entry that each step renews.
+        noise_vars: The variance of the one-step errors so far.
+        weights: The weights that the models have earned by those errors.
+    """
+
+    start: int
+    levels: np.ndarray
+    slopes: np.ndarray
+    entries: list[np.ndarray]
+    noise_vars: np.ndarray
+    weights: np.ndarray
 
 
 class Smoothing:
     """This class runs the models on the values, and on their logarithms if positive.
 
-    Each attribute has an entry for each model.
+    `values` are standardised, and `zero` is the standardised value of a target of 0.
+    Only the values up to the step `settled` decide whether logarithms are taken.
 
     Attributes:
-        series_index: 0 if the model reads the values, and 1 if their logarithms.
-        level_gain: The share of an error that moves the level.
-        slope_gain: The share of an error that moves the slope.
-        damping: The share of the slope that is left after a step.
-        season_count: How many of the periods the model uses, shortest first.
-        season_gains: For each period, the share of an error that moves its entry.
+        grid: The models.
+        series: The values, and perhaps their logarithms, as columns.
     """
 
     def __init__(
-        self, timeline: Timeline, values: np.ndarray, periods: Sequence[float]
+        self, values: np.ndarray, periods: Sequence[float], zero: float, settled: int
     ) -> None:
-        self._timeline = timeline
+        present = np.flatnonzero(np.isfinite(values))
+        self._first = int(present[0])
+        self._last = int(present[-1])
         self._periods = periods
-        steps = np.arange(max(len(values), timeline.targets[-1] + 1))
-        self._phases = [_phases(steps, period) for period in periods]
+        self._phases = [phases_of(np.arange(len(values)), each) for each in periods]
+        # The logarithm is scaled so that it equals the value near the typical size.
+        self._size = -zero
+        self._floor = (np.nanmin(values[: settled + 1]) + self._size) / 2
+        self.series = values[:, None]
+        if self._floor > 0 and self._size > 0:
+            floored = np.maximum(values, self._floor - self._size)
+            logarithms = self._size * np.log1p(floored / self._size)
+            self.series = np.column_stack([values, logarithms])
+            self._has_fallen = running_mean(values, _FALL_SPAN) - zero < self._floor
+            headroom = self._size * math.log(_LARGEST_GROWTH)
+            self._ceilings = np.fmax.accumulate(logarithms) + headroom
+        self.grid = ModelGrid.of(self.series.shape[1], len(periods))
+        self._kept: list[_Stretch] | None = None
 
-        first_half = timeline.first_values - timeline.zero
-        self._floor = np.nanmin(first_half) / 2
-        self._series = [values]
-        if 0 < self._floor < np.nanmax(first_half) / _FLOORS_FOR_LOGARITHMS:
-            floored = np.maximum(values - timeline.zero, self._floor)
-            self._series.append(np.log(floored))
+    def forecasts(self, cutoffs: np.ndarray, targets: np.ndarray) -> SmoothedRows:
+        """Forecast the steps `targets`, each from the values up to its cutoff.
 
-        grid = _model_grid(len(self._series), len(periods))
-        self.series_index = grid["series_index"].astype(int)
-        self.level_gain = grid["level_gain"]
-        self.slope_gain = grid["slope_share"] * self.level_gain
-        self.damping = grid["damping"]
-        self.season_count = grid["season_count"]
-        # A model's seasons share their gain evenly.
-        gain = grid["season_share"] * (1 - self.level_gain) / self.season_count.clip(1)
-        self.season_gains = [
-            np.where(place < self.season_count, gain, 0.0)
-            for place in range(len(periods))
-        ]
-
-    def forecasts(self) -> np.ndarray:
-        """Return each model's standardised forecast of each row's label.
-
-        The models start anew from what is known after 1, 2, 4, … cycles, since a start
-        from more steps is better. A row uses the latest start that it may know.
+        The cutoffs must not fall. A row that knows no value gets the forecast 0.
         """
-        timeline = self._timeline
-        values = self._series[0]
-        cutoffs = np.minimum(timeline.cutoffs, len(values) - 1)
-        targets = timeline.targets
-        first = int(np.isfinite(values).argmax())
-        ends = first + np.array(self._restart_spans())
-        edges = [*np.searchsorted(cutoffs, ends - 1), len(cutoffs)]
+        cutoffs = np.minimum(cutoffs, self._last)
+        leads = targets - cutoffs
+        slope_counts = self.grid.slope_counts(leads.max()).astype(np.float32)
+        seasons = []
+        for period, phases in zip(self._periods, self._phases, strict=True):
+            wanted = phases_of(targets, period)
+            seasons.append((wanted, _last_in_phase(phases, wanted, cutoffs)))
 
-        found = np.zeros((len(cutoffs), len(self.level_gain)), np.float32)
-        for end, (low, high) in zip(ends, itertools.pairwise(edges), strict=True):
-            if low < high:
-                rows = slice(low, high)
-                state = self.starting_state(first, end)
-                self._run(state, first, cutoffs[rows], targets[rows], out=found[rows])
-        if len(self._series) > 1:
-            self._undo_logarithms(found, cutoffs)
+        by_model = np.zeros((len(cutoffs), self.grid.count), np.float32)
+        weights = np.zeros_like(by_model)
+        for stretch, rows in self._serving(cutoffs):
+            places = cutoffs[rows] - stretch.start
+            found = stretch.slopes[places]
+            found *= slope_counts[leads[rows] - 1]
+            found += stretch.levels[places]
+            for entries, (wanted, renewed) in zip(
+                stretch.entries, seasons, strict=True
+            ):
+                width = len(entries) - len(stretch.levels)
+                age = renewed[rows] - stretch.start
+                found += entries[np.where(age >= 0, width + age, wanted[rows])]
+            by_model[rows] = found
+            weights[rows] = stretch.weights[places]
+        if self.series.shape[1] > 1:
+            self._undo_logarithms(by_model, cutoffs)
+        return SmoothedRows(by_model, np.vecdot(by_model, weights).astype(float))
+
+    def variances(self, cutoffs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return the variance that the models expect of the average forecast's miss.
+
+        It is the mean of each model's own variance, plus their disagreement.
+        """
+        by_model, average = self.forecasts(cutoffs, targets)
+        cutoffs = np.minimum(cutoffs, self._last)
+        leads = targets - cutoffs
+        own = self.grid.noise_counts(leads.max(), self._periods)[leads - 1]
+        if self.series.shape[1] > 1:
+            # An error in the logarithm is a share of the value.
+            of_logarithms = self.grid.series_index == 1
+            own[:, of_logarithms] *= (1 + by_model[:, of_logarithms] / self._size) ** 2
+        disagreements = np.square(by_model - average[:, None])
+        found = np.zeros(len(cutoffs))
+        for stretch, rows in self._serving(cutoffs):
+            places = cutoffs[rows] - stretch.start
+            totals = own[rows] * stretch.noise_vars[places] + disagreements[rows]
+            found[rows] = np.vecdot(totals, stretch.weights[places])
         return found
 
-    def starting_state(self, first: int, end: int) -> SmoothingState:
-        """Return the state before the step `first`, fitted to the steps up to `end`.
+    def restarts(self) -> list[int]:
+        """Return the steps after which the models start anew from all known values.
 
-        The seasons are taken out one by one. The models that use so many seasons get
-        the level and the slope of what is then left.
+        A start from more steps is better, and a row uses the latest that it may know.
         """
-        count = len(self.level_gain)
-        level = np.zeros(count)
-        slope = np.zeros(count)
-        tables = [np.zeros((round(period), count)) for period in self._periods]
-        for index, series in enumerate(self._series):
-            reads_series = self.series_index == index
-            remainder = series[first:end]
-            level[reads_series], slope[reads_series] = _level_and_slope(remainder, 1)
-            for place, period in enumerate(self._periods):
-                if len(remainder) <= period:
-                    break
-                models = reads_series & (self.season_count > place)
-                width = round(period)
-                phases = self._phases[place][first:end]
-                entries = _season_entries(remainder, phases, width)
-                tables[place][:, models] = entries[:, None]
-                remainder = remainder - entries[phases]
-                level[models], slope[models] = _level_and_slope(remainder, width)
-        slope[self.damping == 0] = 0
-        return SmoothingState(level=level, slope=slope, tables=tables)
+        length = self._last + 1 - self._first
+        spans = {math.ceil(period) * 2 for period in self._periods}
+        span = 1
+        while span <= _LAST_RESTART * max([_SHORTEST_CYCLE, *self._periods]):
+            spans.add(span)
+            span = math.ceil(span * _RESTART_GROWTH)
+        if length <= _LONGEST_RESTARTED:
+            spans.add(length)
+        return [self._first + span - 1 for span in sorted(spans) if span <= length]
 
-    def _restart_spans(self) -> list[int]:
-        """Return the numbers of steps after which the models start anew, in order."""
-        periods = self._periods if self._periods else [_SHORT_STRETCH]
-        spans = {1}
-        cycles = 1
-        while cycles <= _LAST_RESTART:
-            spans.update(math.ceil(period * cycles) + 1 for period in periods)
-            cycles *= 2
-        return sorted(spans)
+    def _serving(self, cutoffs: np.ndarray) -> Iterator[tuple[_Stretch, slice]]:
+        """Yield each stretch that holds some of the cutoffs, and the rows of these."""
+        if self._kept is None and self._last < _LONGEST_KEPT:
+            self._kept = list(self._stretches())
+        for stretch in self._stretches() if self._kept is None else self._kept:
+            end = stretch.start + len(stretch.levels)
+            low, high = cutoffs.searchsorted([stretch.start, end]).tolist()
+            if low < high:
+                yield stretch, slice(low, high)
+
+    def _stretches(self) -> Iterator[_Stretch]:
+        """Yield the states after every step from the first value to the last."""
+        for restart, end in itertools.pairwise([*self.restarts(), self._last + 1]):
+            known = slice(self._first, restart + 1)
+            phases = [each[known] for each in self._phases]
+            state = starting_state(self.grid, self.series[known], self._periods, phases)
+            self._run(state, range(self._first, restart), None)
+            for start in range(restart, end, _STRETCH):
+                yield self._recorded(state, range(start, min(end, start + _STRETCH)))
+
+    def _recorded(self, state: SmoothingState, steps: range) -> _Stretch:
+        """Move the state on through these steps, and return what it was after each."""
+        tables = [table.astype(np.float32) for table in state.tables]
+        record = np.empty((len(steps), 3 + len(tables), self.grid.count), np.float32)
+        self._run(state, steps, record)
+        levels, slopes, losses, *renewed = record.swapaxes(0, 1)
+
+        so_far = self.series[: steps.stop]
+        counts = np.isfinite(so_far[:, 0]).cumsum()[steps.start :, None]
+        spare_counts = (counts - state.fitted_counts).astype(np.float32)
+        noise_vars = losses / spare_counts.clip(1) + _TINY
+        # This is the log likelihood, with a penalty that tends to Akaike's.
+        scores = np.log(noise_vars) * (-counts / 2).astype(np.float32)
+        scores -= state.fitted_counts / 2
+        scores[spare_counts < 1] = -np.inf
+        if self.series.shape[1] > 1:
+            # A likelihood of logarithms needs the Jacobian to be one of the values.
+            log_jacobians = np.nancumsum(so_far[:, 1])[steps.start :] / self._size
+            scores[:, self.grid.count // 2 :] -= log_jacobians[:, None]
+        return _Stretch(
+            start=steps.start,
+            levels=levels,
+            slopes=slopes,
+            entries=[np.vstack(pair) for pair in zip(tables, renewed, strict=True)],
+            noise_vars=noise_vars,
+            weights=_weights(scores, self.grid.is_theta),
+        )
 
     def _run(
-        self,
-        state: SmoothingState,
-        first: int,
-        cutoffs: np.ndarray,
-        targets: np.ndarray,
-        out: np.ndarray,
+        self, state: SmoothingState, steps: range, record: np.ndarray | None
     ) -> None:
-        """Update the state from the step `first` on, and write forecasts into `out`.
+        """Update the state in place by the values at these steps.
 
-        Each row forecasts the step of its target from the values up to its cutoff. The
-        level, the slope and each entry of a season are arrays with one number for each
-        smoother. The loop adds to them in place, which is what updates `state`.
+        After each step, `record` gets the level, the slope, the loss, and each
+        season's entry for that step.
         """
+        grid = self.grid
         level = state.level
         slope = state.slope
+        loss = state.loss
+        span = slice(steps.start, steps.stop)
         # The loop below runs once for each step, and lists are quicker to index.
-        # A season is its entries by phase, the phase of each step, and its gain.
         seasons = []
-        for place, table in enumerate(state.tables):
-            phases = self._phases[place][: targets[-1] + 1].tolist()
-            seasons.append((list(table), phases, self.season_gains[place]))
-        values = np.column_stack(self._series)
+        for table, phases in zip(state.tables, self._phases, strict=True):
+            by_phase = list(table)
+            seasons.append([by_phase[phase] for phase in phases[span].tolist()])
+        values = self.series[span].take(grid.series_index, axis=1)
         present = np.isfinite(values[:, 0]).tolist()
-        leads, lead_places = np.unique(targets - cutoffs, return_inverse=True)
-        # Over a lead of n steps, the slope counts damping + … + dampingⁿ times.
-        powers = self.damping ** np.arange(1, leads[-1] + 1)[:, None]
-        slope_counts = np.cumsum(powers, axis=0)[leads - 1]
 
-        step = first
-        rows = zip(cutoffs.tolist(), targets.tolist(), strict=True)
-        for row, (cutoff, target) in enumerate(rows):
-            while step <= cutoff:
-                slope *= self.damping
-                level += slope
-                if present[step]:
-                    error = values[step].take(self.series_index) - level
-                    for entries, phases, _ in seasons:
-                        error -= entries[phases[step]]
-                    level += self.level_gain * error
-                    slope += self.slope_gain * error
-                    for entries, phases, gain in seasons:
-                        entries[phases[step]] += gain * error
-                step += 1
-            forecast = level + slope_counts[lead_places[row]] * slope
-            for entries, phases, _ in seasons:
-                forecast += entries[phases[target]]
-            out[row] = forecast
+        for place, (value, *entries) in enumerate(zip(values, *seasons, strict=True)):
+            slope *= grid.damping
+            level += slope
+            if present[place]:
+                error = value - level
+                for entry in entries:
+                    error -= entry
+                level += grid.level_gain * error
+                slope += grid.slope_gain * error
+                loss += error * error
+                for entry, gain in zip(entries, grid.season_gains, strict=True):
+                    entry += gain * error
+            if record is not None:
+                record[place] = (level, slope, loss, *entries)
 
     def _undo_logarithms(self, found: np.ndarray, cutoffs: np.ndarray) -> None:
         """Turn the forecasts of logarithms into forecasts of values, in place."""
-        zero = self._timeline.zero
-        of_values, of_logarithms = np.hsplit(found, 2)
-        np.exp(of_logarithms.clip(max=_LARGEST_LOGARITHM), out=of_logarithms)
-        of_logarithms += zero
+        half = self.grid.count // 2
+        ceilings = np.nan_to_num(at(self._ceilings, cutoffs)).astype(np.float32)
+        logarithms = np.minimum(found[:, half:], ceilings[:, None])
+        size = np.float32(self._size)
+        found[:, half:] = size * np.expm1(logarithms / size)
         # A logarithm cannot follow values that fall through its floor. There, each
         # model gives way to its counterpart on the values.
-        recent = at(running_mean(self._series[0], _FALL_SPAN), cutoffs)
-        has_fallen = recent - zero < self._floor
-        of_logarithms[has_fallen] = of_values[has_fallen]
+        has_fallen = self._has_fallen[cutoffs.clip(0)]
+        found[has_fallen, half:] = found[has_fallen, :half]
 
 
-def _model_grid(series_count: int, period_count: int) -> dict[str, np.ndarray]:
-    """Return each setting's value for every model. The series varies slowest."""
-    seasons = [(0, 0.0), *itertools.product(range(1, period_count + 1), _SEASON_GAINS)]
-    combinations = itertools.product(
-        range(series_count), _LEVEL_GAINS, _TRENDS, seasons
-    )
-    models = [
-        (series, level_gain, *trend, *season)
-        for series, level_gain, trend, season in combinations
-    ]
-    names = (
-        "series_index",
-        "level_gain",
-        "slope_share",
-        "damping",
-        "season_count",
-        "season_share",
-    )
-    return dict(zip(names, np.array(models).T, strict=True))
+def _weights(scores: np.ndarray, is_theta: np.ndarray) -> np.ndarray:
+    """Return each row's weights of the models, from their log likelihoods.
 
-
-def _phases(steps: np.ndarray, period: float) -> np.ndarray:
-    """Return each step's entry in the table of a period, which may be fractional."""
-    middles = steps + 0.5
-    share_of_cycle = middles % period / period
-    return (share_of_cycle * round(period)).astype(int)
-
-
-def _mean_of_present(values: np.ndarray) -> float:
-    """Return the mean of the values that exist, or 0 if none does."""
-    present = values[np.isfinite(values)]
-    return float(present.mean()) if len(present) > 0 else 0.0
-
-
-def _mean_rise(values: np.ndarray, width: int) -> float:
-    """Return the mean rise in a step, measured between values `width` steps apart."""
-    return _mean_of_present(values[width:] - values[:-width]) / width
-
-
-def _level_and_slope(values: np.ndarray, width: int) -> tuple[float, float]:
-    """Return the level just before these values begin, and their shrunk slope.
-
-    `width` is the period that was last taken out of them, or 1.
+    The models of the Theta method compete only among themselves, as do the others. The
+    mean of two such different forecasts is steadier than the better of them.
     """
-    slope = _mean_rise(values, width) * len(values) / (len(values) + _FLAT_STEPS)
-    head = values[: max(width, _SHORT_STRETCH)]
-    level = _mean_of_present(head - slope * np.arange(1, len(head) + 1))
-    return level, slope
+    weights = np.empty_like(scores)
+    for members, share in ((is_theta, _THETA_SHARE), (~is_theta, 1 - _THETA_SHARE)):
+        own = scores[:, members]
+        odds = np.exp(_BOLDNESS * (own - own.max(axis=1, keepdims=True)))
+        weights[:, members] = odds * (share / odds.sum(axis=1, keepdims=True))
+    return weights
 
 
-def _season_entries(values: np.ndarray, phases: np.ndarray, width: int) -> np.ndarray:
-    """Return each phase's mean distance from a moving average over `width` steps."""
-    steps = np.arange(len(values))
-    flattened = values - _mean_rise(values, width) * steps
-    trailing = pd.Series(flattened).rolling(width, min_periods=1).mean().to_numpy()
-    # The average is centred on its step, except near the ends.
-    window_ends = (steps + width // 2).clip(width - 1, len(values) - 1)
-    distances = flattened - trailing[window_ends]
-    present = np.isfinite(distances)
-    sums = np.bincount(phases[present], weights=distances[present], minlength=width)
-    counts = np.bincount(phases[present], minlength=width)
-    return sums / counts.clip(1)
+def _last_in_phase(
+    phases: np.ndarray, wanted: np.ndarray, cutoffs: np.ndarray
+) -> np.ndarray:
+    """Return the last step up to each cutoff that has the wanted phase, or −1."""
+    count = len(phases)
+    # A key has the phase above the step, so sorted keys list each phase in order.
+    keys = np.sort(np.append(phases * count + np.arange(count), -1))
+    places = keys.searchsorted(wanted * count + cutoffs.clip(0), side="right") - 1
+    return np.maximum(keys[places] - wanted * count, -1)

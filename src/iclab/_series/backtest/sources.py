@@ -19,9 +19,10 @@ LAST_LABEL = "last-label"
 SEASONAL_NAIVE = "seasonal-naive"
 RUNNING_MEAN = "running-mean"
 FITTED_BAYES = "fitted-bayes"
+SMOOTHING = "smoothing"
 STACKED = "stacked"
 NAIVE_RULES = (LAST_LABEL, SEASONAL_NAIVE, RUNNING_MEAN)
-BUILT_IN_FORECASTERS = (*NAIVE_RULES, FITTED_BAYES, STACKED)
+BUILT_IN_FORECASTERS = (*NAIVE_RULES, FITTED_BAYES, SMOOTHING, STACKED)
 
 # Text is one of `BUILT_IN_FORECASTERS`, or "seasonal-naive:P".
 Source = str | NamedPredictor

@@ -3,26 +3,27 @@
 Ridge regressions on the whole known past learn what exponential smoothing misses.
 Their inputs u are a prediction from a context and those of `LagInputs`. A *fold*
 |w·u + b| of the main inputs, with random w and b, lets a regression bend. The section
-"Predictors" of docs/backtest.md describes the whole.
+"Stacked" of docs/backtest-methods.md describes the whole.
 
 The constants here trade following the record closely against being misled by its
 noise. None of them is fitted to the record.
 """
 
+import itertools
 import math
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import lapack
 
 from iclab._series.backtest.averaging import weighted_average
-from iclab._series.backtest.lags import CALENDAR_INPUTS, LagInputs, Rows
+from iclab._series.backtest.lags import CALENDAR_INPUTS, LagInputs
 from iclab._series.backtest.means import running_mean
 from iclab._series.backtest.timeline import Timeline
 from iclab._support.randomness import stream
 
 # There is one regression for each pair. The pair holds the penalty on the inputs, and
-# the penalty on the folds, or None if the regression has no folds. The first pair
-# must have folds, since it also measures how unusual a row is.
+# the penalty on the folds, or None if the regression has no folds. The first
+# regression also measures how unusual a row is.
 _PENALTIES = (
     (30, 300),
     (3, 30),
@@ -44,6 +45,9 @@ _SMALLEST_DEVIATION = 1e-9
 _CONTEXT_GAIN = 3
 
 _FOLDS = 128
+# A path has no folds if its first half has fewer rows than this. So few rows teach
+# the folds little, and they would take most of each lead's time.
+_FEWEST_ROWS_FOR_FOLDS = 400
 # This is the standard deviation of b, where that of w·u is 1.
 _OFFSET_DEVIATION = 0.7
 # An input is cut at this many standard deviations before it is folded.
@@ -63,7 +67,8 @@ class Stacked:
     """This class computes `stacked` along one timeline.
 
     `from_context` holds a prediction for each row from its context. It is NaN before
-    the row `start`, which is the first to be predicted. `seed` fixes the folds.
+    the row `start`, which is the first to be predicted. If it is None, the regressions
+    build on smoothing alone. `seed` fixes the folds.
 
     Attributes:
         linear_inputs: The number of inputs before the folds, with the constant.
@@ -73,32 +78,28 @@ class Stacked:
         self,
         timeline: Timeline,
         lags: LagInputs,
-        from_context: np.ndarray,
+        from_context: np.ndarray | None,
         start: int,
         seed: int,
     ) -> None:
         self._timeline = timeline
         self._lags = lags
-        self._from_context = from_context
+        self._bases = [lags.smoothed]
+        if from_context is not None:
+            self._bases.append(from_context)
         self._start = start
         self._first_learnt = min(start, timeline.first_with(_FEWEST_KNOWN))
 
         sample_size = min(_SAMPLE_ROWS, timeline.fit_end - self._first_learnt)
-        sample = np.linspace(self._first_learnt, timeline.fit_end - 1, sample_size)
-        raw, self._folded_inputs = self._raw_inputs(sample.astype(int))
-        self.linear_inputs = 1 + raw.shape[1]
-        self._centres = raw.mean(axis=0)
-        self._gains = _reciprocal(raw.std(axis=0))
-        self._gains[0] *= _CONTEXT_GAIN
-        # Holidays are too rare to be standardised.
-        self._gains[-CALENDAR_INPUTS:] = 1
-        standard = (raw - self._centres) * self._gains
-
-        rng = stream(seed, "folds")
-        self._directions = rng.standard_normal((self._folded_inputs, _FOLDS))
-        self._offsets = rng.normal(0, _OFFSET_DEVIATION, _FOLDS)
-        self._directions *= _reciprocal(self._projected(standard).std(axis=0))
-        self._fold_centres = self._folds(standard).mean(axis=0)
+        evenly = np.linspace(self._first_learnt, timeline.fit_end - 1, sample_size)
+        sample = evenly.astype(int)
+        self._standard = _standard_inputs(lags, from_context, sample)
+        self.linear_inputs = self._standard.shape[1]
+        self._folds = None
+        if not timeline.is_in_path or timeline.fit_end >= _FEWEST_ROWS_FOR_FOLDS:
+            # The constant and the other inputs are not folded.
+            self._folded = slice(1, 2 + lags.main_count)
+            self._folds = _Folds(self._standard[sample, self._folded], seed)
 
         self._misses = timeline.y - lags.smoothed[: len(timeline.y)]
         first_half_misses = self._misses[self._first_learnt : timeline.fit_end]
@@ -112,19 +113,18 @@ class Stacked:
     def predictions(self) -> np.ndarray:
         """Return the standardised prediction of each row, with NaN before `start`.
 
-        It averages the regressions, the two forecasts that they build on and the
+        It averages the regressions, the forecasts that they build on and the
         naive rules, weighted by their errors so far.
         """
-        lags = self._lags
-        parts = [self.ridges(), lags.smoothed, self._from_context, lags.naive_average]
+        parts = [self.ridges(), *self._bases, self._lags.naive_average]
         return weighted_average(np.column_stack(parts), self._timeline, self._start)
 
     def inputs(self, rows: slice) -> np.ndarray:
         """Return a constant, the standardised inputs and the folds for these rows."""
-        raw, _ = self._raw_inputs(rows)
-        standard = (raw - self._centres) * self._gains
-        folds = self._folds(standard) - self._fold_centres
-        return np.column_stack([np.ones(len(standard)), standard, folds])
+        standard = self._standard[rows]
+        if self._folds is None:
+            return standard
+        return np.hstack([standard, self._folds.of(standard[:, self._folded])])
 
     def weighted(
         self, rows: slice, inputs: np.ndarray
@@ -144,65 +144,99 @@ class Stacked:
     def ridges(self) -> np.ndarray:
         """Return each regression's predictions as a column, with NaN before `start`."""
         timeline = self._timeline
-        smoothed = self._lags.smoothed
-        bases = np.column_stack([smoothed, self._from_context])
-        fallback = weighted_average(bases, timeline, self._start)
-        regressions = _FadingRidges(self.linear_inputs, timeline.delay)
-        found = np.full((len(timeline.x), len(_PENALTIES)), np.nan)
+        start = self._start
+        fold_count = 0 if self._folds is None else _FOLDS
+        regressions = _FadingRidges(self.linear_inputs, fold_count, timeline.delay)
+        corrections = np.full((len(timeline.x), regressions.count), np.nan)
+        leverages = np.ones(len(timeline.x))
 
         learnt = self._first_learnt
         # These are the inputs of the rows whose labels have not been learnt yet.
-        waiting = self.inputs(slice(learnt, self._start))
-        for rows in timeline.blocks(self._start):
-            known = int(timeline.known[rows.start])
+        waiting = self.inputs(slice(learnt, start))
+        for first, end in itertools.pairwise(timeline.block_edges(start).tolist()):
+            known = int(timeline.known[first])
             if known > learnt:
-                arrived, waiting = np.vsplit(waiting, [known - learnt])
+                arrived = waiting[: known - learnt]
+                waiting = waiting[known - learnt :]
                 inputs, misses = self.weighted(slice(learnt, known), arrived)
                 regressions.learn(inputs, misses)
                 learnt = known
+            rows = slice(first, end)
             asked = self.inputs(rows)
-            waiting = np.vstack([waiting, asked])
-            corrections, leverages = regressions.predict(asked)
-            # A leverage above 1 marks a row unlike any before it. Such a row falls
-            # back on what the regressions build on.
-            base = fallback[rows, None]
-            departures = smoothed[rows, None] + corrections - base
-            found[rows] = base + departures / np.maximum(1, leverages[:, None])
-        return found
+            waiting = np.concatenate([waiting, asked])
+            corrections[rows], leverages[rows] = regressions.predict(asked)
 
-    def _raw_inputs(self, rows: Rows) -> tuple[np.ndarray, int]:
-        """Return these rows' inputs, and how many of the first ones are folded too."""
-        lags = self._lags
-        main, others = lags.of_rows(rows)
-        beyond_smoothing = self._from_context[rows] - lags.smoothed[rows]
-        from_context = np.nan_to_num(beyond_smoothing + lags.calendar_effect[rows])
-        return np.column_stack([from_context, main, others]), 1 + main.shape[1]
+        # A leverage above 1 marks a row unlike any before it. Such a row falls back
+        # on what the regressions build on.
+        base = self._lags.smoothed
+        if len(self._bases) > 1:
+            base = weighted_average(np.column_stack(self._bases), timeline, start)
+        departures = (self._lags.smoothed - base)[:, None] + corrections
+        return base[:, None] + departures / np.maximum(1, leverages[:, None])
 
-    def _projected(self, standard: np.ndarray) -> np.ndarray:
-        """Return w·u for each row of standardised inputs and each fold."""
-        folded = standard[:, : self._folded_inputs]
-        return folded.clip(-_FARTHEST_FOLDED, _FARTHEST_FOLDED) @ self._directions
 
-    def _folds(self, standard: np.ndarray) -> np.ndarray:
-        """Return |w·u + b| for each row of standardised inputs and each fold."""
-        return np.abs(self._projected(standard) + self._offsets)
+def _standard_inputs(
+    lags: LagInputs, from_context: np.ndarray | None, sample: np.ndarray
+) -> np.ndarray:
+    """Return a constant and the inputs, standardised on the rows of the sample.
+
+    The first input is how far the context's prediction lies beyond smoothing.
+    """
+    beyond_smoothing = np.zeros(len(lags.inputs))
+    if from_context is not None:
+        beyond_smoothing = from_context - lags.smoothed + lags.calendar_effect
+        beyond_smoothing[np.isnan(beyond_smoothing)] = 0
+    raw = np.column_stack([beyond_smoothing, lags.inputs])
+    sampled = raw[sample]
+    gains = _reciprocal(sampled.std(axis=0))
+    gains[0] *= _CONTEXT_GAIN
+    # Holidays are too rare to be standardised.
+    gains[-CALENDAR_INPUTS:] = 1
+    standard = np.ones((len(raw), 1 + raw.shape[1]))
+    standard[:, 1:] = (raw - sampled.mean(axis=0)) * gains
+    return standard
+
+
+class _Folds:
+    """This class computes |w·u + b| for inputs u, standardised on a sample of them."""
+
+    def __init__(self, sample: np.ndarray, seed: int) -> None:
+        rng = stream(seed, "folds")
+        self._directions = rng.standard_normal((sample.shape[1], _FOLDS))
+        self._offsets = rng.normal(0, _OFFSET_DEVIATION, _FOLDS)
+        self._directions *= _reciprocal(self._projected(sample).std(axis=0))
+        self._centres = np.abs(self._projected(sample) + self._offsets).mean(axis=0)
+
+    def of(self, inputs: np.ndarray) -> np.ndarray:
+        """Return each row's folds, less their means in the sample."""
+        return np.abs(self._projected(inputs) + self._offsets) - self._centres
+
+    def _projected(self, inputs: np.ndarray) -> np.ndarray:
+        """Return w·u for each row and each fold."""
+        return inputs.clip(-_FARTHEST_FOLDED, _FARTHEST_FOLDED) @ self._directions
 
 
 class _FadingRidges:
     """This class fits a ridge regression for each of `_PENALTIES` to the same rows.
 
     Older rows fade. The penalties grow with the label's `delay`, since the errors of
-    neighbouring rows then overlap.
+    neighbouring rows then overlap. Without folds, equal regressions are fitted once.
+
+    Attributes:
+        count: The number of regressions.
     """
 
-    def __init__(self, linear_inputs: int, delay: int) -> None:
-        self._penalties = []
+    def __init__(self, linear_inputs: int, fold_count: int, delay: int) -> None:
+        diagonals = []
         for on_inputs, on_folds in _PENALTIES:
-            diagonal = [on_inputs] * linear_inputs
+            diagonal = (on_inputs,) * linear_inputs
             if on_folds is not None:
-                diagonal += [on_folds] * _FOLDS
-            self._penalties.append(delay * np.diag(diagonal))
-        size = linear_inputs + _FOLDS
+                diagonal += (on_folds,) * fold_count
+            diagonals.append(diagonal)
+        distinct = dict.fromkeys(diagonals)
+        self._penalties = [delay * np.array(each, float) for each in distinct]
+        self.count = len(distinct)
+        size = linear_inputs + fold_count
         self._gram = np.zeros((size, size))
         self._moment = np.zeros(size)
 
@@ -217,20 +251,19 @@ class _FadingRidges:
 
         The leverage is uᵀ(Gram matrix + penalty)⁻¹u, for the first regression.
         """
-        weights = np.zeros((len(self._moment), len(self._penalties)))
+        weights = np.zeros((len(self._moment), self.count))
         factors = []
         for place, penalty in enumerate(self._penalties):
             used = len(penalty)
-            penalised = self._gram[:used, :used] + penalty
-            factor = cholesky(penalised, lower=True, check_finite=False)
-            moment = self._moment[:used]
-            weights[:used, place] = cho_solve(
-                (factor, True), moment, check_finite=False
+            penalised = self._gram[:used, :used].copy()
+            penalised.ravel()[:: used + 1] += penalty
+            # LAPACK is called directly, since SciPy's checks outlast so small a solve.
+            # The penalty keeps the matrix positive definite.
+            factor, weights[:used, place], _ = lapack.dposv(
+                penalised.T, self._moment[:used], lower=True, overwrite_a=True
             )
             factors.append(factor)
-        whitened = solve_triangular(
-            factors[0], inputs.T, lower=True, check_finite=False
-        )
+        whitened, _ = lapack.dtrtrs(factors[0], inputs.T, lower=True)
         return inputs @ weights, np.square(whitened).sum(axis=0)
 
 

@@ -1,20 +1,23 @@
 """This module defines the rows of a backtest, and what each of them may know.
 
-It follows the section "The protocol" of docs/backtest.md. A *step* is a place on the
-record's time axis. A *row* pairs the features at one step with its *label*, which is
-the target `horizon` steps later. A row is *complete* if it lacks none of these.
+It follows the section "The protocol" of docs/backtest-methods.md. A *step* is a place
+on the record's time axis. A *row* pairs the features at one step with its *label*,
+which is the target `horizon` steps later. A row is *complete* if it lacks none of
+these.
 """
 
 import dataclasses
-from collections.abc import Iterator
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 # The rows of a block share one fit to the past. Larger blocks save time, but their
-# fit is staler, so a block has at most a sixteenth as many rows as its past.
-_LONGEST_BLOCK = 256
-_PAST_ROWS_PER_BLOCK_ROW = 16
+# fit is staler. So a block has at most a sixteenth as many rows as its past, or a third
+# in a path, where every lead needs fits of its own. A past counts as at most this long.
+_BLOCK_SHARE = 1 / 16
+_BLOCK_SHARE_IN_PATH = 1 / 3
+_LONGEST_PAST = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,10 @@ class Timeline:
         delay: The age, in steps, at which a row's label is known.
         fit_end: The number of labels that the first scored row knows. The rows
             before it are called the first half.
+        split: The first scored row, where the second half of the complete rows begins.
+        settled: The step of the newest value that a fit or a choice may use, if it is
+            made once for all scored rows.
+        is_in_path: Whether this is one of several leads.
         centre: The first half's mean label, in the target's units.
         scale: The standard deviation of those labels, in the target's units.
     """
@@ -49,6 +56,9 @@ class Timeline:
     horizon: int
     delay: int
     fit_end: int
+    split: int
+    settled: int
+    is_in_path: bool = False
     centre: float
     scale: float
 
@@ -80,9 +90,57 @@ class Timeline:
             horizon=horizon,
             delay=delay,
             fit_end=fit_end,
+            split=len(complete) // 2,
+            settled=int(first_half[-1]) + horizon,
             centre=float(centre),
             scale=float(scale),
         )
+
+    @classmethod
+    def of_short(
+        cls, values: np.ndarray, horizon: int, delay: int, settled: int
+    ) -> "Timeline":
+        """Build a timeline without features and without a first half.
+
+        It has every row that knows the values up to the step `settled`, and all its
+        complete rows are scored. There may be none.
+        """
+        first_values = values[: settled + 1]
+        first_values = first_values[np.isfinite(first_values)]
+        unit = float(np.abs(first_values).max())
+        centre = 0.0
+        scale = 1.0
+        if unit > 0:
+            centre = float(np.mean(first_values / unit)) * unit
+            spread = float(np.ptp(first_values))
+            scale = spread if spread > 0 else unit
+        standard_values = (values - centre) / scale
+
+        labelled = np.flatnonzero(np.isfinite(values))
+        first_time = settled + delay - horizon
+        complete = labelled[labelled - horizon >= first_time] - horizon
+        first_to_forecast = max(first_time, labelled[-1] + 1 - horizon)
+        times = np.append(complete, np.arange(first_to_forecast, labelled[-1] + 1))
+        return cls(
+            x=np.empty((len(times), 0)),
+            y=standard_values[complete + horizon],
+            times=times,
+            cutoffs=times + horizon - delay,
+            known=count_known(complete, times, delay),
+            values=standard_values,
+            horizon=horizon,
+            delay=delay,
+            fit_end=0,
+            split=0,
+            settled=settled,
+            centre=centre,
+            scale=scale,
+        )
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the record is too short to have a first half."""
+        return self.fit_end == 0
 
     @property
     def dim(self) -> int:
@@ -90,26 +148,21 @@ class Timeline:
         return self.x.shape[1]
 
     @property
-    def split(self) -> int:
-        """The first scored row, where the second half of the complete rows begins."""
-        return len(self.y) // 2
-
-    @property
     def future(self) -> slice:
         """The rows to forecast."""
         return slice(len(self.y), None)
 
-    @property
+    @functools.cached_property
     def targets(self) -> np.ndarray:
         """The step of each row's label."""
         return self.times + self.horizon
 
     @property
     def first_values(self) -> np.ndarray:
-        """The target's values, up to the last label of the first half."""
-        return self.values[: self.times[self.fit_end - 1] + self.horizon + 1]
+        """The target's values, up to the step `settled`."""
+        return self.values[: self.settled + 1]
 
-    @property
+    @functools.cached_property
     def last_step(self) -> int:
         """The step of the target's last value."""
         return int(np.flatnonzero(np.isfinite(self.values))[-1])
@@ -128,8 +181,9 @@ class Timeline:
         """Return the first row that knows the labels of `length` rows."""
         return int(np.searchsorted(self.known, length))
 
+    @functools.cached_property
     def floors(self) -> np.ndarray:
-        """Return the least standardised value that each row may predict.
+        """The least standardised value that each row may predict.
 
         That is `zero` if the row knows no negative value, and otherwise −∞.
         """
@@ -137,14 +191,32 @@ class Timeline:
         least_known = least_so_far.take(self.cutoffs, mode="clip")
         return np.where(least_known >= self.zero, self.zero, -np.inf)
 
-    def blocks(self, start: int) -> Iterator[slice]:
-        """Yield the rows from `start` on, in blocks that share one fit to the past."""
-        while start < len(self.x):
-            wanted = int(self.known[start]) // _PAST_ROWS_PER_BLOCK_ROW
-            size = min(_LONGEST_BLOCK, max(1, wanted))
-            end = min(len(self.x), start + size)
-            yield slice(start, end)
-            start = end
+    def block_edges(self, start: int) -> np.ndarray:
+        """Return the rows from `start` on at which a block begins, and then the end.
+
+        The rows of a block share one fit, to the labels that the first of them knows.
+        The last row gets a fit to all that it knows.
+        """
+        share = _BLOCK_SHARE_IN_PATH if self.is_in_path else _BLOCK_SHARE
+        counts = [int(self.known[start])]
+        most = int(self.known[-1])
+        while counts[-1] < most:
+            size = max(1, int(share * min(counts[-1], _LONGEST_PAST)))
+            counts.append(min(most, counts[-1] + size))
+        firsts = np.maximum(self.known.searchsorted(counts), start)
+        return np.unique(np.append(firsts, len(self.x)))
+
+    def with_values(self, values: np.ndarray) -> "Timeline":
+        """Return the same rows for other values of the target, in its own units."""
+        standard_values = (values - self.centre) / self.scale
+        labels = standard_values[self.targets[: len(self.y)]]
+        return dataclasses.replace(self, values=standard_values, y=labels)
+
+    def settled_by(self, step: int) -> "Timeline":
+        """Return a timeline whose first half has no label after this step."""
+        count = int(self.targets.searchsorted(step, side="right"))
+        fit_end = min(self.fit_end, max(1, count))
+        return dataclasses.replace(self, fit_end=fit_end, settled=step)
 
     def delayed(self, delay: int) -> "Timeline":
         """Return a timeline whose complete rows learn their labels after `delay` steps.
@@ -159,6 +231,11 @@ class Timeline:
         known[:count] = count_known(complete, complete, delay)
         return dataclasses.replace(self, cutoffs=cutoffs, known=known, delay=delay)
 
+    def on_path(self) -> "Timeline":
+        """Return the timeline of a lead, whose one forecast is from the last value."""
+        is_complete = self.targets <= self.last_step
+        return self.keeping(is_complete | (self.times == self.last_step))
+
     def keeping(self, is_kept: np.ndarray) -> "Timeline":
         """Return a timeline of the marked rows. Every complete row must be marked."""
         return dataclasses.replace(
@@ -172,7 +249,7 @@ class Timeline:
 
 def ahead(values: np.ndarray, steps: int) -> np.ndarray:
     """Return at each step the value that many steps later, or NaN beyond the end."""
-    return np.append(values[steps:], np.full(steps, np.nan))
+    return np.append(values[steps:], np.full(min(steps, len(values)), np.nan))
 
 
 def complete_steps(

@@ -1,24 +1,62 @@
 """This module words the errors and the candidates of a backtest."""
 
-from iclab._series.backtest.sources import LAST_LABEL, RUNNING_MEAN
+import math
+
+from iclab._series.backtest.sources import (
+    FITTED_BAYES,
+    LAST_LABEL,
+    RUNNING_MEAN,
+    SEASONAL_NAIVE,
+    SMOOTHING,
+    STACKED,
+)
 
 # From here on, three digits would round to 1000, which prints with an exponent.
 _SMALLEST_WHOLE = 999.5
-_LARGEST_WHOLE = 1e9
+_LARGEST_WHOLE = 1e15
+
+_NAIVE_RULES = {LAST_LABEL: "the last known value", RUNNING_MEAN: "the running mean"}
+_DESCRIPTIONS = {
+    SMOOTHING: "exponential smoothing",
+    STACKED: "a regression on past values and the calendar",
+    FITTED_BAYES: "a regression whose weights may drift",
+}
 
 
-def error_text(value: float) -> str:
-    """Return an error to three digits, or whole from a thousand to a billion."""
-    if _SMALLEST_WHOLE <= abs(value) < _LARGEST_WHOLE:
-        return f"{value:,.0f}"
-    return f"{value:.3g}"
+def miss_text(error: float) -> str:
+    """Return the root of a mean squared error, which is in the target's own units.
+
+    It has three digits, or is whole from a thousand on. An untested error is a dash.
+    """
+    miss = math.sqrt(error)
+    if math.isnan(miss):
+        return "-"
+    if _SMALLEST_WHOLE <= miss < _LARGEST_WHOLE:
+        return f"{miss:,.0f}"
+    return f"{miss:.3g}"
 
 
 def has_context(predictor: str) -> bool:
     """Return whether the predictor of this name has a context worth mentioning."""
-    return predictor not in (LAST_LABEL, RUNNING_MEAN)
+    return predictor not in (LAST_LABEL, RUNNING_MEAN, SMOOTHING)
 
 
 def candidate_title(predictor: str, context: str) -> str:
-    """Return a candidate's name in a sentence, such as "ridge on recent"."""
-    return f"{predictor} on {context}" if has_context(predictor) else predictor
+    """Return a candidate's short name, such as "ridge on recent"."""
+    is_plain_stacked = (predictor, context) == (STACKED, "recent")
+    if has_context(predictor) and not is_plain_stacked:
+        return f"{predictor} on {context}"
+    return predictor
+
+
+def in_words(predictor: str, context: str) -> str:
+    """Return a phrase that tells a newcomer what a candidate is."""
+    if predictor == SEASONAL_NAIVE:
+        _, _, period = context.partition(":")
+        return f"the seasonal naive rule (the value {period} rows before)"
+    if predictor in _NAIVE_RULES:
+        return _NAIVE_RULES[predictor]
+    title = candidate_title(predictor, context)
+    if predictor in _DESCRIPTIONS:
+        return f"{_DESCRIPTIONS[predictor]} ({title})"
+    return title
