@@ -4,7 +4,7 @@ The predictors take a feature's scale from the *settled* steps, which are the fi
 of the record. They cannot use a column that is constant there, and a value far outside
 its range there would magnify any error in its weight. So they see the ordinary part
 alone, and `lateeffects` learns what the departures do. See "Events" in
-docs/backtest.md.
+docs/backtest-methods.md.
 """
 
 from collections.abc import Mapping
@@ -53,6 +53,15 @@ class SplitFeatures(NamedTuple):
     departures: Columns
     slopes: dict[str, float]
 
+    def first_steps(self) -> dict[str, int]:
+        """Return the step at which each feature first departs, if it does."""
+        firsts = {}
+        for name, departure in self.departures.items():
+            steps = np.flatnonzero(np.nan_to_num(departure))
+            if len(steps) > 0:
+                firsts[name] = int(steps[0])
+        return firsts
+
 
 def split_features(
     features: Columns, target: np.ndarray, lags: Mapping[str, int], settled: int
@@ -96,6 +105,23 @@ def split_features(
             ordinary[name] = ordinary[name].copy()
             ordinary[name][last_step] = np.nan
     return SplitFeatures(ordinary, departures, slopes)
+
+
+def as_departures(features: Columns) -> SplitFeatures:
+    """Return the features as departures from their first values, with no other part."""
+    departures = {}
+    for name, values in features.items():
+        departures[name] = values - values[np.isfinite(values).argmax()]
+    return SplitFeatures({}, departures, {})
+
+
+def from_first_departure(features: Columns, split: SplitFeatures) -> SplitFeatures:
+    """Return the features as ordinary ones, but blank until one of them departs."""
+    start = min(split.first_steps().values(), default=0)
+    ordinary = {name: values.copy() for name, values in features.items()}
+    for values in ordinary.values():
+        values[:start] = np.nan
+    return SplitFeatures(ordinary, {}, {})
 
 
 def _without_lone_extremes(values: np.ndarray) -> np.ndarray:

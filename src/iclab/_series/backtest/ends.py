@@ -1,6 +1,6 @@
 """This module looks at a series' two ends: before its launch, and after its last value.
 
-The section "Events" of docs/backtest.md says what becomes of the rows there.
+The section "Events" of docs/backtest-methods.md says what becomes of the rows there.
 """
 
 import shlex

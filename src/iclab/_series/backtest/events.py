@@ -9,7 +9,7 @@ record, or that would mislead them. There are three kinds, taken out in this ord
 3. A shock to the target, such as an outlier or a shift of level (`shocks`).
 
 The predictors see only what is left, which is the *ordinary* series. See "Events" in
-docs/backtest.md.
+docs/backtest-methods.md.
 """
 
 import math
@@ -18,7 +18,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from iclab._series.backtest.departures import SplitFeatures, split_features
+from iclab._series.backtest.departures import (
+    SplitFeatures,
+    as_departures,
+    from_first_departure,
+    split_features,
+)
 from iclab._series.backtest.drivers import Drivers
 from iclab._series.backtest.lateeffects import LateEffects, Term
 from iclab._series.backtest.shocks import Shocks, find_shocks
@@ -124,6 +129,7 @@ def find_events(
     horizons: Sequence[int],
     lateness: int,
     settled: int,
+    is_short: bool = False,
 ) -> Events:
     """Return the events of a series.
 
@@ -134,13 +140,23 @@ def find_events(
         lateness: For how many steps after its cutoff a prediction knows the features.
         settled: The newest step that every scored prediction may know. Only the steps
             up to it may be judged by later ones.
+        is_short: Whether the predictors will read no features. Each known feature then
+            acts as an event.
     """
     target = str(series.target)
     values = series.columns[target]
     features = {name: each for name, each in series.columns.items() if name != target}
     lags = {name: [0] if name in known else horizons[:_MOST_LAGS] for name in features}
     first_lags = {name: each[0] for name, each in lags.items()}
-    split = split_features(features, values, first_lags, settled)
+    if is_short:
+        split = as_departures(
+            {name: features[name] for name in features if name in known}
+        )
+    else:
+        split = split_features(features, values, first_lags, settled)
+    if horizons[0] == 0 and not split.ordinary and not is_short:
+        # The target's own past is no feature here, so the predictors need the others.
+        split = from_first_departure(features, split)
     drivers = Drivers.of([split.ordinary], lags, len(values))
     has_yearly_events = _has_yearly_events(values, series.axis, settled)
     periods = _learnt_periods(values, series.axis, has_yearly_events)
@@ -166,12 +182,14 @@ def find_events(
     columns = {name: parts[name] for name in series.columns if name in parts}
     removed = [name for name in features if name not in columns]
     unused = [name for name in removed if name not in late.first_uses]
-    dropped = dict.fromkeys(unused, "constant at first, and without a clear effect")
+    dropped = dict.fromkeys(unused, "without a clear effect")
     warnings = [
         *_shock_warnings(series, shocks),
         *_yearly_warnings(series, yearly, horizons[-1]),
-        *_feature_warnings(series, split, late),
+        *_untried_warnings(series, split, late),
     ]
+    if not is_short:
+        warnings += _departure_warnings(series, split, late)
     return Events(
         series=series._replace(columns=columns, dropped=series.dropped | dropped),
         columns_used=tuple(name for name in removed if name in late.first_uses),
@@ -276,43 +294,51 @@ def _yearly_warnings(
     return [LONE_EVENT(text)]
 
 
-def _feature_warnings(
+def _named(series: Measurements, steps: Mapping[str, int], names: list[str]) -> str:
+    """Return a list such as "promo on line 323 (2022-11-20)"."""
+    axis = series.axis
+    return listed(
+        f"{name} on {axis.name_steps(np.array([steps[name]]))}" for name in names
+    )
+
+
+def _untried_warnings(
     series: Measurements, split: SplitFeatures, late: LateEffects
 ) -> list[str]:
-    """Say what became of the features that depart from the first half."""
+    """Warn of the features that depart for the first time in the rows to forecast."""
+    firsts = split.first_steps()
     last_step = _last_step(series)
-    used = []
-    untried = []
-    ignored = []
-    for name, departure in split.departures.items():
-        steps = np.flatnonzero(np.nan_to_num(departure))
-        if len(steps) == 0:
-            continue
-        where = f"{name} on {series.axis.name_steps(steps[:1])}"
-        if name in late.first_uses:
-            used.append(where)
-        elif steps[0] > last_step:
-            untried.append(where)
-        else:
-            ignored.append(where)
+    later = [name for name, step in firsts.items() if step > last_step]
+    untried = [name for name in later if name not in late.first_uses]
+    if not untried:
+        return []
+    text = (
+        f"the record has no values like those of {_named(series, firsts, untried)}, so "
+        "the forecast and its interval leave their effect out"
+    )
+    return [UNTRIED_FEATURE(text)]
 
+
+def _departure_warnings(
+    series: Measurements, split: SplitFeatures, late: LateEffects
+) -> list[str]:
+    """Say what became of the features that depart within the record."""
+    firsts = split.first_steps()
+    last_step = _last_step(series)
+    tried = [name for name, step in firsts.items() if step <= last_step]
+    used = [name for name in tried if name in late.first_uses]
+    ignored = [name for name in tried if name not in late.first_uses]
     warnings: list[str] = []
     if used:
         text = (
-            f"the first half has no values like those of {listed(used)}, so their "
-            "effect is learnt from there on"
+            "the first half says too little about values like those of "
+            f"{_named(series, firsts, used)}, so their effect is learnt from there on"
         )
         warnings.append(LATE_FEATURE(text))
-    if untried:
-        text = (
-            f"the record has no values like those of {listed(untried)}, so the "
-            "forecast and its interval leave their effect out"
-        )
-        warnings.append(UNTRIED_FEATURE(text))
     if ignored:
         text = (
-            f"the first half has no values like those of {listed(ignored)}, and "
-            f"{series.target} does not clearly follow them, so they are not used"
+            f"{series.target} does not clearly follow the unusual values of "
+            f"{_named(series, firsts, ignored)}, so they are not used"
         )
         warnings.append(JUMPING_FEATURE(text))
     return warnings

@@ -4,7 +4,7 @@ A *departure* is the part of a feature that the first half did not show, such as
 promotion: see `departures`. The target is regressed on the departures, after a filter
 has taken the level and the season out of both. The weights at a step come from the
 values up to it, so a column is used from the time that it starts to vary. See "Events"
-in docs/backtest.md.
+in docs/backtest-methods.md.
 """
 
 from collections.abc import Sequence
@@ -23,8 +23,10 @@ _LEVEL_MEMORY = 0.6
 _SEASON_MEMORY = 0.85
 # The weight of a step halves over this many steps.
 _HALF_LIFE = 2000
-# An effect is used while it lies this many standard errors from 0.
+# An effect is used while it lies this many standard errors from 0. Effects that come
+# with a lag are rarer and more are tried, so they need the second number.
 _CLEAR_EFFECT = 3
+_CLEAR_LAGGED_EFFECT = 4.5
 # An effect that comes with a lag must rest on about this many changes. In a crisis all
 # columns jump at once, and that one coincidence must not be extrapolated.
 _FEWEST_LAGGED_CHANGES = 3
@@ -141,9 +143,7 @@ class LateEffects:
         squares = running_mean(filled**2, _GUESS_SPAN)[newest]
         variances = (squares - means**2).clip(0)
         change_vars = running_mean(np.diff(filled, prepend=0) ** 2, _GUESS_SPAN)[newest]
-        forgotten = np.divide(
-            change_vars, 2 * variances, out=np.zeros(steps.shape), where=variances > 0
-        )
+        forgotten = _ratio(change_vars, 2 * variances)
         kept = (1 - forgotten).clip(0, 1) ** (steps - newest).clip(0)
         guesses = kept * filled[newest] + (1 - kept) * means
         return guesses, variances * (1 - kept**2)
@@ -165,13 +165,14 @@ def _learn(
 
     norms = _fading_sums(x**2)
     moments = _fading_sums(x * y[:, None])
-    explained = np.divide(moments**2, norms, out=np.zeros_like(x), where=norms > 0)
-    unexplained = _fading_sums(y**2)[:, None] - explained
-    counts = _fading_sums(np.isfinite(target).astype(float))
-    noise_vars = (unexplained / (counts[:, None] - 2).clip(1)).clip(_TINY * explained)
+    slopes = _ratio(moments, norms)
+    explained = slopes * moments
+    noise_vars = _noise_variances(x, y, slopes, np.isfinite(target))
+    noise_vars = noise_vars.clip(_TINY * explained)
     is_clear = explained > _CLEAR_EFFECT**2 * noise_vars
-    is_lagged = np.array([term.lag > 0 for term in terms])
-    is_clear &= ~is_lagged | _has_many_changes(levels)
+    is_clear_later = explained > _CLEAR_LAGGED_EFFECT**2 * noise_vars
+    is_clear_later &= _has_many_changes(levels)
+    is_clear = np.where([term.lag > 0 for term in terms], is_clear_later, is_clear)
 
     ever_clear = np.flatnonzero(is_clear.any(axis=0))
     by_first_step = np.argsort(is_clear[:, ever_clear].argmax(axis=0), kind="stable")
@@ -187,8 +188,7 @@ def _learn(
         weights[:, used] = _joint_weights(
             x[:, used], moments[:, used], is_used, penalties
         )
-        lone_vars = np.divide(noise_vars, norms, out=np.zeros_like(x), where=is_clear)
-        variances[:, used] = lone_vars[:, used]
+        variances[:, used] = np.where(is_used, _ratio(noise_vars, norms)[:, used], 0)
 
     learnt = []
     for place, term in enumerate(terms):
@@ -200,6 +200,25 @@ def _learn(
             own_vars = variances[:, place] * scale**2
             learnt.append(_LearntTerm(term, own, own_vars, effects))
     return learnt
+
+
+def _noise_variances(
+    x: np.ndarray, y: np.ndarray, slopes: np.ndarray, is_present: np.ndarray
+) -> np.ndarray:
+    """Return at each step the variance of what each term alone leaves unexplained.
+
+    It is the larger of two means of squares: the plain one, and one that weights each
+    step by the term's square. The second guards against a term that merely moves when
+    the target is restless.
+    """
+    y = y[:, None]
+    counts = _fading_sums(is_present.astype(float))[:, None]
+    norms = _fading_sums(x**2)
+    plain = (_fading_sums(y**2) - slopes**2 * norms) / (counts - 2).clip(1)
+    weighted = _fading_sums(x**2 * y**2)
+    weighted -= 2 * slopes * _fading_sums(x**3 * y)
+    weighted += slopes**2 * _fading_sums(x**4)
+    return np.maximum(plain, _ratio(weighted, norms))
 
 
 def _joint_weights(
@@ -236,6 +255,11 @@ def _has_many_changes(levels: np.ndarray) -> np.ndarray:
     squares = np.diff(levels, axis=0, prepend=0) ** 2
     sums = squares.cumsum(axis=0)
     return sums**2 > _FEWEST_LAGGED_CHANGES * (squares**2).cumsum(axis=0)
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Return the ratio, or 0 where the divisor is not positive."""
+    return np.divide(above, below, out=np.zeros(above.shape), where=below > 0)
 
 
 def _acting(term: Term) -> np.ndarray:

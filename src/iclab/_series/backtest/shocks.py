@@ -7,7 +7,7 @@ That is 0 again after an outlier, fades after a crisis, and stays after a shift 
 level. The column less the excess has ordinary moves only, so no fit is misled by it.
 
 What is said of a step depends on no later value, except that the steps up to `settled`
-may depend on each other. See "Events" in docs/backtest.md.
+may depend on each other. See "Events" in docs/backtest-methods.md.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,10 @@ from iclab._series.backtest.drivers import LIKENESS, NEIGHBOURHOOD, Drivers, nei
 _USUAL_QUANTILE = 0.8
 _LATEST_MOVES = 100
 _FEWEST_MOVES = 6
+# It is at least this share of that quantile of the very latest, so that it keeps up
+# where the moves grow.
+_VERY_LATEST_MOVES = 12
+_VERY_LATEST_SHARE = 0.75
 # A shock is this many usual moves, which is about six standard deviations of Gaussian
 # ones. A lower bar would catch smaller outliers, but also take noise for them.
 _SHOCK = 4.5
@@ -34,6 +38,10 @@ _LEVEL_SPAN = 24
 # A move is no shock if so many of this many moves around it are like it.
 _MOST_ALIKE = 12
 _CROWD = 200
+# Nor is it one if so many of its neighbours have between these shares of its size. It
+# then only ends a long tail, where an outlier would stand apart.
+_MOST_SOMEWHAT_SMALLER = 4
+_SOMEWHAT_SMALLER = (0.5, 0.85)
 # Three moves come at regular times if their two distances differ by at most this many
 # steps and by this share, as the lengths of months do.
 _SPACING_STEPS = 3
@@ -52,8 +60,8 @@ _LEAST_SHARE_OF_CHANGE = 0.05
 # column has returned once it is within the second.
 _CALM = 1.5
 _RETURNED = 2.5
-# A new level is accepted after this many calm moves in a row.
-_CALM_MOVES = 3
+# A new level is accepted after this many moves that are calm or lead further away.
+_STAYS = 3
 # Before the record shows otherwise, a column with a long memory is expected to keep
 # this share of a shock. One without memory is expected to keep none.
 _KEPT_SHARE = 0.75
@@ -103,6 +111,8 @@ def find_shocks(
         plain = _usual_sizes(changes(values), settled)
         usual = np.fmax(usual, _LEAST_SHARE_OF_CHANGE * plain)
     is_large = np.abs(moves) > _SHOCK * usual * np.sqrt(_steps_since_value(values))
+    # A seasonal peak that is up to twice its usual height is no shock.
+    is_large &= np.abs(moves) > np.abs(changes(values) - moves)
     if drivers is not None and is_large.any():
         drivers = drivers._replace(values=np.nan_to_num(changes(drivers.values)))
 
@@ -181,23 +191,25 @@ class _ShockTracker:
         # Without memory, single values are noisy, and means measure a shift better.
         noise_before = before[-1] - np.median(before[-_LEVEL_SPAN:])
         since_move = [self._path[start]]
+        stays = 0
         for step in later:
             move = self._moves[step]
             if abs(excess + move) < _RETURNED * self._usual[start]:
                 self._rows[step] = self._shift
                 return step + 1
-            if abs(move) > _CALM * self._usual[step]:
-                since_move = [self._path[step]]
+            is_calm = abs(move) <= _CALM * self._usual[start]
+            if is_calm or move * excess > 0:
+                stays += 1
+            if not is_calm:
+                since_move.clear()
                 excess += move
-                self._write(step, excess, share=1, unrest=abs(move))
-                continue
             since_move.append(self._path[step])
-            if len(since_move) > _CALM_MOVES:
+            if stays == _STAYS:
                 noise_after = since_move[0] - np.mean(since_move)
                 self._shift += excess + (1 - memory) * (noise_before - noise_after)
                 self._rows[step] = self._shift
                 return step + 1
-            self._write(step, excess, share=1, unrest=0)
+            self._write(step, excess, share=1, unrest=0 if is_calm else abs(move))
         return len(self._values)
 
     def shocks(self, period: int | None, settled: int) -> Shocks:
@@ -255,11 +267,13 @@ def _usual_sizes(moves: np.ndarray, settled: int) -> np.ndarray:
     sizes = sizes[sizes > 0]
     latest = sizes.rolling(_LATEST_MOVES, min_periods=_FEWEST_MOVES)
     usual = latest.quantile(_USUAL_QUANTILE)
-    by_step = usual.reindex(range(len(moves))).ffill().shift().to_numpy(copy=True)
+    very_latest = sizes.rolling(_VERY_LATEST_MOVES).quantile(_USUAL_QUANTILE)
+    both = pd.concat([usual, _VERY_LATEST_SHARE * very_latest], axis=1)
+    by_step = both.reindex(range(len(moves))).ffill().shift().to_numpy(copy=True)
     first_ones = usual.loc[:settled].head(_LATEST_MOVES)
     if len(first_ones) > 0:
-        by_step[: first_ones.index[-1] + 1] = first_ones.iloc[-1]
-    return by_step
+        by_step[: first_ones.index[-1] + 1, 0] = first_ones.iloc[-1]
+    return np.fmax(*by_step.T)
 
 
 def _season(
@@ -319,6 +333,10 @@ def _recurs(moves: np.ndarray, step: int, newest: int, periods: Sequence[int]) -
     """
     crowd = moves[neighbours(step, newest, _CROWD)] / moves[step]
     if (np.abs(crowd) > LIKENESS).sum() > _MOST_ALIKE:
+        return True
+    sizes = np.abs(moves[neighbours(step, newest)] / moves[step])
+    smallest, largest = _SOMEWHAT_SMALLER
+    if ((sizes > smallest) & (sizes < largest)).sum() > _MOST_SOMEWHAT_SMALLER:
         return True
 
     cycles = np.arange(1, _FEWEST_CYCLES + 1)

@@ -4,7 +4,7 @@ No list of holidays is used. A step is an event if its sightings in earlier year
 out: see `sightings`. The event is *confirmed* if two or more of them agree, and is then
 forecast in full. If only last year shows it, then it may have been an outlier. Its
 forecast is scaled by the *trust*, which is how often such events have come again, and
-its interval covers both outcomes. See "Events" in docs/backtest.md.
+its interval covers both outcomes. See "Events" in docs/backtest-methods.md.
 """
 
 from typing import NamedTuple
@@ -38,7 +38,7 @@ _FIRST_EVENTS = 2
 # With less trust than the first number an event moves no forecast, and with less than
 # the second it widens no interval.
 _TRUST_TO_FORECAST = 0.25
-_TRUST_TO_WIDEN = 0.1
+_TRUST_TO_WIDEN = 0.05
 
 
 class _Evidence(NamedTuple):
@@ -185,13 +185,14 @@ class YearlyEvents:
         levels = self._level(past.steps - 1, past.steps)
         effects = self._effects(past.typical, levels, past.is_unlike)
         distances = self._values[past.steps] - levels
-        tried = np.zeros(len(self._values))
-        came = np.zeros(len(self._values))
-        tried[past.steps] = np.isfinite(distances) & (effects != 0)
-        came[past.steps] = np.abs(distances - effects) < np.abs(distances)
-        first_count = _FIRST_EVENTS * steps_in_day
-        came_so_far = first_count * first_trust + came.cumsum()
-        return came_so_far / (first_count + tried.cumsum())
+        days = (past.steps // steps_in_day).astype(int)
+        weights = 1 / np.bincount(days)[days]
+        is_tried = np.isfinite(distances) & (effects != 0)
+        has_come = np.abs(distances - effects) < np.abs(distances)
+        count = len(self._values)
+        tried = np.bincount(past.steps[is_tried], weights[is_tried], count).cumsum()
+        came = np.bincount(past.steps[has_come], weights[has_come], count).cumsum()
+        return (_FIRST_EVENTS * first_trust + came) / (_FIRST_EVENTS + tried)
 
     def _outcomes(
         self, evidence: _Evidence, cutoffs: np.ndarray, trust: np.ndarray
