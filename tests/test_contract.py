@@ -191,6 +191,28 @@ def test_a_mixture_of_any_setting_is_never_taken_for_one_component(method):
                 assert is_refusal(alone) or not are_same(mixed, alone), key
 
 
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "train"])
+@pytest.mark.parametrize(
+    ("task", "others"),
+    [
+        ("logistic:2", ["linear", "sign", "logistic:3"]),
+        ("gp:0.5", ["linear", "gp:1", "gp:0.5:matern", "gp:0.5:rbf:2"]),
+    ],
+)
+def test_no_parameter_of_random_labels_is_ignored(method, task, others):
+    base = BASE.replace(n_tasks="inf")
+    if task.startswith("logistic"):
+        base = base.replace(noise_var=0, test_noise_var=0)
+    for key in {"task", "test_task"} - set(METHODS[method][1]):
+        answer = outcome(method, base.replace(**{key: task}))
+        if is_refusal(answer):
+            assert re.search(r": \w", answer), answer  # A remedy follows the cause.
+            continue
+        for other in others:
+            rival = outcome(method, base.replace(**{key: other}))
+            assert is_refusal(rival) or not are_same(answer, rival), (key, other)
+
+
 def test_a_new_row_is_refused_by_the_formulas_and_is_stored():
     code = """
 from iclab._experiment import settings

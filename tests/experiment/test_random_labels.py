@@ -204,3 +204,91 @@ def test_a_gaussian_process_is_spelled_as_it_was_given(text):
 def test_bad_parameters_are_refused(text, message):
     with pytest.raises(InputError, match=message):
         PromptDistribution(task=text)
+
+
+def unseeded(shape):
+    return np.random.default_rng().standard_normal(shape)
+
+
+class UnseededLabels(tasks.Family):
+    def label(self, tasks, x):
+        return np.sign(np.vecdot(x, tasks[:, None]) + 0.1 * unseeded(x.shape[:2]))
+
+
+class UnseededTasks(tasks.Family):
+    def draw(self, rng, count, dim, vectors):
+        return unseeded((count, dim))
+
+    def label(self, tasks, x):
+        return np.vecdot(x, tasks[:, None])
+
+
+class UnseededDraws(tasks.Stochastic):
+    def draw_labels(self, rng, tasks, x):
+        return unseeded(x.shape[:2])
+
+
+class UnseededRuns(tasks.Process):
+    def run(self, rng, tasks, steps, dim):
+        return rng.random((len(tasks), steps, dim)), unseeded((len(tasks), steps))
+
+
+class UnseededTokens(iclab.tokens.Distribution):
+    def draw(self, rng, gaussian):
+        return unseeded(gaussian.shape)
+
+
+class UnseededNoise(iclab.noise.Distribution):
+    def draw(self, rng, shape):
+        return unseeded(shape)
+
+
+RESTLESS_LINK = tasks.SingleIndex(lambda index: index + unseeded(index.shape))
+WAYS = {
+    "sample": lambda e: iclab.sample_prompts(e.train, 5).y,
+    "evaluate": lambda e: iclab.evaluate(e, "ridge", test_prompts=20).icl_error,
+    "simulate": lambda e: iclab.simulate(e, repeats=2).icl_error,
+    "sweep": lambda e: iclab.sweep(e, {}, "ridge", test_prompts=20)["icl_error"][0],
+}
+
+
+@pytest.mark.parametrize("way", ["sample", "evaluate", "simulate"])
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"task": UnseededLabels()}, r"UnseededLabels.label .*tasks.Stochastic"),
+        ({"task": RESTLESS_LINK}, r"function of SingleIndex .*tasks.Stochastic"),
+        ({"task": UnseededTasks()}, r"UnseededTasks.draw .*argument rng"),
+        ({"task": UnseededDraws()}, r"UnseededDraws.draw_labels .*argument rng"),
+        ({"task": UnseededRuns()}, r"UnseededRuns.run .*argument rng"),
+        ({"tokens": UnseededTokens()}, r"UnseededTokens.draw .*argument rng"),
+        ({"noise": UnseededNoise()}, r"UnseededNoise.draw .*argument rng"),
+    ],
+)
+def test_a_generator_of_the_users_own_is_refused(setting, message, way):
+    with pytest.raises(InputError, match=message):
+        WAYS[way](Experiment(dim=2, **setting))
+
+
+def test_a_sweep_the_theory_and_a_pool_refuse_such_a_generator_too():
+    with pytest.warns(iclab.SweepWarning, match="failed .* no seed could fix"):
+        assert math.isnan(WAYS["sweep"](Experiment(dim=2, task=RESTLESS_LINK)))
+    with pytest.raises(InputError, match="no seed could fix"):
+        iclab.theory(Experiment(task=RESTLESS_LINK), formula_only=True)
+    with pytest.raises(InputError, match="no seed could fix"):
+        iclab.sample_tasks(PromptDistribution(task=UnseededTasks()), 3)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_seed_fixes_a_users_random_labels(way):
+    experiment = Experiment(dim=2, task=Flipped(), n_tasks=3)
+    np.testing.assert_array_equal(WAYS[way](experiment), WAYS[way](experiment))
+
+
+def test_a_sweep_reuses_the_cells_of_a_users_random_labels(tmp_path):
+    def reused():
+        experiment = Experiment(dim=2, task=Flipped())
+        table = iclab.sweep(experiment, {}, "ridge", test_prompts=20, out=tmp_path)
+        return table.attrs["reused"]
+
+    assert [reused(), reused()] == [0, 1]

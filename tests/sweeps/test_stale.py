@@ -324,7 +324,7 @@ def test_a_predictor_that_cannot_be_read_is_known_by_its_answers(tmp_path):
 
 def test_what_cannot_be_probed_is_listed_but_reused_only_with_a_version(tmp_path):
     def random(x, *rest):
-        return np.random.default_rng().random(len(x) if rest else x.shape)
+        return 1 + 1e-7 * np.random.default_rng().random(len(x) if rest else x.shape)
 
     def reused(experiment, method):
         table = sweep(experiment, {"test_prompts": 20}, method, out=tmp_path)

@@ -225,7 +225,7 @@ def test_a_links_fluctuations_are_exact_for_independent_tokens(task, expected):
     assert [found.y1, found.y2, found.y3, found.y4] == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("task", ["relu", "sign"])
+@pytest.mark.parametrize("task", ["relu", "sign", "logistic:3"])
 @pytest.mark.parametrize(
     ("kernel", "allowed"), [("constant:0.3", 0), ("ar1:0.7", 0.2), ("ar1:-0.7", 0.2)]
 )
@@ -243,6 +243,8 @@ def test_a_links_fluctuations_are_those_of_sampled_labels(task, kernel, allowed)
         @ np.linalg.cholesky(tokens).T
     )
     labels = prompts.task.link(index)
+    if task.startswith("logistic"):
+        labels = prompts.task.labels_with_mean(np.random.default_rng(1), labels)
     along, form = (
         each - each.mean()
         for each in (np.vecdot(index, labels), np.vecdot(labels @ tokens, labels))

@@ -170,7 +170,7 @@ def test_the_report_shows_the_floor_where_it_is_known_and_cheap(cli):
     assert [
         floor[key] for key in ("idg_error", "scalar_error", "ridge", "predictor")
     ] == [None] * 3 + ["bayes-ridge"]
-    assert f"{floor['icl_error']:.6g}" in cli("theory").out
+    assert f"{floor['icl_error']:.6g}" in cli("theory --full").out
     assert theory(
         Experiment(context_length=10**7, kernel="ar1:0.5")
     ).bayes_error == pytest.approx(0.01, rel=1e-4)

@@ -181,7 +181,7 @@ def test_code_that_answers_otherwise_meets_no_stale_run(
 
 def test_what_cannot_be_checked_is_not_resumed(tmp_path):
     restless = iclab.tasks.SingleIndex(
-        lambda index: index + np.random.default_rng().random(index.shape)
+        lambda index: index + 1e-7 * np.random.default_rng().random(index.shape)
     )
     options = {"experiment": EXPERIMENT.replace(task=restless), "steps": 2, "seeds": 1}
     train(**options, out=tmp_path / "first")

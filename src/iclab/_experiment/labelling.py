@@ -244,7 +244,7 @@ def label_memory(prompts: PromptDistribution) -> LabelMemory:
     """Return what a label depends on. A user's own family is tried, to find out."""
     if isinstance(prompts.task, Process):
         return "past"
-    if isinstance(prompts.task, Stochastic):
+    if isinstance(prompts.task, Stochastic):  # Its tokens have no order.
         return "nothing"
     if not spelling.is_user_defined(prompts.task):
         return "nothing"
@@ -264,10 +264,10 @@ def label_memory(prompts: PromptDistribution) -> LabelMemory:
         labels = labels_of(prompts, tasks, tokens)[:, where]
         return bool(np.abs(labels - expected).max() <= tolerance)
 
+    if not keeps_labels(x, slice(half)):  # `require_seeded` refuses such a family.
+        return "nothing"
     after_others = np.concatenate([others[:, half:], x[:, :half]], axis=1)
     if keeps_labels(after_others, slice(-half, None)):
-        return "nothing"
-    if not keeps_labels(x, slice(half)):  # The family has noise of its own.
         return "nothing"
     if keeps_labels(x[:, :half], slice(half)):
         return "past"

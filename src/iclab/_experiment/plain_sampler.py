@@ -41,6 +41,7 @@ from iclab._experiment.prompts import (
     task_covariance,
     token_correlation,
 )
+from iclab._experiment.seed_trial import require_seeded
 from iclab._experiment.sequence_trial import makes_own_sequence
 from iclab._support import checks
 from iclab._support.errors import InputError
@@ -164,6 +165,7 @@ class PlainSampler:
             "the tokens of one prompt",
             "lower --dim or --context-length",
         )
+        require_seeded(prompts)
         self._task_cov = task_covariance(prompts)
         self._feature_cov = feature_covariance(prompts)
         self._token_process = token_process(token_correlation(prompts))

@@ -265,10 +265,10 @@ def probe_module(
         x = draw((length, dim), dim)
         y = draw((length,), 1)
         queries = draw((length + 1, dim), dim)
-        answers = [*jax.tree.leaves(start), jax.vmap(shifted)(x, y, queries[:, -1])]
+        answers = [start, jax.vmap(shifted)(x, y, queries[:, -1])]
         if hasattr(shifted, "by_position"):
             answers.append(jax.vmap(shifted.by_position)(x, y, queries))
-        return answers
+        return jax.tree.leaves(answers)
 
     return probe(source, ask)
 

@@ -73,119 +73,131 @@ PROMPT_SETTINGS = (
         name="dim",
         default=32,
         parser=partial(checks.integer, high=sizes.MAX_DIM),
-        help="Token dimension d.",
+        help="The dimension d, which is the number of features in each token x.",
         example=5,
     ),
-    Setting(name="context_length", help="Context length ℓ.", example=7),
+    Setting(
+        name="context_length",
+        help="The context length ℓ, which is the number of examples in a prompt.",
+        example=7,
+    ),
     Setting(
         name="alpha",
         default=4.0,
-        help="ℓ/d, in place of the length. ℓ is rounded, and at least 1.",
+        help="The ratio ℓ/d, which sets the context length in place of "
+        "--context-length. ℓ is rounded, and is at least 1.",
         example=2.5,
     ),
     Setting(
         name="noise_var",
         default=0.01,
         parser=partial(checks.number, low=0, high=checks.MAX_SCALE),
-        help="Variance ρ of the label noise. A task with labels of ±1, such as "
-        "logistic, has none.",
+        help="The variance ρ of the noise that is added to each label. For logistic "
+        "tasks it is 0.",
         example=0.5,
     ),
     Setting(
         name="kernel",
         default="independent",
         parser=KERNELS,
-        help="Token correlation K.",
+        help="How strongly the tokens of a prompt are correlated with each other (K).",
         example="ar1:0.3",
     ),
     Setting(
         name="query",
         default="independent",
         parser=partial(checks.choice, known=QUERIES),
-        help="The query is independent of the context, correlated with it as its next "
-        "token, orthogonal to it, or one of its tokens, repeated. A process has a "
-        "correlated one by default.",
+        help="How the query, whose label is to be predicted, relates to the examples. "
+        "It is independent (a fresh token), correlated (the next token in their "
+        "sequence), orthogonal (to all of them) or repeated (one of them again). For "
+        "autoregressive tasks the default is correlated.",
         example="repeated",
     ),
     Setting(
         name="task_cov",
         default="isotropic",
         parser=COVARIANCES,
-        help="Task covariance C.",
+        help="The covariance C from which each task's weight vector w is drawn.",
         example="powerlaw:2@2",
     ),
     Setting(
         name="feature_cov",
         default="isotropic",
         parser=COVARIANCES,
-        help="Feature covariance Σ.",
+        help="The covariance Σ of the features within one token.",
         example="linear@2",
     ),
     Setting(
         name="task",
         default="linear",
         parser=TASKS,
-        help="The family of tasks f.",
+        help="The family from which each prompt draws its task, which is the "
+        "function f that labels its tokens.",
         example="relu",
     ),
     Setting(
         name="task_drift",
         default="constant:1",
         parser=KERNELS,
-        help="Correlation D of the tasks at two positions.",
+        help="How strongly the tasks at two positions of a prompt are correlated (D). "
+        "By default a prompt keeps one task throughout.",
         example="ar1:0.8",
     ),
     Setting(
         name="tokens",
         default="gaussian",
         parser=TOKENS,
-        help="Distribution of the tokens.",
+        help="The distribution of the tokens.",
         example="student:5",
     ),
     Setting(
         name="noise",
         default="gaussian",
         parser=NOISES,
-        help="Distribution of the label noise.",
+        help="The distribution of the label noise.",
         example="outliers:0.2",
     ),
     Setting(
         name="noise_kernel",
         default="independent",
         parser=KERNELS,
-        help="Correlation of the label noise.",
+        help="How strongly the noise on a prompt's labels is correlated.",
         example="ar1:0.7",
     ),
     Setting(
         name="rotation",
         default="none",
         parser=partial(checks.choice, known=("none", "random")),
-        help="With random, each prompt's features and task are rotated together, by a "
-        "rotation of its own.",
+        help="With the value random, each prompt's features and task are rotated "
+        "together, by a new random rotation.",
         example="random",
     ),
 )
 PRETRAINING_SETTINGS = (
     Setting(
         name="n_prompts",
-        help="Number of training prompts n; inf for fresh ones at each step.",
+        help="The number n of training prompts. With inf, each step of training has "
+        "fresh ones.",
         example=90,
     ),
     Setting(
         name="tau",
         default=4.0,
-        help="n/d², in place of the number of prompts.",
+        help="The ratio n/d², which sets the number of training prompts in place of "
+        "--n-prompts.",
         example=7.5,
     ),
     Setting(
         name="n_tasks",
-        help="Size k of the pool of tasks; inf for a fresh task in each prompt.",
+        help="The number k of different tasks that the training prompts draw from. "
+        "With inf, each prompt has a fresh task, as gp tasks always have.",
         example=9,
     ),
     Setting(
         name="kappa",
         default=10.0,
-        help="k/d, in place of the size of the pool.",
+        help="The ratio k/d, which sets the number of training tasks in place of "
+        "--n-tasks.",
         example=2.5,
     ),
 )
@@ -203,7 +215,7 @@ SETTINGS = {
 MIX_KEYS = ("mix", "test_mix")
 MIX_HELP = {
     "mix": "Let each prompt draw one of a setting's values.",
-    "test_mix": "Mix a setting in the test alone.",
+    "test_mix": "Let each test prompt draw one of a setting's values.",
 }
 EXPERIMENT_KEYS = (*SETTINGS, *MIX_KEYS)
 PROMPT_KEYS = tuple(setting.name for setting in PROMPT_SETTINGS)
@@ -214,14 +226,14 @@ TEST_KEYS = tuple(setting.name for setting in TEST_SETTINGS)
 def described(setting: Setting) -> str:
     """Return a setting's help, with the forms that it takes."""
     if setting.name in TEST_KEYS:
-        return f"The test's {setting.name.removeprefix('test_')}."
+        return f"The value of {setting.name.removeprefix('test_')} in the test."
     catalogue = setting.catalogue
     if catalogue is None:
         return setting.help
     first = next(other for other in PROMPT_SETTINGS if other.catalogue is catalogue)
     if first is not setting:
-        return f"{setting.help} Spelled like {first.name}."
+        return f"{setting.help} It is written like {first.name}."
     forms = catalogue.forms
     if catalogue.from_terms:
-        forms += "; or a weighted sum, A@WEIGHT+B@WEIGHT"
-    return f"{setting.help} One of {forms}."
+        forms += ", or a weighted sum A@WEIGHT+B@WEIGHT"
+    return f"{setting.help} Choose from {forms}."

@@ -29,6 +29,7 @@ from iclab._experiment.prompts import (
     longest_context,
 )
 from iclab._experiment.sampler import Sampler
+from iclab._experiment.seed_trial import require_seeded
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.memory import prepare_for_temporaries, require_memory
@@ -46,6 +47,7 @@ def sample_tasks(
     check_distribution(prompts)
     n_tasks = checks.integer("n_tasks", n_tasks)
     _require_one_pool(prompts)
+    require_seeded(prompts.components[0].prompts)
     pool = seeded_pool(prompts, n_tasks, checks.seed(seed), repeat=0)
     assert isinstance(pool, np.ndarray)
     return pool

@@ -13,6 +13,7 @@ import numpy as np
 from iclab._experiment.covariance import Covariance
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import PromptDistribution, effective_task_covariance
+from iclab._experiment.seed_trial import require_seeded
 from iclab._support.errors import InputError
 from iclab._theory.labels import Labels, PairSums
 from iclab._theory.links import LINEAR
@@ -173,7 +174,13 @@ def _slope_in_task_length(labels: Labels, k2: float) -> float:
     if labels.link is LINEAR or labels.signal == 0:
         return k2
     rest_of_link = labels._replace(noise_var=0.0).rest_sums().context
-    return labels.link.growth.elasticity * (k2 + rest_of_link / labels.signal)
+    growth = labels.link.growth
+    if labels.link.scatter == 0:
+        return growth.elasticity * (k2 + rest_of_link / labels.signal)
+    # Labels of ±1 keep their variance. Only the covariances of two labels grow, and
+    # those are taken to follow their linear part.
+    between_tokens = rest_of_link - (labels.rest_variance - labels.noise_var)
+    return (1 + growth.signal_slope) * (k2 - 1 + between_tokens / labels.signal)
 
 
 def _relative_bend(labels: Labels) -> float:
@@ -214,6 +221,7 @@ def contexts_of(experiment: Experiment) -> Contexts:
 
 def _context_of(prompts: PromptDistribution) -> tuple[ContextNumbers, Covariance]:
     if type(prompts.task) is SingleIndex:
+        require_seeded(prompts)
         # A user's function may have changed since it was last called.
         return _computed_context_of(prompts)
     return remembered_context_of(prompts)

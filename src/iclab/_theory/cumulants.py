@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iclab._theory.links import COARSE_CELLS, LEAST_LINEAR_SHARE, normal_rule
+from iclab._theory.links import COARSE_CELLS, LEAST_LINEAR_SHARE, Outcomes, normal_rule
 
 # The mean over the factor that a block's tokens share is smooth, and needs few cells.
 _SHARED_CELLS = 96
@@ -64,13 +64,13 @@ class TokenBlock(NamedTuple):
         balance = math.sqrt(min(max(squared_balance, 0), 1))
         return cls(size=size, correlation=correlation, balance=balance)
 
-    def cumulants(self, values: np.ndarray) -> LabelSpread:
-        """Return what a link adds to y2, y3 and y4, from its `Link.values`.
+    def cumulants(self, outcomes: Outcomes) -> LabelSpread:
+        """Return what a link adds to y2, y3 and y4, from its `Link.outcomes`.
 
         The base is Gaussian labels of the same mean and covariance.
         """
-        sums = _SumsGivenFactor(self, values)
-        gaussian_y3, gaussian_y4 = self._gaussian_spread(values, sums.label_means)
+        sums = _SumsGivenFactor(self, outcomes)
+        gaussian_y3, gaussian_y4 = self._gaussian_spread(outcomes, sums.label_means)
         _, factor_weights = normal_rule(_SHARED_CELLS)
 
         # The law of total covariance joins what varies with the factor and without it.
@@ -83,8 +83,8 @@ class TokenBlock(NamedTuple):
         added_y4 = form_variance / (2 * self.size) - gaussian_y4
 
         nodes, weights = normal_rule(COARSE_CELLS)
-        linear = weights @ (nodes * values)
-        if linear**2 <= LEAST_LINEAR_SHARE * (weights @ values**2):
+        linear = weights @ (nodes * outcomes.means)
+        if linear**2 <= LEAST_LINEAR_SHARE * (weights @ outcomes.mean_squares):
             return LabelSpread(y2=0.0, y3=0.0, y4=added_y4)
         gaussian_y2 = 1 + (self.size - 1) * self.correlation**2
         return LabelSpread(
@@ -94,7 +94,7 @@ class TokenBlock(NamedTuple):
         )
 
     def _gaussian_spread(
-        self, values: np.ndarray, label_means: np.ndarray
+        self, outcomes: Outcomes, label_means: np.ndarray
     ) -> tuple[float, float]:
         """Return y3 and y4 for Gaussian labels with the link's mean and covariance.
 
@@ -103,11 +103,11 @@ class TokenBlock(NamedTuple):
         """
         _, weights = normal_rule(COARSE_CELLS)
         _, factor_weights = normal_rule(_SHARED_CELLS)
-        squared_mean = (weights @ values) ** 2
+        squared_mean = (weights @ outcomes.means) ** 2
         positive, negative = label_means
         odd = factor_weights @ ((positive + negative) / 2) ** 2
         even = factor_weights @ ((positive - negative) / 2) ** 2 - squared_mean
-        own = weights @ values**2 - squared_mean - odd - even
+        own = weights @ outcomes.mean_squares - squared_mean - odd - even
 
         # K and Y are 2 × 2 matrices in the plane of σ and 1.
         size, r, balance = self
@@ -146,7 +146,7 @@ class _SumsGivenFactor:
         form_mean: The mean of yᵀKy.
     """
 
-    def __init__(self, block: TokenBlock, values: np.ndarray) -> None:
+    def __init__(self, block: TokenBlock, outcomes: Outcomes) -> None:
         size, r, balance = block
         s, _ = normal_rule(COARSE_CELLS)
         factor, _ = normal_rule(_SHARED_CELLS)
@@ -156,7 +156,10 @@ class _SumsGivenFactor:
         self._correlation = r
         self._counts = size * np.array([1 + balance, 1 - balance]) / 2
         self._density = density.T
-        self._labels = np.array([values, -values[::-1]])
+        # These have an axis for the sign, one for the outcome, and one for the node.
+        values, chances = outcomes
+        self._labels = np.array([values, -values[:, ::-1]])
+        self._chances = np.array([chances, chances[:, ::-1]])
         self._squares = self._labels * self._labels
         self._products = s * self._labels
 
@@ -188,7 +191,7 @@ class _SumsGivenFactor:
 
     def _mean(self, terms: np.ndarray) -> np.ndarray:
         """Return the mean of a function of one token, from its values at the nodes."""
-        return terms @ self._density
+        return (self._chances * terms).sum(axis=1) @ self._density
 
     def _between_sums(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Return the covariance of two sums over the tokens, from their terms."""

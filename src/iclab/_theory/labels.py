@@ -118,7 +118,7 @@ class Labels(NamedTuple):
     Attributes:
         tokens: The correlation of the tokens.
         noise: The correlation of the noise.
-        noise_var: The variance of the noise.
+        noise_var: The variance of the noise, with that of random labels.
         index_variance: The variance of x·w.
         link: The function that turns x·w into a label.
     """
@@ -131,12 +131,14 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, prompts: PromptDistribution, index_variance: float) -> "Labels":
+        # Labels that scatter take no noise kernel, so the sum below is white.
+        link = link_of(prompts.task, index_variance)
         return cls(
             tokens=token_correlation(prompts),
             noise=noise_correlation(prompts),
-            noise_var=prompts.noise_var,
+            noise_var=prompts.noise_var + link.scatter,
             index_variance=index_variance,
-            link=link_of(prompts.task, index_variance),
+            link=link,
         )
 
     @property
@@ -213,7 +215,7 @@ class Labels(NamedTuple):
             return LabelSpread(y2=kernel.k2, y3=gaussian.y3, y4=gaussian.y4)
 
         block = TokenBlock.matching(kernel.k2, kernel.k3, gaussian.row_sum)
-        added = block.cumulants(self.link.values)
+        added = block.cumulants(self.link.outcomes)
         return LabelSpread(
             y2=kernel.k2 + added.y2,
             y3=gaussian.y3 + added.y3,

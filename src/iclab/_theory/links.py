@@ -4,7 +4,8 @@ A label is f(u), where the index u = x·w is normal with the variance c. By Stei
 lemma, a predictor that is linear in the labels sees the part a1·u, and all the rest
 acts as noise. This module follows step 1 of "The limit" and "Links" in
 docs/mathematics.md. He_j is the Hermite polynomial of degree j, and s is a standard
-normal variable.
+normal variable. For random labels of ±1, f is their mean, and their scatter around it
+acts as white noise.
 """
 
 import math
@@ -53,6 +54,28 @@ class Growth(NamedTuple):
     rest_bend: float = 0.0
 
 
+class Outcomes(NamedTuple):
+    """This class holds the labels that each node s of a rule may give.
+
+    Attributes:
+        values: The labels, with a row for each outcome and a column for each node.
+        chances: Their probabilities, which sum to 1 in each column.
+    """
+
+    values: np.ndarray
+    chances: np.ndarray
+
+    @property
+    def means(self) -> np.ndarray:
+        """The mean label f(√c s) at each node."""
+        return (self.chances * self.values).sum(axis=0)
+
+    @property
+    def mean_squares(self) -> np.ndarray:
+        """The mean of the squared label at each node."""
+        return (self.chances * self.values**2).sum(axis=0)
+
+
 class Link(NamedTuple):
     """This class holds the linear part of a link, and the rest that acts as noise.
 
@@ -64,13 +87,15 @@ class Link(NamedTuple):
         share: a1².
         rest: The function above, which takes an array of correlations.
         growth: How both parts change with c.
-        values: f(√c s) at the nodes of `normal_rule(COARSE_CELLS)`.
+        outcomes: The labels at the nodes of `normal_rule(COARSE_CELLS)`.
+        scatter: The mean variance of a label given its index.
     """
 
     share: float
     rest: Callable[[np.ndarray], np.ndarray]
     growth: Growth = Growth()
-    values: np.ndarray = np.zeros(0)
+    outcomes: Outcomes = Outcomes(np.zeros(0), np.zeros(0))
+    scatter: float = 0.0
 
 
 LINEAR = Link(share=1.0, rest=np.zeros_like)
@@ -86,24 +111,33 @@ def normal_rule(cells: int) -> tuple[np.ndarray, np.ndarray]:
 
 def link_of(task: tasks.Family, variance: float) -> Link:
     """Return the link of a task whose index x·w has the given variance."""
-    if not isinstance(task, tasks.SingleIndex):
+    if not isinstance(task, tasks.SingleIndex | tasks.Logistic):
         return LINEAR
-    values = _values_at_nodes(task, variance, _FINE_CELLS)
+    outcomes = _outcomes_at_nodes(task, variance, _FINE_CELLS)
     if type(task) is tasks.Relu:
         link = Link(share=0.5, rest=partial(_relu_rest, variance))
     elif type(task) is tasks.Sign and variance > 0:
         link = Link(share=2 / (math.pi * variance), rest=_sign_rest)
     else:
-        link = _by_hermite_series(values, variance)
-    coarse_values = _values_at_nodes(task, variance, COARSE_CELLS)
-    return link._replace(growth=_growth(values), values=coarse_values)
+        link = _by_hermite_series(outcomes.means, variance)
+    _, weights = normal_rule(_FINE_CELLS)
+    return link._replace(
+        growth=_growth(outcomes),
+        outcomes=_outcomes_at_nodes(task, variance, COARSE_CELLS),
+        scatter=float(weights @ (outcomes.mean_squares - outcomes.means**2)),
+    )
 
 
-def _values_at_nodes(
-    task: tasks.SingleIndex, variance: float, cells: int
-) -> np.ndarray:
+def _outcomes_at_nodes(
+    task: tasks.SingleIndex | tasks.Logistic, variance: float, cells: int
+) -> Outcomes:
+    """Return the labels that the task may give at the nodes of a rule."""
     nodes, _ = normal_rule(cells)
-    return np.asarray(task.link(math.sqrt(variance) * nodes), float)
+    means = np.asarray(task.link(math.sqrt(variance) * nodes), float)
+    if isinstance(task, tasks.SingleIndex):
+        return Outcomes(values=means[None], chances=np.ones((1, cells)))
+    signs = np.outer([1, -1], np.ones(cells))
+    return Outcomes(values=signs, chances=(1 + signs * means) / 2)
 
 
 def _relu_rest(variance: float, correlation: np.ndarray) -> np.ndarray:
@@ -173,14 +207,14 @@ def _squared_coefficients(values: np.ndarray, mean_square: float) -> np.ndarray:
     return squares
 
 
-def _growth(values: np.ndarray) -> Growth:
-    """Return the growth of the link that has these values at the fine rule's nodes.
+def _growth(outcomes: Outcomes) -> Growth:
+    """Return the growth of the link that has these labels at the fine rule's nodes.
 
     The j-th derivative in c of E g(√c s) is E[g He_2j(s)]/(2c)^j.
     """
     nodes, weights = normal_rule(_FINE_CELLS)
     squared_nodes = nodes * nodes
-    weighted_squares = weights * values * values
+    weighted_squares = weights * outcomes.mean_squares
     mean_square = weighted_squares.sum()
     if mean_square == 0:
         return Growth()
@@ -191,7 +225,7 @@ def _growth(values: np.ndarray) -> Growth:
     total_bend = weighted_squares @ hermite4 / 4
 
     # These are E[f He_1], E[f He_3] and E[f He_5]. The signal is the first, squared.
-    weighted_odd = weights * nodes * values
+    weighted_odd = weights * nodes * outcomes.means
     linear = weighted_odd.sum()
     cubic = weighted_odd @ (squared_nodes - 3)
     quintic = weighted_odd @ (squared_nodes * (squared_nodes - 10) + 15)

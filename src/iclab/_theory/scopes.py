@@ -5,7 +5,7 @@ from iclab._experiment.scope import PAPERS, PRETRAINING_ONLY, Scope, anything, o
 
 _READ = (*PAPERS, "noise_kernel")
 _SINGLE_INDEX = {
-    "task": of_kind(tasks.SingleIndex, tasks.Relu, tasks.Sign),
+    "task": of_kind(tasks.SingleIndex, tasks.Relu, tasks.Sign, tasks.Logistic),
     "n_prompts": anything,
 }
 
