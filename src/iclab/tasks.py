@@ -14,6 +14,7 @@ from typing import ClassVar
 import numpy as np
 
 from iclab._support import checks, gaussian_fields
+from iclab._support.autoregression import autoregress
 from iclab._support.errors import InputError
 from iclab._support.memory import VALUES_IN_CACHE
 
@@ -419,20 +420,19 @@ class Tree(Family):
 
     def label(self, tasks: np.ndarray, x: np.ndarray) -> np.ndarray:
         count, length, dim = x.shape
-        split_count = 2**self.depth - 1
 
         # Flat arrays are the fastest to index. The starts locate each tree and token.
-        splits = tasks[:, :split_count].astype(np.intp).ravel()
-        tree_starts = split_count * np.arange(count)[:, None]
+        tree_starts = tasks.shape[1] * np.arange(count)[:, None]
+        entries = tasks.ravel()
         is_positive = (x > 0).ravel()
         token_starts = dim * np.arange(count * length).reshape(count, length)
 
         # The children of node i are 2i + 1 and, for a positive coordinate, 2i + 2.
         nodes = np.zeros((count, length), np.intp)
         for _ in range(self.depth):
-            coordinates = splits.take(tree_starts + nodes)
-            nodes = 2 * nodes + 1 + is_positive[token_starts + coordinates]
-        return np.take_along_axis(tasks, nodes, axis=1)
+            coordinates = entries.take(tree_starts + nodes).astype(np.intp)
+            nodes = 2 * nodes + 1 + is_positive.take(token_starts + coordinates)
+        return entries.take(tree_starts + nodes)
 
 
 @dataclass(frozen=True)
@@ -464,34 +464,7 @@ class Autoregressive(Process):
         self, rng: "np.random.Generator", tasks: np.ndarray, steps: int, dim: int
     ) -> tuple[np.ndarray, np.ndarray]:
         shocks = rng.standard_normal((dim + steps, len(tasks)))
-        series = _autoregress(tasks.T.astype(float), shocks).T
+        series = autoregress(tasks.T.astype(float), shocks).T.copy()
         windows = np.lib.stride_tricks.sliding_window_view(series[:, :-1], dim, axis=1)
         newest_first = windows[:, :, ::-1]
         return newest_first / math.sqrt(dim), series[:, dim:]
-
-
-def _autoregress(partials: np.ndarray, shocks: np.ndarray) -> np.ndarray:
-    """Turn white `shocks[steps, n]` into n series, given their `partials[d, n]`.
-
-    This is the lattice form, which starts stationary and which rounding cannot make
-    unstable. `forward[j]` is the error of predicting the new value from the j before
-    it. `backward[j]` is the error of predicting the value j steps back from the j after
-    it, and `deviations[j]` is the standard deviation of either.
-    """
-    dim, count = partials.shape
-    unexplained = np.vstack([np.ones(count), 1 - partials**2])
-    deviations = np.sqrt(np.cumprod(unexplained, axis=0))
-
-    series = np.empty_like(shocks)
-    backward = np.zeros((dim + 1, count))
-    series[0] = shocks[0]
-    backward[0] = shocks[0]
-    for step in range(1, len(shocks)):
-        order = min(step, dim)
-        terms = partials[:order] * backward[:order]
-        sums_from_each = np.cumsum(terms[::-1], axis=0)[::-1]
-        forward = deviations[order] * shocks[step] + sums_from_each
-        backward[1 : order + 1] = backward[:order] - partials[:order] * forward
-        backward[0] = forward[0]
-        series[step] = forward[0]
-    return series

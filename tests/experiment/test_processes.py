@@ -9,6 +9,7 @@ from support import assert_mean
 
 import iclab
 from iclab import Experiment, InputError, PromptDistribution, tasks
+from iclab._support import autoregression
 
 AR = PromptDistribution(dim=4, context_length=12, noise_var=0, task="autoregressive")
 
@@ -34,6 +35,20 @@ def test_an_autoregression_is_stationary_and_its_task_leaves_the_floor():
     shocks = labels - np.vecdot(tokens, np.array([*map(coefficients, drawn)])[:, None])
     assert_mean(shocks**2, (1 - 0.75 / 3) ** 4)
     assert_mean((shocks[..., None] * tokens).reshape(len(x), -1), 0)
+
+
+@pytest.mark.parametrize(
+    ("dim", "steps", "bound"), [(1, 65, 0.99), (5, 96, 0.5), (40, 1000, 1)]
+)
+def test_jumps_give_the_series_of_single_steps(dim, steps, bound, monkeypatch):
+    rng = np.random.default_rng(0)
+    partials = rng.uniform(-bound, bound, (dim, 3))
+    shocks = rng.standard_normal((dim + steps, 3))
+    assert autoregression._jumps_pay(dim, 3, steps)
+    by_jumps = autoregression.autoregress(partials, shocks)
+    monkeypatch.setattr(autoregression, "_jumps_pay", lambda *sizes: False)
+    by_steps = autoregression.autoregress(partials, shocks)
+    np.testing.assert_allclose(by_jumps, by_steps, atol=1e-10)
 
 
 def test_the_query_follows_the_task_until_it_is_set(tmp_path):

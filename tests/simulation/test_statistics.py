@@ -7,13 +7,15 @@ import pytest
 from scipy import stats
 from support import assert_same_means, random_correlation, random_covariance
 
-from iclab import InputError, PromptDistribution, sample_prompts, tasks
+from iclab import InputError, PromptDistribution, sample_prompts, sample_tasks, tasks
 from iclab._experiment.process import long_process
 from iclab._experiment.prompts import token_correlation
 from iclab._simulation.backends import Backend, JaxBackend
 from iclab._simulation.blocks import StreamKey, TokenSampler
 from iclab._simulation.labels import ProcessLabels, SequentialLabels
+from iclab._simulation.mixture_blocks import block_sampler
 from iclab._simulation.statistics import StatisticsSampler
+from iclab._simulation.trees import TreeSampler
 
 COUNT = 60_000
 POOL = np.array([[1.5, -0.5], [0, 0], [0.2, 1]])
@@ -117,6 +119,62 @@ def test_nonlinear_labels_on_a_long_process_match_too():
     assert_same_distribution(
         from_statistics(sampler, POOL, Backend()), from_tokens(prompts, POOL)
     )
+
+
+@pytest.mark.parametrize("settings", [{}, CORRELATED])
+def test_logistic_labels_match_too(settings):
+    prompts = BASE.replace(**settings, task="logistic:3", noise_var=0)
+    fast = from_statistics(StatisticsSampler(prompts, COUNT), POOL, Backend())
+    assert_same_distribution(fast, from_tokens(prompts, POOL))
+
+
+@pytest.mark.parametrize(
+    ("n_tasks", "settings"),
+    [
+        (None, {}),
+        (1, {"feature_cov": "linear", "query": "correlated"}),
+        (2, {"noise": "outliers:0.1", "noise_kernel": "ar1:0.7"}),
+    ],
+)
+def test_trees_match_too(n_tasks, settings):
+    """With three coordinates, most paths test one of them twice."""
+    prompts = PromptDistribution(
+        dim=3, context_length=3, noise_var=0.3, task="tree:3", **settings
+    )
+    pool = None if n_tasks is None else sample_tasks(prompts, n_tasks)
+    fast = from_statistics(TreeSampler(prompts, COUNT), pool, Backend())
+    assert_same_distribution(fast, from_tokens(prompts, pool))
+
+
+@pytest.mark.parametrize(
+    ("settings", "path"),
+    [
+        ({}, "statistics"),
+        ({"kernel": "ar1:0.5"}, "tokens"),
+        ({"feature_cov": "lowrank:3"}, "tokens"),
+        ({"feature_cov": random_covariance(32)}, "tokens"),
+        ({"task": "tree:12"}, "tokens"),
+    ],
+)
+def test_trees_need_their_tokens_unless_all_coordinates_are_independent(settings, path):
+    prompts = PromptDistribution(**{"task": "tree:4"} | settings)
+    assert block_sampler(prompts, 100).path == path
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        CORRELATED,
+        {"dim": 3, "task_cov": "linear", "feature_cov": "spike:2", "task": "relu"},
+        {"dim": 1, "task_cov": "isotropic", "task": "quadratic"},
+        {"mix": {"task": ["linear", "quadratic"], "rotation": ["none", "random"]}},
+    ],
+)
+def test_rotating_two_vectors_matches_rotating_the_tokens(settings):
+    prompts = BASE.replace(rotation="random").replace(**settings)
+    pool = None if prompts.is_mixed else sample_tasks(prompts, 2)
+    fast = from_statistics(block_sampler(prompts, COUNT), pool, Backend())
+    assert_same_distribution(fast, from_tokens(prompts, pool))
 
 
 def test_the_fallback_reduces_tokens_to_the_same_statistics():

@@ -146,7 +146,7 @@ def has_normal_labels(prompts: PromptDistribution) -> bool:
 
     Such labels are independent in the eigenbasis of K.
     """
-    if isinstance(prompts.task, tasks.SingleIndex):
+    if isinstance(prompts.task, tasks.SingleIndex | tasks.Stochastic):
         return False
     if type(prompts.noise) is not noise.Gaussian:
         return False
@@ -400,6 +400,10 @@ class ProcessLabels(LabelSampler):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the context's labels and the query's, from x·w at each position."""
         prompts = self._prompts
+        if isinstance(prompts.task, tasks.Logistic):
+            means = prompts.task.link(projections)
+            labels = prompts.task.labels_with_mean(rng, means)
+            return labels[:, :-1], labels[:, -1]
         signal = projections
         if isinstance(prompts.task, tasks.SingleIndex):
             signal = prompts.task.link(projections)

@@ -93,6 +93,8 @@ class FeatureMap:
         self.labels = np.concatenate([block.labels for block in blocks], dtype=float)
         self.size = len(self.labels)
         self.dim = blocks[0].queries.shape[1]
+        # These are the weights of the latest normal product, and their predictions.
+        self._latest: tuple[np.ndarray, list[Array]] | None = None
 
     def _each(
         self, function: Callable[..., Array], *arguments: Array
@@ -124,8 +126,26 @@ class FeatureMap:
 
     def normal_product(self, weights: np.ndarray, exact: bool = False) -> np.ndarray:
         """Return HᵀHΓ, from one pass over the prompts."""
-        parts = self._each(_normal_product, self._cast(weights, exact))
-        return np.asarray(sum(parts), dtype=float)
+        total = 0
+        predictions = []
+        for predicted, product in self._each(
+            _normal_product, self._cast(weights, exact)
+        ):
+            predictions.append(predicted)
+            total = total + product
+        self._latest = (weights.copy(), predictions)
+        return np.asarray(total, dtype=float)
+
+    def loss(self, weights: np.ndarray) -> float:
+        """Return the mean squared error of the weights.
+
+        A solve often ends by checking its solution, and then this needs no pass.
+        """
+        if self._latest is not None and np.array_equal(self._latest[0], weights):
+            predictions = np.concatenate(self._latest[1], dtype=float)
+        else:
+            predictions = self.predict(weights)
+        return float(np.mean((self.labels - predictions) ** 2))
 
     def informative_prompts(self) -> int:
         """Return how many contexts have a label that is not 0.
@@ -191,8 +211,11 @@ def _correlate(xp: ModuleType, block: FeatureBlock, residuals: Array) -> Array:
     return (block.queries * residuals[:, None]).T @ block.summaries
 
 
-def _normal_product(xp: ModuleType, block: FeatureBlock, weights: Array) -> Array:
-    return _correlate(xp, block, _predict(xp, block, weights))
+def _normal_product(
+    xp: ModuleType, block: FeatureBlock, weights: Array
+) -> tuple[Array, Array]:
+    predictions = _predict(xp, block, weights)
+    return predictions, _correlate(xp, block, predictions)
 
 
 def _second_moments(xp: ModuleType, block: FeatureBlock) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
-"""This module draws the blocks of a mixture, whose prompts differ in their settings.
+"""This module chooses the sampler of some prompts, and draws the blocks of a mixture.
 
-See "Mixtures" in docs/simulator.md.
+See "Paths" and "Mixtures" in docs/simulator.md.
 """
 
 from collections.abc import Sequence
@@ -8,7 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from iclab._experiment.labelling import Pool
-from iclab._experiment.prompts import PromptDistribution, by_size
+from iclab._experiment.prompts import (
+    PromptDistribution,
+    by_size,
+    map_components,
+    mixture_of,
+)
 from iclab._simulation.backends import Backend
 from iclab._simulation.blocks import (
     BlockDrawer,
@@ -17,30 +22,54 @@ from iclab._simulation.blocks import (
     StreamKey,
     TokenSampler,
 )
+from iclab._simulation.rotated import RotatedSampler
 from iclab._simulation.statistics import FAST_SAMPLER, StatisticsSampler
+from iclab._simulation.trees import TreeSampler, suits_tree_sampler
 from iclab._support.randomness import stream
 
 
 def block_sampler(prompts: PromptDistribution, count: int) -> BlockSampler:
     """Return the cheapest sampler of sets of `count` of these prompts."""
-    is_fast = FAST_SAMPLER.covers(prompts)
-    if is_fast and not prompts.is_mixed:
-        return StatisticsSampler(prompts, count)
+    if not prompts.is_mixed:
+        sampler = _without_tokens(prompts, count)
+        return _by_tokens(prompts, count) if sampler is None else sampler
 
-    parts: list[BlockSampler]
-    if is_fast:
-        weights = [component.weight for component in prompts.components]
-        parts = [
-            StatisticsSampler(each, round(weight * count))
-            for each, weight, _ in prompts.components
-        ]
-    else:
-        groups = by_size(prompts)
-        if len(groups) == 1:
-            return TokenSampler(prompts, count)
-        weights = [group.weight for group in groups]
-        parts = [TokenSampler(group.prompts, count) for group in groups]
+    parts: list[BlockSampler] = []
+    weights = []
+    by_tokens = []
+    for component in prompts.components:
+        sampler = _without_tokens(component.prompts, round(component.weight * count))
+        if sampler is None:
+            by_tokens.append(component)
+        else:
+            parts.append(sampler)
+            weights.append(component.weight)
+    if by_tokens:
+        share = sum(component.weight for component in by_tokens)
+        for group in by_size(mixture_of(by_tokens) if parts else prompts):
+            parts.append(_by_tokens(group.prompts, count))
+            weights.append(share * group.weight)
+    if len(parts) == 1:
+        return parts[0]
     return MixtureSampler(prompts, count, parts, weights)
+
+
+def _without_tokens(prompts: PromptDistribution, count: int) -> BlockSampler | None:
+    """Return a sampler that draws no tokens, or None if these prompts have none."""
+    if prompts.rotation == "random":
+        unrotated = _without_tokens(prompts.replace(rotation="none"), count)
+        return None if unrotated is None else RotatedSampler(prompts, unrotated)
+    if FAST_SAMPLER.covers(prompts):
+        return StatisticsSampler(prompts, count)
+    return TreeSampler(prompts, count) if suits_tree_sampler(prompts) else None
+
+
+def _by_tokens(prompts: PromptDistribution, count: int) -> BlockSampler:
+    """Return a sampler that draws the tokens of prompts of one size."""
+    if all(each.prompts.rotation == "random" for each in prompts.components):
+        unrotated = map_components(prompts, lambda each: each.replace(rotation="none"))
+        return RotatedSampler(prompts, TokenSampler(unrotated, count))
+    return TokenSampler(prompts, count)
 
 
 class MixtureSampler(BlockSampler):
@@ -54,7 +83,7 @@ class MixtureSampler(BlockSampler):
         weights: Sequence[float],
     ) -> None:
         super().__init__(prompts, count)
-        self.path = parts[0].path
+        self.path = parts[-1].path  # Parts that draw tokens come last.
         self._parts = parts
         self._weights = weights
         self._changes = [part.basis.change_to(self.basis) for part in parts]

@@ -158,8 +158,7 @@ class SampledObjective(Objective):
         features = self._features
         penalty = features.size / self._dim * ridge
         fit = solve(features, self._setup._replace(penalty=penalty))
-        residuals = features.labels - features.predict(fit.weights)
-        return fit._replace(training_loss=float(np.mean(residuals**2)))
+        return fit._replace(training_loss=features.loss(fit.weights))
 
     def curvature_range(self) -> tuple[float, float] | None:
         size = self._features.size

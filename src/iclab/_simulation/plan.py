@@ -280,8 +280,9 @@ def precision(prompts: PromptDistribution) -> type:
 
     That takes scales that are known, as those of a user's code are not, and moderate.
     The components of a mixture may differ widely in scale, so it always takes float64.
+    So does a Gaussian process, whose labels may have any scale and be almost constant.
     """
-    if prompts.is_mixed:
+    if prompts.is_mixed or isinstance(prompts.task, tasks.GaussianProcess):
         return np.float64
     if any(spelling.is_user_defined(part) for part in (prompts.task, prompts.noise)):
         return np.float64

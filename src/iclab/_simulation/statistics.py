@@ -18,6 +18,7 @@ from iclab import tasks
 from iclab._experiment.labelling import Pool, draw_tasks, pool_of
 from iclab._experiment.prompts import PromptDistribution, task_covariance
 from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
+from iclab._experiment.seed_trial import require_seeded
 from iclab._simulation.backends import Array, Backend
 from iclab._simulation.blocks import BlockDrawer, BlockSampler, FeatureBlock, StreamKey
 from iclab._simulation.labels import (
@@ -29,7 +30,12 @@ from iclab._simulation.labels import (
 from iclab._support.randomness import normals, stream
 
 _TASKS_OF_ONE_DIRECTION = of_kind(
-    tasks.Linear, tasks.Sparse, tasks.SingleIndex, tasks.Relu, tasks.Sign
+    tasks.Linear,
+    tasks.Sparse,
+    tasks.SingleIndex,
+    tasks.Relu,
+    tasks.Sign,
+    tasks.Logistic,
 )
 FAST_SAMPLER = Scope(
     "the fast sampler",
@@ -69,6 +75,7 @@ class StatisticsSampler(BlockSampler):
     def __init__(self, prompts: PromptDistribution, count: int) -> None:
         FAST_SAMPLER.check(prompts)
         assert not prompts.is_mixed
+        require_seeded(prompts)
         super().__init__(prompts, count)
         self._labels = label_sampler(prompts, count)
 

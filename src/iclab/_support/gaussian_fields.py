@@ -16,8 +16,8 @@ KERNELS = ("rbf", "matern", "matern32", "matern12")
 # That acts like label noise whose standard deviation is 3e-6 of the function's.
 _JITTER = 1e-11
 
-# A squared distance is only rounding if it is below this share of the squared norms.
-_ROUNDING_SHARE = 1e-14
+# A squared distance is only rounding if it is below this share of a squared norm.
+_ROUNDING_SHARE = 1e-13
 
 # Beyond this exponent a correlation is 0 to rounding. Stopping here keeps products of
 # correlations clear of the subnormal numbers, on which processors are slow.
@@ -33,19 +33,20 @@ def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if first.shape[-1] == 1:
         gaps = first - second.mT
         return np.square(gaps, out=gaps)
-    first_norms = np.vecdot(first, first)[..., :, None]
-    second_norms = np.vecdot(second, second)[..., None, :]
-    norms = first_norms + second_norms
-    distances = (-2 * first) @ second.mT
-    distances += norms
-    distances[distances < _ROUNDING_SHARE * norms] = 0
+    # With two more coordinates, one product gives |a|² + |b|² − 2 a·b.
+    first_norms = np.vecdot(first, first)[..., None]
+    second_norms = np.vecdot(second, second)[..., None]
+    left = np.concatenate([-2 * first, first_norms, np.ones_like(first_norms)], -1)
+    right = np.concatenate([second, np.ones_like(second_norms), second_norms], -1)
+    distances = left @ right.mT
+    np.copyto(distances, 0, where=distances < _ROUNDING_SHARE * first_norms)
     return distances
 
 
 def correlation(kernel: str, squared: np.ndarray) -> np.ndarray:
     """Return k(r/l), given the squared distances r²/l²."""
     if kernel == "rbf":
-        return _decay(squared / 2)
+        return _decay(0.5 * squared)
     if kernel == "matern12":
         return _decay(np.sqrt(squared))
     if kernel == "matern32":
@@ -56,7 +57,10 @@ def correlation(kernel: str, squared: np.ndarray) -> np.ndarray:
 
 
 def _decay(exponents: np.ndarray) -> np.ndarray:
-    return np.exp(-np.minimum(exponents, _LARGEST_EXPONENT))
+    """Return exp(−`exponents`), in their own memory."""
+    np.clip(exponents, 0, _LARGEST_EXPONENT, out=exponents)
+    np.negative(exponents, out=exponents)
+    return np.exp(exponents, out=exponents)
 
 
 def draw(rng: "np.random.Generator", kernel: str, x: np.ndarray) -> np.ndarray:
