@@ -462,16 +462,17 @@ def test_a_format_that_fits_nothing_is_refused(spelling):
         measured(spelled(DAYS, "%Y-%m-%d"), time_format=spelling)
 
 
-def test_a_counter_from_zero_is_not_read_as_years(cli, saved):
-    table = FRAME.assign(yr=np.arange(1700, 2000))
-    table.insert(0, "idx", np.arange(300))
-    # The warning about this spike would have to name a date in the year 0.
-    table.loc[0, "temp"] = 900
-    path = saved(table.to_csv(index=False))
-    answer = cli("diagnose", path, "--time-format", "%Y")
-    assert answer.refused("idx start in the year 0")
-    assert answer.refused("leave out --time-format")
-    assert measured(path).axis.name == "yr"
+@pytest.mark.parametrize("first", [0, 1, 900])
+def test_a_counter_is_not_read_as_years(saved, first):
+    table = FRAME.copy()
+    table.insert(0, "step", first + np.arange(300))
+    with pytest.raises(InputError, match=r"in step would be.*leave out --time-format"):
+        measured(saved(table.to_csv(index=False)), time_format="%Y")
+    path = saved(table.assign(yr=np.arange(1700, 2000)).to_csv(index=False))
+    years = measured(path, time_format="%Y").axis.stamps(np.arange(300)).year
+    assert years.tolist() == list(range(1700, 2000))
+    table = table.rename(columns={"step": "idx"}).assign(yr=np.arange(1700, 2000))
+    assert measured(saved(table.to_csv(index=False))).axis.name == "yr"
 
 
 def test_dates_in_the_year_zero_are_refused_unless_excluded():

@@ -3,11 +3,14 @@
 A series is read in four steps, which `measurements.read_series` takes in turn:
 
 1. `sources` reads a `Sheet` of named columns. Delimited text goes through the folder
-   `text`, and a table that has types of its own goes through `frames`.
+   `text`, and a table that has types of its own goes through `frames`, after `parquet`
+   or `workbooks` has opened its file. `widetables` makes a wide table long.
 2. The folder `times` finds the columns that tell the time. Then `strays` leaves out
    rows that are no data, and `longtables` finds the columns that name the series.
-3. `features` turns the remaining columns into numbers.
-4. `times.placement` puts the rows of each series on the steps of a `TimeAxis`.
+3. `features` turns the remaining columns into numbers, with the help of `meanings` and
+   `categories`. Until then, every column keeps its text.
+4. `transactions` adds up rows if the user asks for that, and `times.placement` puts the
+   rows of each series on the steps of a `TimeAxis`.
 
 `arrays` reads a vector or a matrix, and shares the layout of text with step 1.
 """

@@ -53,7 +53,7 @@ def indicators(name: str, column: Column, is_target: bool) -> Columns:
     """
     numbers = column.values[~np.isnan(column.values)]
     numbers_vary = len(numbers) > 0 and numbers.min() < numbers.max()
-    if numbers_vary and not column.is_text():
+    if numbers_vary and not (column.is_text() or column.is_category):
         return {}
     categories = _categories_of(column)
     if categories is None:
@@ -63,14 +63,15 @@ def indicators(name: str, column: Column, is_target: bool) -> Columns:
     # Where a column marks only the holidays, say, a blank cell means "no".
     is_mostly_blank = categories.counts[_BLANK] > len(column.values) / 2
     blank_means_no = is_mostly_blank and 0 not in truths and not is_target
-    has_words = column.words is not None
+    has_words = column.words is not None or column.is_category
     if truths and None not in truths and (has_words or blank_means_no):
         blank = 0 if blank_means_no else np.nan
         return {name: np.array([blank, *truths])[categories.codes]}
 
     filled = categories.counts[1:].sum()
     is_mostly_numbers = numbers_vary and len(numbers) > filled / 2
-    if is_target or not has_words or is_mostly_numbers:
+    is_measurement = is_mostly_numbers and not column.is_category
+    if is_target or not has_words or is_measurement:
         return {}
     groups = _marked_groups(categories, blank_means_no)
     columns = {}

@@ -18,9 +18,11 @@ from iclab._tables.options import NeedsOption
 # A spreadsheet writes these in place of a value: #N/A and its translations, or an error
 # such as #DIV/0! or #WERT!.
 SPREADSHEET_ERROR = r"#(N/[A-Z]|N[AV]|I/T|Н/Д)\b|#[¡¿A-ZÀ-Я][A-ZÀ-Я/0.]*[!?]"
-# These stand for no finite value, as in NA, null, --, -inf and Err:502.
+# These stand for no finite value, as in NA, null, --, -inf and Err:502. The World Bank
+# writes two points, and Eurostat writes a colon that may have a flag.
 _NO_VALUE = (
-    r"n/?a|n\.a\.|#n/a|<na>|-?nan|nat|null|none|--?|[?.]|[-+]?inf(inity)?|err:\d+"
+    r"n/?a|n\.a\.|#n/a|<na>|-?nan|nat|null|none|--?|[?…]|\.{1,3}|:( [a-z]{1,3})?"
+    r"|[-+]?inf(inity)?|err:\d+"
 )
 _MISSING = re.compile(rf"(?i:{_NO_VALUE})|({SPREADSHEET_ERROR}).*")
 
@@ -45,6 +47,20 @@ _NUMBER = re.compile(
     (?(open) \) | -? )                      # The bracket closes, or a minus may trail.
     """,
     re.ASCII | re.VERBOSE,
+)
+# Statistical offices put a flag after a value that is provisional or estimated.
+# No letter here is a usual scale, as k and m are.
+_FLAG = re.compile(
+    r"""
+    (?<=[\d%])
+    ( [ \xa0] ( [bcdefnprsuz]{1,3} | [AEPR] )       # 4.4 p, 4.4 bep
+    | [eprEPR]                                      # 4.4p
+    | [ \xa0]? ( \( [bcdefprsuAEFPR]{1,3} \)        # 4.4 (p)
+               | \[ [bcdefprsuAEFPR]{1,3} \]        # 4.4 [p]
+               | [*†‡]{1,3} )                       # 4.4*
+    ) $
+    """,
+    re.VERBOSE,
 )
 _POWER_OF_SCALE = {None: 0, "k": 3, "K": 3, "M": 6, "mn": 6, "B": 9, "bn": 9, "T": 12}
 # Only so many characters of an exponent are read, since `int` refuses very long text.
@@ -98,12 +114,19 @@ def kind_of(cell: str) -> Kind:
     return Kind.TEXT
 
 
+def without_flag(cell: str) -> str:
+    """Return a number such as "4.4 p" without its flag, and any other cell as it is."""
+    bare = _FLAG.sub("", cell)
+    return bare if _NUMBER.fullmatch(bare) else cell
+
+
 def numbers(cells: Sequence[str] | np.ndarray, decimal: str) -> np.ndarray:
     """Return the number in each cell, or NaN where it has none.
 
     The mark `decimal` settles only those cells that leave their own mark in doubt.
     """
-    if decimal == ".":
+    # Python's `float` would read the name 1_11 as 111.
+    if decimal == "." and "_" not in "".join(cells):
         with suppress(ValueError):
             return np.fromiter(map(float, cells), float, len(cells))
     known = {cell: _number(cell, decimal) for cell in set(cells)}
@@ -112,6 +135,8 @@ def numbers(cells: Sequence[str] | np.ndarray, decimal: str) -> np.ndarray:
 
 def _number(cell: str, decimal: str) -> float:
     """Return the number in one cell, or NaN."""
+    if "_" in cell:
+        return math.nan
     plain = cell
     if decimal != ".":
         # A point may set off thousands here, so the "!" keeps `float` from reading it.
@@ -185,7 +210,7 @@ def decimal_marks(
 
 def _parsed_numbers(cells: Iterable[str]) -> _Numbers:
     """Return the parts of each cell that is a number."""
-    matches = (_NUMBER.fullmatch(cell.strip()) for cell in cells)
+    matches = (_NUMBER.fullmatch(_FLAG.sub("", cell.strip())) for cell in cells)
     return [match for match in matches if match]
 
 

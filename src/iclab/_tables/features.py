@@ -15,8 +15,10 @@ from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
 from iclab._support.wording import counted, listed
 from iclab._tables.categories import indicators
+from iclab._tables.meanings import read_measurements, require_read_target
 from iclab._tables.missing import blank_codes, unread_cell_notes
 from iclab._tables.names import default_name
+from iclab._tables.options import ReadOptions
 from iclab._tables.sheets import Column, Columns, Sheet
 from iclab._tables.times.evidence import TimeRole
 
@@ -85,15 +87,20 @@ class _Conversion(NamedTuple):
 
 
 def choose_features(
-    table: Sheet, roles: ColumnRoles, missing_codes: tuple[float, ...] | None
+    table: Sheet, roles: ColumnRoles, options: ReadOptions
 ) -> FeatureChoice:
     """Return the features of a table. Refuse it if none is left, or not the target."""
     names = table.value_names()
     unwanted = _unwanted(names, roles)
     wanted = [name for name in names if name not in unwanted]
+    measured = [name for name in wanted if name not in roles.times]
+    table = table.with_text(name for name in measured if table.columns[name].is_text())
+    table, word_notes = read_measurements(table, measured, roles.asked, options.replace)
     converted = _as_numbers(table, wanted, roles)
+    if roles.target in converted.unread and roles.target in measured:
+        require_read_target(table, roles.target)
     asked = {feature for name in roles.asked for feature in converted.by_source[name]}
-    columns, code_notes = blank_codes(converted.columns, missing_codes)
+    columns, code_notes = blank_codes(converted.columns, options.missing)
     unusable = converted.unusable | too_empty(columns, asked)
 
     reasons = unusable | unwanted
@@ -117,16 +124,21 @@ def choose_features(
         by_source=converted.by_source,
         asked=asked,
         dropped=dropped,
-        notes=[*left_out(missed), *code_notes, *unread_cell_notes(table, unread)],
+        notes=[
+            *left_out(missed),
+            *word_notes,
+            *code_notes,
+            *unread_cell_notes(table, unread),
+        ],
     )
 
 
 def _unwanted(names: list[str], roles: ColumnRoles) -> dict[str, str]:
     """Return the reason for each column that is no feature, whatever it holds."""
+    unasked = {}
     if roles.only_asked:
         unasked = dict.fromkeys(names, "not among the columns asked for")
-    else:
-        unasked = {name: role.reason for name, role in roles.times.items()}
+    unasked |= {name: role.reason for name, role in roles.times.items()}
     reasons = {name: why for name, why in unasked.items() if name not in roles.asked}
     reasons |= dict.fromkeys(roles.excluded, "excluded")
     reasons |= dict.fromkeys(roles.keys, "names the series")
@@ -166,6 +178,8 @@ def _why_text(table: Sheet, name: str, column: Column, is_asked: bool) -> str | 
     A column that the user asked for serves if it has any number, and is refused if not.
     """
     numbers = np.isfinite(column.values).sum()
+    if column.is_category and numbers and not is_asked:
+        return "codes of too many categories; --columns reads them as numbers"
     unread_rows = np.flatnonzero(column.unread)
     has_enough_numbers = numbers > (0 if is_asked else len(unread_rows))
     if has_enough_numbers or not len(unread_rows):
@@ -175,7 +189,7 @@ def _why_text(table: Sheet, name: str, column: Column, is_asked: bool) -> str | 
         row = table.name_rows(unread_rows[:1])
         raise InputError(
             f"column {name} holds no numbers ({example} on {row}): "
-            "choose another, or check --decimal"
+            "choose another, check --decimal, or give its words numbers with --replace"
         )
     what = "mostly text" if numbers else "text"
     return f"{what}, such as {example}"

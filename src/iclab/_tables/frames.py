@@ -1,78 +1,45 @@
-"""This module reads tables that have types: DataFrames, arrays and Parquet files."""
+"""This module reads tables in memory: those of pandas, polars and Arrow, and arrays.
 
-import glob
-from pathlib import Path
-from typing import TYPE_CHECKING
+A column keeps the type that its source gave it. Only a column of strings is read as
+text is, since it may hold dates or numbers that nobody has converted.
+"""
+
+import datetime
+import re
+from numbers import Real
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from iclab._support.errors import InputError
-from iclab._support.threads import core_count
 from iclab._tables.cells import Kind, decimal_marks, kind_of
 from iclab._tables.names import unique_names
 from iclab._tables.sheets import Column, Sheet, check_size, number_column, text_column
-from iclab._tables.times.seconds import to_seconds
+from iclab._tables.times.seconds import HOUR, MINUTE, to_seconds
 
 if TYPE_CHECKING:
-    import duckdb
+    import polars
 
-_PARQUET_SOURCE = "read_parquet(?, hive_partitioning = false)"
-# DuckDB cannot hand these types to pandas, so they are cast to its plain time of day.
-_CASTS = {"TIME WITH TIME ZONE": "::TIME", "TIME_NS": "::TIME"}
 # About this many cells show whether text holds dates, and which decimal mark it has.
 _SAMPLE_CELLS = 500
+# `infer_dtype` of pandas has these names for a column of objects that are all numbers.
+_NUMBER_TYPES = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+# A string such as 007 is a code, although it could be read as a number.
+_PADDED_CODE = re.compile(r"0\d+")
 
 
-def read_parquet(path: Path) -> pd.DataFrame:
-    """Return the table in a Parquet file. DuckDB may read local files, and no more."""
-    import duckdb
+class ArrowTable(Protocol):
+    """This is any table that follows Arrow's interface, as those of polars do."""
 
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "threads": core_count(),
-        "temp_directory": "",
-    }
-    with duckdb.connect(config=config) as database:
-        try:
-            return _query_parquet(database, path)
-        except duckdb.OutOfMemoryException:
-            raise MemoryError from None
-        except (duckdb.Error, UnicodeError) as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(
-                f"cannot read the table ({cause}): give a complete Parquet file"
-            ) from None
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
 
-def _query_parquet(database: "duckdb.DuckDBPyConnection", path: Path) -> pd.DataFrame:
-    """Check the size of a Parquet file's table, and then read it."""
-    # DuckDB takes a path for a pattern.
-    arguments = [glob.escape(str(path.absolute()))]
-
-    def query(selection: str) -> "duckdb.DuckDBPyConnection":
-        return database.execute(f"{selection} FROM {_PARQUET_SOURCE}", arguments)
-
-    database.execute("SET enable_progress_bar = false")
-    [(rows,)] = query("SELECT count(*)").fetchall()
-    described = query("DESCRIBE").fetchall()
-    check_size(rows, len(described))
-
-    # Columns are chosen by their places, so that no name becomes a part of the query.
-    names = []
-    choices = []
-    for place, (name, column_type, *_) in enumerate(described, start=1):
-        names.append(name)
-        choices.append(f"#{place}{_CASTS.get(column_type, '')}")
-    frame = query(f"SELECT {', '.join(choices)}").df()
-    return frame.set_axis(names, axis=1)
+TableInMemory: TypeAlias = pd.DataFrame | pd.Series | ArrowTable | ArrayLike
 
 
-def read_frame(
-    data: pd.DataFrame | pd.Series | ArrayLike, decimal: str | None
-) -> Sheet:
+def read_frame(data: TableInMemory, decimal: str | None) -> Sheet:
     """Return a table in memory as a sheet, with its index as the last columns.
 
     `decimal` is the user's decimal mark for any columns of text.
@@ -91,7 +58,7 @@ def read_frame(
 
     columns = {}
     for place, name in enumerate(unique_names(written)):
-        column = _typed_column(name, series[place], decimal)
+        column = typed_column(name, series[place], decimal)
         columns[name] = column._replace(is_index=place >= frame.shape[1])
     return Sheet(columns, labels=np.arange(len(frame)), unit="row")
 
@@ -101,10 +68,65 @@ def _joined_name(name: object) -> object:
     return " ".join(map(str, name)) if isinstance(name, tuple) else name
 
 
-def _as_frame(data: pd.DataFrame | pd.Series | ArrayLike) -> pd.DataFrame:
-    """Return anything that NumPy takes for a vector or a matrix as a DataFrame."""
+def _as_frame(data: TableInMemory) -> pd.DataFrame:
+    """Return a table of any library as a DataFrame of pandas, with the same types."""
     if isinstance(data, pd.DataFrame | pd.Series):
         return pd.DataFrame(data)
+    library = type(data).__module__.partition(".")[0]
+    if library == "polars":
+        return _from_polars(data)
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "type"):
+        # A single column of Arrow has a `type`, and NumPy takes it for a vector.
+        return _from_arrow(data)
+    return _from_array(data)
+
+
+def _from_polars(data: object) -> pd.DataFrame:
+    """Return a table of polars. Its own `to_pandas` would need pyarrow."""
+    import polars
+
+    if isinstance(data, polars.Series):
+        data = data.to_frame()
+    if not isinstance(data, polars.DataFrame):
+        raise InputError(
+            f"cannot read a {type(data).__name__} of polars: give a DataFrame, such as "
+            "collect() returns"
+        )
+    check_size(*data.shape)
+    return pd.DataFrame({each.name: _from_polars_column(each) for each in data})
+
+
+def _from_polars_column(column: "polars.Series") -> pd.Series:
+    """Return a column of polars with the types that NumPy lacks restored."""
+    import polars
+
+    dtype = column.dtype
+    if dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    series = pd.Series(column.to_numpy())
+    if isinstance(dtype, polars.Datetime) and dtype.time_zone is not None:
+        return series.dt.tz_localize("UTC").dt.tz_convert(dtype.time_zone)
+    if isinstance(dtype, polars.Categorical | polars.Enum):
+        return series.astype("category")
+    return series
+
+
+def _from_arrow(data: object) -> pd.DataFrame:
+    """Return a table that follows Arrow's interface."""
+    try:
+        import pyarrow
+    except ImportError:
+        raise InputError(
+            f"reading a {type(data).__name__} needs pyarrow: install that, or give a "
+            "DataFrame of pandas or polars"
+        ) from None
+    table = pyarrow.table(data)
+    check_size(*table.shape)
+    return table.to_pandas(date_as_object=False)
+
+
+def _from_array(data: TableInMemory) -> pd.DataFrame:
+    """Return anything that NumPy takes for a vector or a matrix as a DataFrame."""
     try:
         array = np.asanyarray(data)
     except ValueError:
@@ -130,8 +152,12 @@ def _as_frame(data: pd.DataFrame | pd.Series | ArrayLike) -> pd.DataFrame:
     return pd.DataFrame(array, columns=names, copy=False)
 
 
-def _typed_column(name: str, series: pd.Series, decimal: str | None) -> Column:
-    """Return a column by its type: dates, durations, numbers or else text."""
+def typed_column(name: str, series: pd.Series, decimal: str | None) -> Column:
+    """Return a column by its type: categories, dates, durations, numbers or objects."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return _category_column(name, series, decimal)
+    if series.dtype == object:
+        series = series.infer_objects()
     if isinstance(series.dtype, pd.PeriodDtype):
         series = series.dt.to_timestamp()
     # NumPy's kinds are M for dates, m for durations and c for complex numbers. Truth
@@ -142,25 +168,79 @@ def _typed_column(name: str, series: pd.Series, decimal: str | None) -> Column:
         return number_column(to_seconds(series))._replace(kind="date", zone=zone)
     if kind == "m":
         seconds = series.dt.total_seconds().to_numpy(float, na_value=np.nan)
-        return number_column(seconds)._replace(kind="time of day")
+        return number_column(seconds)._replace(kind="duration")
     if kind == "c":
         raise InputError(
             f"column {name} is complex: "
             "give its real and imaginary parts as two columns"
         )
     if kind in "biuf":
-        return number_column(series.to_numpy(float, na_value=np.nan))
-    return _untyped_column(series, decimal)
+        column = number_column(series.to_numpy(float, na_value=np.nan))
+        # A float cannot hold every digit of a long integer that names a series.
+        return column if kind == "f" else column._replace(written=series.array)
+    return _object_column(series.to_numpy(object, na_value=None), decimal)
 
 
-def _untyped_column(series: pd.Series, decimal: str | None) -> Column:
-    """Return a column of text or of mixed objects, with any numbers in it read."""
-    stride = len(series) // _SAMPLE_CELLS + 1
-    sample = [str(cell).strip() for cell in series.iloc[::stride].dropna()]
+def _category_column(name: str, series: pd.Series, decimal: str | None) -> Column:
+    """Return a column of categories, which may also be dates or truth values."""
+    codes = series.cat.codes.to_numpy()
+    categories = pd.Series(series.cat.categories)
+    # The code of a missing value is -1, which picks the blank that is added here.
+    with_blank = categories.astype(object).reindex(range(len(categories) + 1))
+    column = typed_column(name, with_blank, decimal)
+    column = column._replace(written=with_blank.to_numpy())
+    return column.take(codes)._replace(is_category=column.kind == "number")
+
+
+def _object_column(cells: np.ndarray, decimal: str | None) -> Column:
+    """Return a column of Python's objects, in which None is an empty cell."""
+    is_filled = pd.notna(cells)
+    filled = cells[is_filled]
+    held = pd.api.types.infer_dtype(filled)
+    values = np.full(len(cells), np.nan)
+    if held in _NUMBER_TYPES:
+        values[is_filled] = filled.astype(float)
+        return number_column(values)._replace(written=cells)
+    if held == "time":
+        values[is_filled] = list(map(_since_midnight, filled))
+        return number_column(values)._replace(kind="time of day")
+    if held == "date" and not any(getattr(cell, "tzinfo", None) for cell in filled):
+        values[is_filled] = to_seconds(pd.Series(filled.astype("datetime64[us]")))
+        return number_column(values)._replace(kind="date")
+    if held == "string":
+        return _string_column(cells, decimal)
+
+    # Numbers stay as they are, and everything else is read from its text.
+    is_number = is_filled & [isinstance(cell, Real) for cell in cells]
+    texts = np.full(len(cells), None)
+    texts[is_filled] = list(map(_as_text, filled))
+    column = _string_column(np.where(is_number, np.array(None), texts), decimal)
+    values[is_number] = cells[is_number].astype(float)
+    values = np.where(np.isfinite(values), values, column.values)
+    return column._replace(values=values, written=texts)
+
+
+def _as_text(cell: object) -> str:
+    """Return an object as text, so that a list such as [1, 2] passes for no date."""
+    return str(cell) if pd.api.types.is_scalar(cell) else f"a {type(cell).__name__}"
+
+
+def _since_midnight(time: datetime.time) -> float:
+    second = time.second + time.microsecond / 1e6
+    return HOUR * time.hour + MINUTE * time.minute + second
+
+
+def _string_column(cells: np.ndarray, decimal: str | None) -> Column:
+    """Return a column of strings, with any numbers in it read."""
+    strings = pd.Series(cells, dtype=object)
+    filled = strings.dropna()
+    stride = len(filled) // _SAMPLE_CELLS + 1
+    sample = [cell.strip() for cell in filled.iloc[::stride]]
     dates = sum(kind_of(cell) == Kind.DATE for cell in sample)
     if dates > len(sample) / 2:
-        return text_column(series, decimal=None)
+        return text_column(strings, decimal=None)
     if decimal is None:
         marks, _ = decimal_marks([sample], separator="")
         decimal = marks[0]
-    return text_column(series, decimal)
+    are_codes = any(map(_PADDED_CODE.fullmatch, sample))
+    return text_column(strings, decimal)._replace(is_category=are_codes)

@@ -13,7 +13,7 @@ import pandas as pd
 from iclab._support.errors import InputError
 from iclab._support.wording import listed
 from iclab._tables.names import folded, words_of
-from iclab._tables.sheets import Columns, Sheet
+from iclab._tables.sheets import Column, Columns, Sheet
 from iclab._tables.timeaxis import Clock
 
 MAX_SERIES = 100_000
@@ -41,6 +41,7 @@ def find_keys(
 
     `counters` are the columns that count rows, and so may differ between two copies.
     """
+    table = table.with_text(filter(_has_key_name, candidates))
     named = _key_by_name(table, candidates)
     # Where no time repeats, only its name shows a key.
     if clock is None or clock.counts_rows:
@@ -62,11 +63,21 @@ def find_keys(
 def _key_by_name(table: Sheet, candidates: list[str]) -> str | None:
     """Return the first column that has a key's name, and several series in it."""
     for name in candidates:
-        if _KEY_NAME.fullmatch(words_of(name)):
-            _, levels = table.columns[name].levels()
-            if 1 < len(levels) <= len(table.labels) / _FEWEST_ROWS_A_SERIES:
+        if _has_key_name(name):
+            count = _codes(table.columns[name]).max(initial=0) + 1
+            if 1 < count <= len(table.labels) / _FEWEST_ROWS_A_SERIES:
                 return name
     return None
+
+
+def _has_key_name(name: str) -> bool:
+    return bool(_KEY_NAME.fullmatch(words_of(name)))
+
+
+def _codes(column: Column) -> np.ndarray:
+    """Return a number from 0 for each different cell, and -1 for an empty one."""
+    codes, _ = pd.factorize(column.cells())
+    return codes
 
 
 def _stands_in_runs(table: Sheet, name: str) -> bool:
@@ -99,7 +110,14 @@ def _keys_by_times(
     named: str | None,
 ) -> list[str]:
     """Return the columns that tell apart the rows of each time, chosen one by one."""
-    codes = {name: table.columns[name].levels()[0] for name in candidates}
+    codes = {name: _codes(table.columns[name]) for name in candidates}
+    # One number may stand for several names, as 1.1 does for 1.10. So a column that has
+    # few enough different numbers to be a key is judged by its text.
+    most_series = _SERIES_FACTOR * np.bincount(times[times >= 0]).max()
+    possible = [name for name in candidates if codes[name].max() < most_series]
+    table = table.with_text(possible)
+    codes |= {name: table.columns[name].levels()[0] for name in possible}
+
     rows = _distinct_rows(table, times, codes, counters)
     times = times[rows]
     repeats = len(rows) - len(np.unique(times))
@@ -171,6 +189,7 @@ def split_series(
 
     A row that has a value in one of the `columns` must name its series.
     """
+    table = table.with_text(keys)
     codes = {}
     levels = {}
     for key in keys:

@@ -18,7 +18,7 @@ MISSING_VALUES = Caveat(
 UNREAD_CELLS = Caveat(
     "unread-cells",
     "Cells that hold text or infinity were treated as missing.",
-    "Mend those cells, or give `--missing`.",
+    "Mend those cells, or say what they mean with `--missing` or `--replace`.",
 )
 MISSING_CODE = Caveat(
     "missing-code",
@@ -181,7 +181,7 @@ def missing_value_notes(
     is_lacking = has_row & has_gap
     if not is_lacking.any():
         return []
-    rows = name_rows(axis.unit, np.sort(axis.labels[is_lacking]))
+    rows = name_rows(axis.unit, np.unique(axis.labels[is_lacking]))
     worst = worst_columns({name: values[has_row] for name, values in columns.items()})
     note = (
         f"missing values in {is_lacking.sum():,} of {has_row.sum():,} rows ({rows}): "

@@ -1,16 +1,25 @@
 """This module tidies the names in a table, and finds the columns that a user names."""
 
 import re
+import statistics
 import unicodedata
 from collections.abc import Collection, Iterable
+from itertools import pairwise
 
 from iclab._support import checks
 from iclab._support.wording import printable
+from iclab._tables.cells import Kind, kind_of
 
 # A message about an unknown column draws on at most this many of the table's names.
 _MOST_OFFERED = 200
 # This is the place between two words in a name such as "dayOfWeek".
 _CHANGE_OF_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# This is a year that may have a month and a day, as in 2024, 202401 and 20240131.
+_NUMBERED_PERIOD = re.compile(r"(1[89]\d\d|20\d\d|2100)(0[1-9]|1[012])?([0-3]\d)?")
+# Fewer times than this along a header may be chance, or the names of a few features.
+FEWEST_TIMES_IN_HEADER = 4
+# Years along a header lie at most so far apart, as those of a census do.
+_LONGEST_STEP_IN_YEARS = 10
 _LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
 
 
@@ -29,6 +38,25 @@ def words_of(name: str) -> str:
     """Return the words of a name in lower case, as "day of week" for "dayOf_Week"."""
     spaced = _CHANGE_OF_CASE.sub(" ", name).lower()
     return " ".join(_LETTERS_AND_DIGITS.findall(spaced))
+
+
+def are_numbered_periods(cells: Iterable[str]) -> bool:
+    """Return whether the numbers in a row are years in order, as a header may have.
+
+    Months such as 202401 and days such as 20240131 count too.
+    """
+    numbers = [cell for cell in cells if kind_of(cell) == Kind.NUMBER]
+    if len(numbers) < FEWEST_TIMES_IN_HEADER:
+        return False
+    if not all(map(_NUMBERED_PERIOD.fullmatch, numbers)):
+        return False
+    periods = list(map(int, numbers))
+    if periods[0] > periods[-1]:
+        periods.reverse()
+    steps = [later - earlier for earlier, later in pairwise(periods)]
+    usual_step = statistics.mode(steps)
+    is_even = steps.count(usual_step) > len(steps) / 2
+    return min(steps) > 0 and is_even and usual_step <= _LONGEST_STEP_IN_YEARS
 
 
 def default_name(place: int) -> str:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,15 @@ from iclab._support.errors import InputError
 
 # As a separator, one space stands for any run of blanks.
 SPACES = " "
-# These options mean nothing for a table that has types of its own.
-TEXT_ONLY = ("separator", "skip_rows", "header_rows", "max_rows", "encoding")
+# Rows can be added up over these periods.
+PERIODS = ("minute", "hour", "day", "week", "month", "quarter", "year")
 
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": SPACES}
 # A separator is one mark that no word, number or quote needs, such as ";".
 _SEPARATOR = re.compile(r'[^\w"\r\n.+-]')
+# This finds several codes in one text, as in "NA,-200" or "-200 -999". A comma between
+# digits may be the decimal mark of one code, as in "<0,5".
+_LIST_OF_CODES = re.compile(r";|(?<!\d),|,(?!\d)|\d,.*,|\d +-?\d")
 _LEAST_ROWS = {"skip_rows": 0, "header_rows": 0, "max_rows": 1}
 
 
@@ -37,14 +40,19 @@ class NeedsOption(InputError):
 class ReadOptions:
     """This class holds the options for reading a table, which `diagnose` documents.
 
-    An option that is None is found from the table itself.
+    An option that is None is found from the table itself. The user's `missing` is held
+    in two parts: its numbers stay there, and its words join `replace` with NaN.
     """
 
     columns: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()
     missing: tuple[float, ...] | None = None
+    replace: Mapping[str, float] = field(default_factory=dict)
     series: tuple[str, ...] | None = None
     time_format: str | None = None
+    sum_by: str | None = None
+    absent: str | None = None
+    sheet: str | None = None
     separator: str | None = None
     decimal: str | None = None
     skip_rows: int | None = None
@@ -61,9 +69,18 @@ class ReadOptions:
         for key in ("columns", "exclude", "series"):
             if key in options:
                 options[key] = _as_names(options[key])
+        options["replace"] = _as_replacements(options.get("replace", {}))
         if "missing" in options:
-            codes = _numeric_codes(options["missing"])
-            options["missing"] = tuple(filter(math.isfinite, codes))
+            options["missing"], words = _numbers_and_words(options["missing"])
+            options["replace"] = dict.fromkeys(words, math.nan) | options["replace"]
+        if "sum_by" in options:
+            periods = (*PERIODS, "none")
+            options["sum_by"] = checks.choice("sum_by", options["sum_by"], periods)
+        if "absent" in options:
+            meanings = ("zero", "unknown")
+            options["absent"] = checks.choice("absent", options["absent"], meanings)
+        if "sheet" in options:
+            options["sheet"] = str(options["sheet"])
         if "time_format" in options:
             _check_time_format(options["time_format"])
         for key, least in _LEAST_ROWS.items():
@@ -85,29 +102,67 @@ def _as_names(names: object) -> tuple[str, ...]:
     return (str(names),)
 
 
-def _numeric_codes(missing: object) -> list[float]:
-    """Return the numbers among the user's codes for missing values.
+def as_number(text: str) -> float | None:
+    """Return the number that a user typed, or None if the text is a word."""
+    try:
+        return float(text.replace("−", "-").replace(",", "."))
+    except ValueError:
+        return None
 
-    The codes may come in any collection. A word needs no code, because a word among
-    numbers is read as a missing value in any case.
+
+def _numbers_and_words(missing: object) -> tuple[tuple[float, ...] | None, list[str]]:
+    """Return the numbers and the words among the user's codes for missing values.
+
+    The numbers are None if the user gave only words, so that plain codes such as -999
+    are still found. The word "none" says that no number is a code.
     """
+    numbers = []
+    words = []
+    codes = _codes(missing)
+    for code in codes:
+        number = as_number(code)
+        if number is not None and math.isfinite(number):
+            numbers.append(number)
+        elif code.lower() != "none":
+            words.append(code)
+    has_only_words = len(words) == len(codes) > 0
+    return (None if has_only_words else tuple(numbers)), words
+
+
+def _codes(missing: object) -> list[str]:
+    """Return the text of each code for missing values, from any collection."""
     if isinstance(missing, Mapping):
         raise InputError(
             "missing takes codes for all columns, such as [-200, -999], not a mapping"
         )
     if np.iterable(missing) and not isinstance(missing, str | bytes):
-        return [code for each in missing for code in _numeric_codes(each)]
-    text = str(missing)
-    try:
-        return [float(text.replace("−", "-").replace(",", "."))]
-    except ValueError:
-        has_digit = any(map(str.isdigit, text))
-        is_list = any(mark in text for mark in ",; ")
-        if has_digit and is_list:
+        return [code for each in missing for code in _codes(each)]
+    text = str(missing).strip()
+    if as_number(text) is None and _LIST_OF_CODES.search(text):
+        raise InputError(
+            f"missing takes one code at a time, not {missing!r}: repeat --missing"
+        )
+    return [text]
+
+
+def _as_replacements(given: object) -> dict[str, float]:
+    """Return the number that each word stands for, from a mapping or from "T=0.005"."""
+    if isinstance(given, Mapping):
+        pairs = [(str(word), str(number)) for word, number in given.items()]
+    else:
+        parts = (text.rpartition("=") for text in _as_names(given))
+        pairs = [(word, number) for word, _, number in parts]
+
+    replacements = {}
+    for word, text in pairs:
+        number = as_number(text)
+        if not word.strip() or number is None or math.isinf(number):
             raise InputError(
-                f"missing takes one code at a time, not {missing!r}: repeat --missing"
-            ) from None
-        return []
+                "replace takes a cell's text and the number that it stands for, as in "
+                f"--replace T=0.005, not {checks.shown(given)}"
+            )
+        replacements[word.strip()] = number
+    return replacements
 
 
 def _check_time_format(time_format: object) -> None:

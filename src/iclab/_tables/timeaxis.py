@@ -157,7 +157,7 @@ class TimeAxis:
 
     def name_steps(self, steps: np.ndarray) -> str:
         """Return what a message calls these steps, as "lines 3-9 (from 2020-01-03)"."""
-        labels = np.sort(self.labels[steps])
+        labels = np.unique(self.labels[steps])
         labels = labels[labels >= 0]
         rows = name_rows(self.unit, labels) if len(labels) else "no row"
         if not self.is_dated:

@@ -1,7 +1,7 @@
 """This module holds `iclab.diagnose`, which reads a table and diagnoses each series."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 from iclab._predictors.resolve import NamedPredictor, PredictorLike, resolve
@@ -41,11 +41,15 @@ def diagnose(
     columns: str | Iterable[str | int] | None = None,
     exclude: str | Iterable[str | int] | None = None,
     missing: float | str | Iterable[float | str] | None = None,
+    replace: Mapping[str, float] | str | Iterable[str] | None = None,
     series: str | Iterable[str | int] | None = None,
     time_format: str | None = None,
+    sum_by: str | None = None,
+    absent: str | None = None,
     difference: bool = False,
     predictor: PredictorLike | None = None,
     seed: int = 0,
+    sheet: str | int | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     skip_rows: int | None = None,
@@ -65,27 +69,33 @@ def diagnose(
     whether spacing the rows would help.
 
     Args:
-        data: A DataFrame, an array with a row for each time step, or the path of
-            delimited text (`.gz` too), Parquet or `.npy`.
+        data: A table of pandas, polars or Arrow, an array with a row for each time
+            step, or the path of delimited text (`.gz` too), an Excel workbook, Parquet
+            or `.npy`.
         context_length: The number ℓ of rows in a window.
         noise_var: The variance ρ of the label noise ε.
         columns: The columns to use. By default they are all that hold numbers and do
             not tell the time. An array's columns are called 0, 1, ….
         exclude: Columns to leave out.
-        missing: Codes that stand for a missing value, such as -200. By default they
-            are the plain ones, such as -999.
+        missing: Numbers or words that stand for a missing value, such as -200. By
+            default they are the plain ones, such as -999 and NA.
+        replace: The numbers that words in the cells stand for, such as `{"T": 0.005}`.
         series: The columns that tell the series of a long table apart, or "none". They
             are found unless they are given.
         time_format: How the times are written, such as "%d/%m/%Y %H:%M". It is found
             unless it is given.
+        sum_by: The period over which rows of transactions are added up. It is "minute",
+            "hour", "day", "week", "month", "quarter" or "year". With "none", each row
+            is one step.
+        absent: What a time step without a row means, which is "zero" or "unknown".
         difference: Whether to analyse the changes from row to row in place of the
             levels.
         predictor: Anything that `iclab.evaluate` takes, to be measured as well.
         seed: Fixes the random rows, the predictor's tasks, and the Gaussian records
             that findings are tested against.
-        separator: The mark between cells, or "tab" or "space". It and the next five
-            options are for delimited text. All but the encoding are found from the
-            file unless they are given.
+        sheet: The sheet of a workbook, by its name or by its number from 1.
+        separator: The mark between the cells of a text file, or "tab" or "space". It
+            and the next four options are found from the file unless they are given.
         decimal: The decimal mark, "." or ",".
         skip_rows: The number of lines to pass over at the top.
         header_rows: The number of lines in the header, or 0 if there is none. The
@@ -117,7 +127,11 @@ def diagnose(
         exclude=exclude,
         missing=missing,
         series=series,
+        replace=replace,
         time_format=time_format,
+        sum_by=sum_by,
+        absent=absent,
+        sheet=sheet,
         separator=separator,
         decimal=decimal,
         skip_rows=skip_rows,

@@ -20,7 +20,13 @@ from iclab._tables import sheets
 from iclab._tables.cells import Kind, decimal_marks, kind_of
 from iclab._tables.names import unique_names
 from iclab._tables.options import SPACES, ReadOptions
-from iclab._tables.sheets import Column, Sheet, number_column, text_column
+from iclab._tables.sheets import (
+    Column,
+    Sheet,
+    joined_column,
+    number_column,
+    text_column,
+)
 from iclab._tables.text.footers import without_footer
 from iclab._tables.text.header import find_header
 from iclab._tables.text.layout import SKIPPED_ROWS, Layout, find_layout
@@ -43,6 +49,8 @@ THOUSANDS = Caveat(
     "A comma that may be a decimal mark was read as setting off thousands.",
     "Give `--decimal`.",
 )
+
+_OPEN_QUOTE = "a quote opens a cell and does not close it: remove it"
 
 # ASCII's unit separator stands in for any separator that pandas cannot take.
 _UNIT_SEPARATOR = "\x1f"
@@ -85,6 +93,53 @@ class _LineLog:
     long: list[int] = field(default_factory=list)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _KeptText:
+    """This class keeps a table's text, for the columns that turn out to hold names.
+
+    To hold each cell as a string would make a large file several times slower to read.
+    So the rows stay as bytes, and only a column that is asked for is divided off.
+
+    Attributes:
+        batches: The rows, each of which has one cell for each column.
+        delimiter: The character between two cells.
+        names: The name of each column.
+        labels: The line of each row.
+        fetched: The text of each column that has been asked for.
+    """
+
+    batches: list[bytes]
+    delimiter: str
+    names: list[str]
+    labels: np.ndarray
+    fetched: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def fetch(self, wanted: list[str], labels: np.ndarray) -> list[np.ndarray]:
+        """Return the text of the wanted columns, in the rows with these labels."""
+        places = [self.names.index(name) for name in wanted if name not in self.fetched]
+        if places:
+            self._divide_off(places)
+        rows = np.searchsorted(self.labels, labels)
+        return [self.fetched[name][rows] for name in wanted]
+
+    def _divide_off(self, places: list[int]) -> None:
+        """Add the columns at these places to those that have been fetched."""
+        frames = [
+            _parse_batch(batch, self.delimiter, len(self.names), "object", only=places)
+            for batch in self.batches
+        ]
+        for place in places:
+            pieces = [frame[place].to_numpy() for frame in frames]
+            self.fetched[self.names[place]] = _joined_text(pieces)
+
+
+def _joined_text(pieces: list[np.ndarray]) -> np.ndarray:
+    """Return the pieces of a column's text as one, with None for a blank cell."""
+    codes, distinct = pd.factorize(np.concatenate(pieces))
+    texts = [text if text.strip() else None for text in distinct]
+    return np.array([*texts, None], object)[codes]
+
+
 def read_delimited(path: Path, options: ReadOptions) -> Sheet:
     """Return the table in a text file. It has no columns if the file has no number."""
     log = _LineLog()
@@ -106,13 +161,16 @@ def read_delimited(path: Path, options: ReadOptions) -> Sheet:
         separator = layout.split.separator
         delimiter = _delimiter_for(separator)
         rows = _even_rows(body, layout.split, delimiter, kinds, log)
-        columns = _read_columns(rows, delimiter, kinds, marks)
+        columns, batches = _read_columns(rows, delimiter, kinds, marks)
 
+    labels = np.array(log.rows, dtype=int)
+    text = _KeptText(batches=batches, delimiter=delimiter, names=names, labels=labels)
     table = Sheet(
         columns=dict(zip(names, columns, strict=True)),
-        labels=np.array(log.rows, dtype=int),
+        labels=labels,
         unit="line",
         notes=(*header.notes, *_reading_notes(doubtful, log)),
+        fetch_text=text.fetch,
     )
     uneven_lines = log.short + log.long if separator == SPACES else []
     table = without_footer(table, header.names, uneven_lines)
@@ -209,11 +267,10 @@ def _rewritten(line: str, cells: list[str], width: int, delimiter: str) -> str:
 
 def _read_columns(
     rows: Iterator[str], delimiter: str, kinds: list[Kind], marks: list[str]
-) -> list[Column]:
-    """Return the columns of these rows, which are read a batch at a time.
+) -> tuple[list[Column], list[bytes]]:
+    """Return the columns of these rows, and the batches of text that they came from.
 
-    This is the one place where the cells of a text file become numbers. pandas converts
-    the columns of plain numbers, and `text_column` converts the others.
+    pandas tries the columns of plain numbers, and `text_column` tries the others.
     """
     # pandas takes one decimal mark, so it leaves a column with the other mark as text.
     decimal = marks[-1]
@@ -222,35 +279,48 @@ def _read_columns(
         for place, kind in enumerate(kinds)
         if kind != Kind.NUMBER or marks[place] != decimal
     ]
+    types = dict.fromkeys(text_places, "object")
     batch_rows = max(_FEWEST_BATCH_ROWS, _BATCH_CELLS // len(kinds))
-    pieces = [[number_column(np.zeros(0))] for _ in kinds]
+    batches = []
+    pieces: list[list[Column]] = [[] for _ in kinds]
     while True:
-        batch = list(islice(rows, batch_rows))
-        if not batch:
+        lines = list(islice(rows, batch_rows))
+        if not lines:
             break
-        frame = _parse_batch(batch, delimiter, len(kinds), text_places, decimal)
+        batch = "".join(lines).replace("\0", "?").encode(errors="replace")
+        frame = _parse_batch(batch, delimiter, len(kinds), types, decimal=decimal)
+        if len(frame) != len(lines):
+            raise InputError(_OPEN_QUOTE)
+        batches.append(batch)
         for place, cells in frame.items():
             pieces[place].append(_as_column(cells, kinds[place], marks[place]))
+    if not batches:
+        return [number_column(np.zeros(0)) for _ in kinds], batches
 
     # Each column's pieces are freed as soon as they are joined.
     columns = []
     while pieces:
-        columns.append(_concatenated(pieces.pop(0)))
-    return columns
+        columns.append(joined_column(pieces.pop(0)))
+    return columns, batches
 
 
 def _parse_batch(
-    batch: list[str], delimiter: str, width: int, text_places: list[int], decimal: str
+    batch: bytes,
+    delimiter: str,
+    width: int,
+    types: dict[int, str] | str,
+    *,
+    decimal: str = ".",
+    only: list[int] | None = None,
 ) -> pd.DataFrame:
     """Return a DataFrame with a row for each line, and columns numbered from 0."""
-    open_quote = InputError("a quote opens a cell and does not close it: remove it")
-    content = "".join(batch).replace("\0", "?").encode(errors="replace")
     try:
-        frame = pd.read_csv(
-            io.BytesIO(content),
+        return pd.read_csv(
+            io.BytesIO(batch),
             sep=delimiter,
             names=range(width),
-            dtype=dict.fromkeys(text_places, object),
+            usecols=only,
+            dtype=types,
             decimal=decimal,
             na_values=[""],
             keep_default_na=False,
@@ -259,10 +329,7 @@ def _parse_batch(
             low_memory=False,
         )
     except pd.errors.ParserError:
-        raise open_quote from None
-    if len(frame) != len(batch):
-        raise open_quote
-    return frame
+        raise InputError(_OPEN_QUOTE) from None
 
 
 def _as_column(cells: pd.Series, kind: Kind, decimal: str) -> Column:
@@ -270,19 +337,6 @@ def _as_column(cells: pd.Series, kind: Kind, decimal: str) -> Column:
     if cells.dtype.kind in "iuf":
         return number_column(cells.to_numpy(float))
     return text_column(cells, None if kind == Kind.DATE else decimal)
-
-
-def _concatenated(pieces: list[Column]) -> Column:
-    """Return the pieces of a column as one."""
-    values = np.concatenate([piece.values for piece in pieces])
-    unread = np.concatenate([piece.unread for piece in pieces])
-    if all(piece.words is None for piece in pieces):
-        return Column(values, unread)
-    words = [
-        np.full(len(piece.values), None) if piece.words is None else piece.words
-        for piece in pieces
-    ]
-    return Column(values, unread, np.concatenate(words))
 
 
 def _reading_notes(doubtful_number: str, log: _LineLog) -> list[str]:

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from iclab._tables.cells import Kind, kind_of
+from iclab._tables.cells import Kind, kind_of, without_flag
 from iclab._tables.sheets import Sheet
 from iclab._tables.text.layout import two_tables
 
@@ -45,23 +45,32 @@ def without_footer(table: Sheet, names: list[str], uneven_lines: list[int]) -> S
 def _sort_rows(table: Sheet) -> tuple[np.ndarray, _WordsByLine]:
     """Return whether each row is data, and the words on the lines that are not.
 
-    A row of data has a number, a time, or categories that other rows have too.
+    A row of data has a number, a time, or categories that other rows have too. Among
+    such rows, one that has only names, like a country without values, is data as well.
     """
     is_data = table.has_number()
     remarks: _WordsByLine = {}
-    texts = [each.words for each in table.columns.values() if each.words is not None]
+    columns = table.columns.values()
+    texts = [each.words for each in columns if each.words is not None]
     if not texts:
         return is_data, remarks
 
     first_row = is_data.argmax()
     shapes = [_shape(column[first_row]) for column in texts]
     categories = [set(column[is_data][-_CATEGORY_SAMPLE:]) for column in texts]
+    are_names = [each.is_text() for each in columns if each.words is not None]
+    name_places = {place for place, are in enumerate(are_names) if are}
+    last_row = np.flatnonzero(is_data).max(initial=0)
     for row in np.flatnonzero(~is_data):
         cells = {place: each[row] for place, each in enumerate(texts) if each[row]}
         words = {cell for cell in cells.values() if kind_of(cell) == Kind.TEXT}
         are_known = all(cell in categories[place] for place, cell in cells.items())
         has_time = any(_is_time(cell, shapes[place]) for place, cell in cells.items())
-        if has_time or (words and are_known):
+        has_flagged_number = any(without_flag(word) != word for word in words)
+        word_places = {place for place, cell in cells.items() if cell in words}
+        has_only_names = len(words) > 1 and word_places <= name_places
+        lacks_values = has_only_names and row < last_row
+        if has_time or has_flagged_number or lacks_values or (words and are_known):
             is_data[row] = True
         elif words:
             remarks[table.labels[row]] = words

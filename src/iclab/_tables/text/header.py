@@ -53,6 +53,7 @@ _KEYWORD = re.compile(
 )
 # A comment such as "Station: Oslo", "n=3" or "run 12" is no list of names.
 _PROSE = re.compile(r"\w:\s|=|(^|[\s,])[-\d.]+([\s,]|$)")
+_QUOTED = re.compile(r'"[^"]*"')
 _WORD_CHARACTER = re.compile(r"\w")
 # Two blanks or a tab separate names that may hold single spaces.
 _WIDE_GAP = re.compile(r"\s\s+|\t")
@@ -103,6 +104,8 @@ def find_header(layout: Layout, header_rows: int | None) -> Header:
     """Return the table's header. `header_rows` is the user's count of its lines."""
     if header_rows == 0:
         return _without_names_line(layout, names=[], warns=False)
+    if layout.years is not None:
+        return _with_names_line(layout, layout.years, layout.years.cells, header_rows)
     line, names = _find_names(layout, is_demanded=header_rows is not None)
     if line is None:
         return _without_names_line(layout, names, warns=header_rows is None)
@@ -153,7 +156,7 @@ def _with_names_line(
         notes += _read_as(
             between, "a part of the header, not as data; --header-rows sets this"
         )
-    if not is_confirmed and Kind.NUMBER in line.kinds:
+    if not is_confirmed and Kind.NUMBER in line.kinds and line != layout.years:
         notes += _read_as(
             [line.number],
             "names, though it holds numbers; --header-rows 0 makes it data",
@@ -326,7 +329,7 @@ def _uncommented(line: HeadLine) -> str:
 def _names_in(line: HeadLine, layout: Layout) -> list[str]:
     """Return the names by the first division of a line that fits the table, or []."""
     divisions = [
-        [name.strip().strip('"') for name in division]
+        [_unquoted(name.strip()) for name in division]
         for division in _divisions(line, layout)
     ]
     needed = _filled_width(layout)
@@ -339,6 +342,11 @@ def _names_in(line: HeadLine, layout: Layout) -> list[str]:
             if len(names) == needed:
                 return names
     return []
+
+
+def _unquoted(name: str) -> str:
+    """Return a name without the quotes around it. A lone one may stand for inches."""
+    return name[1:-1] if _QUOTED.fullmatch(name) else name
 
 
 def _divisions(line: HeadLine, layout: Layout) -> list[list[str]]:

@@ -4,12 +4,13 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby, zip_longest
+from itertools import groupby, pairwise, zip_longest
 from typing import NamedTuple
 
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
-from iclab._tables.cells import Kind, kind_of
+from iclab._tables.cells import Kind, kind_of, without_flag
+from iclab._tables.names import are_numbered_periods
 from iclab._tables.options import SPACES, ReadOptions
 from iclab._tables.text.lines import COMMENT, NumberedLine
 from iclab._tables.text.separators import Splitter, find_separator, find_spacing, split
@@ -42,7 +43,7 @@ class HeadLine(NamedTuple):
     def of(cls, number: int, text: str, cells: list[str]) -> "HeadLine":
         """Return the line with its cells stripped, and their kinds found."""
         cells = [cell.strip() for cell in cells]
-        kinds = [kind_of(cell) for cell in cells]
+        kinds = [kind_of(without_flag(cell)) for cell in cells]
         values = [
             cell
             for cell, kind in zip(cells, kinds, strict=True)
@@ -92,12 +93,14 @@ class Layout(NamedTuple):
         above: The lines before the first row, comments included.
         rows: The first rows of the table.
         kinds: What each column holds.
+        years: The header, if it has years where the rows have numbers.
     """
 
     split: Splitter
     above: list[HeadLine]
     rows: list[HeadLine]
     kinds: list[Kind]
+    years: HeadLine | None
 
 
 def find_layout(head: Sequence[NumberedLine], options: ReadOptions) -> Layout | None:
@@ -126,7 +129,8 @@ def find_layout(head: Sequence[NumberedLine], options: ReadOptions) -> Layout | 
     width = statistics.mode(len(line.cells) for line in reversed(numeric))
     splitter = Splitter(separator, width)
     kinds = _usual_kinds([line for line in numeric if len(line.cells) == width])
-    start = _first_row(lines, kinds)
+    years = None if options.header_rows == 0 else _line_of_years(numeric, width)
+    start = _first_row(lines, kinds) if years is None else lines.index(years) + 1
     rows = lines[start:]
     if separator == SPACES:
         splitter = _spacing_of(rows, kinds)
@@ -139,7 +143,16 @@ def find_layout(head: Sequence[NumberedLine], options: ReadOptions) -> Layout | 
         if number < rows[0].number and COMMENT.match(text)
     ]
     above = sorted(lines[:start] + comments, key=lambda line: line.number)
-    return Layout(split=splitter, above=above, rows=rows, kinds=kinds)
+    return Layout(split=splitter, above=above, rows=rows, kinds=kinds, years=years)
+
+
+def _line_of_years(numeric: list[HeadLine], width: int) -> HeadLine | None:
+    """Return the first full line with numbers, if they are years that name columns."""
+    full = [line for line in numeric if len(line.cells) >= width]
+    for line, following in pairwise(full[:_FEWEST_TABLE_ROWS]):
+        if are_numbered_periods(line.cells):
+            return None if are_numbered_periods(following.cells) else line
+    return None
 
 
 def _spacing_of(rows: list[HeadLine], kinds: list[Kind]) -> Splitter:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
-from iclab._tables.cells import Kind, kind_of
+from iclab._tables.cells import Kind, kind_of, without_flag
 from iclab._tables.options import SPACES, NeedsOption
 
 # Of two marks that divide a file equally well, the earlier one is taken.
@@ -103,7 +103,8 @@ def find_separator(lines: Sequence[str], decimal: str | None) -> str:
 
 def _digits_in_numbers(row: list[str]) -> int:
     """Count the digits in those cells of a row that are numbers."""
-    numeric = [cell for cell in row if kind_of(cell.strip()) == Kind.NUMBER]
+    bare = (without_flag(cell.strip()) for cell in row)
+    numeric = [cell for cell in bare if kind_of(cell) == Kind.NUMBER]
     return sum(map(str.isdigit, "".join(numeric)))
 
 

@@ -13,6 +13,7 @@ from iclab._tables.cells import Kind, kind_of
 from iclab._tables.names import words_of
 from iclab._tables.sheets import Sheet
 from iclab._tables.timeaxis import Clock
+from iclab._tables.times.dates import NO_YEAR
 from iclab._tables.times.evidence import (
     CALENDAR_PARTS,
     TimeRole,
@@ -101,8 +102,12 @@ def _column_of_each_part(roles: dict[str, TimeRole]) -> dict[str | None, str]:
 def _main_dates(roles: dict[str, TimeRole]) -> str:
     """Return the first column of dates with half as many different ones as any other.
 
-    Unix time under a name that does not suggest time comes last.
+    Unix time under a name that does not suggest time comes last. Beside full dates,
+    those without a year are taken for codes, such as the product MAR1.
     """
+    with_years = {name: role for name, role in roles.items() if role.doubt != NO_YEAR}
+    if with_years:
+        roles = with_years
 
     def is_unnamed_unix(name: str) -> bool:
         return roles[name].reason == "Unix time" and not is_time_name(words_of(name))

@@ -120,7 +120,7 @@ def role_of_numbers(
         return None
 
     is_clock = words in _CLOCK_NAMES and motion.forward_share > _CLOCK_SHARE
-    is_time = is_time_name(words) and (motion.is_ordered or _is_grid(values))
+    is_time = is_time_name(words) and (motion.is_ordered or is_grid(values))
     is_counter = motion.is_ordered and bool(_COUNTER_NAME.fullmatch(words))
     is_named = is_clock or is_time or is_counter or bool(_ALWAYS_TIME.fullmatch(words))
     says_date = is_date_name(words)
@@ -169,7 +169,7 @@ def _even_share(steps: np.ndarray) -> float:
     return float(np.mean(np.abs(steps / np.median(steps) - 1) < _STEP_TOLERANCE))
 
 
-def _is_grid(values: np.ndarray) -> bool:
+def is_grid(values: np.ndarray) -> bool:
     """Return whether the values, in any order, are evenly spaced and equally common.
 
     The times of a long table are like that, and no measurement is.

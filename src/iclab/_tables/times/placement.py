@@ -167,7 +167,7 @@ class _RowArrangement:
         self.times = self.times[places]
 
     def _name(self, rows: np.ndarray) -> str:
-        return name_rows(self.unit, np.sort(self.labels[rows]))
+        return name_rows(self.unit, np.unique(self.labels[rows]))
 
     def put_in_order(self) -> None:
         """Sort the rows by time, after telling apart the hours that a clock repeats."""
@@ -204,8 +204,9 @@ class _RowArrangement:
         raise InputError(
             f"{counted(conflicts, 'time')} in {self.clock.name} come again with other "
             "values, as if the table held several series: name the column that tells "
-            "them apart with --series. "
-            "If it is one, sort it by time and pass --series none"
+            "them apart with --series. If the rows are transactions, add them up, as "
+            "with --sum-by day. If each row is a step of one series, sort them by time "
+            "and pass --sum-by none"
         )
 
     def _alternates(self) -> bool:
@@ -248,7 +249,8 @@ class _RowArrangement:
             self._keep(np.lexsort([-distances, steps]))
             self.doubts.append(
                 f"passed over {self._name(self.rows[passed_over])}: "
-                "a later row, or one nearer the step, has the same time step"
+                "a later row, or one nearer the step, has the same time step. "
+                "--sum-by adds such rows up"
             )
         step_times[steps] = self.times
         return Stepping(found.calendar, steps, step_times)

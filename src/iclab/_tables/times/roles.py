@@ -14,19 +14,21 @@ from iclab._tables.names import words_of
 from iclab._tables.sheets import Column
 from iclab._tables.times import parts
 from iclab._tables.times.dates import calendar_word
+from iclab._tables.times.durations import DURATION, settle_durations
 from iclab._tables.times.evidence import (
     CALENDAR_PARTS,
     NEARLY_ALL,
     TimeRole,
     ValuesByPart,
     as_digits,
+    forward_share,
     is_monotonic,
     is_time_name,
     sample_of,
 )
-from iclab._tables.times.numeric import role_of_numbers
+from iclab._tables.times.numeric import is_grid, role_of_numbers
 from iclab._tables.times.parsing import read_times
-from iclab._tables.times.seconds import has_year_zero
+from iclab._tables.times.seconds import midnight
 
 # Fewer numbers than this show no pattern.
 _FEWEST_NUMBERS = 3
@@ -34,12 +36,14 @@ _FEWEST_NUMBERS = 3
 _FEWEST_CALENDAR_WORDS = 4
 # A sample with at most this many different cells may hold categories, and not times.
 _MOST_CATEGORIES = 12
+# An earlier year has fewer than four digits, so a number that gives one is a count.
+_FIRST_FULL_YEAR = 1000
 # So many of the first values are tested first, since most columns fail on them.
 _QUICK_TEST = 100
 
 _DIGIT = re.compile(r"\d")
-# This may be a day and a month, but also a range or a score, as in "3-4" or "10/12".
-_TWO_SMALL_NUMBERS = re.compile(r"^\d\d?[-/]\d\d?$")
+# This may be a day and a month, but also a range, a score or a code, as in "3-4".
+_TWO_SMALL_NUMBERS = re.compile(r"^\d\d?[-/_]\d\d?$")
 # pandas writes a duration like this: 3 days 04:00:00
 _DURATION = re.compile(r"^\d+ days? ")
 _TRACE_OF_TIME = re.compile(
@@ -88,6 +92,7 @@ def time_roles(
         roles |= spelled_parts
     _add_named_parts(roles, named_parts, present, columns)
     _add_slots(roles, columns)
+    roles = settle_durations(roles, columns, formatted)
     return {name: roles[name] for name in (*formatted, *columns) if name in roles}
 
 
@@ -140,24 +145,41 @@ def _formatted_role(
             "the table's dates have a type of their own, and need no format: "
             "leave out --time-format"
         )
+    counters = []
     width = len(pd.Timestamp(0, tz="UTC").strftime(time_format))
     for name in sorted(columns, key=lambda name: not is_time_name(words_of(name))):
         column = columns[name]
         cells = column.values
         if column.words is not None and column.is_text():
             cells = column.words
-        if _are_mostly_times(_as_text(sample_of(cells), width), time_format):
-            times = read_times(_as_text(cells, width), time_format)
-            if cells.dtype != object and has_year_zero(times.seconds):
-                raise InputError(
-                    f"read as {time_format}, the numbers in {name} start in the year "
-                    "0, which the calendar does not have: leave out --time-format, "
-                    "since a counter of rows or of years needs none"
-                )
-            return {name: TimeRole.of_times(times, "time, in the given format")}
+        if not _are_mostly_times(_as_text(sample_of(cells), width), time_format):
+            continue
+        times = read_times(_as_text(cells, width), time_format)
+        if cells.dtype != object:
+            if (times.seconds < midnight(_FIRST_FULL_YEAR, month=1, day=1)).any():
+                counters.append(name)
+                continue
+            if time_format == "%Y" and not _may_be_years(name, cells):
+                continue
+        return {name: TimeRole.of_times(times, "time, in the given format")}
+    if counters:
+        raise InputError(
+            f"read as {time_format}, the numbers in {counters[0]} would be dates "
+            f"before the year {_FIRST_FULL_YEAR}: leave out --time-format, since a "
+            "counter of rows or of years needs none"
+        )
     raise InputError(
         f"no column holds times written as {time_format}: check --time-format"
     )
+
+
+def _may_be_years(name: str, cells: np.ndarray) -> bool:
+    """Return whether numbers of four digits show some sign of being years."""
+    if is_time_name(words_of(name)) or parts.parts_by_name([name])[name] == "year":
+        return True
+    values = cells[~np.isnan(cells)]
+    forward = max(forward_share(values), forward_share(-values))
+    return forward >= NEARLY_ALL or is_grid(values)
 
 
 def _as_text(cells: np.ndarray, width: int) -> np.ndarray:
@@ -218,7 +240,7 @@ def _role_of_text(column: Column, has_time_name: bool) -> TimeRole | None:
     if _mostly(_DURATION, sample):
         durations = pd.to_timedelta(column.words, errors="coerce")
         seconds = durations.total_seconds().to_numpy()
-        return TimeRole("time or row counter", "time", seconds)
+        return TimeRole(DURATION, DURATION, seconds)
     if _are_mostly_times(sample):
         return TimeRole.of_times(read_times(column.words))
 
