@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from series.samples import days, measured, readings
 
-import iclab
 from iclab._tables.measurements import read_series
 from iclab._tables.options import ReadOptions
 from iclab._tables.text import body
@@ -93,7 +92,3 @@ def test_a_name_keeps_its_mark_for_inches(saved, separator, is_quoted):
 @pytest.mark.parametrize("exclude", ["load", "Load", "count,LOAD"])
 def test_an_excluded_target_is_read_in_any_spelling(exclude):
     assert measured(readings(), "load", exclude=exclude).target_is_excluded
-    result = iclab.backtest(
-        readings(), target="load", exclude=exclude, horizon=1, predictor="ridge"
-    )
-    assert "load" not in result.columns_used

@@ -213,16 +213,19 @@ def _object_column(cells: np.ndarray, decimal: str | None) -> Column:
     # Numbers stay as they are, and everything else is read from its text.
     is_number = is_filled & [isinstance(cell, Real) for cell in cells]
     texts = np.full(len(cells), None)
-    texts[is_filled] = list(map(_as_text, filled))
+    texts[is_filled] = list(map(as_text, filled))
     column = _string_column(np.where(is_number, np.array(None), texts), decimal)
     values[is_number] = cells[is_number].astype(float)
     values = np.where(np.isfinite(values), values, column.values)
     return column._replace(values=values, written=texts)
 
 
-def _as_text(cell: object) -> str:
-    """Return an object as text, so that a list such as [1, 2] passes for no date."""
-    return str(cell) if pd.api.types.is_scalar(cell) else f"a {type(cell).__name__}"
+def as_text(cell: object) -> str:
+    """Return an object as text, in which a whole number has no decimal point."""
+    if not pd.api.types.is_scalar(cell):
+        # The text of a list such as [1, 2] would pass for a date.
+        return f"a {type(cell).__name__}"
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
 def _since_midnight(time: datetime.time) -> float:

@@ -14,7 +14,7 @@ from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.wording import listed, name_rows
 from iclab._tables.cells import Kind, kind_of, without_flag
-from iclab._tables.frames import typed_column
+from iclab._tables.frames import as_text, typed_column
 from iclab._tables.names import unique_names
 from iclab._tables.options import ReadOptions
 from iclab._tables.sheets import Sheet, check_size
@@ -38,7 +38,6 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     head = grid.dropna(how="all").head(_HEAD_ROWS)
     header, first = _header_and_first_row(head, options.header_rows)
     body = grid.loc[first:].iloc[: options.max_rows].dropna(axis=1, how="all")
-    check_size(*body.shape)
 
     written = [""] * body.shape[1]
     if header is not None:
@@ -59,27 +58,25 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
 
 def _read_sheets(path: Path, wanted: str | None) -> dict[str, pd.DataFrame]:
     """Return the cells of the wanted sheet, or of all, with Excel's row numbers."""
-    from python_calamine import CalamineError
+    from python_calamine import CalamineError, CalamineWorkbook
 
+    grids = {}
     try:
-        with pd.ExcelFile(path, engine="calamine") as book:
-            names = list(map(str, book.sheet_names))
-            if wanted is not None:
-                names = [_sheet_name(wanted, names)]
-            grids = pd.read_excel(
-                book,
-                names,
-                header=None,
-                dtype=object,
-                keep_default_na=False,
-                na_values=[""],
-            )
+        with CalamineWorkbook.from_path(path) as book:
+            names = book.sheet_names
+            for name in names if wanted is None else [_sheet_name(wanted, names)]:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                check_size(sheet.height, sheet.width)
+                grid = pd.DataFrame(
+                    sheet.to_python(skip_empty_area=False), dtype=object
+                )
+                grids[name] = grid.mask(grid == "").set_axis(grid.index + 1)
     except CalamineError as error:
         raise InputError(
             f"cannot read {path} as a workbook ({error}): save it again without a "
             "password, or end its name in .csv if it is text"
         ) from None
-    return {name: grid.set_axis(grid.index + 1) for name, grid in grids.items()}
+    return grids
 
 
 def _sheet_name(wanted: str, names: list[str]) -> str:
@@ -119,7 +116,7 @@ def _text(cell: object) -> str:
         return ""
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
-    return str(cell).strip()
+    return as_text(cell).strip()
 
 
 def _is_value(cell: object) -> bool:

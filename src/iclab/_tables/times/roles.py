@@ -44,6 +44,8 @@ _QUICK_TEST = 100
 _DIGIT = re.compile(r"\d")
 # This may be a day and a month, but also a range, a score or a code, as in "3-4".
 _TWO_SMALL_NUMBERS = re.compile(r"^\d\d?[-/_]\d\d?$")
+# A number such as <1.5 or 6.1* would otherwise be read as a month and a year.
+_MARKED_NUMBER = re.compile(r"^[<>≤≥~≈]|^\d+[.,]\d+ ?[*†‡°]+$")
 # pandas writes a duration like this: 3 days 04:00:00
 _DURATION = re.compile(r"^\d+ days? ")
 _TRACE_OF_TIME = re.compile(
@@ -232,7 +234,7 @@ def _role_of_text(column: Column, has_time_name: bool) -> TimeRole | None:
     spelled_part = _spelled_part(sample)
     if spelled_part is not None:
         return _role_of_calendar_words(column, spelled_part)
-    if not _mostly(_DIGIT, sample):
+    if not _mostly(_DIGIT, sample) or _mostly(_MARKED_NUMBER, sample):
         return None
     may_be_scores = _mostly(_TWO_SMALL_NUMBERS, sample) and not has_time_name
     if may_be_scores and not _are_days_in_order(sample):
