@@ -15,6 +15,7 @@ from iclab._predictors.descent import GDPP, BestDescent, GradientDescent
 from iclab._predictors.exact import Bayes, Oracle, TrainingBayes
 from iclab._predictors.labels_only import LabelsOnly
 from iclab._predictors.lasso import Lasso
+from iclab._predictors.logistic import Logistic
 from iclab._predictors.one_step import OneStep
 from iclab._predictors.pool import PoolPosterior
 from iclab._predictors.pretrained.forecasters import Chronos
@@ -39,6 +40,7 @@ __all__ = [
     "Language",
     "Lasso",
     "LeastSquares",
+    "Logistic",
     "Nearest",
     "OneStep",
     "Oracle",

@@ -7,11 +7,13 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import iclab
+from iclab._cli.answers.scored import evaluation_answer
 from iclab._cli.flags import (
     NO_FLAGS,
     ExperimentFlags,
     File,
     Flags,
+    Full,
     Json,
     gather,
     option_flags,
@@ -23,6 +25,7 @@ from iclab._experiment.experiment import Experiment
 from iclab._method_options import EvaluationOptions
 from iclab._predictors.base import FittedModel
 from iclab._predictors.resolve import CHOICES, NamedPredictor, resolve_flag
+from iclab._predictors.scores import SQUARED_ERROR, score_named
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.files import check_export_path
@@ -36,10 +39,19 @@ class EvaluationFlags(Flags):
 
 
 _NO_OPTIONS = EvaluationFlags()
-_PREDICTOR = Parameter(help=f"{CHOICES}.")
+_PREDICTOR = Parameter(help=f"What to score: {CHOICES}.")
 _VERSUS = Parameter(help="A second predictor, to compare on the same prompts.")
 _PLOT = output(
-    "--plot", "Draw the error by position, or by component, in this .png, .pdf or .svg."
+    "--plot", "Draw a score by position, or by component, in this .png, .pdf or .svg."
+)
+_SCORE = Parameter(
+    help="The score that `--plot` draws: icl_error (the default), log_loss, coverage "
+    "or accuracy."
+)
+_CALIBRATION = output(
+    "--calibration",
+    "Draw how often the predictor's intervals or probabilities come true, in this "
+    ".png, .pdf or .svg.",
 )
 _PREDICTIONS = output(
     "--predictions", "Write each test prompt's prediction to .csv or .parquet."
@@ -55,8 +67,11 @@ def evaluate(
     versus: Annotated[str | None, _VERSUS] = None,
     own: EvaluationFlags = _NO_OPTIONS,
     plot: Annotated[Path | None, _PLOT] = None,
+    y: Annotated[str | None, _SCORE] = None,
+    calibration: Annotated[Path | None, _CALIBRATION] = None,
     predictions: Annotated[Path | None, _PREDICTIONS] = None,
     as_json: Json = False,
+    full: Full = False,
 ) -> None:
     """Score a baseline, a saved model or your own predictor on test prompts.
 
@@ -73,6 +88,11 @@ def evaluate(
     if plot is not None:
         check_plot_path(plot)
         _ask_for_curve(options)
+    elif y is not None:
+        raise InputError("--y chooses the score of a plot: add --plot FILE")
+    drawn = SQUARED_ERROR if y is None else score_named(y)
+    if calibration is not None:
+        check_plot_path(calibration)
 
     named = {}
     for key, flag in typed.items():
@@ -94,10 +114,13 @@ def evaluate(
             result.save_predictions(predictions)
             note(f"wrote {predictions}")
         if plot is not None:
-            result.plot(plot)
+            result.plot(plot, y=drawn.keys.overall.mean)
             note(f"wrote {plot}")
+        if calibration is not None:
+            result.plot_calibration(calibration)
+            note(f"wrote {calibration}")
     finally:
-        report(result, as_json)
+        report(result, as_json, full, evaluation_answer)
 
 
 def _ask_for_curve(options: dict[str, Any]) -> None:
@@ -107,7 +130,7 @@ def _ask_for_curve(options: dict[str, Any]) -> None:
     options.setdefault("by_position", True)
     if not options["by_position"]:
         raise InputError(
-            "--plot draws the error by position or by component: add --by-position or "
+            "--plot draws a score by position or by component: add --by-position or "
             "--by-component"
         )
 

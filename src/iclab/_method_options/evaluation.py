@@ -15,23 +15,40 @@ class EvaluationOptions(Options):
     # A squared error's standard deviation is about 1.5 times its mean.
     test_prompts: int = scored_prompts_option(
         25_000,
-        "The number of prompts to score. 25,000 give the error to about 1%. A "
-        "pretrained model gets 200 by default, or 20 with `--by-position`.",
+        "The number of prompts to score. With 25,000, the standard error is about 1% "
+        "of the error. By default a pretrained model gets 200, or 20 with "
+        "`--by-position`, and prompts with several queries stop at the same precision.",
+    )
+    test_queries: int | None = option(
+        None,
+        checks.integer,
+        "The number of queries to ask of each test prompt. By default it is 1, but up "
+        "to 32 for a model such as `table`, which answers further ones cheaply.",
+        swept=False,
     )
     in_distribution: bool = option(
         False,
         checks.switch,
-        "Also give `idg_error`, on training prompts with tasks from the pool.",
+        "Also score the predictor on new prompts whose tasks are those of training. "
+        "That error is `idg_error`.",
     )
     by_position: bool = option(
         False,
         checks.switch,
-        "Also give the error after 0, 1, … ℓ context tokens.",
+        "Also give each score after 0, 1, … ℓ examples of the context.",
+        swept=False,
+    )
+    from_position: int | None = option(
+        None,
+        checks.integer,
+        "Average each score over the contexts of this many examples and more, in place "
+        "of scoring the whole context alone. It implies `--by-position`.",
         swept=False,
     )
     by_component: bool = option(
         False,
         checks.switch,
-        "Also give `components`, the error on each component of the test's mixture.",
+        "Also give each score on each component of the test's mixture, under the key "
+        "`components`.",
         swept=False,
     )

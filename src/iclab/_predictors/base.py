@@ -1,23 +1,35 @@
 """This module says what a predictor is, and holds the base class of the baselines."""
 
 import abc
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from iclab._experiment.experiment import Experiment, check_experiment
+from iclab._predictors.prediction import Answer, Prediction, as_prediction
 from iclab._support import checks
 from iclab._support.errors import InputError
 
 # A predictor maps `(x[n, ℓ, d], y[n, ℓ], x_query[n, d])` to n predicted labels.
 Predictor = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
+# An answerer is a predictor that may return a `Prediction` in place of the labels.
+Answerer = Callable[[np.ndarray, np.ndarray, np.ndarray], Answer]
+
+_AnswerT = TypeVar("_AnswerT", np.ndarray, Prediction, Answer)
+
 # These are NumPy's codes for booleans, integers and floats.
 REAL_KINDS = "biuf"
+
+# The parts of the mixtures that one call returns take about 4 MB an array.
+_MIXTURE_VALUES = 2**19
+
+# A predictor that needs a context is taken to say this without one.
+_WITHOUT_CONTEXT = {"mean": 0.0, "probability": 0.5, "log_odds": 0.0}
 
 
 class Estimator(Protocol):
@@ -32,36 +44,63 @@ class Estimator(Protocol):
 class Rule:
     """A rule is a predictor together with what else is known of it.
 
+    Each of its three functions may return a `Prediction`, or the means alone.
+
     Attributes:
         predict: The predictor.
         by_position: A fast path that maps `(x, y, x_queries[n, ℓ+1, d])` to
             predictions of shape `[n, ℓ+1]`, whose entry j uses only j tokens.
+        many_queries: A fast path that maps `(x, y, x_queries[n, m, d])` to predictions
+            of shape `[n, m]`. A rule has one if a further query of a context costs far
+            less than a further context.
         warnings: What `evaluate` should say about the predictor.
-        dim: The dimension that it was made for, if its arguments are to be checked.
         of_components: A rule for each component of the test, if the predictor is to be
             told each prompt's. These then answer in its place.
+        parts: How many parts its predictions have, if they are mixtures.
     """
 
-    predict: Predictor
-    by_position: Predictor | None = None
+    predict: Answerer
+    by_position: Answerer | None = None
+    many_queries: Answerer | None = None
     warnings: tuple[str, ...] = ()
-    dim: int | None = None
     of_components: tuple["Rule", ...] = ()
+    parts: int = 1
 
-    def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
-        if self.dim is not None:
-            x, y, x_query = check_batch(x, y, x_query, self.dim)
-        return self.predict(
-            np.asarray(x, float), np.asarray(y, float), np.asarray(x_query, float)
-        )
+    def __call__(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> Answer:
+        return self.predict(x, y, x_query)
 
     def at_every_position(
         self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
-    ) -> np.ndarray:
+    ) -> Prediction:
         """Return the predictions after 0, 1, … ℓ tokens, by any fast path."""
         if self.by_position is None:
             return on_each_prefix(self.predict, x, y, x_queries)
-        return self.by_position(x, y, x_queries)
+        return as_prediction(self.by_position(x, y, x_queries))
+
+    def at_each_query(
+        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> Prediction:
+        """Return the predictions for `x_queries[n, m, d]`, by any fast path."""
+        if self.many_queries is not None:
+            return as_prediction(self.many_queries(x, y, x_queries))
+        if x_queries.shape[1] == 1:
+            only = as_prediction(self.predict(x, y, x_queries[:, 0].copy()))
+            return only.map(lambda array: array[:, None])
+        columns = []
+        for x_query in x_queries.swapaxes(0, 1):
+            answer = self.predict(x.copy(), y.copy(), x_query.copy())
+            columns.append(as_prediction(answer).map(lambda array: array[:, None]))
+        return Prediction.joined(columns, axis=1)
+
+    def chunks(self, x_queries: np.ndarray) -> Iterator[slice]:
+        """Yield slices of the prompts, so that each call's mixtures fit in memory."""
+        count = len(x_queries)
+        rows = max(1, count)
+        if self.parts > 1:
+            queries_each = x_queries[..., 0].size // rows
+            rows = max(1, _MIXTURE_VALUES // max(1, self.parts * queries_each))
+        for start in range(0, max(1, count), rows):
+            yield slice(start, start + rows)
 
     def told(self, component: np.ndarray) -> "Rule":
         """Return the rule for one batch, whose prompts have these components."""
@@ -75,56 +114,145 @@ class Rule:
         )
 
 
+@dataclass(frozen=True)
+class PointPredictor:
+    """This class gives a rule's means as plain arrays, to callers that want no more.
+
+    Attributes:
+        rule: The rule.
+        dim: The dimension that it was made for, if its arguments are to be checked.
+    """
+
+    rule: Rule
+    dim: int | None = None
+
+    def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
+        return self.predict(*self._arrays(x, y, x_query))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """These are what `evaluate` should say about the predictor."""
+        return self.rule.warnings
+
+    def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
+        """Return the predicted labels, for arrays that need no checking."""
+        return self._means(self.rule.predict, x, y, x_query)
+
+    def by_position(
+        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> np.ndarray:
+        """Return the predicted labels after 0, 1, … ℓ tokens."""
+        return self._means(self.rule.at_every_position, x, y, x_queries)
+
+    def distribution(
+        self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
+    ) -> Prediction:
+        """Return the whole prediction, with any variance or probability."""
+        return as_prediction(self.rule.predict(*self._arrays(x, y, x_query)))
+
+    def _arrays(
+        self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if self.dim is not None:
+            x, y, x_query = check_batch(x, y, x_query, self.dim)
+        return np.asarray(x, float), np.asarray(y, float), np.asarray(x_query, float)
+
+    def _means(
+        self, ask: Answerer, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> np.ndarray:
+        means = []
+        for rows in self.rule.chunks(x_queries):
+            means.append(as_prediction(ask(x[rows], y[rows], x_queries[rows])).mean)
+        return np.concatenate(means)
+
+
 def _by_own_component(
-    predictors: Sequence[Predictor],
+    predictors: Sequence[Answerer],
     component: np.ndarray,
     x: np.ndarray,
     y: np.ndarray,
     x_queries: np.ndarray,
-) -> np.ndarray:
+) -> Prediction:
     """Return each prompt's answers from the predictor of its component."""
-    answers = np.empty(x_queries.shape[:-1])
+    parts = []
     for index in np.unique(component):
         rows = component == index
-        answers[rows] = predictors[index](x[rows], y[rows], x_queries[rows])
-    return answers
+        answer = predictors[index](x[rows], y[rows], x_queries[rows])
+        parts.append(as_prediction(answer))
+    places = np.argsort(np.argsort(component, kind="stable"))
+    return Prediction.joined(parts).map(lambda array: array[places])
 
 
 def on_each_prefix(
-    predict: Predictor, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
-) -> np.ndarray:
+    predict: Answerer,
+    x: np.ndarray,
+    y: np.ndarray,
+    x_queries: np.ndarray,
+    positions: Sequence[int] | None = None,
+    true_labels: np.ndarray | None = None,
+) -> Prediction:
     """Return the predictions after 0, 1, … ℓ tokens, from one call for each length.
 
-    With no context at all, the prediction is 0. It is NaN at a length on which the
-    predictor fails, unless that is the whole context.
+    With no context at all, the prediction is 0 and has no variance. It is NaN at a
+    length on which the predictor fails, unless that is the whole context. If only some
+    `positions` are wanted, they end with ℓ, and `x_queries` has a column for each.
+    A mixture keeps only its moments, unless it can be read off at the `true_labels`.
     """
-    length = x_queries.shape[1] - 1
-    predictions = np.zeros(x_queries.shape[:2])
-    for seen in range(1, length + 1):
+    if positions is None:
+        positions = range(x_queries.shape[1])
+    answers: dict[int, Prediction] = {}
+    for column, seen in enumerate(positions):
+        if not seen:
+            continue
         # The predictor gets copies, since a view would lead it to the later labels.
-        tokens = x[:, :seen].copy()
-        labels = y[:, :seen].copy()
+        prefix = (x[:, :seen].copy(), y[:, :seen].copy(), x_queries[:, column].copy())
         try:
-            predictions[:, seen] = predict(tokens, labels, x_queries[:, seen].copy())
+            answers[column] = as_prediction(predict(*prefix))
         except MemoryError:
             raise
         except Exception:  # A user's code may refuse a short context in any way.
-            if seen == length:
+            if seen == positions[-1]:
                 raise
-            predictions[:, seen] = np.nan
-    return predictions
+            continue
+        if true_labels is not None:
+            answers[column] = answers[column].given(true_labels[:, column])
+
+    fields = {}
+    for name in answers[len(positions) - 1].arrays():
+        values = np.full(x_queries.shape[:-1], np.nan)
+        if positions[0] == 0:
+            values[:, 0] = _WITHOUT_CONTEXT.get(name, np.nan)
+        for column, answer in answers.items():
+            values[:, column] = getattr(answer, name)
+        fields[name] = values
+    return Prediction(**fields)
 
 
 def in_chunks(
-    predict: Predictor, rows: int, x: np.ndarray, y: np.ndarray, x_query: np.ndarray
-) -> np.ndarray:
+    predict: Callable[[np.ndarray, np.ndarray, np.ndarray], _AnswerT],
+    rows: int,
+    x: np.ndarray,
+    y: np.ndarray,
+    x_query: np.ndarray,
+) -> _AnswerT:
     """Return a predictor's answers, asking for `rows` prompts at a time, or for one."""
     rows = max(1, rows)
-    answers = []
+    answers: list[Any] = []
     for start in range(0, len(x), rows):
         chunk = slice(start, start + rows)
         answers.append(predict(x[chunk], y[chunk], x_query[chunk]))
-    return np.concatenate(answers)
+    join: Any = np.concatenate
+    if isinstance(answers[0], Prediction):
+        join = Prediction.joined
+    return join(answers)
+
+
+def of_one_query(
+    predict: Answerer, x: np.ndarray, y: np.ndarray, x_query: np.ndarray
+) -> Prediction:
+    """Return the prediction for one query a prompt, from a predictor of several."""
+    prediction = as_prediction(predict(x, y, x_query[:, None]))
+    return prediction.map(lambda array: array[:, 0])
 
 
 # No method is abstract, since a subclass may implement either of the two.
@@ -147,13 +275,15 @@ class Baseline(abc.ABC):  # noqa: B024
     def predictor(self, experiment: Experiment, *, seed: int = 0) -> Predictor:
         """Return the function `(x, y, x_query) -> y_query` for this experiment.
 
-        `seed` fixes the pool of tasks, and any other randomness of the baseline.
+        `seed` fixes the pool of tasks, and any other randomness of the baseline. The
+        function of a built-in baseline also has `distribution(x, y, x_query)`, which
+        returns a `Prediction` with any variance or probability.
         """
         found = self._for(check_experiment(experiment), checks.seed(seed))
         rule = found if isinstance(found, Rule) else Rule(found)
-        return replace(rule, dim=experiment.test.dim)
+        return PointPredictor(rule, experiment.test.dim)
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Answerer:
         """Return the bare predictor, whose arguments `predictor` will have checked.
 
         The built-in baselines implement this method.
@@ -196,6 +326,13 @@ class FittedModel(abc.ABC):
     @abc.abstractmethod
     def __call__(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
         """Return the predicted label of each prompt's query."""
+
+    def _rule(self, longest: int) -> Rule:
+        """Return the model with its fast paths, and with all that it can predict.
+
+        `longest` is the length of the longest context that it is likely to be given.
+        """
+        return Rule(predict=self, by_position=getattr(self, "by_position", None))
 
 
 def check_batch(

@@ -1,4 +1,4 @@
-"""These baselines compute posterior means under the test's own description.
+"""These baselines compute Gaussian posteriors under the test's own description.
 
 They follow `bayes-ridge` and `gaussian-process` under "Baselines" in
 docs/evaluation.md. C′ is the covariance of the test's tasks, D′ their drift, and V′ the
@@ -22,19 +22,23 @@ from iclab._experiment.prompts import (
     task_covariance,
 )
 from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
-from iclab._predictors.base import Baseline, Predictor, Rule, in_chunks
+from iclab._predictors.base import Baseline, Rule, in_chunks, of_one_query
 from iclab._predictors.innovations import (
     LEAST_SPREAD,
     innovations_by_length,
     joint_matrix,
 )
+from iclab._predictors.prediction import Prediction, resolved
 from iclab._predictors.running import (
+    Forecasts,
+    eliminate,
     gaussian_forecasts,
-    ridge_prediction,
+    ridge_posterior,
     running_ridge,
 )
 from iclab._predictors.similarity import (
     SAMPLED_TASKS,
+    Drift,
     Similarity,
     exact_similarity,
     linear_similarity,
@@ -87,12 +91,15 @@ _OUTLIER_VARIANCE = 25
 
 # This maps the labels' covariance, their covariance with the queries, and the labels
 # themselves to forecasts.
-_Conditioning = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+_Conditioning = Callable[[np.ndarray, np.ndarray, np.ndarray], Forecasts]
+
+# This maps the noise's variance and some prompts to the posteriors of their signals.
+_Regression = Callable[[float, np.ndarray, np.ndarray, np.ndarray], Prediction]
 
 
 @dataclass(frozen=True)
 class BayesRidge(Baseline):
-    """This baseline predicts the posterior mean of a linear task.
+    """This baseline gives the posterior of a linear task.
 
     It takes the labels to have the test's covariance (XC′Xᵀ) ∘ D′ + V′, where D′ is the
     drift and V′ the noise's covariance. For linear tasks and Gaussian noise, no
@@ -100,7 +107,7 @@ class BayesRidge(Baseline):
     that it is no floor.
     """
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         """Return the rule, with a warning where it is no floor."""
         check_unmixed(experiment.test, "bayes-ridge")
         _LINEAR_POSTERIOR.check(experiment.test)
@@ -127,10 +134,11 @@ class GaussianProcess(Baseline):
 
     Its kernel is the test family's own E f(x) f(x′). That is the arc-cosine kernel for
     `relu` and `relu-net`, and the arcsine for `sign`. For a wide network it is nearly
-    the floor, and for linear tasks it is `BayesRidge`.
+    the floor. For `gp` tasks it is the floor, and for linear tasks it is `BayesRidge`.
+    Its variance is that of a Gaussian process with this kernel.
     """
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         """Return the rule, whose kernel is sampled if the family has no formula."""
         test = experiment.test
         check_unmixed(test, "gaussian-process")
@@ -141,6 +149,12 @@ class GaussianProcess(Baseline):
         similarity = exact_similarity(test)
         if similarity is not None:
             return _KernelPosterior(test, similarity, outliers).rule()
+        check_not_logistic(test, "gaussian-process")
+        if isinstance(test.task, tasks.Stochastic):
+            raise InputError(
+                "gaussian-process has no kernel for the random labels of "
+                f"{spelling.named(test.task)}: use ridge or nearest"
+            )
         require_lone_labels(test, "gaussian-process", "use ridge or nearest")
         if drift_correlation(test):
             raise InputError(
@@ -161,8 +175,17 @@ def check_unmixed(test: PromptDistribution, name: str) -> None:
     if test.is_mixed:
         raise InputError(
             f"{name} assumes the same settings in every prompt, and the test is a "
-            "mixture: use bayes for linear tasks, or pin the mixed keys with --test-* "
-            "flags"
+            "mixture: use bayes for linear or gp tasks, or pin the mixed keys with "
+            "--test-* flags"
+        )
+
+
+def check_not_logistic(prompts: PromptDistribution, name: str) -> None:
+    """Refuse logistic tasks, for the predictor of this name."""
+    if isinstance(prompts.task, tasks.Logistic):
+        raise InputError(
+            f"{name} has no formula for --task {spelling.named(prompts.task)}, whose "
+            "labels are not Gaussian: use the baseline logistic"
         )
 
 
@@ -194,11 +217,11 @@ class _KernelPosterior:
     def rule(self) -> Rule:
         """Return the rule, unless memory would not hold a prompt's covariance."""
         joint_matrix(noise_correlation(self.prompts), self.prompts.context_length)
-        by_position = partial(self._forecasts, _after_each_label)
-        return Rule(predict=self._predict, by_position=by_position)
-
-    def _predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
-        return self._forecasts(_after_all_labels, x, y, x_query[:, None])
+        at_last = partial(self._forecasts, _after_all_labels)
+        return Rule(
+            predict=partial(of_one_query, at_last),
+            by_position=partial(self._forecasts, _after_each_label),
+        )
 
     def _forecasts(
         self,
@@ -206,7 +229,7 @@ class _KernelPosterior:
         x: np.ndarray,
         y: np.ndarray,
         x_queries: np.ndarray,
-    ) -> np.ndarray:
+    ) -> Prediction:
         """Return forecasts for queries at all ℓ + 1 positions, or at the last one."""
         length = x.shape[1]
         asked = slice(-x_queries.shape[1], None)
@@ -214,18 +237,32 @@ class _KernelPosterior:
         correlation = noise_correlation(self.prompts)
         of_noise = self.prompts.noise_var * joint_matrix(correlation, length)[:-1]
         drift = drift_correlation(self.prompts)
-        drifts = joint_matrix(drift, length)[:-1] if drift else np.ones_like(of_noise)
+        among_labels: Drift = 1.0
+        with_queries: Drift = 1.0
+        if drift:
+            drifts = joint_matrix(drift, length)[:-1]
+            among_labels = drifts[:, :-1]
+            with_queries = drifts[:, asked]
 
-        def forecast(x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
-            covariance = self.similarity(x, x, drifts[:, :-1]) + of_noise[:, :-1]
-            cross = self.similarity(x, x_queries, drifts[:, asked])
+        def forecast(x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> Prediction:
+            covariance = self.similarity(x, x, among_labels)
+            covariance += of_noise[:, :-1]
+            cross = self.similarity(x, x_queries, with_queries)
             if correlation.correlated_query:
                 cross += of_noise[:, asked]
             if self.outliers:
                 self._mix_in_outliers(covariance, cross)
-            return condition(covariance, cross, y)
+            means, explained = condition(covariance, cross, y)
+            prior = self._prior_variances(x_queries)
+            return Prediction(means, resolved(prior - explained, prior))
 
         return in_chunks(forecast, _COVARIANCE_VALUES // length**2, x, y, x_queries)
+
+    def _prior_variances(self, x_queries: np.ndarray) -> np.ndarray:
+        """Return the variance of each query's label, before any context."""
+        alone = x_queries.reshape(-1, 1, x_queries.shape[2])
+        signal = self.similarity(alone, alone, 1.0).reshape(x_queries.shape[:2])
+        return signal + self.prompts.noise_var
 
     def _mix_in_outliers(self, covariance: np.ndarray, cross: np.ndarray) -> None:
         """Change both covariances in place, for labels that outliers may replace."""
@@ -243,90 +280,103 @@ def _diagonals(matrices: np.ndarray) -> np.ndarray:
 
 def _after_all_labels(
     covariance: np.ndarray, cross: np.ndarray, y: np.ndarray
-) -> np.ndarray:
+) -> Forecasts:
     """Return the forecast of one query from all the labels."""
     variances = _diagonals(covariance)
     variances += _JITTER * variances.mean(axis=1, keepdims=True) + _TINY_VARIANCE
-    coefficients = np.linalg.solve(covariance, y[:, :, None])
-    return np.vecdot(cross[:, :, 0], coefficients[:, :, 0])
+    rows = np.concatenate([covariance, y[:, :, None], cross], axis=2)
+    eliminate(rows, variances)
+    return Forecasts.of(rows[:, :, -2], rows[:, :, -1:])
 
 
 def _after_each_label(
     covariance: np.ndarray, cross: np.ndarray, y: np.ndarray
-) -> np.ndarray:
+) -> Forecasts:
     """Return the forecast of query j from the first j labels, for j = 0 … ℓ."""
     forecasts, _ = gaussian_forecasts(covariance, cross, y)
     return forecasts
 
 
+def gaussian_posterior(prompts: PromptDistribution) -> Rule:
+    """Return the posterior for prompts that mix nothing, of `linear` or `gp` tasks."""
+    if type(prompts.task) is tasks.Linear:
+        return linear_posterior(prompts)
+    similarity = exact_similarity(prompts)
+    assert similarity is not None
+    return _KernelPosterior(prompts, similarity).rule()
+
+
 def linear_posterior(prompts: PromptDistribution) -> Rule:
-    """Return the posterior mean of a linear task, by the cheapest way that applies.
+    """Return the posterior of a linear task, by the cheapest way that applies.
 
     Without drift it is ridge regression once the noise is white, and then no prompt
     needs an ℓ×ℓ matrix.
     """
     if not drift_correlation(prompts):
-        if noise_correlation(prompts).arrays().is_white or not prompts.noise_var:
-            return _ridge_under_white_noise(prompts)
         whitened = _WhitenedRidge(prompts)
         if whitened.is_stable():
-            return Rule(predict=whitened.predict, by_position=whitened.by_position)
+            return whitened.rule()
     return _KernelPosterior(prompts, linear_similarity(prompts)).rule()
 
 
-def _ridge_under_white_noise(prompts: PromptDistribution) -> Rule:
-    """Return ridge regression on the tokens C′^½ x, with the noise as its penalty."""
-    colour = task_covariance(prompts).colour
-
-    def predict(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
-        return ridge_prediction(prompts.noise_var, colour(x), y, colour(x_query))
-
-    def by_position(x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
-        return running_ridge(prompts.noise_var, colour(x), y, colour(x_queries))
-
-    return Rule(predict=predict, by_position=by_position)
-
-
 class _WhitenedRidge:
-    """This class makes correlated noise white, and then applies ridge regression."""
+    """This class makes the noise white, if it is not, and applies ridge regression.
+
+    The regression is on the tokens C′^½ x, with the noise's variance as its penalty.
+    """
 
     def __init__(self, prompts: PromptDistribution) -> None:
         self._prompts = prompts
         self._colour = task_covariance(prompts).colour
         self._correlation = noise_correlation(prompts)
+        self._is_white = self._correlation.arrays().is_white or not prompts.noise_var
         self._innovations = innovations_by_length(self._correlation)
 
     def is_stable(self) -> bool:
         """Say whether each value of the noise is new enough to be whitened."""
+        if self._is_white:
+            return True
         spreads = self._innovations(self._prompts.context_length).spreads
         return spreads.min() >= LEAST_SPREAD
 
-    def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
-        x, y, x_queries, carried = self._whitened(x, y, x_query[:, None])
-        regression = ridge_prediction(self._prompts.noise_var, x, y, x_queries[:, 0])
-        return carried[:, 0] + regression
+    def rule(self) -> Rule:
+        at_last = partial(self._posterior, _ridge_at_last)
+        return Rule(
+            predict=partial(of_one_query, at_last),
+            by_position=partial(self._posterior, running_ridge),
+        )
 
-    def by_position(
-        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
-    ) -> np.ndarray:
-        x, y, x_queries, carried = self._whitened(x, y, x_queries)
-        return carried + running_ridge(self._prompts.noise_var, x, y, x_queries)
-
-    def _whitened(
-        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Return the prompts with white noise, and what must be added to a prediction.
+    def _posterior(
+        self, regress: _Regression, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> Prediction:
+        """Return predictions for queries at all ℓ + 1 positions, or at the last one.
 
         The earlier noise y − Xw forecasts that of a correlated query. The forecast's
         part in y is added to the prediction, and its part in Xw is taken off the query.
         """
-        innovations = self._innovations(y.shape[1])
+        noise_var = self._prompts.noise_var
         x = self._colour(x)
         x_queries = self._colour(x_queries)
+        prior = np.vecdot(x_queries, x_queries) + noise_var
         carried = np.zeros(x_queries.shape[:2])
-        if self._correlation.correlated_query:
-            forecasts = innovations.forecasts[-x_queries.shape[1] :]
-            carried = y @ forecasts.T
-            x_queries = x_queries - forecasts @ x
-        white_x = innovations.whitened(x.mT).mT
-        return white_x, innovations.whitened(y), x_queries, carried
+        new_noise = np.full(x_queries.shape[1], noise_var, float)
+        if not self._is_white:
+            innovations = self._innovations(y.shape[1])
+            if self._correlation.correlated_query:
+                asked = slice(-x_queries.shape[1], None)
+                carried = y @ innovations.forecasts[asked].T
+                x_queries = x_queries - innovations.forecasts[asked] @ x
+                new_noise *= innovations.unexplained[asked]
+            x = innovations.whitened(x.mT).mT
+            y = innovations.whitened(y)
+        signal = regress(noise_var, x, y, x_queries)
+        assert signal.variance is not None
+        variance = resolved(signal.variance + new_noise, prior)
+        return Prediction(signal.mean + carried, variance)
+
+
+def _ridge_at_last(
+    noise_var: float, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+) -> Prediction:
+    posterior = ridge_posterior(noise_var, x, y, x_queries[:, 0])
+    return posterior.map(lambda array: array[:, None])

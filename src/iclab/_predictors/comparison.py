@@ -1,10 +1,10 @@
 """This module puts a predictor and its rival to the same prompts, and scores them.
 
-Which pool of training tasks is used follows "In distribution" in docs/evaluation.md.
+Which pool of training tasks is used follows "In distribution" in docs/scoring.md.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -13,14 +13,24 @@ import numpy as np
 from iclab._experiment.batches import Prompts, Sequences
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.labelling import Pool, one_task, task_pool
-from iclab._experiment.prompts import SizeGroup
+from iclab._experiment.prompts import SizeGroup, longest_context
 from iclab._experiment.streams import prompt_blocks, regrouped, sequence_blocks
 from iclab._method_options import EvaluationOptions
 from iclab._predictors.base import Rule
+from iclab._predictors.kept import KeptPredictions
+from iclab._predictors.prediction import Prediction
+from iclab._predictors.questions import (
+    RUN_PROMPTS,
+    QuestionPlan,
+    answers_of,
+    cheapest_queries,
+    check_queries,
+    needs_pass_for_each_position,
+    stride_for,
+)
 from iclab._predictors.resolve import NamedPredictor
-from iclab._predictors.scores import Prediction
 from iclab._predictors.scoring import Scorer
-from iclab._predictors.size_shares import experiments_by_size, shares_by_size
+from iclab._predictors.size_shares import SizeShare, experiments_by_size, shares_by_size
 from iclab._support.errors import InputError
 from iclab._support.progress import Advance
 
@@ -33,6 +43,11 @@ _FEWEST_POOLS = 40
 _MOST_POOLS = 250
 _PROMPTS_PER_POOL = 100
 _VALUES_IN_ALL_POOLS = 2**21
+
+# An evaluation that may stop early takes at least this many prompts, so that its
+# standard error is sound. It then looks at that error after every so many more.
+_LEAST_PROMPTS = 2048
+_PROMPTS_BETWEEN_LOOKS = 256
 
 
 class Pools(NamedTuple):
@@ -77,9 +92,21 @@ class PredictorComparison:
     Making it refuses an experiment that either does not cover. A test of several sizes
     is taken one size at a time, and each predictor has a rule for each size.
 
+    Args:
+        named: The predictor, and then any rival.
+        experiment: Its test gives the prompts.
+        options: The options of the evaluation.
+        pools: The pools of training tasks.
+        keep_predictions: Whether to keep every answer.
+        may_stop_early: Whether prompts with several queries may stop once they are
+            worth `test_prompts` prompts with one.
+
     Attributes:
         uses_pool: Whether either predictor depends on the pool of training tasks.
         warnings: What the rules have to say of themselves.
+        plan: What each prompt is asked.
+        kept: The answers, if they are kept.
+        n_answers: How many answers each predictor gave to a context.
         unanswered: How many answers of each were no number, and were scored as 0.
     """
 
@@ -87,18 +114,21 @@ class PredictorComparison:
         self,
         named: Sequence[NamedPredictor],
         experiment: Experiment,
-        seed: int,
+        options: EvaluationOptions,
         pools: Pools,
+        *,
         keep_predictions: bool = False,
+        may_stop_early: bool = False,
     ) -> None:
         self._named = named
         self._experiment = experiment
-        self._seed = seed
+        self._options = options
         self._pools = pools
-        # Each entry stacks the labels of one batch and each predictor's answers.
-        self._kept: list[np.ndarray] | None = [] if keep_predictions else None
-        self._kept_components: list[np.ndarray] = []
+        self.kept = (
+            KeptPredictions(named, experiment.test) if keep_predictions else None
+        )
         self.uses_pool = any(each.uses_pool for each in named)
+        self.n_answers = 0
         self.unanswered = [0] * len(named)
 
         self._experiments = experiments_by_size(experiment)
@@ -108,17 +138,40 @@ class PredictorComparison:
                 "context_length: vary the size in a sweep"
             )
         self._rules = [
-            [each.rule(of_one_size, seed, gaps=True) for each in named]
+            [each.rule(of_one_size, options.seed, gaps=True).rule for each in named]
             for of_one_size in self._experiments
         ]
         self.warnings: list[str] = []
         for rule in chain.from_iterable(self._rules):
             self.warnings += rule.warnings
 
-    def on_fresh_tasks(
-        self, options: EvaluationOptions, rows: int, advance: Advance
-    ) -> Scorer:
+        self.plan = self._question_plan()
+        # Sizes and pools take their turns, so the first prompts would not be typical.
+        has_one_stream = (
+            len(self._experiments) == 1 and pools.prompts_each >= options.test_prompts
+        )
+        self._stops_early = may_stop_early and has_one_stream and self.plan.queries > 1
+
+    def _question_plan(self) -> QuestionPlan:
+        """Return what to ask of each prompt, which the user's options may fix."""
+        options = self._options
+        test = self._experiment.test
+        rules = self._rules[0]
+        if options.test_queries is not None:
+            check_queries(test, options.test_queries)
+            return QuestionPlan(options.by_position, options.test_queries)
+        is_one_pass = options.by_position and not needs_pass_for_each_position(rules)
+        if self.kept is not None or is_one_pass:
+            return QuestionPlan(options.by_position)
+        stride = 1
+        if options.by_position and options.from_position is None:
+            stride = stride_for(longest_context(test), options.test_prompts)
+        queries = cheapest_queries(test, self._named, rules)
+        return QuestionPlan(options.by_position, queries, stride)
+
+    def on_fresh_tasks(self, rows: int, advance: Advance) -> Scorer:
         """Score the test prompts, of which a predictor gets `rows` at a time."""
+        options = self._options
         test = self._experiment.test
         count = options.test_prompts
         prompts_each = self._pools.prompts_each if self.uses_pool else count
@@ -129,62 +182,88 @@ class PredictorComparison:
                 "component would leave out their draw: leave out --by-component, and "
                 "vary --test-* flags in a sweep"
             )
-        scorer = Scorer(test, together=together, by_component=options.by_component)
-        draw = sequence_blocks if options.by_position else prompt_blocks
-        shares = shares_by_size(test, count, self._seed, "test")
-        for size, (group, n_prompts, purpose) in enumerate(shares):
-            blocks: Iterable[Any] = draw(group.prompts, n_prompts, self._seed, purpose)
+        scorer = Scorer(
+            test,
+            together=together,
+            by_component=options.by_component,
+            from_position=options.from_position,
+        )
+        shares = shares_by_size(test, count, options.seed, "test")
+        for size, share in enumerate(shares):
             rules = self._rules[size]
-            done = 0
-            for batch in regrouped(blocks, rows, prompts_each):
+            for batch, done in self._batches(
+                share, scorer, rows, prompts_each, advance
+            ):
                 if self.uses_pool and done % prompts_each == 0:
                     rules = self._rules_for(size, self._pool(done // prompts_each))
-                self._score(rules, batch, group, scorer)
-                done += len(batch.y)
-                advance(len(batch.y))
+                self._score(rules, batch, done, share.group, scorer)
         return scorer
 
-    def on_pool(self, count: int, rows: int, advance: Advance) -> Scorer:
-        """Score `count` new training prompts, whose tasks come from the pools."""
+    def on_pool(self, rows: int, advance: Advance) -> Scorer:
+        """Score new training prompts, whose tasks come from the pools."""
         train = self._experiment.train
+        count = self._options.test_prompts
         # To a predictor that knows no pool, a task from one of many is a fresh task.
         are_fresh = self._pools.prompts_each < count and not self.uses_pool
         prompts_each = count if are_fresh else self._pools.prompts_each
         together = prompts_each if prompts_each < count else 1
         scorer = Scorer(train, in_distribution=True, together=together)
-        for index, done in enumerate(range(0, count, prompts_each)):
+        for index, start in enumerate(range(0, count, prompts_each)):
             pool = None if are_fresh else self._pool(index)
-            served = min(prompts_each, count - done)
-            shares = shares_by_size(train, served, self._seed, "idg", index)
-            for size, (group, n_prompts, purpose) in enumerate(shares):
+            served = min(prompts_each, count - start)
+            shares = shares_by_size(train, served, self._options.seed, "idg", index)
+            for size, share in enumerate(shares):
                 rules = self._rules_for(size, pool)
-                blocks = prompt_blocks(
-                    group.prompts, n_prompts, self._seed, purpose, index, pool=pool
+                batches = self._batches(
+                    share, scorer, rows, served, advance, index, pool
                 )
-                for batch in regrouped(blocks, min(rows, served)):
-                    self._score(rules, batch, group, scorer)
-                    advance(len(batch.y))
+                for batch, done in batches:
+                    self._score(rules, batch, done, share.group, scorer)
         return scorer
 
-    def prediction_columns(self) -> dict[str, np.ndarray] | None:
-        """Return the kept labels and predictions as the columns of a table."""
-        if self._kept is None:
-            return None
-        labels, *answers = np.concatenate(self._kept, axis=1)
-        places = np.indices(labels.shape)
-        columns = dict(zip(("prompt", "position"), places, strict=False))
-        if self._experiment.test.is_mixed:
-            components = np.concatenate(self._kept_components)
-            columns["component"] = components[columns["prompt"]]
-        columns["truth"] = labels
-        prefixes = ("", "versus_")
-        for prefix, each, answer in zip(prefixes, self._named, answers, strict=False):
-            if each.may_not_answer:
-                columns[f"{prefix}prediction"] = np.nan_to_num(answer)
-                columns[f"{prefix}answered"] = ~np.isnan(answer)
-            else:
-                columns[f"{prefix}prediction"] = answer
-        return {name: column.ravel() for name, column in columns.items()}
+    def _batches(
+        self,
+        share: SizeShare,
+        scorer: Scorer,
+        rows: int,
+        period: int,
+        advance: Advance,
+        repeat: int = 0,
+        pool: Pool | None = None,
+    ) -> Iterator[tuple[Prompts | Sequences, int]]:
+        """Yield a share's batches, each with the number of prompts before it.
+
+        No batch spans a multiple of `period` prompts. The caller gives each batch to
+        `scorer`, whose standard error may then end the stream.
+        """
+        draw = sequence_blocks if self.plan.needs_sequences else prompt_blocks
+        blocks: Iterable[Any] = draw(
+            share.group.prompts,
+            share.n_prompts,
+            self._options.seed,
+            share.purpose,
+            repeat,
+            pool=pool,
+        )
+        if self.plan.stride > 1:
+            period = RUN_PROMPTS
+        elif self._stops_early:
+            period = _PROMPTS_BETWEEN_LOOKS
+        least = max(_LEAST_PROMPTS, RUN_PROMPTS * self.plan.stride)
+
+        done = 0
+        shown = 0.0  # The progress bar has been told of so many prompts.
+        for batch in regrouped(blocks, rows, period):
+            yield batch, done
+            done += len(batch.y)
+            progress: float = done
+            if self._stops_early:
+                progress = share.n_prompts * min(1, done / least)
+                progress = min(progress, scorer.worth())
+            advance(max(0, progress - shown))
+            shown = max(shown, progress)
+            if progress >= share.n_prompts and done % _PROMPTS_BETWEEN_LOOKS == 0:
+                return
 
     def _pool(self, index: int) -> Pool | None:
         repeat = self._pools.first_repeat + index
@@ -193,44 +272,53 @@ class PredictorComparison:
     def _rules_for(self, size: int, pool: Pool | None) -> list[Rule]:
         """Return one size's rules, with those that depend on a pool made for this."""
         rules = list(self._rules[size])
+        experiment = self._experiments[size]
         for index, each in enumerate(self._named):
             if each.uses_pool:
-                rules[index] = each.rule(self._experiments[size], self._seed, pool)
+                rules[index] = each.rule(experiment, self._options.seed, pool).rule
         return rules
 
     def _score(
         self,
         rules: Sequence[Rule],
         batch: Prompts | Sequences,
+        done: int,
         group: SizeGroup,
         scorer: Scorer,
     ) -> None:
         """Ask each rule about one batch of a group, and give the scorer the answers."""
-        labels = batch.y_queries if isinstance(batch, Sequences) else batch.y_query
+        questions = self.plan.questions(batch, done)
         component = group.indices[batch.component]
-        answers = _answers(rules, batch)
-        if self._kept is not None:
-            self._kept.append(np.stack([labels, *answers]))
-            self._kept_components.append(component)
-        predictions = []
-        for index, answer in enumerate(answers):
-            if self._named[index].may_not_answer:
-                is_missing = np.isnan(answer)
+        answers = [answers_of(rule.told(batch.component), questions) for rule in rules]
+        if self.kept is not None:
+            self.kept.add(questions, answers, component)
+
+        has_context = slice(1 if questions.positions else 0, None)
+        self.n_answers += questions.labels[:, has_context].size
+        for index, each in enumerate(self._named):
+            answer = answers[index]
+            if each.may_not_answer:
+                is_missing = np.isnan(answer.mean)
                 self.unanswered[index] += int(is_missing.sum())
-                answer = np.where(is_missing, 0, answer)
-            predictions.append(Prediction(answer))
-        scorer.add(predictions[0], labels, *predictions[1:], component=component)
+                answers[index] = Prediction(np.where(is_missing, 0, answer.mean))
+            else:
+                self._check_answered(each, answer)
+        scorer.add(
+            answers[0],
+            questions.labels,
+            *answers[1:],
+            component=component,
+            positions=questions.positions,
+        )
 
-
-def _answers(rules: Sequence[Rule], batch: Prompts | Sequences) -> list[np.ndarray]:
-    """Return each rule's answers to a batch, at every position if it has them all."""
-    answers = []
-    for index, rule in enumerate(rules):
-        inputs = list(batch[:3])
-        if index < len(rules) - 1:
-            # A predictor may write to its arguments, which the next one still needs.
-            inputs = [part.copy() for part in inputs]
-        told = rule.told(batch.component)
-        ask = told.at_every_position if isinstance(batch, Sequences) else told.predict
-        answers.append(ask(*inputs))
-    return answers
+    def _check_answered(self, named: NamedPredictor, answer: Prediction) -> None:
+        """Refuse a mean over positions that takes in a context which was refused."""
+        first = self._options.from_position
+        if first is None:
+            return
+        refused = np.flatnonzero(np.isnan(answer.mean).any(axis=(0, 2)))
+        if len(refused) and refused[-1] >= first:
+            raise InputError(
+                f"{named.label} refuses a context of {refused[-1]} examples: give "
+                f"--from-position {refused[-1] + 1}"
+            )

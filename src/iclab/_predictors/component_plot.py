@@ -1,4 +1,4 @@
-"""This module draws the error on each component of a mixture."""
+"""This module draws a score on each component of a mixture."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from iclab._predictors.reports import ComponentRow, component_keys
-from iclab._predictors.scores import SQUARED_ERROR
+from iclab._predictors.scores import SQUARED_ERROR, Score
 from iclab._support.plotting import Look, literal, log_axis
 from iclab._support.wording import cell_text
 
@@ -29,8 +29,9 @@ def draw_components(
     components: Sequence[ComponentRow],
     labels: Sequence[str],
     look: Look | None = None,
+    score: Score = SQUARED_ERROR,
 ) -> None:
-    """Draw each component's error, with bars of two standard errors.
+    """Draw each component's score, with bars of two standard errors.
 
     `labels` names the predictor, and any rival. If one number tells the components
     apart, it is the axis. Otherwise each component has a place with its name. A scale
@@ -49,8 +50,10 @@ def draw_components(
         places = np.arange(len(components), dtype=float)
         _name_places(panel, components, keys)
 
-    pairs = (SQUARED_ERROR.keys.overall, SQUARED_ERROR.keys.versus)[: len(labels)]
+    pairs = (score.keys.overall, score.keys.versus)[: len(labels)]
     for index, (label, pair) in enumerate(zip(labels, pairs, strict=True)):
+        if all(row.get(pair.mean) is None for row in components):
+            continue
         nudge = 0 if is_numeric else _NUDGE * (index - (len(labels) - 1) / 2)
         panel.errorbar(
             places + nudge,
@@ -66,12 +69,12 @@ def draw_components(
     if is_numeric and _is_wide(places) and "xscale" not in look:
         log_axis(panel, "x")
     errors = np.concatenate([_column(components, pair.mean) for pair in pairs])
-    if "yscale" not in look:
+    if "yscale" not in look and score == SQUARED_ERROR:
         if _is_wide(errors):
             log_axis(panel, "y")
         else:
             panel.set_ylim(bottom=0)
-    panel.set(xlabel=literal(" / ".join(keys)), ylabel="ICL error")
+    panel.set(xlabel=literal(" / ".join(keys)), ylabel=score.axis_label)
     panel.legend()
 
 

@@ -22,7 +22,7 @@ from iclab._experiment.prompts import (
 )
 from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
 from iclab._predictors import descent_rates, descent_whitening
-from iclab._predictors.base import Baseline, Predictor, Rule
+from iclab._predictors.base import Baseline, Rule
 from iclab._predictors.descent_steps import DescentSteps
 from iclab._predictors.spectral.measure import SpectralMeasure, is_isotropic
 from iclab._predictors.spectral.sampling import SpectralSampler, check_can_be_sampled
@@ -95,7 +95,7 @@ class Descent(Baseline, abc.ABC):
         """Return the best steps for these training prompts."""
         return fitted(self, SpectralSampler(prompts).training_measure())
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         self._check(experiment.train)
 
         # Tuning waits for the first prompt, so that checking an experiment is cheap.

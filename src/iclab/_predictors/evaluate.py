@@ -1,7 +1,9 @@
 """This module holds `iclab.evaluate`, which scores any predictor on sampled prompts."""
 
-from collections.abc import Iterable, Sequence
-from typing import Unpack
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -65,7 +67,11 @@ def evaluate(
     progress: bool = False,
     **options: Unpack[EvaluationKeywords],
 ) -> Evaluation:
-    """Estimate E(y_q − ŷ)² on prompts from `experiment.test`, each with a fresh task.
+    """Score a predictor on prompts from `experiment.test`, each with a fresh task.
+
+    The result has the mean squared error, and every other score that applies: the
+    accuracy for labels of ±1, and the log loss and coverage if the predictor says how
+    sure it is.
 
     With one seed, every predictor meets the same prompts. Where a baseline's error
     depends on the pool of training tasks, it is the mean over pools, and its standard
@@ -73,9 +79,11 @@ def evaluate(
 
     Args:
         experiment: Its test distribution gives the prompts.
-        predictor: A baseline or its name, a regressor with `fit` and `predict`, or a
-            callable `(x[batch, ℓ, d], y[batch, ℓ], x_query[batch, d]) ->
-            y_query[batch]`, as trained and reduced models are.
+        predictor: A baseline or its name, a trained model, an estimator with `fit` and
+            `predict`, a `torch.nn.Module` or a function. The last two take
+            `x[batch, ℓ, d]`, `y[batch, ℓ]` and `x_query[batch, d]`. They return the
+            predicted labels `[batch]`, a tuple of their means and variances, or a
+            `Prediction`.
         versus: A second predictor, to be compared prompt by prompt.
         keep_predictions: Keep the prediction for each test prompt, for
             `to_frame("predictions")` and `save_predictions`.
@@ -84,8 +92,9 @@ def evaluate(
         progress: Show progress on standard error.
         **options
 
-    >>> experiment = Experiment(dim=4, context_length=16)
-    >>> result = evaluate(experiment, "one-step", versus="ridge", test_prompts=2000)
+    >>> import iclab
+    >>> experiment = iclab.Experiment(dim=4, context_length=16)
+    >>> result = iclab.evaluate(experiment, "one-step", versus="ridge")
     >>> result.difference > 10 * result.difference_stderr
     True
     """
@@ -93,10 +102,10 @@ def evaluate(
     named = [resolve(predictor)]
     if versus is not None:
         named.append(resolve(versus))
-    defaults = fewer_prompts(named, options.get("by_position"))
-    chosen = EvaluationOptions.of({**defaults, **options})
+    chosen = _chosen_options(experiment.test, named, options)
     count = chosen.test_prompts
     queries_each = queries_of_each(experiment.test, chosen.by_position)
+    queries_each *= chosen.test_queries or 1
     if checks.switch("keep_predictions", keep_predictions):
         needed = _BYTES_PER_KEPT_PREDICTION * count * queries_each
         require_memory(needed, "keeping the predictions", "lower --test-prompts")
@@ -107,21 +116,24 @@ def evaluate(
 
     # Both comparisons are made first, so that a refusal comes before any work.
     pools = choose_pools(experiment, named, count, chosen.seed)
-    on_test = PredictorComparison(
-        named, experiment, chosen.seed, pools, keep_predictions
+    compare = partial(
+        PredictorComparison,
+        named,
+        pools=pools,
+        may_stop_early="test_prompts" not in options,
     )
+    on_test = compare(experiment, chosen, keep_predictions=keep_predictions)
     comparisons = [on_test]
-    n_answers = count * queries_each
     if chosen.in_distribution:
         as_trained = with_test(experiment, experiment.train)
-        on_training = PredictorComparison(named, as_trained, chosen.seed, pools)
+        at_last = replace(chosen, by_position=False, from_position=None)
+        on_training = compare(as_trained, at_last)
         comparisons.append(on_training)
-        n_answers += count
 
     with progress_bar("evaluating", count * len(comparisons), progress) as advance:
-        scorers = [on_test.on_fresh_tasks(chosen, rows, advance)]
+        scorers = [on_test.on_fresh_tasks(rows, advance)]
         if chosen.in_distribution:
-            scorers.append(on_training.on_pool(count, rows, advance))
+            scorers.append(on_training.on_pool(rows, advance))
 
     warnings = list(on_test.warnings)
     if chosen.in_distribution or on_test.uses_pool:
@@ -134,17 +146,44 @@ def evaluate(
     for index, each in enumerate(named):
         if each.may_not_answer:
             missed = sum(comparison.unanswered[index] for comparison in comparisons)
+            n_answers = sum(comparison.n_answers for comparison in comparisons)
             report["versus_unanswered" if index else "unanswered"] = missed
             warnings += _unanswered_warnings(each.label, missed, n_answers)
     return Evaluation(
         experiment=experiment,
         **result_fields(report),
-        test_prompts=count,
+        test_prompts=scorers[0].overall().count,
+        test_queries=on_test.plan.queries if on_test.plan.queries > 1 else None,
+        from_position=chosen.from_position,
         warnings=tuple(dict.fromkeys(warnings)),
         _labels=tuple(each.label for each in named),
-        _predictions=on_test.prediction_columns(),
+        _predictions=None if on_test.kept is None else on_test.kept.columns(),
+        _calibrations=(scorers[0].calibration(), scorers[0].calibration(is_rival=True)),
         _asked=frozenset(report),
     )
+
+
+def _chosen_options(
+    test: PromptDistribution, named: Sequence[NamedPredictor], given: Mapping[str, Any]
+) -> EvaluationOptions:
+    """Return the checked options, with the defaults that these predictors call for."""
+    is_averaged = given.get("from_position") is not None
+    by_position = given.get("by_position", is_averaged)
+    defaults = {"by_position": by_position, **fewer_prompts(named, by_position)}
+    chosen = EvaluationOptions.of({**defaults, **given})
+    if chosen.from_position is None:
+        return chosen
+    if not chosen.by_position:
+        raise InputError(
+            "--from-position averages the scores by position: leave out "
+            "--no-by-position"
+        )
+    if chosen.from_position > longest_context(test):
+        raise InputError(
+            f"--from-position {chosen.from_position} lies past the context of "
+            f"{longest_context(test)} examples: lower it, or raise --context-length"
+        )
+    return chosen
 
 
 def fewer_prompts(
@@ -182,7 +221,8 @@ def _chunk_rows(
         length = max(length, longest_context(experiment.train))
     values_each = (length + 1) * (largest_dim(experiment.train) + 1)
     if chosen.by_position:
-        values_each *= 2  # Every position has a query of its own.
+        # Every position has queries of its own.
+        values_each *= 1 + (chosen.test_queries or 1)
     if chunk_size is None:
         chunk_size = max(1, min(_MOST_CHUNK_ROWS, _CHUNK_VALUES // values_each))
     rows = min(chosen.test_prompts, checks.integer("chunk_size", chunk_size))

@@ -1,4 +1,4 @@
-"""These baselines are exact posterior means, also of mixtures, or else they refuse.
+"""These baselines are exact posteriors, also of mixtures, or else they refuse.
 
 They follow "The best predictor of a mixture" in docs/evaluation.md.
 """
@@ -11,8 +11,12 @@ from iclab import noise, tasks
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import PromptDistribution, by_size
 from iclab._experiment.scope import PAPERS, Scope, anything, of_kind
-from iclab._predictors.base import Baseline, Predictor, Rule
-from iclab._predictors.bayes import check_known_basis, linear_posterior
+from iclab._predictors.base import Baseline, Rule
+from iclab._predictors.bayes import (
+    check_known_basis,
+    check_not_logistic,
+    gaussian_posterior,
+)
 from iclab._predictors.mixture_posterior import posterior_rule
 from iclab._support.errors import InputError
 
@@ -23,23 +27,25 @@ _EXACT = Scope(
     reads=(*PAPERS, "tokens", "task_drift", "noise_kernel", "rotation"),
     only={
         "query": anything,
-        "task": of_kind(tasks.Linear),
+        "task": of_kind(tasks.Linear, tasks.GaussianProcess),
         "noise": of_kind(noise.Gaussian),
     },
     mixtures=True,
 )
 
 
-def _check_linear_gaussian(prompts: PromptDistribution) -> None:
+def _check_gaussian(prompts: PromptDistribution) -> None:
     """Refuse prompts unless each component's labels are Gaussian, given its tokens."""
+    for component in prompts.components:
+        check_not_logistic(component.prompts, "the exact posterior")
     _EXACT.check(prompts)
     for component in prompts.components:
         check_known_basis(component.prompts)
 
 
 def exact_posterior(prompts: PromptDistribution) -> Rule:
-    """Return the posterior mean for prompts of one size, or refuse them."""
-    _check_linear_gaussian(prompts)
+    """Return the posterior for prompts of one size, or refuse them."""
+    _check_gaussian(prompts)
     if len(by_size(prompts)) > 1:
         raise InputError(
             "this predictor needs one dim and one context_length, and these prompts "
@@ -51,10 +57,11 @@ def exact_posterior(prompts: PromptDistribution) -> Rule:
 
 @dataclass(frozen=True)
 class Bayes(Baseline):
-    """This baseline is the exact posterior mean of the test, which may be a mixture.
+    """This baseline is the exact posterior of the test, which may be a mixture.
 
-    No predictor has a lower ICL error, so its error is the Bayes floor. It needs linear
-    tasks and Gaussian noise, and refuses a test whose posterior it cannot compute.
+    No predictor has a lower ICL error or log loss, so its scores are the Bayes floor.
+    It needs `linear` or `gp` tasks and Gaussian noise, and refuses a test whose
+    posterior it cannot compute.
 
     >>> import iclab
     >>> experiment = iclab.Experiment(dim=4, alpha=2, mix={"noise_var": [0.01, 1]})
@@ -63,34 +70,34 @@ class Bayes(Baseline):
     True
     """
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         return exact_posterior(experiment.test)
 
 
 @dataclass(frozen=True)
 class TrainingBayes(Baseline):
-    """This baseline is the exact posterior mean of training prompts with fresh tasks.
+    """This baseline is the exact posterior of training prompts with fresh tasks.
 
     A perfect model would become this after endless training. It does not know the test,
     so it shows what such a model would do on one component, or under a shift.
     """
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         return exact_posterior(experiment.train)
 
 
 @dataclass(frozen=True)
 class Oracle(Baseline):
-    """This baseline is told each prompt's component, and gives its posterior mean.
+    """This baseline is told each prompt's component, and gives its posterior.
 
     Its error lies below the Bayes floor by what it costs to infer the component. On a
     test without a mixture it is `Bayes`.
     """
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         test = experiment.test
-        _check_linear_gaussian(test)
-        rules = tuple(linear_posterior(each.prompts) for each in test.components)
+        _check_gaussian(test)
+        rules = tuple(gaussian_posterior(each.prompts) for each in test.components)
         if len(rules) == 1:
             return rules[0]
         return Rule(predict=_refuse_untold, of_components=rules)

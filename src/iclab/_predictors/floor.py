@@ -1,5 +1,6 @@
-"""This module samples the Bayes floor, which is the error of the baseline `bayes`."""
+"""This module samples the Bayes floor, which is the score of the baseline `bayes`."""
 
+from iclab import tasks
 from iclab._experiment.prompts import (
     PromptDistribution,
     by_size,
@@ -8,7 +9,7 @@ from iclab._experiment.prompts import (
 )
 from iclab._experiment.streams import prompt_blocks
 from iclab._predictors.exact import exact_posterior
-from iclab._predictors.scores import Prediction
+from iclab._predictors.questions import QuestionPlan, answers_of
 from iclab._predictors.scoring import Scorer
 from iclab._predictors.size_shares import shares_by_size
 from iclab._predictors.tally import Tally
@@ -26,7 +27,15 @@ _LONGEST_DENSE_FLOOR = 1024
 def sampled_floor(
     test: PromptDistribution, most_prompts: int, seed: int
 ) -> Tally | None:
-    """Return the errors of `bayes` on the first test prompts of a seed.
+    """Return the squared errors of `floor_scorer`, or None where there is none."""
+    scorer = floor_scorer(test, most_prompts, seed)
+    return None if scorer is None else scorer.overall()
+
+
+def floor_scorer(
+    test: PromptDistribution, most_prompts: int, seed: int
+) -> Scorer | None:
+    """Return every score of `bayes` on the first test prompts of a seed.
 
     The result is None where `bayes` refuses the test, or would take too long.
     """
@@ -46,13 +55,15 @@ def sampled_floor(
     with single_blas_thread.held():
         for rule, (group, n_prompts, purpose) in zip(rules, shares, strict=True):
             for batch in prompt_blocks(group.prompts, n_prompts, seed, purpose):
-                predictions = rule.predict(batch.x, batch.y, batch.x_query)
-                scorer.add(Prediction(predictions), batch.y_query)
-    return scorer.overall()
+                questions = QuestionPlan().questions(batch, done=0)
+                scorer.add(answers_of(rule, questions), questions.labels)
+    return scorer
 
 
 def _is_dense(prompts: PromptDistribution) -> bool:
     """Say whether the posterior of one component needs an ℓ×ℓ matrix."""
+    if isinstance(prompts.task, tasks.GaussianProcess):
+        return True
     has_white_noise = noise_correlation(prompts).arrays().is_white
     return drift_correlation(prompts) is not None or not has_white_noise
 

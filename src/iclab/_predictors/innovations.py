@@ -52,10 +52,12 @@ class Innovations(NamedTuple):
     Attributes:
         forecasts: Row j holds the weights that forecast value j. The shape is [ℓ+1, ℓ].
         spreads: The standard deviation of the error of each of the first ℓ forecasts.
+        unexplained: The variance of the error of each of the ℓ + 1 forecasts.
     """
 
     forecasts: np.ndarray
     spreads: np.ndarray
+    unexplained: np.ndarray
 
     @classmethod
     def of(cls, joint: np.ndarray) -> "Innovations":
@@ -65,7 +67,11 @@ class Innovations(NamedTuple):
         root = _cholesky_factor(joint[:-1, :-1])
         inverse = solve_triangular(root, np.eye(len(root)), lower=True)
         gains = np.vstack([np.tril(root, -1), inverse @ joint[-1, :-1]])
-        return cls(forecasts=gains @ inverse, spreads=root.diagonal())
+        return cls(
+            forecasts=gains @ inverse,
+            spreads=root.diagonal(),
+            unexplained=joint.diagonal() - np.vecdot(gains, gains),
+        )
 
     def whitened(self, values: np.ndarray) -> np.ndarray:
         """Return `values[..., ℓ]` less their forecasts, scaled to variance 1."""

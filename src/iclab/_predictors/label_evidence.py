@@ -1,8 +1,9 @@
 """This module computes how likely a prompt's labels are, and what they forecast.
 
 It follows "The best predictor of a mixture" in docs/evaluation.md. Given the tokens X,
-the labels have the covariance s (XCXᵀ) ∘ D + ρV, for the tasks' covariance sC, their
-drift D and the noise's correlation V. A level is one pair of a scale s and a noise
+the labels have the covariance s S ∘ D + ρV, for the tasks' drift D and the noise's
+correlation V. For linear tasks of covariance sC, S is XCXᵀ. For a Gaussian process of
+variance s, S holds its correlations. A level is one pair of a scale s and a noise
 variance ρ, and its penalty is t = ρ/s.
 
 In shapes, n counts prompts, k counts levels, and q counts the queries of each prompt,
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iclab import tasks
 from iclab._experiment.correlation import TokenCorrelation
 from iclab._experiment.covariance import Covariance
 from iclab._predictors.innovations import (
@@ -23,7 +25,8 @@ from iclab._predictors.innovations import (
     innovations_by_length,
     joint_matrix,
 )
-from iclab._predictors.running import eliminate
+from iclab._predictors.prediction import resolved
+from iclab._predictors.running import Forecasts, eliminate
 from iclab._predictors.token_evidence import JITTER, running_totals
 from iclab._predictors.tridiagonal import shifted_forms
 
@@ -37,11 +40,13 @@ class LabelFits(NamedTuple):
 
     Attributes:
         forecasts: The posterior mean of each query's label.
+        variances: Its posterior variance, with the noise included.
         log_likelihoods: The log density of the labels before that query, without the
             powers of 2π.
     """
 
     forecasts: np.ndarray
+    variances: np.ndarray
     log_likelihoods: np.ndarray
 
 
@@ -49,12 +54,13 @@ class LabelShape(NamedTuple):
     """This class holds what the labels of several levels have in common.
 
     Attributes:
-        task_cov: The covariance C, whose mean variance is 1.
+        signal: The covariance C of linear tasks, whose mean variance is 1, or else a
+            Gaussian process of scale 1.
         drift: The correlation D, or None if the task is fixed.
         noise: The correlation V, or None if the noise is white.
     """
 
-    task_cov: Covariance
+    signal: Covariance | tasks.GaussianProcess
     drift: TokenCorrelation | None
     noise: TokenCorrelation | None
 
@@ -84,12 +90,17 @@ class LabelModel:
 
     def fits(self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> LabelFits:
         """Return the forecasts and the likelihoods of every level."""
-        length = x.shape[1]
-        x = self._shape.task_cov.colour(x)
-        x_queries = self._shape.task_cov.colour(x_queries)
-        if self._goes_by_reduction(length, x_queries.shape[1]):
-            return self._by_reduction(x, y, x_queries)
-        return self._by_elimination(x, y, x_queries)
+        signal = self._shape.signal
+        if isinstance(signal, Covariance):
+            x = signal.colour(x)
+            x_queries = signal.colour(x_queries)
+        if self._goes_by_reduction(x.shape[1], x_queries.shape[1]):
+            fits = self._by_reduction(x, y, x_queries)
+        else:
+            fits = self._by_elimination(x, y, x_queries)
+        # The jitter alone gives a label about its own variance.
+        floor = np.maximum(self._prior_variances(x_queries), self._jitter / JITTER)
+        return fits._replace(variances=resolved(fits.variances, floor))
 
     def values_for_each_prompt(self, length: int, n_queries: int) -> int:
         """Return about how many numbers a prompt's largest matrix has."""
@@ -98,8 +109,9 @@ class LabelModel:
         return length**2
 
     def _reduced_size(self, length: int) -> int:
-        if self._shape.drift is None:
-            return min(length, self._shape.task_cov.dim)
+        signal = self._shape.signal
+        if self._shape.drift is None and isinstance(signal, Covariance):
+            return min(length, signal.dim)
         return length
 
     def _goes_by_reduction(self, length: int, n_queries: int) -> bool:
@@ -124,6 +136,9 @@ class LabelModel:
         self, x: np.ndarray, x_queries: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the labels' covariance at s = 1 and ρ = 0, and that with queries."""
+        signal = self._shape.signal
+        if isinstance(signal, tasks.GaussianProcess):
+            return signal.covariance(x, x), signal.covariance(x, x_queries)
         covariance = x @ x.mT
         cross = x @ x_queries.mT
         if self._shape.drift is not None:
@@ -131,6 +146,17 @@ class LabelModel:
             covariance *= drifts[:-1, :-1]
             cross *= drifts[:-1, -x_queries.shape[1] :]
         return covariance, cross
+
+    def _signal_variances(self, x_queries: np.ndarray) -> np.ndarray:
+        """Return the variance [n, q] of each query's label at s = 1 and ρ = 0."""
+        if isinstance(self._shape.signal, tasks.GaussianProcess):
+            return np.ones(x_queries.shape[:2])
+        return np.vecdot(x_queries, x_queries)
+
+    def _prior_variances(self, x_queries: np.ndarray) -> np.ndarray:
+        """Return the variance [k, n, q] of each query's label, before any context."""
+        of_signal = self._scales[:, None, None] * self._signal_variances(x_queries)
+        return of_signal + self._noise_vars[:, None, None]
 
     # The general way follows, which takes each level on its own.
 
@@ -154,15 +180,18 @@ class LabelModel:
                 of_noise[:, length + 1 :] = correlations[:-1, asked]
 
         fits = []
-        for scale, noise_var in zip(self._scales, self._noise_vars, strict=True):
+        priors = self._prior_variances(x_queries)
+        for scale, noise_var, prior in zip(
+            self._scales, self._noise_vars, priors, strict=True
+        ):
             rows = scale * of_signal
             rows += noise_var * of_noise + of_jitter
             rows[:, :, length] = y
-            fits.append(self._eliminated_fit(rows, asked))
+            fits.append(self._eliminated_fit(rows, prior))
         return _stacked(fits, axis=0)
 
-    def _eliminated_fit(self, rows: np.ndarray, asked: slice) -> LabelFits:
-        """Return one level's fits [n, q].
+    def _eliminated_fit(self, rows: np.ndarray, prior: np.ndarray) -> LabelFits:
+        """Return one level's fits [n, q], given each query's `prior` variance.
 
         Row i holds label i's covariances with the labels, the label itself, and its
         covariances with the queries.
@@ -171,11 +200,10 @@ class LabelModel:
         # The jitter makes every label new, so that none may be passed over.
         pivots = eliminate(rows, np.zeros((count, length))).clip(self._jitter)
         white_labels = rows[:, :, length]
-        white_cross = rows[:, :, length + 1 :]
-        precedes_query = np.tri(length + 1, length, -1)[asked].T
-        forecasts = white_labels[:, None] @ (white_cross * precedes_query)
+        means, explained = Forecasts.of(white_labels, rows[:, :, length + 1 :])
         log_densities = -(white_labels**2 + np.log(pivots)) / 2
-        return LabelFits(forecasts[:, 0], running_totals(log_densities)[:, asked])
+        log_likelihoods = running_totals(log_densities)[:, -prior.shape[1] :]
+        return LabelFits(means, prior - explained, log_likelihoods)
 
     # The fast way follows, in which one reduction serves all the levels.
 
@@ -195,10 +223,13 @@ class LabelModel:
         if self._reduced_size(length) < length:
             queries = x_queries - whitening.forecasts(x)
             fits_after = partial(self._fits_by_features, whitening.whitened(x))
+            priors = np.zeros(x_queries.shape[:2])  # These fits need no prior variance.
         else:
             signal, cross = self._signal_covariances(x, x_queries)
             covariance = whitening.whitened(whitening.whitened(signal).mT)
             queries = cross.mT - whitening.forecasts(signal)
+            priors = self._signal_variances(x_queries)
+            priors = priors - whitening.own_forecasts(cross.mT + queries)
             queries = whitening.whitened(queries.mT).mT
             fits_after = partial(self._fits_by_labels, covariance)
         labels = whitening.whitened(y[:, :, None])[:, :, 0]
@@ -207,15 +238,20 @@ class LabelModel:
             fits_after(labels[:, :count], queries[:, index])
             for index, count in enumerate(seen)
         ]
-        forecasts, log_likelihoods = _stacked(fits, axis=2)
+        forecasts, variances, log_likelihoods = _stacked(fits, axis=2)
         forecasts += whitening.forecasts(y[:, :, None])[:, :, 0]
+        variances += self._scales[:, None, None] * priors
+        variances += self._noise_vars[:, None, None] * whitening.unexplained()
         log_likelihoods -= whitening.log_volumes()
-        return LabelFits(forecasts, log_likelihoods)
+        return LabelFits(forecasts, variances, log_likelihoods)
 
     def _fits_by_features(
         self, tokens: np.ndarray, labels: np.ndarray, query: np.ndarray
     ) -> LabelFits:
-        """Return the fits [k, n] from XᵀX, for as many tokens as there are labels."""
+        """Return the fits [k, n] from XᵀX, for as many tokens as there are labels.
+
+        Their variances leave out the noise.
+        """
         count = labels.shape[1]
         tokens = tokens[:, :count]
         moments = (labels[:, None] @ tokens)[:, 0]
@@ -227,19 +263,22 @@ class LabelModel:
         log_volumes = dim * np.log(self._scales[:, None])
         log_volumes += (count - dim) * np.log(noise_vars)
         deviances = misfits / noise_vars + forms.log_determinant + log_volumes
-        return LabelFits(forms.bilinear, -deviances / 2)
+        return LabelFits(forms.bilinear, noise_vars * forms.of_reader, -deviances / 2)
 
     def _fits_by_labels(
         self, covariance: np.ndarray, labels: np.ndarray, cross: np.ndarray
     ) -> LabelFits:
-        """Return the fits [k, n] from the covariance of these, the first labels."""
+        """Return the fits [k, n] from the covariance of these, the first labels.
+
+        Their variances are what the labels take off each query's prior variance.
+        """
         count = labels.shape[1]
         own = covariance[:, :count, :count]
         forms = shifted_forms(own, labels, cross[:, :count], self._penalties)
         scales = self._scales[:, None]
         log_volumes = count * np.log(scales)
         deviances = forms.quadratic / scales + forms.log_determinant + log_volumes
-        return LabelFits(forms.bilinear, -deviances / 2)
+        return LabelFits(forms.bilinear, -scales * forms.of_reader, -deviances / 2)
 
 
 class _NoiseWhitening:
@@ -272,6 +311,18 @@ class _NoiseWhitening:
             return np.zeros((1, 1, 1))
         return self._innovations.forecasts[self._seen] @ values
 
+    def own_forecasts(self, values: np.ndarray) -> np.ndarray:
+        """Return each query's noise [n, q], from its own row of `values[n, q, ℓ]`."""
+        if self._innovations is None or not self._reaches_query:
+            return np.zeros((1, 1))
+        return np.vecdot(self._innovations.forecasts[self._seen], values)
+
+    def unexplained(self) -> np.ndarray:
+        """Return the share of each query's noise that the earlier noise leaves open."""
+        if self._innovations is None or not self._reaches_query:
+            return np.ones(len(self._seen))
+        return self._innovations.unexplained[self._seen]
+
     def log_volumes(self) -> np.ndarray:
         """Return ½ log det V for the labels before each query."""
         if self._innovations is None:
@@ -280,5 +331,4 @@ class _NoiseWhitening:
 
 
 def _stacked(fits: Iterable[LabelFits], axis: int) -> LabelFits:
-    forecasts, log_likelihoods = zip(*fits, strict=True)
-    return LabelFits(np.stack(forecasts, axis), np.stack(log_likelihoods, axis))
+    return LabelFits(*(np.stack(part, axis) for part in zip(*fits, strict=True)))

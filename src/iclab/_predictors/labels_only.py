@@ -20,7 +20,7 @@ from iclab._experiment.prompts import (
     token_correlation,
 )
 from iclab._experiment.scope import PAPERS, Scope, of_kind
-from iclab._predictors.base import Baseline, Predictor, Rule
+from iclab._predictors.base import Baseline, Rule
 from iclab._predictors.bayes import check_unmixed
 from iclab._predictors.innovations import Innovations, joint_matrix
 from iclab._support import toeplitz
@@ -53,7 +53,7 @@ class LabelsOnly(Baseline):
     correlated query's gain needs no regression at all.
     """
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         check_unmixed(experiment.test, "labels-only")
         LABELS_ONLY.check(experiment.test)
         forecast = _LabelForecast(experiment.test)

@@ -1,14 +1,16 @@
-"""This module computes the posterior mean under a mixture of linear Gaussian prompts.
+"""This module computes the posterior under a mixture of prompts with Gaussian labels.
 
 It follows "The best predictor of a mixture" in docs/evaluation.md. Each component's own
-posterior mean counts by the component's weight, times the prompt's likelihood under it.
+posterior counts by the component's weight, times the prompt's likelihood under it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from iclab import tokens
+from iclab import tasks, tokens
 from iclab._experiment import spelling
 from iclab._experiment.covariance import Covariance
 from iclab._experiment.prompts import (
@@ -21,9 +23,11 @@ from iclab._experiment.prompts import (
     task_covariance,
     token_correlation,
 )
-from iclab._predictors.base import Rule, in_chunks
-from iclab._predictors.bayes import linear_posterior
+from iclab._predictors.base import Rule, in_chunks, of_one_query
+from iclab._predictors.bayes import gaussian_posterior
+from iclab._predictors.gaussian_mixture import GaussianMixture
 from iclab._predictors.label_evidence import LabelModel, LabelShape
+from iclab._predictors.prediction import Prediction
 from iclab._predictors.spectral.measure import is_isotropic
 from iclab._predictors.token_evidence import JITTER, TokenModel
 from iclab._support.errors import InputError
@@ -44,16 +48,20 @@ _REMEDY = "use oracle, whose error lies below the floor"
 
 
 def posterior_rule(prompts: PromptDistribution) -> Rule:
-    """Return the posterior mean for linear Gaussian components of one size."""
+    """Return the posterior for components of one size, whose labels are Gaussian."""
     if not prompts.is_mixed:
-        return linear_posterior(prompts)
+        return gaussian_posterior(prompts)
     components = [component.prompts for component in prompts.components]
     label_models, levels = _label_models(components)
     if not levels.any():
         # All components forecast alike, so it does not matter which one it is.
-        return linear_posterior(components[0])
+        return gaussian_posterior(components[0])
     posterior = _MixturePosterior(prompts, label_models, levels)
-    return Rule(predict=posterior.predict, by_position=posterior.by_position)
+    return Rule(
+        predict=partial(of_one_query, posterior.by_position),
+        by_position=posterior.by_position,
+        parts=len(components),
+    )
 
 
 class _MixturePosterior:
@@ -76,24 +84,24 @@ class _MixturePosterior:
         self._token_models, self._token_model_of = _token_models(prompts)
         self._log_priors = np.log([each.weight for each in prompts.components])
 
-    def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
-        return self.by_position(x, y, x_query[:, None])[:, 0]
-
     def by_position(
         self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
-    ) -> np.ndarray:
+    ) -> Prediction:
         """Return predictions for queries at all ℓ + 1 positions, or at the last one."""
         length = x.shape[1]
         n_queries = x_queries.shape[1]
         sizes = [n_queries * len(self._levels)]
         for model in self._label_models:
             sizes.append(model.values_for_each_prompt(length, n_queries))
-        return in_chunks(self._means, _CHUNK_VALUES // max(sizes), x, y, x_queries)
+        return in_chunks(self._weighed, _CHUNK_VALUES // max(sizes), x, y, x_queries)
 
-    def _means(self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
+    def _weighed(
+        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> Prediction:
         """Return the predictions, from arrays that are [component, prompt, query]."""
         fits = [model.fits(x, y, x_queries) for model in self._label_models]
         forecasts = np.concatenate([each.forecasts for each in fits])
+        variances = np.concatenate([each.variances for each in fits])
         of_labels = np.concatenate([each.log_likelihoods for each in fits])
         log_odds = self._log_priors[:, None, None] + of_labels[self._levels]
         if self._token_models:
@@ -101,8 +109,10 @@ class _MixturePosterior:
                 model.log_likelihoods(x, x_queries) for model in self._token_models
             ]
             log_odds += np.stack(of_tokens)[self._token_model_of]
-        odds = np.exp(log_odds - log_odds.max(axis=0))
-        return (odds * forecasts[self._levels]).sum(axis=0) / odds.sum(axis=0)
+        mixture = GaussianMixture.of(
+            log_odds, forecasts[self._levels], variances[self._levels]
+        )
+        return Prediction.from_mixture(mixture)
 
 
 def _label_models(
@@ -113,22 +123,39 @@ def _label_models(
     # Each shape has its levels, and each level the components that have it.
     shapes: dict[LabelShape, dict[tuple[float, float], list[int]]] = {}
     for index, prompts in enumerate(components):
-        task_cov = task_covariance(prompts)
+        signal, scale = _signal_and_scale(prompts, covariances)
         noise = noise_correlation(prompts)
         is_white = noise.arrays().is_white or not prompts.noise_var
         shape = LabelShape(
-            task_cov=_normalised(task_cov, covariances),
+            signal=signal,
             drift=drift_correlation(prompts),
             noise=None if is_white else noise,
         )
-        level = (task_cov.mean_variance, prompts.noise_var)
+        level = (scale, prompts.noise_var)
         shapes.setdefault(shape, {}).setdefault(level, []).append(index)
 
-    signals = [effective_task_covariance(each).mean_variance for each in components]
+    signals = map(_typical_signal, components)
     jitter = JITTER * max(*signals, _TINY_VARIANCE)
     models = [LabelModel(shape, levels, jitter) for shape, levels in shapes.items()]
     members = [each for levels in shapes.values() for each in levels.values()]
     return models, _places(members)
+
+
+def _signal_and_scale(
+    prompts: PromptDistribution, known: list[Covariance]
+) -> tuple[Covariance | tasks.GaussianProcess, float]:
+    """Return a component's tasks at a variance of 1, and their own variance."""
+    if isinstance(prompts.task, tasks.GaussianProcess):
+        return replace(prompts.task, scale=1), prompts.task.scale**2
+    task_cov = task_covariance(prompts)
+    return _normalised(task_cov, known), task_cov.mean_variance
+
+
+def _typical_signal(prompts: PromptDistribution) -> float:
+    """Return the mean variance of a component's labels, without their noise."""
+    if isinstance(prompts.task, tasks.GaussianProcess):
+        return prompts.task.scale**2
+    return effective_task_covariance(prompts).mean_variance
 
 
 def _normalised(covariance: Covariance, known: list[Covariance]) -> Covariance:

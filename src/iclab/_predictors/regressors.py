@@ -1,21 +1,28 @@
-"""These baselines fit a regressor with `fit` and `predict` on each context."""
+"""These baselines fit an estimator with `fit` and `predict` on each context."""
 
 import abc
 import copy
+import inspect
 import sys
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
-from iclab._predictors.base import Baseline, Estimator, Predictor
+from iclab._predictors.base import Answerer, Baseline, Estimator
+from iclab._predictors.logistic import require_binary_labels
+from iclab._predictors.prediction import Prediction
 from iclab._predictors.seeding import SEED_LIMIT, seeded
 from iclab._support import checks
 from iclab._support.errors import InputError, require_extra
 
 _DEEPEST_TREE = 10**6
+
+# This fits an estimator on one context's tokens and labels, and asks it one query.
+_Asking = Callable[[Any, np.ndarray, np.ndarray, np.ndarray], Prediction]
 
 
 def is_regressor(value: object) -> TypeGuard[Estimator]:
@@ -36,27 +43,98 @@ class EstimatorBaseline(Baseline):
         """Return the estimator to fit on the next prompt, given the unfitted one."""
         return copy.copy(estimator)
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
-        return partial(self._predict, self._estimator(seed))
+    def _for(self, experiment: Experiment, seed: int) -> Answerer:
+        estimator = self._estimator(seed)
+        ask = _ask_for_mean
+        if _is_classifier(estimator):
+            name = type(estimator).__name__
+            require_binary_labels(experiment.test, name, "a regressor")
+            ask = _ask_classifier
+        elif _has_deviations(estimator):
+            ask = _ask_for_deviation
+        return partial(self._predict, estimator, ask)
 
     def _predict(
-        self, estimator: Estimator, x: np.ndarray, y: np.ndarray, x_query: np.ndarray
-    ) -> np.ndarray:
+        self,
+        estimator: Estimator,
+        ask: _Asking,
+        x: np.ndarray,
+        y: np.ndarray,
+        x_query: np.ndarray,
+    ) -> Prediction:
         """Fit the estimator anew on each context, and return its answers."""
         answers = []
         for tokens, labels, query in zip(x, y, x_query, strict=True):
-            fitted = self._renewed(estimator)
             try:
-                fitted.fit(tokens, labels)
-                answer = fitted.predict(query[None])
+                answer = ask(self._renewed(estimator), tokens, labels, query[None])
             except ValueError as error:
                 reason = " ".join(str(error).split()).rstrip(".")
                 raise _refusal(estimator, len(labels), reason) from error
-            answers.append(np.squeeze(answer))
-        predictions = np.array(answers)
-        if predictions.dtype.kind == "f" and np.isnan(predictions).any():
+            answers.append(answer.map(lambda part: np.squeeze(part)[None]))
+        predictions = Prediction.joined(answers)
+        if predictions.mean.dtype.kind == "f" and np.isnan(predictions.mean).any():
             raise _refusal(estimator, y.shape[1], "it predicts NaN")
         return predictions
+
+
+def _is_classifier(estimator: object) -> bool:
+    """Say whether it gives probabilities, or scikit-learn calls it a classifier."""
+    if hasattr(estimator, "predict_proba"):
+        return True
+    sklearn_base = sys.modules.get("sklearn.base")
+    if sklearn_base is None or not isinstance(estimator, sklearn_base.BaseEstimator):
+        return False
+    return sklearn_base.is_classifier(estimator)
+
+
+def _has_deviations(estimator: Any) -> bool:
+    """Say whether its `predict` takes `return_std`. A pipeline passes that on."""
+    pipelines = sys.modules.get("sklearn.pipeline")
+    if pipelines is not None and isinstance(estimator, pipelines.Pipeline):
+        return _has_deviations(estimator[-1])
+    try:
+        return "return_std" in inspect.signature(estimator.predict).parameters
+    except (AttributeError, TypeError, ValueError):  # It has no signature to read.
+        return False
+
+
+def _ask_for_mean(
+    estimator: Any, x: np.ndarray, y: np.ndarray, query: np.ndarray
+) -> Prediction:
+    estimator.fit(x, y)
+    return Prediction(np.asarray(estimator.predict(query)))
+
+
+def _ask_for_deviation(
+    estimator: Any, x: np.ndarray, y: np.ndarray, query: np.ndarray
+) -> Prediction:
+    estimator.fit(x, y)
+    mean, deviation = estimator.predict(query, return_std=True)
+    return Prediction(np.asarray(mean), np.square(deviation))
+
+
+def _ask_classifier(
+    estimator: Any, x: np.ndarray, y: np.ndarray, query: np.ndarray
+) -> Prediction:
+    """Return a classifier's probability if it gives one, and otherwise its class.
+
+    Most classifiers refuse a context of one class. Such a context therefore predicts
+    that class, with the probability (ℓ + 1)/(ℓ + 2) of Laplace's rule of succession.
+    """
+    classes = np.where(y > 0, 1, -1)
+    has_probabilities = hasattr(estimator, "predict_proba")
+    if np.ptp(classes) == 0:
+        if not has_probabilities:
+            return Prediction(classes[:1])
+        n_positive = np.sum(classes > 0)
+        return Prediction.from_probability(np.array([n_positive + 1]) / (len(y) + 2))
+    if not has_probabilities:
+        return _ask_for_mean(estimator, x, classes, query)
+    estimator.fit(x, classes)
+    # The columns follow the sorted classes, so the last is that of +1.
+    return Prediction.from_probability(
+        np.asarray(estimator.predict_proba(query))[:, -1]
+    )
 
 
 def _refusal(estimator: Estimator, length: int, reason: str) -> InputError:
@@ -69,6 +147,9 @@ def _refusal(estimator: Estimator, length: int, reason: str) -> InputError:
 @dataclass(frozen=True)
 class Regressor(EstimatorBaseline):
     """This baseline fits any estimator on each context. `evaluate` also takes one bare.
+
+    A regressor whose `predict` takes `return_std` gives its variance too. A classifier
+    needs labels of ±1, and gives its probability if it has `predict_proba`.
 
     The seed reaches every `random_state` that is None, in nested estimators too. It is
     set on a copy, so the given estimator keeps its parameters.

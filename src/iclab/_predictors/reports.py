@@ -26,11 +26,22 @@ Report = dict[str, Reading]
 PREDICTION_GAP = KeyPair.of("prediction_gap")
 IDG_PREDICTION_GAP = KeyPair.of("idg_prediction_gap")
 
+# A median is no mean over prompts, so it is no score either.
+MEDIAN_ERROR = KeyPair("median_error", "median_stderr")
+VERSUS_MEDIAN_ERROR = KeyPair("versus_median_error", "versus_median_stderr")
+_MEDIAN_KEYS = (*MEDIAN_ERROR, *VERSUS_MEDIAN_ERROR)
+
 
 def key_pairs() -> list[KeyPair]:
     """Return every pair of keys, of a mean and its standard error, in any report."""
     pairs = [pair for score in scores.SCORES for pair in score.keys]
-    return [*pairs, PREDICTION_GAP, IDG_PREDICTION_GAP]
+    return [
+        *pairs,
+        MEDIAN_ERROR,
+        VERSUS_MEDIAN_ERROR,
+        PREDICTION_GAP,
+        IDG_PREDICTION_GAP,
+    ]
 
 
 def curve_keys() -> list[str]:
@@ -51,7 +62,12 @@ def over_repeats(reports: Sequence[Mapping[str, Any]]) -> Report:
     first = reports[0]
     combined: Report = {}
     for pair in key_pairs():
-        if first.get(pair.mean) is None:
+        if pair.mean not in first:
+            continue
+        if any(report.get(pair.mean) is None for report in reports):
+            # A score that is not finite in one repeat has no mean over them.
+            if pair in _pairs_that_may_be_undefined():
+                combined |= dict.fromkeys(pair)
             continue
         values = np.array([report[pair.mean] for report in reports], float)
         combined[pair.mean] = float_if_scalar(values.mean(axis=0))
@@ -64,6 +80,11 @@ def over_repeats(reports: Sequence[Mapping[str, Any]]) -> Report:
         by_component = zip(*(report["components"] for report in reports), strict=True)
         combined["components"] = [_row_over_repeats(rows) for rows in by_component]
     return combined
+
+
+def _pairs_that_may_be_undefined() -> list[KeyPair]:
+    undefinable = [score for score in scores.SCORES if score.may_be_undefined]
+    return [pair for score in undefinable for pair in score.keys]
 
 
 def _row_over_repeats(rows: Sequence[ComponentRow]) -> ComponentRow:
@@ -85,7 +106,8 @@ def component_columns(components: Sequence[ComponentRow]) -> list[str]:
     """Return the columns that a terminal shows for these components."""
     present = dict.fromkeys(key for row in components for key in row)
     differences = [key for score in scores.SCORES for key in score.keys.difference]
-    return [key for key in present if key not in (*differences, *PREDICTION_GAP)]
+    left_out = (*differences, *PREDICTION_GAP, *_MEDIAN_KEYS)
+    return [key for key in present if key not in left_out]
 
 
 def _keys_of(score: Score) -> list[str]:
@@ -93,9 +115,9 @@ def _keys_of(score: Score) -> list[str]:
 
 
 def _keys_without_fields() -> list[str]:
-    """Return the keys of every score but the squared error."""
+    """Return the keys of every score but the squared error, and of the medians."""
     others = [score for score in scores.SCORES if score != SQUARED_ERROR]
-    return [key for score in others for key in _keys_of(score)]
+    return [*_MEDIAN_KEYS, *(key for score in others for key in _keys_of(score))]
 
 
 def result_fields(report: Mapping[str, Reading]) -> dict[str, Any]:

@@ -3,30 +3,29 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TypeGuard, TypeVar
-
-import numpy as np
 
 from iclab._experiment.catalogue import Catalogue
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.labelling import Pool
+from iclab._experiment.prompts import longest_context
+from iclab._predictors.answers import AnswerChecker
 from iclab._predictors.base import (
-    REAL_KINDS,
+    Answerer,
     Baseline,
     Estimator,
     FittedModel,
-    Predictor,
+    PointPredictor,
     Provenance,
     Rule,
-    on_each_prefix,
 )
 from iclab._predictors.bayes import BayesRidge, GaussianProcess
 from iclab._predictors.descent import GDPP, BestDescent, GradientDescent
 from iclab._predictors.exact import Bayes, Oracle, TrainingBayes
 from iclab._predictors.labels_only import LabelsOnly
 from iclab._predictors.lasso import Lasso
+from iclab._predictors.logistic import Logistic
 from iclab._predictors.one_step import OneStep
 from iclab._predictors.pool import PoolPosterior
 from iclab._predictors.pretrained import PRETRAINED, names_pretrained, read_pretrained
@@ -41,8 +40,9 @@ from iclab._predictors.regressors import (
 )
 from iclab._predictors.simple import LeastSquares, Nearest, Ridge, Zero
 from iclab._predictors.softmax import BestSoftmax, PaperSoftmax
+from iclab._predictors.torch_module import TorchModule, is_torch_module
 from iclab._support import checks
-from iclab._support.errors import DivergenceError, InputError
+from iclab._support.errors import InputError
 from iclab._support.labels import label_of
 from iclab._support.references import is_reference, referenced
 
@@ -56,6 +56,7 @@ BASELINES = Catalogue(
         "least-squares": LeastSquares,
         "ridge": Ridge,
         "lasso": Lasso,
+        "logistic": Logistic,
         "bayes": Bayes,
         "oracle": Oracle,
         "training-bayes": TrainingBayes,
@@ -108,7 +109,7 @@ class NamedPredictor:
     """
 
     label: str
-    source: Baseline | Predictor
+    source: Baseline | Answerer
     provenance: Provenance | None = None
 
     @property
@@ -121,6 +122,12 @@ class NamedPredictor:
     def is_pretrained(self) -> bool:
         """Say whether it is a model that others have trained, which is slow to ask."""
         return isinstance(self.source, Pretrained)
+
+    @property
+    def is_quick(self) -> bool:
+        """Say whether it is a baseline that answers a whole batch by linear algebra."""
+        is_fitted_singly = isinstance(self.source, EstimatorBaseline)
+        return type(self.source) in _BASELINE_NAMES and not is_fitted_singly
 
     @property
     def weights(self) -> str | None:
@@ -152,8 +159,8 @@ class NamedPredictor:
         pool: Pool | None = None,
         *,
         gaps: bool = False,
-    ) -> Rule:
-        """Return its rule, which checks every answer and can always go by position.
+    ) -> PointPredictor:
+        """Return a function for its means, whose `rule` checks every answer.
 
         Args:
             experiment: The experiment that a baseline is made for.
@@ -161,47 +168,41 @@ class NamedPredictor:
             pool: The training tasks. By default they are those of `seed`.
             gaps: Whether the caller takes NaN where a language model gave no number.
         """
-        predict = self._predictor(experiment, seed, pool)
-        checked = _checked(predict, allow_nan=gaps and self.may_not_answer)
-        by_position: Predictor = partial(on_each_prefix, checked)
-        fast_path = getattr(predict, "by_position", None)
-        if fast_path is not None:
-            by_position = _checked(fast_path)
-        warnings: tuple[str, ...] = ()
-        of_components: tuple[Rule, ...] = ()
-        if isinstance(predict, Rule):
-            warnings = predict.warnings
-            of_components = predict.of_components
-        elif self.provenance is not None:
-            warnings = self.provenance.warnings
-        return Rule(
-            predict=checked,
-            by_position=by_position,
-            warnings=warnings,
-            of_components=of_components,
-        )
+        rule = self._unchecked_rule(experiment, seed, pool)
+        checker = AnswerChecker(allow_nan=gaps and self.may_not_answer)
+        rule = replace(rule, predict=checker.checked(rule.predict))
+        if rule.by_position is not None:
+            rule = replace(rule, by_position=checker.checked(rule.by_position))
+        if rule.many_queries is not None:
+            rule = replace(rule, many_queries=checker.checked(rule.many_queries))
+        if self.provenance is not None:
+            rule = replace(rule, warnings=(*self.provenance.warnings, *rule.warnings))
+        return PointPredictor(rule)
 
-    def _predictor(
+    def _unchecked_rule(
         self, experiment: Experiment, seed: int, pool: Pool | None
-    ) -> Predictor:
-        """Return the function that predicts, whose answers are not yet checked."""
+    ) -> Rule:
         source = self.source
         if isinstance(source, PoolPosterior) and pool is not None:
             return source._over(experiment, pool)
-        if not isinstance(source, Baseline):
-            return source
-        predict = source.predictor(experiment, seed=seed)
+        if isinstance(source, FittedModel):
+            return source._rule(longest_context(experiment.test))
+        predict = source
+        if isinstance(source, Baseline):
+            predict = source.predictor(experiment, seed=seed)
         if not callable(predict):
             raise InputError(
                 f"{type(source).__name__}.predictor must return a function "
                 "(x, y, x_query) -> y_query"
             )
-        return predict
+        if isinstance(predict, PointPredictor):
+            return replace(predict.rule, predict=predict.distribution)
+        return Rule(predict, by_position=getattr(predict, "by_position", None))
 
 
 # This is anything that can be scored: a baseline or its name, a function or a fitted
-# model, or a regressor.
-PredictorLike = str | Baseline | Predictor | Estimator | NamedPredictor
+# model, a PyTorch module, or an estimator.
+PredictorLike = str | Baseline | Answerer | Estimator | NamedPredictor
 
 
 def resolve(
@@ -234,6 +235,8 @@ def _named(given: object) -> NamedPredictor:
         )
     if is_regressor(given):
         return NamedPredictor(label_of(given), Regressor(given))
+    if is_torch_module(given):
+        return NamedPredictor(type(given).__name__, TorchModule(given))
     if callable(given):
         return NamedPredictor(label_of(given), given)
     message = (
@@ -332,39 +335,3 @@ def beside(file: Path, given: _Given) -> _Given | Pretrained:
     There the paths of a pretrained model start at the file's folder.
     """
     return read_pretrained(given, file.parent) if names_pretrained(given) else given
-
-
-def _checked(predict: Predictor, allow_nan: bool = False) -> Predictor:
-    """Return a predictor that refuses all answers but a finite number a query."""
-
-    def checked(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> np.ndarray:
-        shape = x_query.shape[:-1]
-        values = _real_array(predict(x, y, x_query))
-        if values.shape != shape:
-            raise InputError(
-                f"the predictor returned shape {values.shape} for {len(x)} prompts: "
-                f"return one number for each query, in shape {shape}"
-            )
-        if not allow_nan and not np.isfinite(values).all():
-            raise DivergenceError(
-                "the predictor returned NaN or infinity, so it has no finite error on "
-                "these prompts: check it on a few from "
-                "iclab.sample_prompts(experiment.test, 10)"
-            )
-        return values
-
-    return checked
-
-
-def _real_array(answer: object) -> np.ndarray:
-    """Return a predictor's answer as a new array of floats, if it holds numbers."""
-    try:
-        values = np.asarray(answer)
-    except ValueError:  # Its rows differ in length.
-        values = None
-    if values is None or values.dtype.kind not in REAL_KINDS:
-        raise InputError(
-            f"the predictor returned {checks.shown(answer)}: "
-            "return an array of real numbers"
-        )
-    return values.astype(float)

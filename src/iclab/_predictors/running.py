@@ -4,11 +4,14 @@ The factorisation grows with the context, so all ℓ + 1 predictions of a Gaussi
 posterior cost little more than the last. See "By position" in docs/evaluation.md.
 """
 
+from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from iclab._predictors.base import on_each_prefix
+from iclab._predictors.prediction import Prediction
 from iclab._support.ridge import ridge_weights
 
 # Rows are eliminated in panels of this many, so that most work is matrix products.
@@ -19,11 +22,38 @@ _PANEL_ROWS = 16
 _NO_NOVELTY = 1e-11
 _DOUBTFUL_NOVELTY = 1e-7
 
+# The normal equations keep eight digits if the penalty is this share of their trace.
+_SAFE_PENALTY = 1e-8
+
+
+class Forecasts(NamedTuple):
+    """This class holds what some Gaussian labels say of each query, as arrays [n, q].
+
+    Attributes:
+        means: The expected value of each query.
+        explained: How much of each query's variance the labels explain.
+    """
+
+    means: np.ndarray
+    explained: np.ndarray
+
+    @classmethod
+    def of(cls, white_labels: np.ndarray, white_cross: np.ndarray) -> "Forecasts":
+        """Return the forecasts from L⁻¹labels [n, m] and L⁻¹cross [n, m, q].
+
+        The queries are those of all m + 1 positions, or that of the last.
+        """
+        _, size, n_queries = white_cross.shape
+        if n_queries > 1:
+            white_cross = white_cross * np.tri(size + 1, size, -1).T
+        means = (white_labels[:, None] @ white_cross)[:, 0]
+        return cls(means, np.einsum("nmq,nmq->nq", white_cross, white_cross))
+
 
 def gaussian_forecasts(
     covariance: np.ndarray, cross: np.ndarray, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return E[query j | the first j labels] for j = 0 … m, and the least novelty.
+) -> tuple[Forecasts, np.ndarray]:
+    """Return query j's forecast from j labels, for j = 0 … m, and the least novelty.
 
     With covariance = LLᵀ, the forecast is Σ_(i<j) (L⁻¹cross)_ij (L⁻¹labels)_i. Row i
     of each factor needs only the rows above it. A label that the earlier ones determine
@@ -38,12 +68,9 @@ def gaussian_forecasts(
     variances = covariance.diagonal(axis1=1, axis2=2)
     rows = np.concatenate([covariance, labels[:, :, None], cross], axis=2)
     pivots = eliminate(rows, variances)
-    white_labels = rows[:, None, :, size]
-    white_cross = rows[:, :, size + 1 :]
-    precedes_query = np.tri(size + 1, size, -1).T
-    forecasts = white_labels @ (white_cross * precedes_query)
+    forecasts = Forecasts.of(rows[:, :, size], rows[:, :, size + 1 :])
     novelties = pivots / np.maximum(variances, np.finfo(float).tiny)
-    return forecasts[:, 0], novelties.min(axis=1)
+    return forecasts, novelties.min(axis=1)
 
 
 def eliminate(rows: np.ndarray, variances: np.ndarray) -> np.ndarray:
@@ -80,10 +107,41 @@ def ridge_prediction(
     return np.vecdot(x_query, ridge_weights(x, y, penalty))
 
 
+def ridge_posterior(
+    noise_var: float, x: np.ndarray, y: np.ndarray, x_query: np.ndarray
+) -> Prediction:
+    """Return the posterior mean and variance of x_q·w, for w ~ N(0, I).
+
+    The mean is that of ridge regression, with the variance of the noise as its penalty.
+    """
+    _, length, dim = x.shape
+    prior = np.vecdot(x_query, x_query)
+    overlaps = (x @ x_query[:, :, None])[:, :, 0]
+    is_tall = length >= dim
+    gram = x.mT @ x if is_tall else x @ x.mT
+    is_safe = (
+        _SAFE_PENALTY * np.trace(gram, axis1=1, axis2=2).max(initial=0) < noise_var
+    )
+    if not is_safe:
+        # A fit to the query's overlaps finds the part of it that the tokens explain.
+        seen_part = ridge_weights(x, overlaps, noise_var)
+        unexplained = prior - np.vecdot(x_query, seen_part)
+        return Prediction(ridge_prediction(noise_var, x, y, x_query), unexplained)
+
+    gram += noise_var * np.eye(gram.shape[-1])
+    if is_tall:
+        solved = np.linalg.solve(gram, x_query[:, :, None])[:, :, 0]
+        moment = (y[:, None] @ x)[:, 0]
+        unexplained = noise_var * np.vecdot(x_query, solved)
+        return Prediction(np.vecdot(moment, solved), unexplained)
+    solved = np.linalg.solve(gram, overlaps[:, :, None])[:, :, 0]
+    return Prediction(np.vecdot(y, solved), prior - np.vecdot(overlaps, solved))
+
+
 def running_ridge(
     penalty: float, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
-) -> np.ndarray:
-    """Return `ridge_prediction` at every position, in O(ℓd²) for each prompt.
+) -> Prediction:
+    """Return `ridge_posterior` at every position, in O(ℓd²) for each prompt.
 
     The first d tokens are one Gaussian forecast. So is each later block of tokens, from
     the posterior before it. Prompts with almost collinear tokens are solved anew at
@@ -92,33 +150,40 @@ def running_ridge(
     _, length, dim = x.shape
     head = min(length, dim)
     tokens = x[:, :head]
+    queries = x_queries[:, : head + 1]
     covariance = tokens @ tokens.mT + penalty * np.eye(head)
-    cross = tokens @ x_queries[:, : head + 1].mT
-    forecasts, novelty = gaussian_forecasts(covariance, cross, y[:, :head])
-    predictions = np.empty(x_queries.shape[:2])
-    predictions[:, : head + 1] = forecasts
+    forecasts, novelty = gaussian_forecasts(
+        covariance, tokens @ queries.mT, y[:, :head]
+    )
+    means = np.empty(x_queries.shape[:2])
+    variances = np.empty_like(means)
+    means[:, : head + 1] = forecasts.means
+    variances[:, : head + 1] = np.vecdot(queries, queries) - forecasts.explained
     doubtful = np.flatnonzero(novelty < _DOUBTFUL_NOVELTY)
     if length > dim:
         gram = tokens.mT @ tokens + penalty * np.eye(dim)
         # This only keeps the solves regular, since those answers are replaced below.
         gram[doubtful] += np.eye(dim)
-        _predict_later_blocks(gram, x, y, x_queries, predictions)
+        for asked, block in _later_blocks(penalty, gram, x, y, x_queries):
+            means[:, asked] = block.mean
+            variances[:, asked] = block.variance
     if len(doubtful):
-        predict = partial(ridge_prediction, penalty)
-        predictions[doubtful] = on_each_prefix(
-            predict, x[doubtful], y[doubtful], x_queries[doubtful]
-        )
-    return predictions
+        predict = partial(ridge_posterior, penalty)
+        anew = on_each_prefix(predict, x[doubtful], y[doubtful], x_queries[doubtful])
+        assert anew.variance is not None
+        means[doubtful] = anew.mean
+        variances[doubtful, 1:] = anew.variance[:, 1:]
+    return Prediction(means, variances)
 
 
-def _predict_later_blocks(
+def _later_blocks(
+    penalty: float,
     gram: np.ndarray,
     x: np.ndarray,
     y: np.ndarray,
     x_queries: np.ndarray,
-    predictions: np.ndarray,
-) -> None:
-    """Fill in `predictions` from position d on.
+) -> Iterator[tuple[slice, Prediction]]:
+    """Yield blocks of positions from d on, each with its posteriors.
 
     `gram` is XᵀX plus the penalty for the first d tokens, and is updated in place.
     """
@@ -129,15 +194,21 @@ def _predict_later_blocks(
         stop = start + step
         tokens = x[:, start:stop]
         labels = y[:, start:stop]
-        # Column 0 gives the posterior mean. The others give the posterior covariance
-        # with each of the block's tokens.
-        solved = np.linalg.solve(gram, np.concatenate([moment, tokens], axis=1).mT)
+        asked = slice(start, stop + 1)
+        queries = x_queries[:, asked]
+        # Column 0 gives the posterior mean. The next give the posterior covariance with
+        # each of the block's tokens, and then with each query, over the penalty.
+        columns = np.concatenate([moment, tokens, queries], axis=1).mT
+        solved, of_queries = np.split(
+            np.linalg.solve(gram, columns), [1 + labels.shape[1]], axis=2
+        )
         at_tokens = tokens @ solved
-        at_queries = x_queries[:, start : stop + 1] @ solved
+        at_queries = queries @ solved
         covariance = at_tokens[:, :, 1:] + np.eye(labels.shape[1])
         surprise = labels - at_tokens[:, :, 0]
         update, _ = gaussian_forecasts(covariance, at_queries[:, :, 1:].mT, surprise)
-        predictions[:, start : stop + 1] = at_queries[:, :, 0] + update
+        leverages = np.vecdot(queries, of_queries.mT) - update.explained
+        yield asked, Prediction(at_queries[:, :, 0] + update.means, penalty * leverages)
         if stop < length:
             gram += tokens.mT @ tokens
             moment += labels[:, None] @ tokens

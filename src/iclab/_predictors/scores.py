@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import ClassVar, NamedTuple
 
-from iclab import tasks
-from iclab._experiment.prompts import PromptDistribution
+from iclab._experiment.prompts import PromptDistribution, has_binary_labels
 from iclab._predictors.prediction import ArrayT, Prediction
+from iclab._support import checks
 
 # This share of the labels should lie within a predictor's central intervals.
 NOMINAL_COVERAGE = 0.9
-_HALF_WIDTH_IN_DEVIATIONS = NormalDist().inv_cdf((1 + NOMINAL_COVERAGE) / 2)
 
 
 class KeyPair(NamedTuple):
@@ -80,16 +79,24 @@ class Score(abc.ABC):
         keys: The names under which results report it.
         lowest: The least value that a prompt can have.
         highest: The greatest value that a prompt can have.
+        may_be_undefined: Whether a sound prediction can have no finite value, as the
+            log loss has none at a variance of 0. The result then has None.
     """
 
     noun: ClassVar[str]
     keys: ClassVar[ScoreKeys]
     lowest: ClassVar[float] = -math.inf
     highest: ClassVar[float] = math.inf
+    may_be_undefined: ClassVar[bool] = False
 
     @abc.abstractmethod
     def __call__(self, prediction: Prediction[ArrayT], labels: ArrayT) -> ArrayT:
         """Return the value of each prediction, for NumPy or JAX arrays of any shape."""
+
+    @property
+    def axis_label(self) -> str:
+        """This is what a plot calls the score."""
+        return self.noun
 
     def applies_to(self, prompts: PromptDistribution, prediction: Prediction) -> bool:
         """Say whether the score has a meaning for these prompts and this prediction."""
@@ -100,6 +107,7 @@ class SquaredError(Score):
     """The squared error is (ŷ − y)². Its mean on test prompts is the ICL error."""
 
     noun = "error"
+    axis_label = "ICL error"
     lowest = 0.0
     keys = ScoreKeys(
         overall=KeyPair("icl_error", "icl_stderr"),
@@ -132,26 +140,31 @@ class Accuracy(Score):
         return (1 + agreement) / 2
 
     def applies_to(self, prompts: PromptDistribution, prediction: Prediction) -> bool:
-        families = [component.prompts.task for component in prompts.components]
-        return all(type(family) is tasks.Sign for family in families)
+        return has_binary_labels(prompts)
 
 
 class LogLoss(Score):
     """The log loss is minus the logarithm of a label's predicted density, in nats.
 
-    For labels of ±1 it takes the label's probability, and is the cross-entropy.
+    For labels of ±1 it takes the label's probability, and is the cross-entropy. If
+    such labels have noise, their signs are scored.
     """
 
     noun = "log loss"
+    axis_label = "log loss (nats)"
+    may_be_undefined = True
     keys = ScoreKeys.of("log_loss", "log_losses")
 
     def __call__(self, prediction: Prediction[ArrayT], labels: ArrayT) -> ArrayT:
         xp = prediction.mean.__array_namespace__()
         if prediction.log_odds is not None:
-            return xp.logaddexp(0, -labels * prediction.log_odds)
+            return xp.logaddexp(0, -xp.sign(labels) * prediction.log_odds)
         if prediction.probability is not None:
             of_plus = prediction.probability
             return -xp.log(xp.where(labels > 0, of_plus, 1 - of_plus))
+        log_density = prediction.given(labels).log_density
+        if log_density is not None:
+            return -log_density
         assert prediction.variance is not None
         surprise = (labels - prediction.mean) ** 2 / prediction.variance
         return (surprise + xp.log(2 * math.pi * prediction.variance)) / 2
@@ -166,30 +179,36 @@ class Coverage(Score):
     """The coverage is 1 where a label lies in its central 90% interval, or else 0."""
 
     noun = "coverage"
+    axis_label = "coverage of 90% intervals"
     lowest = 0.0
     highest = 1.0
+    may_be_undefined = True
     keys = ScoreKeys.of("coverage", "coverages")
 
     def __call__(self, prediction: Prediction[ArrayT], labels: ArrayT) -> ArrayT:
-        assert prediction.variance is not None
-        half_width = _HALF_WIDTH_IN_DEVIATIONS * prediction.variance**0.5
-        is_covered = abs(labels - prediction.mean) <= half_width
-        return is_covered.astype(prediction.mean.dtype)
+        return covered(prediction, labels, NOMINAL_COVERAGE)
 
     def applies_to(self, prompts: PromptDistribution, prediction: Prediction) -> bool:
         return _has_density(prediction) and not has_binary_labels(prompts)
 
 
+def covered(prediction: Prediction[ArrayT], labels: ArrayT, level: float) -> ArrayT:
+    """Return 1 where a label lies in its central interval of this probability, or 0.
+
+    The value is NaN where the prediction has no density.
+    """
+    xp = prediction.mean.__array_namespace__()
+    rank = prediction.given(labels).rank
+    if rank is not None:
+        return xp.where(xp.isnan(rank), math.nan, abs(2 * rank - 1) <= level)
+    assert prediction.variance is not None
+    deviations = NormalDist().inv_cdf((1 + level) / 2)
+    is_inside = (labels - prediction.mean) ** 2 <= deviations**2 * prediction.variance
+    return xp.where(prediction.variance > 0, is_inside, math.nan)
+
+
 def _has_density(prediction: Prediction) -> bool:
     return prediction.variance is not None and prediction.probability is None
-
-
-def has_binary_labels(prompts: PromptDistribution) -> bool:
-    """Say whether every label of these prompts is +1 or −1."""
-    components = [component.prompts for component in prompts.components]
-    return all(
-        type(each.task) is tasks.Sign and not each.noise_var for each in components
-    )
 
 
 SQUARED_ERROR = SquaredError()
@@ -202,3 +221,9 @@ SCORES: tuple[Score, ...] = (SQUARED_ERROR, ACCURACY, LOG_LOSS, COVERAGE)
 def scores_for(prompts: PromptDistribution, prediction: Prediction) -> list[Score]:
     """Return the scores that apply, with the squared error first."""
     return [score for score in SCORES if score.applies_to(prompts, prediction)]
+
+
+def score_named(key: str) -> Score:
+    """Return the score whose overall mean a result holds under this key."""
+    by_key = {score.keys.overall.mean: score for score in SCORES}
+    return by_key[checks.choice("score", key, tuple(by_key))]

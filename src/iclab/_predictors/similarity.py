@@ -47,6 +47,8 @@ def exact_similarity(prompts: PromptDistribution) -> Similarity | None:
         return _quadratic_similarity(prompts)
     if type(family) is tasks.Sparse:
         return _sparse_similarity(prompts, family.count)
+    if type(family) is tasks.GaussianProcess:
+        return lambda first, second, drift: family.covariance(first, second)
     if type(family) is tasks.Tree:
         return partial(_chance_of_one_leaf, family.depth)
     return None
@@ -54,30 +56,50 @@ def exact_similarity(prompts: PromptDistribution) -> Similarity | None:
 
 def _by_angle(
     prompts: PromptDistribution,
-    formula: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    formula: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
 ) -> Similarity:
-    """Return a similarity that is a `formula` of two tokens' cosine and norms.
+    """Return a similarity that is a `formula` of two tokens' cosine and their norms.
 
-    Both are measured in the metric of the tasks' covariance.
+    All are measured in the metric of the tasks' covariance. The formula may write to
+    the cosines.
     """
     colour = task_covariance(prompts).colour
-    linear = linear_similarity(prompts)
 
     def similarity(first: np.ndarray, second: np.ndarray, drift: Drift) -> np.ndarray:
-        first_norms = np.linalg.norm(colour(first), axis=2)
-        second_norms = np.linalg.norm(colour(second), axis=2)
-        norms = first_norms[:, :, None] * second_norms[:, None]
-        cosine = linear(first, second, drift) / np.maximum(norms, np.finfo(float).tiny)
-        return formula(cosine.clip(-1, 1), norms)
+        first_directions, first_norms = _directions_and_norms(colour(first))
+        second_directions, second_norms = _directions_and_norms(colour(second))
+        cosine = first_directions @ second_directions.mT
+        if np.ndim(drift):
+            cosine *= drift
+        np.clip(cosine, -1, 1, out=cosine)
+        return formula(cosine, first_norms, second_norms.mT)
 
     return similarity
 
 
-def _arc_cosine(cosine: np.ndarray, norms: np.ndarray) -> np.ndarray:
-    return norms * (np.sqrt(1 - cosine**2) + np.arccos(-cosine) * cosine) / np.pi
+def _directions_and_norms(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    norms = np.sqrt(np.vecdot(tokens, tokens))[:, :, None]
+    return tokens / np.maximum(norms, np.finfo(float).tiny), norms
 
 
-def _arcsine(cosine: np.ndarray, norms: np.ndarray) -> np.ndarray:
+def _arc_cosine(
+    cosine: np.ndarray, first_norms: np.ndarray, second_norms: np.ndarray
+) -> np.ndarray:
+    """Return |x||x′| (sin θ + (π − θ) cos θ)/π. It works in place, to save time."""
+    values = np.arccos(cosine)
+    np.subtract(np.pi, values, out=values)
+    values *= cosine
+    sine = np.square(cosine, out=cosine)
+    np.subtract(1, sine, out=sine)
+    values += np.sqrt(sine, out=sine)
+    values *= first_norms / np.pi
+    values *= second_norms
+    return values
+
+
+def _arcsine(
+    cosine: np.ndarray, first_norms: np.ndarray, second_norms: np.ndarray
+) -> np.ndarray:
     return np.arcsin(cosine) * (2 / np.pi)
 
 

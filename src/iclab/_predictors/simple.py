@@ -20,7 +20,7 @@ class Zero(Baseline):
     Its error is the mean square of a label, which is c + ρ for linear tasks.
     """
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         return Rule(predict=_zeros, by_position=_zeros)
 
 
@@ -35,11 +35,17 @@ class LeastSquares(Baseline):
     Where several solutions fit equally well, it takes the one of least norm.
     """
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         return Rule(
             predict=partial(ridge_prediction, 0.0),
-            by_position=partial(running_ridge, 0.0),
+            by_position=_running_least_squares,
         )
+
+
+def _running_least_squares(
+    x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+) -> np.ndarray:
+    return running_ridge(0.0, x, y, x_queries).mean
 
 
 @dataclass(frozen=True)

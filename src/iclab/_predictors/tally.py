@@ -1,9 +1,10 @@
 """This module finds the mean of a stream of values, and how far it can be trusted.
 
-See "What the error bar covers" in docs/evaluation.md.
+See "What the error bar covers" in docs/scoring.md.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,11 +71,14 @@ class Tally:
     Args:
         together: How many consecutive prompts share a random draw, such as a pool of
             tasks. The standard error is then that among the means of those runs.
+        allow_nan: Whether a prompt's single value may be NaN too. Otherwise that is
+            taken for an overflow.
     """
 
-    def __init__(self, together: int = 1) -> None:
+    def __init__(self, together: int = 1, allow_nan: bool = False) -> None:
+        self._allow_nan = allow_nan
         self._together = together
-        self._run_means = Tally() if together > 1 else None
+        self._run_means = Tally(1, allow_nan) if together > 1 else None
         self._open_run = np.empty(0)
         self._waiting = np.empty(0)
         self._summed = _RunningMoments(0, np.zeros(()), np.zeros(()))
@@ -94,7 +98,7 @@ class Tally:
     def _track_largest(self, values: np.ndarray) -> None:
         largest = np.abs(values).max(axis=0)
         self._largest = np.maximum(self._largest, largest, dtype=float)
-        is_undefined = values.ndim == 1 and np.isnan(largest)
+        is_undefined = values.ndim == 1 and not self._allow_nan and np.isnan(largest)
         if is_undefined or np.any(self._largest >= _LARGEST_VALUE):
             raise DivergenceError(
                 "the predictions are too large for their error to be computed: "
@@ -132,23 +136,82 @@ class Tally:
         deviation = np.sqrt(moments.squared_deviations / (self.count - 1))
         return float_if_scalar(deviation / math.sqrt(self.count))
 
-    def warnings(self, subject: str) -> list[str]:
-        """Return a warning if one prompt dominates the mean, which is the `subject`."""
-        mean = self.mean
+    def is_dominated(self, least_size: float = 0) -> np.ndarray:
+        """Say where one prompt dominates the mean, whose size is at least as given."""
+        size = np.maximum(np.abs(self.mean), least_size)
         multiple = max(_DOMINANT_MULTIPLE, DOMINANT_SHARE * self.count)
-        is_dominated = (mean > _ROUNDING) & (self._largest > multiple * mean)
-        if not np.any(is_dominated):
+        return (size > _ROUNDING) & (self._largest > multiple * size)
+
+    def warnings(self, subject: str, least_size: float = 0) -> list[str]:
+        """Return a warning if one prompt dominates the mean, which is the `subject`."""
+        is_dominated = self.is_dominated(least_size)
+        if np.ndim(is_dominated):
+            return _curve_warnings(subject, is_dominated)
+        if not is_dominated:
             return []
-        if np.ndim(mean):
-            where = _listed(np.flatnonzero(is_dominated))
-            finding = (
-                f"one prompt makes up over {DOMINANT_SHARE:.0%} of {subject} "
-                f"at {where} tokens"
-            )
-        else:
-            share = self._largest / (self.count * mean)
+        part = self._largest / self.count
+        finding = f"one prompt of {self.count:,} adds {part:.2g} to {subject}"
+        if not least_size:
+            share = part / self.mean
             finding = f"one prompt of {self.count:,} makes up {share:.0%} of {subject}"
         return [HEAVY_TAILS(f"{finding}: {_UNRELIABLE}")]
+
+
+class CurveTally:
+    """This tally keeps a mean for each position, where prompts are asked at only some.
+
+    Every prompt is asked at the last position. Its earlier positions are one of a few
+    sets, which do not overlap and together hold them all.
+
+    Args:
+        together: How many consecutive prompts share a random draw: see `Tally`.
+    """
+
+    def __init__(self, together: int = 1) -> None:
+        self._together = together
+        self._tallies: dict[tuple[int, ...], Tally] = {}
+
+    def add(self, values: np.ndarray, positions: Sequence[int]) -> None:
+        """Take the `values[n, p]` of n more prompts, at these p positions."""
+        for columns in (slice(-1), slice(-1, None)):
+            own = tuple(positions[columns])
+            if own not in self._tallies:
+                self._tallies[own] = Tally(self._together)
+            self._tallies[own].add(values[:, columns])
+
+    def _gathered(self, read: Callable[[Tally], np.ndarray | None]) -> np.ndarray:
+        """Return what `read` gives for each position."""
+        curve = np.full(max(map(max, self._tallies)) + 1, np.nan)
+        for positions, tally in self._tallies.items():
+            curve[list(positions)] = read(tally)
+        return curve
+
+    @property
+    def mean(self) -> np.ndarray:
+        """This is the mean at each position."""
+        return self._gathered(lambda tally: tally.mean)
+
+    @property
+    def stderr(self) -> np.ndarray | None:
+        """These are the standard errors of the means, or None for a single prompt."""
+        if all(tally.stderr is None for tally in self._tallies.values()):
+            return None
+        return self._gathered(lambda tally: tally.stderr)
+
+    def warnings(self, subject: str, least_size: float = 0) -> list[str]:
+        """Return a warning if one prompt dominates the mean at any position."""
+        is_dominated = self._gathered(lambda tally: tally.is_dominated(least_size))
+        return _curve_warnings(subject, is_dominated == 1)
+
+
+def _curve_warnings(subject: str, is_dominated: np.ndarray) -> list[str]:
+    if not is_dominated.any():
+        return []
+    finding = (
+        f"one prompt makes up over {DOMINANT_SHARE:.0%} of {subject} "
+        f"at {listed_positions(is_dominated)} tokens"
+    )
+    return [HEAVY_TAILS(f"{finding}: {_UNRELIABLE}")]
 
 
 def float_if_scalar(value: np.ndarray) -> float | np.ndarray:
@@ -161,7 +224,9 @@ def _appended(held: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.concatenate([held.reshape(-1, *values.shape[1:]), values])
 
 
-def _listed(positions: np.ndarray) -> str:
+def listed_positions(is_meant: np.ndarray) -> str:
+    """Return the first few positions that a mask marks, as text."""
+    positions = np.flatnonzero(is_meant)
     text = ", ".join(map(str, positions[:_MOST_POSITIONS_NAMED]))
     if len(positions) > _MOST_POSITIONS_NAMED:
         return f"{text}, ..."

@@ -48,7 +48,7 @@ class TokenModel:
             joint[:-1, -1] = 0
         # The last value gets no spread, so an unrelated one follows the query.
         found = Innovations.of(np.pad(joint, (0, 1)))
-        return Innovations(found.forecasts[:-1, :-1], found.spreads)
+        return found._replace(forecasts=found.forecasts[:-1, :-1])
 
     def log_likelihoods(self, x: np.ndarray, x_queries: np.ndarray) -> np.ndarray:
         """Return the log density [n, q] of each query with the tokens before it.

@@ -11,16 +11,18 @@ import numpy as np
 
 
 class ShiftedForms(NamedTuple):
-    """This class holds three numbers for each penalty and matrix, as arrays [k, n].
+    """This class holds four numbers for each penalty and matrix, as arrays [k, n].
 
     Attributes:
         quadratic: The form bᵀ(A + t)⁻¹b.
         bilinear: The form rᵀ(A + t)⁻¹b, for a second vector r.
+        of_reader: The form rᵀ(A + t)⁻¹r.
         log_determinant: The logarithm of det(A + t).
     """
 
     quadratic: np.ndarray
     bilinear: np.ndarray
+    of_reader: np.ndarray
     log_determinant: np.ndarray
 
 
@@ -53,6 +55,7 @@ def shifted_forms(
     shifts = penalties[:, None]
     shape = (len(penalties), len(matrices))
     log_determinant = np.zeros(shape)
+    of_reader = np.zeros(shape)
     # These two are what the rows below have added to a row's pivot and to its reader.
     to_pivot = np.zeros(shape)
     to_reader = np.zeros(shape)
@@ -65,10 +68,11 @@ def shifted_forms(
         pivots += shifts
         gains = np.divide(couplings[row], pivots, out=to_pivot)
         np.subtract(coordinates[row], to_reader, out=to_reader)
+        of_reader += np.square(to_reader) / pivots
         to_reader *= gains
         np.multiply(gains, couplings[row], out=to_pivot)
         log_determinant += np.log(pivots, out=pivots)
-    return ShiftedForms(to_pivot, to_reader, log_determinant)
+    return ShiftedForms(to_pivot, to_reader, of_reader, log_determinant)
 
 
 def _reduced(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from iclab._experiment.experiment import Experiment
-from iclab._predictors.base import Predictor, Rule
+from iclab._predictors.base import Rule
 from iclab._predictors.pretrained.base import BATCH_TOKENS, Pretrained
 from iclab._predictors.pretrained.files import ModelDescription
 from iclab._predictors.pretrained.loading import load_network
@@ -110,7 +110,7 @@ class Chronos(Pretrained):
         )
         return (NO_COVARIATES(text),)
 
-    def _for(self, experiment: Experiment, seed: int) -> Predictor:
+    def _for(self, experiment: Experiment, seed: int) -> Rule:
         self._prepare(experiment.test.dim, experiment.test.context_length)
         return Rule(self._predict, warnings=self._warnings())
 

@@ -15,6 +15,7 @@ import iclab
 from iclab._experiment.batches import Prompts
 from iclab._experiment.experiment import Experiment, with_test
 from iclab._experiment.probing import Behaviour, probe_on_prompts
+from iclab._predictors.prediction import Prediction, as_prediction
 from iclab._predictors.reports import key_pairs, over_repeats
 from iclab._predictors.scores import SCORES, ScoreKeys
 from iclab._predictors.size_shares import experiments_by_size
@@ -136,30 +137,41 @@ def probe_predictor(
 
     @cache
     def rule() -> "Rule":
-        return named.rule(experiment, checks.seed(options.get("seed", 0)))
+        return named.rule(experiment, checks.seed(options.get("seed", 0))).rule
 
     def ask(batch: Prompts) -> list[np.ndarray]:
         x, y, x_query = batch[:3]
-        answers = [rule().predict(x.copy(), y.copy(), x_query.copy())]
+        answer = rule().predict(x.copy(), y.copy(), x_query.copy())
+        answers = _probed_arrays(as_prediction(answer))
         if options.get("by_position"):
             few = slice(_PROBED_CURVES)
             positions = x.shape[1] + 1
             queries = np.repeat(x_query[few, None], positions, axis=1)
             curves = rule().at_every_position(x[few], y[few], queries)
-            # A regressor gives NaN where the context is too short for it.
-            answers.append(np.nan_to_num(curves))
+            answers += _probed_arrays(curves)
         return answers
 
     prompts = experiment.test.components[0].prompts
     return probe_on_prompts(_users_object_in(named), prompts, ask)
 
 
+def _probed_arrays(prediction: Prediction) -> list[np.ndarray]:
+    """Return the means, and any variances or probabilities."""
+    arrays = (prediction.mean, prediction.variance, prediction.probability)
+    # A regressor gives NaN where the context is too short for it.
+    return [np.nan_to_num(array) for array in arrays if array is not None]
+
+
 def _users_object_in(named: "NamedPredictor") -> object:
-    """Return what the user gave as a predictor, without a regressor's wrapper."""
-    from iclab.baselines import Regressor  # The baselines are slow to load.
+    """Return what the user gave as a predictor, without any wrapper."""
+    # The baselines are slow to load.
+    from iclab._predictors.torch_module import TorchModule
+    from iclab.baselines import Regressor
 
     if isinstance(named.source, Regressor):
         return named.source.estimator
+    if isinstance(named.source, TorchModule):
+        return named.source.module
     return named.source
 
 

@@ -10,9 +10,9 @@ from functools import cache
 REVISIONS = {
     "asymptotic": 2,
     "finite-size": 3,
-    "theory": 3,
-    "evaluate": 3,
-    "simulate": 2,
+    "theory": 4,
+    "evaluate": 4,
+    "simulate": 3,
     "train": 2,
 }
 SIMULATED_FITS = 1
