@@ -192,8 +192,10 @@ class EvaluationKeywords(TypedDict, total=False):
 
     seed: int
     test_prompts: int
+    test_queries: int | None
     in_distribution: bool
     by_position: bool
+    from_position: int | None
     by_component: bool
 
 

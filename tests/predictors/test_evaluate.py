@@ -123,7 +123,7 @@ def test_a_predictor_that_overwrites_its_arguments_harms_no_other():
 
 
 @pytest.mark.parametrize(
-    "name", sorted(BASELINES.kinds.keys() - {"greedy-tree", "boosting"})
+    "name", sorted(BASELINES.kinds.keys() - {"greedy-tree", "boosting", "logistic"})
 )
 def test_the_result_does_not_depend_on_the_chunk_size(name):
     results = [

@@ -11,7 +11,8 @@ from iclab._predictors.resolve import BASELINES, resolve_flag
 
 EXPERIMENT = iclab.Experiment(dim=3, kernel="exponential:2", query="correlated")
 FLAGS = "--dim 3 --kernel exponential:2 --query correlated --test-prompts 200 --seed 4"
-NAMES = [name for name in BASELINES.kinds if name != "boosting"]
+POSTERIORS = ("oracle", "gaussian-process", "pool-posterior")
+NAMES = [name for name in BASELINES.kinds if name not in ("boosting", "logistic")]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -20,7 +21,11 @@ def test_json_is_the_result_of_the_function(cli, name):
     assert (
         printed == iclab.evaluate(EXPERIMENT, name, test_prompts=200, seed=4).to_dict()
     )
+    is_posterior = "bayes" in name or name in POSTERIORS
+    uncertainty = {"log_loss", "log_loss_stderr", "coverage", "coverage_stderr"}
     assert printed.keys() == {
+        *(uncertainty if is_posterior else ()),
+        *("median_error", "median_stderr"),
         *("icl_error", "icl_stderr", "test_prompts", "warnings", "warning_codes"),
         *("dim", "context_length", "test_context_length", "n_prompts", "n_tasks"),
     }

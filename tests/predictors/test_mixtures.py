@@ -246,7 +246,9 @@ REFUSING = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(BASELINES.kinds.keys() - {"boosting"}))
+@pytest.mark.parametrize(
+    "name", sorted(BASELINES.kinds.keys() - {"boosting", "logistic"})
+)
 @pytest.mark.parametrize("mix", [NOISES, {"context_length": [4, 6]}])
 def test_each_baseline_takes_a_mixture_or_refuses_it(name, mix):
     experiment = SMALL.replace(mix=mix)

@@ -1,14 +1,15 @@
 """This module finds the median of a stream of squared errors, in constant memory.
 
-Values are counted in bins that are 0.1% wide, so the median is exact to within that.
+Values are counted in bins that are under 1% wide, and are taken as evenly spread within
+a bin. That moves the median by about a twentieth of its standard error.
 """
 
 import numpy as np
 
 from iclab._predictors.tally import Tally
 
-# A bin holds the floats that share their exponent and the first ten of their 52 bits.
-_IGNORED_BITS = 42
+# A bin holds the floats that share their exponent and the first seven of their 52 bits.
+_IGNORED_BITS = 45
 
 # Values wait until there are this many, since merging them into the bins is slow.
 _WAITING_VALUES = 2**12
