@@ -236,10 +236,11 @@ def test_a_feature_that_matters_is_followed_out_of_its_range():
     assert result.recommended["error"] < 0.1 * result.last_label_error
 
 
-def test_a_feature_that_is_constant_in_the_first_half_is_left_out():
-    result = quick(TABLE.assign(late=TABLE["x0"] * (TABLE.index > 200)), target="y")
+def test_a_feature_that_starts_late_and_has_no_effect_is_left_out():
+    noise = np.random.default_rng(0).standard_normal(len(TABLE))
+    result = quick(TABLE.assign(late=noise * (TABLE.index > 200)), target="y")
     assert result.results == quick().results
-    assert result.columns_dropped == {"late": "constant in the first half"}
+    assert result.columns_dropped == {"late": "without a clear effect"}
 
 
 def test_a_short_and_wide_record_gets_a_shorter_context():
@@ -276,11 +277,6 @@ def test_doubtful_numbers_say_so(table, options, code):
         (HOURLY.reset_index(), {"target": "time"}, "tells the time"),
         (TABLE, {"target": None}, "--target"),
         (TABLE.assign(y=3.0), {}, "target y is constant"),
-        (
-            TABLE.assign(y=TABLE["y"] * (TABLE.index > 200)),
-            {},
-            "constant in the first half",
-        ),
         (TABLE.assign(y="high"), {}, "y holds no numbers"),
         (
             TABLE.assign(y=TABLE["y"][::3]),
@@ -299,7 +295,7 @@ def test_doubtful_numbers_say_so(table, options, code):
         (TABLE[:20], {"context_length": None}, "need at least 36 complete rows"),
         (TABLE[["y"]], {}, "--horizon 1"),
         (TABLE[["y"]].assign(z=TABLE["y"]), {}, "the target in disguise"),
-        (TABLE.assign(x0=TABLE["x0"].where(TABLE.index < 299, 1e99)), {}, "--missing"),
+        (TABLE.assign(y=TABLE["y"].where(TABLE.index < 299, 1e99)), {}, "--missing"),
         (TABLE * 1e200, {}, "other units"),
         (pd.concat([HOURLY, HOURLY + 1]), {}, "series"),
         (TABLE, {"horizon": "3:1"}, "rises from 1"),

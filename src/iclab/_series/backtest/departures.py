@@ -22,6 +22,8 @@ from iclab._tables.sheets import Columns
 _WILD = 5
 # A change is a leap if it is this many times the largest settled one.
 _LEAP = 2
+# A feature that acts at once is followed up to this many times its largest change.
+_SLIP = 10
 # With fewer settled values than this, a column's range is not known.
 _FEWEST_VALUES = 8
 # The largest or smallest settled value does not count for the range if it lies this
@@ -105,6 +107,21 @@ def split_features(
             ordinary[name] = ordinary[name].copy()
             ordinary[name][last_step] = np.nan
     return SplitFeatures(ordinary, departures, slopes)
+
+
+def find_slips(split: SplitFeatures, name: str, lag: int, settled: int) -> np.ndarray:
+    """Return the steps at which a departure changes too much for its effect to hold.
+
+    Such a value is probably a slip of the pen. If it is true and stays, then the next
+    step is no slip.
+    """
+    sizes = np.nan_to_num(np.abs(changes(split.departures[name])))
+    largest = np.append(0, np.maximum.accumulate(sizes)[:-1])
+    allowed = largest * (_LEAP if lag > 0 else _SLIP)
+    if name in split.slopes and lag == 0:
+        usual = split.ordinary[name][: settled + 1]
+        allowed = allowed.clip(_SLIP * (np.nanmax(usual) - np.nanmin(usual)))
+    return np.flatnonzero((sizes > allowed) & (allowed > 0))
 
 
 def as_departures(features: Columns) -> SplitFeatures:

@@ -21,48 +21,22 @@ import numpy as np
 from iclab._series.backtest.departures import (
     SplitFeatures,
     as_departures,
+    find_slips,
     from_first_departure,
     split_features,
 )
 from iclab._series.backtest.drivers import Drivers
+from iclab._series.backtest.eventnotes import (
+    departure_warnings,
+    shock_warnings,
+    untried_warnings,
+    yearly_warnings,
+)
 from iclab._series.backtest.lateeffects import LateEffects, Term
 from iclab._series.backtest.shocks import Shocks, find_shocks
 from iclab._series.backtest.yearly import YearlyEvents
-from iclab._support.caveats import Caveat
-from iclab._support.wording import listed
 from iclab._tables.measurements import Measurements
 from iclab._tables.timeaxis import TimeAxis
-
-SHOCK = Caveat(
-    "shock",
-    "The target jumps far beyond its usual changes, and no fit learns from the jump.",
-    "Check those rows, and blank a value that is wrong.",
-)
-OPEN_SHOCK = Caveat(
-    "open-shock",
-    "The record ends in a shock, and cannot tell whether it will last.",
-    "Check the last rows, and blank a value that is wrong.",
-)
-LONE_EVENT = Caveat(
-    "lone-event",
-    "A forecast falls on a date that stood out in only one earlier year.",
-    "Give more years, or blank that value if it will not come again.",
-)
-LATE_FEATURE = Caveat(
-    "late-feature",
-    "A feature starts to vary late, so its effect is learnt from the rows after that.",
-    "Nothing. The forecast uses it once it has shown an effect.",
-)
-UNTRIED_FEATURE = Caveat(
-    "untried-feature",
-    "A feature takes a value in the rows to forecast that the record has never seen.",
-    "Allow for its effect yourself, since the forecast cannot.",
-)
-JUMPING_FEATURE = Caveat(
-    "jumping-feature",
-    "A feature leaves its range, and the target does not follow it.",
-    "Check that column, or `--exclude` it.",
-)
 
 # A feature whose future is not known is tried at this many of the shortest horizons.
 _MOST_LAGS = 4
@@ -161,12 +135,16 @@ def find_events(
     has_yearly_events = _has_yearly_events(values, series.axis, settled)
     periods = _learnt_periods(values, series.axis, has_yearly_events)
 
+    slips = {
+        name: find_slips(split, name, first_lags[name], settled)
+        for name in split.departures
+    }
     late = LateEffects(values, [], None, lateness)
     if split.departures:
         # The target's own outliers would spoil the regression on the departures.
         all_parts = Drivers.of([split.ordinary, split.departures], lags, len(values))
         outliers = find_shocks(values, periods, settled, drivers=all_parts)
-        terms = _terms(split, lags, known)
+        terms = _terms(split, slips, lags, known)
         late = LateEffects(values - outliers.excess, terms, outliers.period, lateness)
     ordinary = values - late.taken
 
@@ -184,12 +162,12 @@ def find_events(
     unused = [name for name in removed if name not in late.first_uses]
     dropped = dict.fromkeys(unused, "without a clear effect")
     warnings = [
-        *_shock_warnings(series, shocks),
-        *_yearly_warnings(series, yearly, horizons[-1]),
-        *_untried_warnings(series, split, late),
+        *shock_warnings(series, shocks),
+        *yearly_warnings(series, yearly, horizons[-1]),
+        *untried_warnings(series, split, slips, late),
     ]
     if not is_short:
-        warnings += _departure_warnings(series, split, late)
+        warnings += departure_warnings(series, split, late)
     return Events(
         series=series._replace(columns=columns, dropped=series.dropped | dropped),
         columns_used=tuple(name for name in removed if name in late.first_uses),
@@ -201,15 +179,20 @@ def find_events(
 
 
 def _terms(
-    split: SplitFeatures, lags: Mapping[str, Sequence[int]], known: Collection[str]
+    split: SplitFeatures,
+    slips: Mapping[str, np.ndarray],
+    lags: Mapping[str, Sequence[int]],
+    known: Collection[str],
 ) -> list[Term]:
-    """Return each departure at each of its lags.
+    """Return each departure at each of its lags, blank at its `slips`.
 
     A feature that acts at once keeps its slope until a departure has tried it. One that
     acts later does not, since its jump may be an outlier, or a part of the target's.
     """
     terms = []
-    for name, values in split.departures.items():
+    for name, departure in split.departures.items():
+        values = departure.copy()
+        values[slips[name]] = np.nan
         for lag in lags[name]:
             slope = split.slopes.get(name, 0.0) if lag == 0 else 0.0
             terms.append(Term(name, values, lag, name in known, slope))
@@ -245,100 +228,3 @@ def _learnt_periods(
         if not is_for_events and _CYCLES_TO_LEARN * period <= _span(values):
             periods.append(round(period))
     return sorted(periods)
-
-
-def _last_step(series: Measurements) -> int:
-    """Return the step of the target's last value."""
-    return int(np.flatnonzero(np.isfinite(series.columns[str(series.target)]))[-1])
-
-
-def _shock_warnings(series: Measurements, shocks: Shocks) -> list[str]:
-    """Warn of a shock that the record ends in, and of the earlier ones."""
-    warnings: list[str] = []
-    starts = shocks.starts
-    last_step = _last_step(series)
-    if shocks.least[last_step] < shocks.most[last_step]:
-        text = (
-            f"{series.target} jumps on {series.axis.name_steps(starts[-1:])}, and the "
-            "record cannot tell yet whether that will last, so the interval covers "
-            "both a return and a stay: if the value is wrong, blank it"
-        )
-        warnings.append(OPEN_SHOCK(text))
-        starts = starts[:-1]
-    if len(starts) > 0:
-        text = (
-            f"{series.target} jumps far more than usual on "
-            f"{series.axis.name_steps(starts)}: the fits leave such a jump out, and "
-            "the predictions follow it for as long as it lasts"
-        )
-        warnings.append(SHOCK(text))
-    return warnings
-
-
-def _yearly_warnings(
-    series: Measurements, yearly: YearlyEvents | None, horizon: int
-) -> list[str]:
-    """Warn if a forecast rests on what only one earlier year shows."""
-    if yearly is None:
-        return []
-    last_step = _last_step(series)
-    end = max(len(series.axis), last_step + horizon + 1)
-    sightings = yearly.lone_sightings(np.arange(last_step + 1, end))
-    if len(sightings) == 0:
-        return []
-    text = (
-        f"{series.target} stood out on {series.axis.name_steps(sightings)}, and the "
-        "record cannot tell whether that comes every year, so the intervals a year "
-        "later cover both outcomes"
-    )
-    return [LONE_EVENT(text)]
-
-
-def _named(series: Measurements, steps: Mapping[str, int], names: list[str]) -> str:
-    """Return a list such as "promo on line 323 (2022-11-20)"."""
-    axis = series.axis
-    return listed(
-        f"{name} on {axis.name_steps(np.array([steps[name]]))}" for name in names
-    )
-
-
-def _untried_warnings(
-    series: Measurements, split: SplitFeatures, late: LateEffects
-) -> list[str]:
-    """Warn of the features that depart for the first time in the rows to forecast."""
-    firsts = split.first_steps()
-    last_step = _last_step(series)
-    later = [name for name, step in firsts.items() if step > last_step]
-    untried = [name for name in later if name not in late.first_uses]
-    if not untried:
-        return []
-    text = (
-        f"the record has no values like those of {_named(series, firsts, untried)}, so "
-        "the forecast and its interval leave their effect out"
-    )
-    return [UNTRIED_FEATURE(text)]
-
-
-def _departure_warnings(
-    series: Measurements, split: SplitFeatures, late: LateEffects
-) -> list[str]:
-    """Say what became of the features that depart within the record."""
-    firsts = split.first_steps()
-    last_step = _last_step(series)
-    tried = [name for name, step in firsts.items() if step <= last_step]
-    used = [name for name in tried if name in late.first_uses]
-    ignored = [name for name in tried if name not in late.first_uses]
-    warnings: list[str] = []
-    if used:
-        text = (
-            "the first half says too little about values like those of "
-            f"{_named(series, firsts, used)}, so their effect is learnt from there on"
-        )
-        warnings.append(LATE_FEATURE(text))
-    if ignored:
-        text = (
-            f"{series.target} does not clearly follow the unusual values of "
-            f"{_named(series, firsts, ignored)}, so they are not used"
-        )
-        warnings.append(JUMPING_FEATURE(text))
-    return warnings

@@ -30,8 +30,6 @@ _CLEAR_LAGGED_EFFECT = 4.5
 # An effect that comes with a lag must rest on about this many changes. In a crisis all
 # columns jump at once, and that one coincidence must not be extrapolated.
 _FEWEST_LAGGED_CHANGES = 3
-# Nor is it applied to a change of over this many times the largest earlier one.
-_LARGEST_LEAP = 2
 # Only the first so many terms to show an effect are used, to bound the time.
 _MOST_TERMS = 12
 # A departure that is not known yet is guessed from about this many of its last values.
@@ -114,8 +112,6 @@ class LateEffects:
         for term, weights, weight_vars, effects in self._learnt:
             later, guess_vars = self._value_or_guess(term, cutoffs, targets - term.lag)
             change = later - _acting(term)[now]
-            if term.lag > 0:
-                change = _within_experience(change, _acting(term), now)
             added += np.where(later == 0, 0, effects[now] + weights[now] * change)
             variances += weight_vars[now] * change**2
             variances += weights[now] ** 2 * guess_vars
@@ -240,14 +236,6 @@ def _effects(acting: np.ndarray, weights: np.ndarray) -> np.ndarray:
     sums = np.cumsum(weights * np.diff(acting, prepend=0))
     last_zero = np.maximum.accumulate(np.where(acting == 0, np.arange(len(acting)), 0))
     return sums - sums[last_zero]
-
-
-def _within_experience(
-    change: np.ndarray, acting: np.ndarray, now: np.ndarray
-) -> np.ndarray:
-    """Return each change, or 0 if it dwarfs all that had acted by its step `now`."""
-    largest = np.maximum.accumulate(np.abs(np.diff(acting, prepend=0)))
-    return np.where(np.abs(change) > _LARGEST_LEAP * largest[now], 0, change)
 
 
 def _has_many_changes(levels: np.ndarray) -> np.ndarray:

@@ -207,7 +207,8 @@ def _short_problems(
     # Only a column whose future is known can act, as an event does.
     usable = [series.target, *choice.known]
     columns = {name: each for name, each in series.columns.items() if name in usable}
-    events = _events(series._replace(columns=columns), choice, request, settled)
+    usable_series = series._replace(columns=columns)
+    events = _events(usable_series, choice, request, settled, is_short=True)
     return [
         pose_short(
             series,
@@ -231,6 +232,8 @@ def _events(
     choice: RequestedFeatures,
     request: BacktestRequest,
     settled: int,
+    *,
+    is_short: bool = False,
 ) -> Events:
     """Return the events of a series, for all the request's horizons."""
     return find_events(
@@ -239,6 +242,7 @@ def _events(
         horizons=list(request.delays),
         lateness=min(_latenesses(request)),
         settled=settled,
+        is_short=is_short,
     )
 
 
