@@ -197,7 +197,8 @@ def test_late_weights_are_a_regression_on_the_misses_of_smoothing(monkeypatch):
             level += 0.4 * (value - level)
         return np.array(found)
 
-    late = LateEffects(values, [Term("promo", promo, 0, True, 0.0)], None, 0)
+    term = Term("promo", promo, slips=STEPS[:0], lag=0, is_known=True, first_slope=0)
+    late = LateEffects(values, [term], None, 0)
     cutoff = np.flatnonzero(promo == 0)[-1]
     x, y = misses(promo)[: cutoff + 1], misses(values)[: cutoff + 1]
     added, half_width = late.forecast(np.array([cutoff]), np.array([ROWS - 1]))

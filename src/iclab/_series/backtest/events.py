@@ -184,18 +184,24 @@ def _terms(
     lags: Mapping[str, Sequence[int]],
     known: Collection[str],
 ) -> list[Term]:
-    """Return each departure at each of its lags, blank at its `slips`.
+    """Return each departure at each of its lags.
 
     A feature that acts at once keeps its slope until a departure has tried it. One that
     acts later does not, since its jump may be an outlier, or a part of the target's.
     """
     terms = []
-    for name, departure in split.departures.items():
-        values = departure.copy()
-        values[slips[name]] = np.nan
+    for name, values in split.departures.items():
         for lag in lags[name]:
             slope = split.slopes.get(name, 0.0) if lag == 0 else 0.0
-            terms.append(Term(name, values, lag, name in known, slope))
+            term = Term(
+                name=name,
+                values=values,
+                slips=slips[name],
+                lag=lag,
+                is_known=name in known,
+                first_slope=slope,
+            )
+            terms.append(term)
     return terms
 
 

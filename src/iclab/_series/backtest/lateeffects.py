@@ -16,6 +16,7 @@ from scipy.signal import lfilter
 
 from iclab._series.backtest.drivers import delayed
 from iclab._series.backtest.means import running_mean
+from iclab._series.backtest.shocks import changes
 
 # The filter leaves the misses of exponential smoothing, whose level and season keep
 # these shares at each update. They are fixed here, between noise and a random walk.
@@ -30,6 +31,8 @@ _CLEAR_LAGGED_EFFECT = 4.5
 # An effect that comes with a lag must rest on about this many changes. In a crisis all
 # columns jump at once, and that one coincidence must not be extrapolated.
 _FEWEST_LAGGED_CHANGES = 3
+# The target answers a value if it changes by this many times its mean change.
+_ANSWER = 5
 # Only the first so many terms to show an effect are used, to bound the time.
 _MOST_TERMS = 12
 # A departure that is not known yet is guessed from about this many of its last values.
@@ -46,6 +49,7 @@ class Term(NamedTuple):
     Attributes:
         name: The name of its column.
         values: The departure at each step, or NaN.
+        slips: The steps at which it changes too much for its effect to be trusted.
         lag: The number of steps after which it acts.
         is_known: Whether its future is known.
         first_slope: Its weight until it first moves, in the target's units.
@@ -53,6 +57,7 @@ class Term(NamedTuple):
 
     name: str
     values: np.ndarray
+    slips: np.ndarray
     lag: int
     is_known: bool
     first_slope: float
@@ -93,6 +98,7 @@ class LateEffects:
         lateness: int,
     ) -> None:
         self._lateness = lateness
+        terms = [_without_idle_slips(term, target) for term in terms]
         self._learnt = _learn(target, terms, period) if terms else []
         self.taken = np.zeros(len(target))
         self.first_uses: dict[str, int] = {}
@@ -125,7 +131,8 @@ class LateEffects:
         A guess is the newest known value, shrunk to its recent mean as a first-order
         autoregression would shrink it.
         """
-        values = term.values
+        values = term.values.copy()
+        values[term.slips] = np.nan
         readable = steps
         if not term.is_known:
             readable = np.minimum(steps, cutoffs + self._lateness)
@@ -143,6 +150,20 @@ class LateEffects:
         kept = (1 - forgotten).clip(0, 1) ** (steps - newest).clip(0)
         guesses = kept * filled[newest] + (1 - kept) * means
         return guesses, variances * (1 - kept**2)
+
+
+def _without_idle_slips(term: Term, target: np.ndarray) -> Term:
+    """Return the term blank at each slip that the target did not answer with a jump.
+
+    A regression would conclude from such a slip that the term has no effect.
+    """
+    sizes = np.nan_to_num(np.abs(changes(target)))
+    values = term.values.copy()
+    for slip in term.slips.tolist():
+        is_answered = sizes[slip] > _ANSWER * sizes[:slip].mean()
+        if term.lag > 0 or not is_answered:
+            values[slip] = np.nan
+    return term._replace(values=values)
 
 
 def _learn(

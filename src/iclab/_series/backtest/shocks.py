@@ -26,6 +26,8 @@ _FEWEST_MOVES = 6
 # where the moves grow.
 _VERY_LATEST_MOVES = 12
 _VERY_LATEST_SHARE = 0.75
+# In a very short record it is at most this many times the median move.
+_MOST_MEDIANS = 4
 # A shock is this many usual moves, which is about six standard deviations of Gaussian
 # ones. A lower bar would catch smaller outliers, but also take noise for them.
 _SHOCK = 4.5
@@ -272,7 +274,12 @@ def _usual_sizes(moves: np.ndarray, settled: int) -> np.ndarray:
     by_step = both.reindex(range(len(moves))).ffill().shift().to_numpy(copy=True)
     first_ones = usual.loc[:settled].head(_LATEST_MOVES)
     if len(first_ones) > 0:
-        by_step[: first_ones.index[-1] + 1, 0] = first_ones.iloc[-1]
+        first_size = first_ones.iloc[-1]
+        if len(first_ones) < _VERY_LATEST_MOVES:
+            # Among so few moves, the two of an outlier would set the quantile.
+            median = sizes.loc[:settled].median()
+            first_size = min(first_size, _MOST_MEDIANS * median)
+        by_step[: first_ones.index[-1] + 1, 0] = first_size
     return np.fmax(*by_step.T)
 
 
