@@ -42,6 +42,8 @@ from iclab._tables.timeaxis import TimeAxis
 _MOST_LAGS = 4
 # The predictors learn a season from this many cycles.
 _CYCLES_TO_LEARN = 2
+# The tests of a short record wait at most this many steps for an outlier to be told.
+_LONGEST_WAIT = 26
 # Steps that are longer than a month hide the events of a year.
 _MONTHS = 12
 # Up to this many steps, the predictors learn a year step by step, with its events.
@@ -78,6 +80,13 @@ class Events:
         """Return how much less, and how much more, the events may add than that."""
         added, least, most = self._forecast(cutoffs, targets)
         return added - least, most - added
+
+    def is_calm(self, cutoffs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return whether no shock is open at the cutoff, or comes by the target."""
+        shocks = self._shocks
+        is_open = (shocks.least < shocks.most).take(cutoffs, mode="clip")
+        at_cutoff = shocks.excess.take(cutoffs, mode="clip")
+        return ~is_open & (shocks.excess.take(targets, mode="clip") == at_cutoff)
 
     def _forecast(self, cutoffs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return what the events add, the least and the most, on a new first axis."""
@@ -176,6 +185,26 @@ def find_events(
         _yearly=yearly,
         _shocks=shocks,
     )
+
+
+def settling_step(series: Measurements, settled: int) -> int:
+    """Return `settled`, or a later step if an outlier before it cannot be told by then.
+
+    In a short record, an early outlier may pass for a seasonal peak until the next
+    cycle is seen. It would then spoil the forecast, so the tests should start later.
+    """
+    values = series.columns[str(series.target)]
+    last_step = int(np.flatnonzero(np.isfinite(values))[-1])
+    has_yearly_events = _has_yearly_events(values, series.axis, settled)
+    periods = _learnt_periods(values, series.axis, has_yearly_events)
+    in_hindsight = find_shocks(values, periods, last_step).starts
+    early = in_hindsight[in_hindsight <= settled]
+    if len(early) == 0:
+        return settled
+    for step in range(settled, min(last_step, settled + _LONGEST_WAIT)):
+        if np.isin(early, find_shocks(values, periods, step).starts).all():
+            return step
+    return settled
 
 
 def _terms(
