@@ -12,6 +12,7 @@ from measure import best_seconds, print_table, run_command
 from scipy.sparse.linalg import LinearOperator, cg
 
 import iclab
+from iclab._experiment.streams import sequence_blocks
 from iclab._simulation.blocks import TokenSampler
 from iclab._simulation.simulate import simulate_along
 
@@ -100,7 +101,7 @@ def general_paths():
     for name, settings, repeats in (
         ("τ = ∞", {"tau": math.inf}, 20),
         ("τ = ∞ and ReLU labels", {"tau": math.inf, "task": "relu"}, 2),
-        ("Trees, by tokens", {"task": "tree:4"}, 2),
+        ("Trees on correlated tokens", {"task": "tree:4"}, 2),
     ):
         seconds = fast_repeat(CORRELATED.replace(**settings), repeats)[1]
         rows.append(
@@ -150,6 +151,78 @@ def axes():
         rows.append(axis_row(experiment, "ridge", ridges, repeats))
     header = ["30 values", "A repeat", "Against the slowest alone", "`best`"]
     print_table("Axes of a simulation", header, rows)
+
+
+def without_tokens_row(name, **settings):
+    """Return the CPU time of a repeat, beside that of drawing all its tokens."""
+    experiment = iclab.Experiment(**settings)
+    repeats = 4
+    seconds = cpu_seconds(iclab.simulate, experiment, repeats=repeats) / repeats
+    with mock.patch("iclab._simulation.repeat.block_sampler", TokenSampler):
+        by_tokens = cpu_seconds(iclab.simulate, experiment, repeats=1)
+    ratio = f"{by_tokens / seconds:.1f}× faster than by tokens"
+    return [f"A repeat of {name}, d = 32", f"{1e3 * seconds:.0f} ms", ratio]
+
+
+def prompt_seconds(count, **settings):
+    """Return the CPU time of drawing one prompt, with a query at every position."""
+    prompts = iclab.PromptDistribution(**settings)
+
+    def draw():
+        for _ in sequence_blocks(prompts, count, 0, "timing", dtype=np.float32):
+            pass
+
+    return cpu_seconds(draw) / count
+
+
+def autoregression_row():
+    short = prompt_seconds(992, task="autoregressive", context_length=128)
+    long = prompt_seconds(99, task="autoregressive", context_length=1280)
+    return [
+        "An `autoregressive` prompt, d = 32 and ℓ = 1,280",
+        f"{1e6 * long:.0f} µs",
+        f"{long / short:.1f}× the time at ℓ = 128",
+    ]
+
+
+def gaussian_process_row():
+    settings = {"dim": 1, "context_length": 46, "tokens": "uniform", "task": "gp:0.3"}
+    mix = {"task.length": "0.1:0.5:0.02", "task.scale": "0.1:1:0.05"}
+    plain = prompt_seconds(4096, **settings)
+    mixed = prompt_seconds(4096, **settings, mix=mix)
+    return [
+        "A `gp` prompt of 399 components, d = 1 and ℓ = 46",
+        f"{1e6 * mixed:.0f} µs",
+        f"{mixed / plain:.2f}× the time of one component",
+    ]
+
+
+def floor_row():
+    """Return the CPU time of a large repeat, beside that of 13 iterations' products."""
+    experiment = CORRELATED.replace(dim=128)
+    side = 2000
+    square = np.ones((side, side), np.float32)
+    rate = 2 * side**3 / cpu_seconds(np.matmul, square, square)
+    floor = 13 * 4 * experiment.n_prompts * experiment.dim**2 / rate
+    seconds = cpu_seconds(iclab.simulate, experiment, repeats=1)
+    ratio = f"{seconds / floor:.1f}× the floor, at {rate / 1e9:.0f} GFLOP/s"
+    return [
+        "A repeat with a correlated query, d = 128",
+        f"{1e3 * seconds:.0f} ms",
+        ratio,
+    ]
+
+
+def sampling():
+    """Print the CPU times of the samplers beyond the papers, and of a large repeat."""
+    rows = [
+        without_tokens_row("`tree:4`", task="tree:4"),
+        without_tokens_row("rotated prompts", rotation="random", feature_cov="linear"),
+        autoregression_row(),
+        gaussian_process_row(),
+        floor_row(),
+    ]
+    print_table("Sampling", ["Case", "CPU time", "Ratio"], rows)
 
 
 def main():
@@ -207,6 +280,7 @@ def main():
     rows.append(["d = 512, a repeat", f"{largest:.0f} s", f"{peak:.1f} GB"])
     print_table("Simulation", ["Case", "Time", "Ratio or memory"], rows)
     axes()
+    sampling()
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ import iclab
 from iclab._experiment.probing import (
     probe,
     probe_block,
-    probe_experiment,
     probe_module,
     probe_on_prompts,
+    probe_setting,
     unprobed,
 )
 
@@ -52,18 +52,18 @@ class Module(eqx.Module):
         return gain() * x_query @ self.matrix @ (y @ x)
 
 
-def setting(key, value):
-    return lambda: probe_experiment(iclab.Experiment(dim=3, **{key: value}))[key]
+def setting(value):
+    return lambda: probe_setting(value, dim=3, length=12)
 
 
 @pytest.mark.parametrize(
     "ask",
     [
-        setting("task", iclab.tasks.SingleIndex(lambda u: np.tanh(gain() * u))),
-        setting("task", iclab.tasks.SingleIndex(lambda u: u.clip(-9 * gain(), None))),
-        setting("task", iclab.tasks.SingleIndex(lambda u: gain() * np.exp(u**2))),
-        setting("test_tokens", Tokens()),
-        setting("noise", Noise()),
+        setting(iclab.tasks.SingleIndex(lambda u: np.tanh(gain() * u))),
+        setting(iclab.tasks.SingleIndex(lambda u: u.clip(-9 * gain(), None))),
+        setting(iclab.tasks.SingleIndex(lambda u: gain() * np.exp(u**2))),
+        setting(Tokens()),
+        setting(Noise()),
         lambda: probe_block(Block(), 4, 3),
         lambda: probe_module(Module, 2, 3),
     ],
@@ -123,8 +123,8 @@ def test_the_answers_that_version_0_2_stored_still_match():
         26.768286318775196,
         7.624561434832595,
     ]
-    assert setting("task", iclab.tasks.SingleIndex(np.tanh))().matches(stored)
-    assert not setting("task", iclab.tasks.SingleIndex(np.sin))().matches(stored)
+    assert setting(iclab.tasks.SingleIndex(np.tanh))().matches(stored)
+    assert not setting(iclab.tasks.SingleIndex(np.sin))().matches(stored)
 
 
 def test_a_predictors_answers_hold_on_an_older_processor():

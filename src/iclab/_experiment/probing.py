@@ -22,7 +22,6 @@ from numpy.typing import ArrayLike
 from iclab import noise, tasks, tokens
 from iclab._experiment import spelling
 from iclab._experiment.batches import Prompts
-from iclab._experiment.experiment import Experiment, content
 from iclab._experiment.prompts import PromptDistribution, drift_correlation
 from iclab._experiment.streams import portable_prompts
 from iclab._support.devices import on_cpu
@@ -168,19 +167,6 @@ def probe_on_prompts(
         return ask(portable_prompts(prompts, _PREDICTOR_PROMPTS))
 
     return probe(subject, ask_on_prompts, has_rough_inputs=has_rough_inputs)
-
-
-def probe_experiment(experiment: Experiment) -> dict[str, Behaviour]:
-    """Probe each task, token or noise class of the user's, and key it by its setting.
-
-    Kernels and spectra need no probe, because they count by their values.
-    """
-    behaviours = {}
-    for key, value in content(experiment).items():
-        if spelling.is_user_defined(value):
-            prompts = experiment.test if key.startswith("test_") else experiment.train
-            behaviours[key] = probe_setting(value, prompts.dim, prompts.context_length)
-    return behaviours
 
 
 def probe_setting(
