@@ -125,7 +125,22 @@ class TableArchitecture(LayeredArchitecture):
         return cls(dim, Table(**stored["table"]), length)
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
-        return joined(_start(self.source, rng).values())
+        start = _start(self.source, rng) | self.output_start()
+        return joined(start.values())
+
+    def output_start(self) -> dict[str, np.ndarray]:
+        """Let it start with the labels' mean square as its variance.
+
+        How noisy a label is need not follow from how large it is. So through
+        `label_size` each row sees the logarithm of that size.
+        """
+        if not self.output.has_variance:
+            return {}
+        return {
+            "label_size": np.zeros(self.source.width),
+            "variance": np.zeros(self.source.width),
+            "variance_bias": np.zeros(1),
+        }
 
     def hidden_matrices(self) -> list[str]:
         return [name for name, shape in self.shapes.items() if len(shape) == 3]
@@ -138,7 +153,7 @@ class TableArchitecture(LayeredArchitecture):
         if self.loops > 1:
             turns = np.tile(np.arange(self.source.layers), self.loops)
             layers = {name: array[turns] for name, array in layers.items()}
-        return TableNetwork(self.source, frame, layers)
+        return TableNetwork(self.source, self.output.has_variance, frame, layers)
 
     def dense_pass(
         self, named: NamedWeights, context: "Array", queries: "Array"

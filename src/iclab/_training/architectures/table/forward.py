@@ -16,10 +16,15 @@ from jax import Array
 
 from iclab._training.architectures.base import DensePass, NamedWeights
 from iclab._training.architectures.operations import each_prompt
+from iclab._training.outputs import paired
 from iclab.models import Table
 
 # A row's position is given as exp(−lag/memory), for each of these memories in rows.
 _MEMORIES = np.array([[1], [4], [16], [64]])
+
+# A table that predicts a variance adds this to the sum of a context's squared labels.
+# A few labels near 0 then cannot make it certain that the next is near 0 too.
+_PRIOR_SQUARE = 0.1
 
 
 class _TableTokens(NamedTuple):
@@ -61,11 +66,13 @@ class TableNetwork(eqx.Module):
 
     Attributes:
         table: Its description.
+        has_variance: Whether it predicts a log variance beside each label.
         frame: The embeddings and the readout.
         layers: The other weights, each with a first axis along the layers.
     """
 
     table: Table = eqx.field(static=True)
+    has_variance: bool = eqx.field(static=True)
     frame: NamedWeights
     layers: NamedWeights
 
@@ -83,7 +90,7 @@ class TableNetwork(eqx.Module):
     def dense_pass(self, context: Array, queries: Array) -> DensePass:
         """Return the readouts and the maps. XLA leaves out those that are not used."""
         length = context.shape[-1]
-        prompts = _prompt_rows(context, queries, self.table.positions)
+        prompts = self._prompt_rows(context, queries)
         is_other_row = ~np.eye(length, prompts.x.shape[-1], dtype=bool)
         visible = prompts.known[:, None, :length, None] & is_other_row
 
@@ -96,10 +103,14 @@ class TableNetwork(eqx.Module):
                 weights, tokens, self.table.heads, length, prompts.lags
             )
             tokens, attention = _attend(weights, tokens, scores, visible)
-            readout = self.frame["readout"] @ tokens.rows[..., length:]
-            return tokens, (readout * prompts.label_size, attention)
+            outputs = self._outputs(tokens.rows[..., length:], prompts.label_size)
+            return tokens, (outputs, attention)
 
         tokens = _embedded(self.frame, prompts)
+        if self.has_variance:
+            log_size = jnp.log(prompts.label_size)[:, None]
+            rows = tokens.rows + self.frame["label_size"][:, None] * log_size
+            tokens = tokens._replace(rows=rows)
         _, by_layer = jax.lax.scan(layer, tokens, self.layers)
         predictions, attention = by_layer
         # No row attends to a query, so the queries' columns of the maps are 0.
@@ -107,29 +118,39 @@ class TableNetwork(eqx.Module):
         maps = jnp.pad(attention.mT, padding)
         return DensePass(predictions.swapaxes(0, 1), dict(enumerate(maps)))
 
+    def _outputs(self, rows: Array, label_size: Array) -> Array:
+        """Read the outputs from the queries' rows, and give them the labels' size."""
+        mean = self.frame["readout"] @ rows * label_size
+        if not self.has_variance:
+            return mean
+        log_variance = self.frame["variance"] @ rows + self.frame["variance_bias"]
+        return paired(mean, log_variance + 2 * jnp.log(label_size))
 
-def _prompt_rows(context: Array, queries: Array, has_positions: bool) -> _PromptRows:
-    """Put the queries' rows after the context's, and bring the labels to size 1."""
-    _, channels, length = context.shape
-    known = ~jnp.isnan(context[:, -1])
-    labels = jnp.where(known, context[:, -1], 0)
-    count = jnp.maximum(1, known.sum(-1, keepdims=True)).astype(labels.dtype)
-    label_size = jnp.sqrt(jnp.square(labels).sum(-1, keepdims=True) / count)
-    labels = labels / jnp.where(label_size > 0, label_size, 1)
+    def _prompt_rows(self, context: Array, queries: Array) -> _PromptRows:
+        """Put the queries' rows after the context's, and bring the labels to size 1."""
+        _, channels, length = context.shape
+        known = ~jnp.isnan(context[:, -1])
+        labels = jnp.where(known, context[:, -1], 0)
+        count = jnp.maximum(1, known.sum(-1, keepdims=True)).astype(labels.dtype)
+        squares = jnp.square(labels).sum(-1, keepdims=True)
+        if self.has_variance:
+            squares += _PRIOR_SQUARE
+        label_size = jnp.sqrt(squares / count)
+        labels = labels / jnp.where(label_size > 0, label_size, 1)
 
-    x = jnp.concatenate([context[:, :-1], queries[..., :-1].mT], -1)
-    lags = None
-    if has_positions:
-        lags = np.maximum(0, length - np.arange(x.shape[-1], dtype=np.float32))
-    query_rows = ((0, 0), (0, queries.shape[1]))
-    return _PromptRows(
-        x=x * math.sqrt(channels - 1),
-        y=jnp.pad(labels, query_rows),
-        known=jnp.pad(known, query_rows),
-        known_count=count,
-        label_size=label_size,
-        lags=lags,
-    )
+        x = jnp.concatenate([context[:, :-1], queries[..., :-1].mT], -1)
+        lags = None
+        if self.table.positions:
+            lags = np.maximum(0, length - np.arange(x.shape[-1], dtype=np.float32))
+        query_rows = ((0, 0), (0, queries.shape[1]))
+        return _PromptRows(
+            x=x * math.sqrt(channels - 1),
+            y=jnp.pad(labels, query_rows),
+            known=jnp.pad(known, query_rows),
+            known_count=count,
+            label_size=label_size,
+            lags=lags,
+        )
 
 
 def _embedded(frame: NamedWeights, prompts: _PromptRows) -> _TableTokens:
