@@ -23,12 +23,14 @@ from iclab._training.architectures.base import (
 from iclab._training.compiling import Compiled
 from iclab._training.devices import group_size
 from iclab._training.inputs import InputBuffer, NetworkInputs, QueryBatch
+from iclab._training.outputs import paired
 
 # A larger call spreads its fixed cost over more prompts, but wastes more on padding.
 _CALL_BYTES = 4 * 2**20
 MOST_PROMPTS_A_CALL = 256
 _DENSE_PROMPTS_A_CALL = 16
 _QUERIES_A_CALL = 256
+_BLANKED_PROMPTS_A_CALL = 32  # `evaluate` asks about so many prompts at one position.
 
 _LEAST_PADDED_LENGTH = 16  # Shorter contexts are too cheap to deserve a program each.
 
@@ -108,51 +110,82 @@ def labels_by_layer(
     _require_room_for_maps(architecture, batch, returned=0)
     call = partial(Compiled(_dense_predictions, architecture), weights)
     readouts = _in_calls(call, architecture, batch, _DENSE_PROMPTS_A_CALL)
-    return _as_labels(architecture, readouts[:, :, 0])
+    return _as_prediction(architecture, readouts[:, :, 0]).mean
 
 
-def labels_by_position(
+def by_position(
     architecture: Architecture, weights: np.ndarray, batch: QueryBatch
-) -> np.ndarray:
+) -> Prediction:
     """Return the predictions [n, ℓ + 1], where query j sees the first j tokens."""
     if architecture.causal:
         call = partial(predict_inputs, architecture, weights)
-        return _fast(call, architecture, batch).mean
+        return _fast(call, architecture, batch)
     if not isinstance(architecture, PositionalArchitecture):
-        return _labels_on_each_prefix(architecture, weights, batch)
+        return _on_each_prefix(architecture, weights, batch)
 
     size = prompts_a_call(architecture, batch.length)
     if isinstance(architecture, LayeredArchitecture) and not architecture.reads_gram:
         _require_room_for_maps(architecture, batch, returned=0)
         size = _DENSE_PROMPTS_A_CALL
     at_each = partial(Compiled(_every_position, architecture), weights)
-    return _as_labels(architecture, _in_calls(at_each, architecture, batch, size))
+    return _as_prediction(architecture, _in_calls(at_each, architecture, batch, size))
 
 
-def _labels_on_each_prefix(
+def _on_each_prefix(
     architecture: Architecture, weights: np.ndarray, batch: QueryBatch
-) -> np.ndarray:
-    """Predict with a pass for each length. With no context, the prediction is 0."""
-    predictions = np.zeros(batch.x_queries.shape[:2])
+) -> Prediction:
+    """Predict with a pass for each length. With no context, each output is 0."""
+    zeros = np.zeros((len(batch.y), 1))
+    outputs = paired(zeros, zeros) if architecture.output.has_variance else zeros
+    columns = [_as_prediction(architecture, outputs)]
     for seen in range(1, batch.length + 1):
-        x = batch.x[:, :seen]
-        y = batch.y[:, :seen]
-        if architecture.skips_blank_rows:
-            blanks = _padded_length(seen, most=batch.length) - seen
-            x = np.pad(x, ((0, 0), (blanks, 0), (0, 0)))
-            y = np.pad(y.astype(float), ((0, 0), (blanks, 0)), constant_values=np.nan)
-        prefix = QueryBatch(x, y, batch.x_queries[:, seen])
-        predictions[:, seen] = labels(architecture, weights, prefix)
-    return predictions
+        query = batch.x_queries[:, seen : seen + 1]
+        prefix = QueryBatch(batch.x[:, :seen], batch.y[:, :seen], query)
+        columns.append(of_whole_contexts(architecture, weights, prefix, batch.length))
+    return Prediction.joined(columns, axis=1)
 
 
-def labels_from_one_context(
+def of_whole_contexts(
+    architecture: Architecture, weights: np.ndarray, batch: QueryBatch, longest: int
+) -> Prediction:
+    """Return the predictions [n, m] for queries that each see all of their context.
+
+    Only a network that `shares_context` takes more than one query. A caller that goes
+    through many lengths gives the `longest` of them, so that they can share programs.
+    """
+    if not architecture.skips_blank_rows:
+        call = partial(predict_inputs, architecture, weights)
+        return _fast(call, architecture, batch)
+
+    batch = _after_blank_rows(batch, longest)
+    rows = batch.length + batch.queries
+    _require_room_for_prompt(architecture, rows)
+    size = group_size(architecture, rows, _BLANKED_PROMPTS_A_CALL)
+    predict = partial(Compiled(_predict, architecture, size), weights)
+    return _as_prediction(architecture, _in_calls(predict, architecture, batch, size))
+
+
+def _after_blank_rows(batch: QueryBatch, longest: int) -> QueryBatch:
+    """Return the batch with its contexts padded to `longest` rows, or to half of that.
+
+    A third length would save less time than it takes to compile.
+    """
+    half = longest // 2
+    is_short = batch.length <= half and half >= _LEAST_PADDED_LENGTH
+    length = half if is_short else longest
+    blanks = max(0, length - batch.length)
+    x = np.pad(batch.x, ((0, 0), (blanks, 0), (0, 0)))
+    y = np.pad(batch.y.astype(float), ((0, 0), (blanks, 0)), constant_values=np.nan)
+    return QueryBatch(x, y, batch.x_queries)
+
+
+def of_one_context(
     architecture: Architecture,
     weights: np.ndarray,
     x: np.ndarray,
     y: np.ndarray,
     x_queries: np.ndarray,
-) -> np.ndarray:
+) -> Prediction:
     """Return the prediction for each of `x_queries[m, d]`, from `x[ℓ, d]` and `y[ℓ]`.
 
     The queries go in calls of one size. Where the network allows it, the context is
@@ -171,15 +204,15 @@ def labels_from_one_context(
 
     buffer = InputBuffer(architecture, 1, length, size, architecture.reads_gram)
     answer = Compiled(_answer_queries, architecture)
-    predictions = np.empty(len(x_queries))
-    for start in range(0, len(x_queries), size):
+    outputs = []
+    # No queries take one call too, which gives the shape of the outputs.
+    for start in range(0, max(1, len(x_queries)), size):
         queries = x_queries[start : start + size]
         count = len(queries)
         padded_queries = np.pad(queries, ((0, size - count), (0, 0)))
         buffer.write(0, x[None], y[None], padded_queries[None])
-        answers = answer(weights, buffer.inputs, np.int32(seen))
-        predictions[start : start + count] = _as_labels(architecture, answers[:count])
-    return predictions
+        outputs.append(answer(weights, buffer.inputs, np.int32(seen))[:count])
+    return _as_prediction(architecture, np.concatenate(outputs))
 
 
 def _padded_length(length: int, most: int | None) -> int:
@@ -192,10 +225,6 @@ def _as_prediction(architecture: Architecture, outputs: np.ndarray) -> Predictio
     """Return what a network's outputs say, in the units of the user's labels."""
     label_scale = architecture.scales.labels
     return architecture.output.prediction(outputs.astype(float), label_scale)
-
-
-def _as_labels(architecture: Architecture, outputs: np.ndarray) -> np.ndarray:
-    return _as_prediction(architecture, outputs).mean
 
 
 # Cutting a batch into calls

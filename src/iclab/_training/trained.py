@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from iclab._experiment.experiment import Experiment
 from iclab._experiment.prompts import PromptDistribution
-from iclab._predictors.base import FittedModel, Provenance, check_batch
+from iclab._predictors.base import FittedModel, Provenance, Rule, check_batch
+from iclab._predictors.prediction import Prediction
 from iclab._predictors.resolve import PredictorLike
 from iclab._support import checks
 from iclab._support.errors import InputError
@@ -27,6 +29,7 @@ from iclab._training.fitted import FittedNetwork
 from iclab._training.inputs import QueryBatch
 from iclab._training.inspection import Inspection, inspect_network
 from iclab._training.modelfile import is_model_file, read_model, write_model
+from iclab._training.off_scale import warn_if_off_scale
 from iclab.models import Block, Model, Stack
 
 
@@ -37,6 +40,8 @@ class TrainedModel(FittedModel):
     `y_query[batch]`. It takes any batch size, and any context length up to its learned
     positions if it has any. A table or a diagonal model also takes any d. All of its
     inputs and outputs are in the units of the experiment that it was trained on.
+    It warns of inputs that are far off that scale. For data in other units, use
+    `as_regressor`.
     """
 
     def __init__(self, fitted: FittedNetwork) -> None:
@@ -177,6 +182,7 @@ class TrainedModel(FittedModel):
     def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
         """Return the predicted label of each prompt's query, computed in float32."""
         architecture, batch = self._prepared(x, y, x_query)
+        warn_if_off_scale(architecture, batch)
         from iclab._training import predicting
 
         return predicting.labels(architecture, self._weights, batch)
@@ -187,22 +193,22 @@ class TrainedModel(FittedModel):
         The context is `x[ℓ, d]` and `y[ℓ]`. Each query sees all of it, and no other
         query. The context passes through the network once for hundreds of queries.
         """
-        x = np.asarray(x)
-        y = np.asarray(y)
-        x_queries = np.asarray(x_queries)
-        is_one_context = x.ndim == 2 and y.shape == x.shape[:1] and len(y) > 0
-        if not is_one_context or x_queries.shape[1:] != x.shape[1:]:
-            raise InputError(
-                f"x, y and x_queries have shapes {x.shape}, {y.shape} and "
-                f"{x_queries.shape}: give (ℓ, d), (ℓ,) and (m, d), with ℓ at least 1"
-            )
-        one_query = np.zeros((1, x.shape[1]), x_queries.dtype)
-        architecture, _ = self._prepared(x[None], y[None], one_query)
-        from iclab._training import predicting
+        architecture, batch = self._prepared_context(x, y, x_queries)
+        warn_if_off_scale(architecture, batch)
+        return self._of_one_context(architecture, batch).mean
 
-        return predicting.labels_from_one_context(
-            architecture, self._weights, x, y, x_queries
-        )
+    def distribution(
+        self, x: ArrayLike, y: ArrayLike, x_queries: ArrayLike
+    ) -> Prediction:
+        """Return all that the model says about the queries that `predict` takes.
+
+        The result has the `mean` of each label. After training with `loss="log"` it
+        also has the label's `variance`, or for labels of ±1 the `probability` of +1.
+        Whatever the model does not predict is None.
+        """
+        architecture, batch = self._prepared_context(x, y, x_queries)
+        warn_if_off_scale(architecture, batch)
+        return self._of_one_context(architecture, batch)
 
     def by_position(
         self, x: ArrayLike, y: ArrayLike, x_queries: ArrayLike
@@ -216,10 +222,52 @@ class TrainedModel(FittedModel):
                 "give (batch, ℓ, d) and (batch, ℓ + 1, d)"
             )
         architecture, batch = self._prepared(x, y, x_queries[:, -1])
+        warn_if_off_scale(architecture, batch)
+        return self._at_every_position(batch.x, batch.y, x_queries).mean
+
+    def _rule(self, longest: int) -> Rule:
+        """Return what `evaluate` asks, which gives variances and probabilities too.
+
+        It does not warn of the prompts' scale, since a test may shift that on purpose.
+        """
+        architecture = self._architecture
+        many_queries = partial(self._of_whole_contexts, longest)
+
+        def predict(x: np.ndarray, y: np.ndarray, x_query: np.ndarray) -> Prediction:
+            prediction = many_queries(x, y, x_query[:, None])
+            return prediction.map(lambda array: array[:, 0])
+
+        if architecture.skips_blank_rows:  # Each position would take a pass of its own.
+            return Rule(predict=predict, many_queries=many_queries)
+        return Rule(predict=predict, by_position=self._at_every_position)
+
+    def _of_whole_contexts(
+        self, longest: int, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> Prediction:
+        architecture, batch = self._prepared(x, y, x_queries[:, -1])
         from iclab._training import predicting
 
         batch = batch._replace(x_queries=x_queries)
-        return predicting.labels_by_position(architecture, self._weights, batch)
+        return predicting.of_whole_contexts(architecture, self._weights, batch, longest)
+
+    def _at_every_position(
+        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> Prediction:
+        architecture, batch = self._prepared(x, y, x_queries[:, -1])
+        from iclab._training import predicting
+
+        batch = batch._replace(x_queries=x_queries)
+        return predicting.by_position(architecture, self._weights, batch)
+
+    def _of_one_context(
+        self, architecture: Architecture, batch: QueryBatch
+    ) -> Prediction:
+        from iclab._training import predicting
+
+        x, y, x_queries = (part[0] for part in batch)
+        return predicting.of_one_context(architecture, self._weights, x, y, x_queries)
+
+    # Looking inside
 
     def attention(
         self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
@@ -290,6 +338,23 @@ class TrainedModel(FittedModel):
         architecture.check_length(batch.length, "--test-context-length")
         require_jax()
         return architecture, batch
+
+    def _prepared_context(
+        self, x: ArrayLike, y: ArrayLike, x_queries: ArrayLike
+    ) -> tuple[Architecture, QueryBatch]:
+        """Check one context and its queries, and return them as a batch of one."""
+        x = np.asarray(x)
+        y = np.asarray(y)
+        x_queries = np.asarray(x_queries)
+        is_one_context = x.ndim == 2 and y.shape == x.shape[:1] and len(y) > 0
+        if not is_one_context or x_queries.shape[1:] != x.shape[1:]:
+            raise InputError(
+                f"x, y and x_queries have shapes {x.shape}, {y.shape} and "
+                f"{x_queries.shape}: give (ℓ, d), (ℓ,) and (m, d), with ℓ at least 1"
+            )
+        one_query = np.zeros((1, x.shape[1]), x_queries.dtype)
+        architecture, batch = self._prepared(x[None], y[None], one_query)
+        return architecture, batch._replace(x_queries=x_queries[None])
 
 
 def _from_run(path: Path, index: int, own: object, select: str | None) -> FittedNetwork:
