@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ from iclab._predictors.base import FittedModel, Provenance, Rule, check_batch
 from iclab._predictors.prediction import Prediction
 from iclab._predictors.resolve import PredictorLike
 from iclab._support import checks
-from iclab._support.errors import InputError
+from iclab._support.errors import InputError, require_extra
 from iclab._support.files import PathLike
 from iclab._training.architectures.base import (
     Architecture,
@@ -30,7 +30,11 @@ from iclab._training.inputs import QueryBatch
 from iclab._training.inspection import Inspection, inspect_network
 from iclab._training.modelfile import is_model_file, read_model, write_model
 from iclab._training.off_scale import warn_if_off_scale
+from iclab._training.outputs import PROBABILITY
 from iclab.models import Block, Model, Stack
+
+if TYPE_CHECKING:
+    from iclab._training.regressor import InContextRegressor
 
 
 class TrainedModel(FittedModel):
@@ -224,6 +228,25 @@ class TrainedModel(FittedModel):
         architecture, batch = self._prepared(x, y, x_queries[:, -1])
         warn_if_off_scale(architecture, batch)
         return self._at_every_position(batch.x, batch.y, x_queries).mean
+
+    def as_regressor(self) -> "InContextRegressor":
+        """Return a scikit-learn regressor, which takes data in any units.
+
+        Its `fit` keeps the rows as the model's context, centred and scaled, and changes
+        no weight. After training with `loss="log"`, its `predict` takes `return_std`.
+        """
+        require_extra("trees", "sklearn")
+        require_jax()
+        from iclab._training import regressor
+
+        if self._architecture.output == PROBABILITY:
+            raise InputError(
+                "this model predicts the probability of a label of ±1, so it is no "
+                "regressor: call model.distribution(x, y, x_queries)"
+            )
+        if self._architecture.output.has_variance:
+            return regressor.GaussianInContextRegressor(self)
+        return regressor.InContextRegressor(self)
 
     def _rule(self, longest: int) -> Rule:
         """Return what `evaluate` asks, which gives variances and probabilities too.
