@@ -618,6 +618,8 @@ class Table:
             order is unseen.
         loops: How many times the tokens pass through all the layers, with the same
             weights.
+        distances: Let the attention between rows see how far apart their features lie,
+            and in which direction. This suits smooth functions of a few features.
     """
 
     layers: int = 4
@@ -625,6 +627,7 @@ class Table:
     heads: int = 2
     positions: bool = False
     loops: int = 1
+    distances: bool = False
 
     def __post_init__(self) -> None:
         self._check_count("layers", _MAX_BLOCKS)
@@ -632,6 +635,7 @@ class Table:
         self._check_count("heads", _MAX_TABLE_HEADS)
         self._check_count("loops", self._most_loops)
         _set_field(self, "positions", checks.switch("positions", self.positions))
+        _set_field(self, "distances", checks.switch("distances", self.distances))
 
         # The heads share the hidden units of a cell, which are an eighth of the width.
         unit = math.lcm(16, 8 * self.heads)

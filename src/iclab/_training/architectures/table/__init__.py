@@ -43,9 +43,14 @@ _ROW_SCORE_CHANNELS = 4  # A row adds so many channels to each head's scores.
 # These are the logarithms of the sharpness of a cell's sign, and of two likenesses.
 _SHARPNESS = (3.0, 5.0, 1.0)
 
-_START_BYTES = (
-    200  # Drawing a layer's start takes at most this times the width squared.
-)
+# These were tuned on functions of one feature that are drawn from a Gaussian process.
+# So many of a head's values are also weighed by the offset. The last is the constant 1.
+WEIGHED_VALUES = 3
+# The heads' windows start with logarithms of their sharpness that span this range.
+_WINDOW_SHARPNESS = (1.0, 5.5)
+
+# Drawing a layer's start takes at most this times the width squared.
+_START_BYTES = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +120,8 @@ class TableArchitecture(LayeredArchitecture):
             phrases.append(f"width {table.width}")
         if table.positions:
             phrases.append("positions")
+        if table.distances:
+            phrases.append("distances")
         return ", ".join(phrases + self.loops_in_words())
 
     def stored_fields(self) -> dict[str, Any]:
@@ -172,6 +179,8 @@ class TableArchitecture(LayeredArchitecture):
         cells = table.width * rows * self.dim
         rows_and_columns = 12 * table.width * (rows + self.dim)
         attention = 2 * table.heads * rows**2
+        if table.distances:
+            cells += 4 * table.heads * (WEIGHED_VALUES + 1) * rows * self.dim
         layers = table.layers * self.loops + 2  # The embedding counts as two.
         return FLOAT_BYTES * layers * (cells + rows_and_columns + attention)
 
@@ -187,7 +196,7 @@ def _layer_matrices(table: Table) -> dict[str, tuple[int, int, float]]:
     cell_units = width // 8
     pooled = _POOLED_CHANNELS
     row_scores = _ROW_SCORE_CHANNELS * table.heads
-    return {
+    matrices = {
         "row.pool": (pooled, width, 1),
         "column.pool": (width, cell * pooled, 2),
         "column.up": (width, width, 1),
@@ -210,6 +219,15 @@ def _layer_matrices(table: Table) -> dict[str, tuple[int, int, float]]:
         "row.gate": (width, width, 1),
         "row.down": (width, width, 0.3),
     }
+    if not table.distances:
+        return matrices
+    moments = table.heads * WEIGHED_VALUES
+    return matrices | {
+        "row.focus": (table.heads, width, 0.1),
+        "cell.shift": (table.heads, cell, 0.1),
+        "row.moments": (width, 2 * moments, 0.3),
+        "cell.offsets": (cell, moments, 0.3),
+    }
 
 
 def _start(table: Table, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -227,6 +245,9 @@ def _start(table: Table, rng: np.random.Generator) -> dict[str, np.ndarray]:
         slopes = 2.0 ** -np.arange(table.heads)
         start["row.distance"] = np.tile(slopes, (table.layers, 1))
         row_inputs += _POSITION_INPUTS
+    if table.distances:
+        sharpness = np.linspace(*_WINDOW_SHARPNESS, table.heads)
+        start["row.sharpness"] = np.tile(sharpness, (table.layers, 1))
 
     start["sharpness"] = np.array(_SHARPNESS)
     cell = table.width // 4

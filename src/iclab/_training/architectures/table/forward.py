@@ -16,6 +16,7 @@ from jax import Array
 
 from iclab._training.architectures.base import DensePass, NamedWeights
 from iclab._training.architectures.operations import each_prompt
+from iclab._training.architectures.table.distances import Windows
 from iclab._training.outputs import paired
 from iclab.models import Table
 
@@ -25,6 +26,9 @@ _MEMORIES = np.array([[1], [4], [16], [64]])
 # A table that predicts a variance adds this to the sum of a context's squared labels.
 # A few labels near 0 then cannot make it certain that the next is near 0 too.
 _PRIOR_SQUARE = 0.1
+
+# A small distance is a difference of large products, so a GPU must not round those.
+_EXACT = jax.lax.Precision.HIGHEST
 
 
 class _TableTokens(NamedTuple):
@@ -99,9 +103,7 @@ class TableNetwork(eqx.Module):
         ) -> tuple[_TableTokens, tuple[Array, Array]]:
             tokens = _pool_columns(weights, tokens, prompts.known / prompts.known_count)
             tokens = _read_columns(weights, tokens)
-            scores = _row_scores(
-                weights, tokens, self.table.heads, length, prompts.lags
-            )
+            scores = _row_scores(weights, tokens, self.table, prompts, length)
             tokens, attention = _attend(weights, tokens, scores, visible)
             outputs = self._outputs(tokens.rows[..., length:], prompts.label_size)
             return tokens, (outputs, attention)
@@ -242,22 +244,29 @@ def _read_columns(weights: NamedWeights, tokens: _TableTokens) -> _TableTokens:
 
 
 class _RowAttention(NamedTuple):
-    """These are the scores [n, heads, key, row], and the values that they weigh."""
+    """This is what the rows' attention works on.
+
+    Attributes:
+        scores: An array [n, heads, key, row].
+        values: What the scores weigh, in an array [n, heads, channel, row].
+        windows: Where each head looks, if the table sees distances.
+    """
 
     scores: Array
     values: Array
+    windows: Windows | None
 
 
 def _row_scores(
     weights: NamedWeights,
     tokens: _TableTokens,
-    heads: int,
+    table: Table,
+    prompts: _PromptRows,
     length: int,
-    lags: np.ndarray | None,
 ) -> _RowAttention:
     """Score each row against each context row, with a sum over the columns."""
     batch, _, dim, row_count = tokens.cells.shape
-    by_head = (batch, heads, -1, row_count)
+    by_head = (batch, table.heads, -1, row_count)
     cell_probes = _on_cells(weights["cell.Q"], tokens.cells).reshape(by_head)
     cell_keys = _on_cells(weights["cell.K"], tokens.cells).reshape(by_head)
     rows = _normed(tokens.rows, 1)
@@ -265,13 +274,37 @@ def _row_scores(
     row_keys = each_prompt(weights["row.K"], rows).reshape(by_head)
     values = each_prompt(weights["row.V"], rows).reshape(by_head)
 
-    probes = jnp.concatenate([cell_probes / math.sqrt(dim), row_probes], 2)
-    keys = jnp.concatenate([cell_keys, row_keys], 2)[..., :length]
-    scores = jnp.einsum("nhck,nhci->nhki", keys, probes)
+    probes = [cell_probes / math.sqrt(dim), row_probes]
+    keys = [cell_keys, row_keys]
+    windows = None
+    if table.distances:
+        windows = _windows(weights, tokens.cells, rows, prompts.x)
+        probes.append(windows.probes())
+        keys.append(windows.keys())
+    context_keys = jnp.concatenate(keys, 2)[..., :length]
+    scores = jnp.einsum(
+        "nhck,nhci->nhki", context_keys, jnp.concatenate(probes, 2), precision=_EXACT
+    )
+    lags = prompts.lags
     if lags is not None:
         log_distances = np.log1p(np.abs(lags[:length, None] - lags))
         scores -= weights["row.distance"][:, None, None] * log_distances
-    return _RowAttention(scores, values[..., :length])
+    return _RowAttention(scores, values, windows)
+
+
+def _windows(weights: NamedWeights, cells: Array, rows: Array, x: Array) -> Windows:
+    """Let each row choose the width of its windows, and each cell move their centres.
+
+    With more features, even the nearest rows lie far off, so the windows start wider.
+    """
+    dim = x.shape[1]
+    log_precision = each_prompt(weights["row.focus"], rows)
+    log_precision += weights["row.sharpness"][:, None] / dim
+    return Windows(
+        x=x[:, None] / math.sqrt(dim),
+        sharpness=jnp.exp(log_precision / 2)[:, :, None],
+        shifts=_on_cells(weights["cell.shift"], cells) / math.sqrt(dim),
+    )
 
 
 def _attend(
@@ -290,16 +323,42 @@ def _attend(
     odds = jnp.exp(scores - top)
 
     # A value of 1 gives the sum of the odds, which XLA would take far longer over.
-    ones = jnp.ones((batch, heads, 1, length), odds.dtype)
-    sums = jnp.concatenate([attention.values, ones], 2) @ odds
-    total = sums[:, :, -1:] + jnp.exp(-top)
-    mixed = (sums[:, :, :-1] / total).reshape(batch, -1, row_count)
-    rows = tokens.rows + each_prompt(weights["row.O"], mixed)
+    channels = attention.values.shape[2]
+    ones = jnp.ones((batch, heads, 1, row_count), odds.dtype)
+    values = jnp.concatenate([attention.values, ones], 2)
+    windows = attention.windows
+    if windows is not None:
+        values = jnp.concatenate([values, windows.values(values)], 2)
+    sums = jnp.matmul(values[..., :length], odds, precision=_EXACT)
+    total = sums[:, :, channels : channels + 1] + jnp.exp(-top)
+    means = sums / total
 
-    hidden = each_prompt(weights["row.up"], _normed(rows, 1))
-    gates = each_prompt(weights["row.gate"], _normed(rows, 1))
-    rows += each_prompt(weights["row.down"], hidden * jnp.tanh(gates))
-    return tokens._replace(rows=rows), odds / total
+    mixed = means[:, :, :channels].reshape(batch, -1, row_count)
+    tokens = tokens._replace(rows=tokens.rows + each_prompt(weights["row.O"], mixed))
+    if windows is not None:
+        offsets, squares = windows.moments(*jnp.split(means, [channels + 1], 2))
+        tokens = _read_moments(weights, tokens, offsets, squares)
+    return tokens._replace(rows=_gated_rows(weights, tokens.rows)), odds / total
+
+
+def _read_moments(
+    weights: NamedWeights, tokens: _TableTokens, offsets: Array, squares: Array
+) -> _TableTokens:
+    """Give each cell the offsets along its column, and each row their sum."""
+    dim = offsets.shape[2]
+    moments = jnp.concatenate([offsets.sum(2) / math.sqrt(dim), squares], 1)
+    return tokens._replace(
+        cells=tokens.cells + _on_cells(weights["cell.offsets"], offsets),
+        rows=tokens.rows + each_prompt(weights["row.moments"], moments),
+    )
+
+
+def _gated_rows(weights: NamedWeights, rows: Array) -> Array:
+    """Return the rows after their gated linear units."""
+    inputs = _normed(rows, 1)
+    hidden = each_prompt(weights["row.up"], inputs)
+    gates = each_prompt(weights["row.gate"], inputs)
+    return rows + each_prompt(weights["row.down"], hidden * jnp.tanh(gates))
 
 
 def _normed(tokens: Array, axis: int) -> Array:
