@@ -96,7 +96,7 @@ class TableArchitecture(LayeredArchitecture):
         self.loops = source.loops
         self.heads = [source.heads] * source.layers
         needed = _START_BYTES * source.layers * source.width**2
-        require_memory(needed, "the model", "make it smaller")
+        require_memory(needed, "the model", "lower --width or --layers")
         start = _start(source, np.random.default_rng(0))
         self.shapes = {name: array.shape for name, array in start.items()}
 
