@@ -1,5 +1,7 @@
 """A model apart from its run: many queries from one context, and one file."""
 
+import warnings
+
 import numpy as np
 import pytest
 from safetensors import safe_open
@@ -8,6 +10,8 @@ from safetensors.numpy import load_file, save_file
 import iclab
 from iclab import InputError, TrainedModel
 from iclab._training import compiling
+from iclab._training.inputs import QueryBatch
+from iclab._training.off_scale import warn_if_off_scale
 from iclab._training.scales import Scales
 from iclab.models import (
     CausalAttention,
@@ -119,3 +123,42 @@ def test_a_file_has_its_suffix_and_one_model(tmp_path):
     model.save(tmp_path / "model.safetensors")
     with pytest.raises(InputError, match="holds one model"):
         TrainedModel.load(tmp_path / "model.safetensors", select="last")
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("table", lambda x, y, q: (3 * x, y, 3 * q), "the context's features"),
+        ("table", lambda x, y, q: (x / 10, y, q / 10), "the context's features"),
+        ("table", lambda x, y, q: (x, y, q + 5), "the queries' features"),
+        ("table", lambda x, y, q: (x, y + 150, q), "labels lie around 150"),
+        ("gram", lambda x, y, q: (x, 30 * y, q), "the labels have"),
+        ("gram", lambda x, y, q: (x, y / 1000, q), "the labels have"),
+    ],
+)
+def test_a_call_far_off_the_scale_of_training_warns(name, change, words):
+    model = untrained(MODELS[name], EXPERIMENT, Scales(2.0, 0.5), size=0.3)
+    x, y, queries, *_ = iclab.sample_prompts(EXPERIMENT.test, 20)
+    x, y, queries = change(2 * x, y / 2, 2 * queries)
+    with pytest.warns(RuntimeWarning, match=f"{words}.*as_regressor") as caught:
+        model.predict(x[0], y[0], queries)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "settings", [{"dim": 1, "context_length": 2}, {"dim": 3}, {"kernel": "ar1:0.8"}]
+)
+def test_single_prompts_of_its_own_training_hardly_ever_warn(settings):
+    experiment = iclab.Experiment(**{"dim": 4, "context_length": 12} | settings)
+    architecture = untrained("linear", experiment)._architecture
+    x, y, queries, *_ = iclab.sample_prompts(experiment.test, 1000)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for prompt in zip(x[:, None], y[:, None], queries[:, None], strict=True):
+            warn_if_off_scale(architecture, QueryBatch(*prompt))
+    assert len(caught) < 10
+
+
+def test_a_test_that_shifts_the_scale_on_purpose_does_not_warn():
+    shifted = EXPERIMENT.replace(feature_cov=[100.0] * 3)
+    assert iclab.evaluate(shifted, untrained("linear"), test_prompts=20).icl_error > 0

@@ -8,6 +8,7 @@ import iclab
 from iclab import Experiment, InputError, PromptDistribution, TrainedModel
 from iclab._training.architectures.table import TableArchitecture
 from iclab._training.batches import batches_of
+from iclab._training.outputs import GAUSSIAN, MEAN
 from iclab._training.planning import plan_run
 from iclab.models import Table
 from training import literal_table
@@ -24,12 +25,16 @@ OPTIONS = {
 }
 
 
-def test_every_query_after_blank_rows_equals_the_literal_model():
-    table, rng = (
-        Table(layers=2, width=32, positions=True, loops=2),
-        np.random.default_rng(0),
-    )
-    architecture = TableArchitecture(3, table)
+@pytest.mark.parametrize(
+    ("table", "output"),
+    [
+        (Table(layers=2, width=32, positions=True, loops=2), MEAN),
+        (Table(layers=2, width=16, distances=True), GAUSSIAN),
+    ],
+)
+def test_every_query_after_blank_rows_equals_the_literal_model(table, output):
+    rng = np.random.default_rng(0)
+    architecture = TableArchitecture(3, table).with_output(output)
     weights = architecture.named(0.2 * rng.standard_normal(architecture.size))
     context, queries = rng.standard_normal((3, 4, 5)), rng.standard_normal((3, 2, 4))
     for blank, prompt in zip((0, 2, 4), context, strict=True):
@@ -138,11 +143,20 @@ def test_a_cut_prompt_has_the_queries_of_its_own_length(settings, queries):
     assert continues == (prompts.query == "correlated")
 
 
+@pytest.mark.parametrize(("loss", "share"), [("squared", 17 / 32), ("log", 1 / 16)])
+def test_the_loss_decides_how_many_prompts_keep_their_length(loss, share):
+    plan = plan_run(Experiment(dim=2, context_length=16), "table", {"loss": loss})
+    ((context, _), _), _ = batches_of(plan, 0, plan.stage_after(0), 0).take(50)
+    is_whole = ~np.isnan(context[:800, -1, 0])
+    assert abs(is_whole.mean() - share) < 4 * np.sqrt(share * (1 - share) / 800)
+
+
 @pytest.mark.parametrize(
     ("model", "options", "words"),
     [
         ("table+gpt", {}, "alone"),
         ("table", {"layer_norm": True}, "own norms"),
+        ("gpt", {"distances": True}, "only a table"),
         ("table", {"width": 20}, "multiple of 16"),
     ],
 )

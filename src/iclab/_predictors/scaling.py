@@ -47,7 +47,7 @@ def units_of(predictor: object, dim: int) -> Units:
 
 @dataclass(frozen=True)
 class Scaling:
-    """A scaling centres each context of a batch on its own means, and changes its units.
+    """A scaling centres each context on its own means, and changes its units.
 
     Attributes:
         centres: The mean features of each context, in an array [n, 1, d].

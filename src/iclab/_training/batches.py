@@ -68,7 +68,8 @@ class _StagePrompts:
             prompts = Sequences(*block[:4])
             if architecture.skips_blank_rows:
                 rng = stream(self._seed, f"{purpose}/lengths", self._repeat, index)
-                yield at_random_lengths(rng, prompts, self._queries)
+                evenly = architecture.output.has_variance
+                yield at_random_lengths(rng, prompts, self._queries, evenly)
             elif architecture.causal:
                 yield _cut_short(prompts, self._length)
             else:
@@ -211,15 +212,17 @@ def _cut_short(prompts: Sequences, length: int) -> Sequences:
 
 
 def at_random_lengths(
-    rng: np.random.Generator, prompts: Sequences, queries: int
+    rng: np.random.Generator, prompts: Sequences, queries: int, evenly: bool
 ) -> Sequences:
     """Cut each prompt to its first k tokens, which follow ℓ − k blank rows.
 
-    Half the prompts keep their whole length, and for the rest k is uniform. Each has
-    the query of position k, and `queries` − 1 others.
+    Each has the query of position k, and `queries` − 1 others. If `evenly`, k is
+    uniform, which suits the log loss. Otherwise half the prompts keep their whole
+    length, since the large squared errors of short contexts would drown the others.
     """
     count, length = prompts.y.shape
-    kept = np.minimum(length, rng.integers(1, 2 * length + 1, (count, 1)))
+    most = length if evenly else 2 * length
+    kept = np.minimum(length, rng.integers(1, most + 1, (count, 1)))
     each = np.arange(count)[:, None]
     rows = np.arange(length) - (length - kept)
     is_blank = rows < 0

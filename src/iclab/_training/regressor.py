@@ -104,7 +104,7 @@ class InContextRegressor(RegressorMixin, BaseEstimator):
         return np.sort(np.resize(order, (count, length)), axis=1)
 
     def _as_tokens(self, x: np.ndarray) -> np.ndarray:
-        """Return scaled rows, with zeros for any further features that the model has."""
+        """Return scaled rows, with zeros for any further features of the model."""
         (scaled,) = self._scaling.features(x[None])
         missing = self._architecture.dim - x.shape[1]
         return np.pad(scaled, ((0, 0), (0, missing)))

@@ -18,7 +18,7 @@ class Windows(NamedTuple):
     """Each head of each row looks through a Gaussian window over the features.
 
     Attributes:
-        x: The rows' features, scaled to a length of about 1, in an array [n, 1, d, row].
+        x: The rows' features, of a length of about 1, in an array [n, 1, d, row].
         sharpness: The inverse of each window's width, [n, heads, 1, row].
         shifts: How many widths its centre lies from the row, [n, heads, d, row].
     """
@@ -28,7 +28,7 @@ class Windows(NamedTuple):
     shifts: Array
 
     def probes(self) -> Array:
-        """Return channels whose product with `keys` is −|sharpness · offset − shift|²."""
+        """Return channels whose product with `keys` is −|sharpness·offset − shift|²."""
         centres = self.sharpness * self.x + self.shifts
         channels = [
             2 * self.sharpness * centres,
