@@ -22,9 +22,10 @@ OFF_SCALE = Caveat(
 )
 
 # Inputs may be larger or smaller than in training by these factors. Standardised
-# features are √d times too large, so that is caught from d = 4 on. The size of the
+# features are √d times too large, so that is caught from d = 3 on. The size of the
 # labels varies far more from one prompt to the next.
-_WIDEST_FEATURE_RATIO = 1.75
+_LARGEST_FEATURE_RATIO = 1.5
+_SMALLEST_FEATURE_RATIO = 0.5
 _LARGEST_LABEL_RATIO = 5.0
 _SMALLEST_LABEL_RATIO = 0.02
 
@@ -56,8 +57,8 @@ def _feature_problem(
 ) -> str | None:
     """Say how the features differ from those of training, if they are far off."""
     usual = architecture.scales.features / math.sqrt(architecture.dim)
-    widest = _WIDEST_FEATURE_RATIO
-    if not _is_outside(features, usual / widest, usual * widest):
+    lowest = usual * _SMALLEST_FEATURE_RATIO
+    if not _is_outside(features, lowest, usual * _LARGEST_FEATURE_RATIO):
         return None
     return (
         f"{whose} features have a root mean square of {_size(features):.3g}, where "
