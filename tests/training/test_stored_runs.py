@@ -39,6 +39,7 @@ def repeated(version, folder, **changes):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.iterdir()))
+@pytest.mark.filterwarnings("ignore:.*as_regressor")  # The inputs are in fixed units.
 def test_each_sample_predicts_what_it_did(name):
     model, recorded = (
         TrainedModel.load(SAMPLES / name, model=OWN_MODELS.get(name)),
