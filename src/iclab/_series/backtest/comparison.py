@@ -26,6 +26,9 @@ from iclab._support.wording import counted
 
 # A candidate did far worse than another if it typically missed by a quarter more.
 _FAR_WORSE = 1.25**2
+# Over n independent rows, luck moves the logarithm of a ratio of two errors by about
+# this over √n. A smaller gap replaces no candidate.
+_LUCK = 1.0
 
 
 def first_half_choice(losses: Sequence[Losses], delay: int) -> Candidate:
@@ -183,9 +186,6 @@ class ForecastComparison:
     def _difference(self, one: Losses, other: Losses) -> BlockEstimate:
         """Return how far one's error lies above the other's, paired row by row."""
         return estimate(one.second_half - other.second_half, self._delay)
-
-
-_LUCK = 1.0
 
 
 def _least_error(losses: Sequence[Losses]) -> Losses:

@@ -24,6 +24,8 @@ ROUNDING = 1e-9
 _SIZE_SPAN = 30
 # The quantile is taken over this many of the latest misses.
 _CALIBRATION_ROWS = 500
+# With n degrees of freedom, Student's 95% quantile is about 1 + this/n times Gauss's.
+_STUDENT_TERM = 0.93
 # A label outside its interval raises the logarithm of later widths by about this much.
 _WIDENING = 0.1
 _LARGEST_LOG_WIDENING = math.log(4)
@@ -82,7 +84,8 @@ def _calibrated_widths(
     """Return the widths that would have covered the wanted share of the latest misses.
 
     Each row has a unit, which is its deviation scaled to the size of recent misses.
-    Its width is that unit times a quantile of the misses, each in its own unit.
+    Its width is that unit times a quantile of the misses, each in its own unit. Few
+    misses tell that quantile poorly, so the width grows as Student's quantile does.
     """
     count = len(misses)
     newest = timeline.known - 1
@@ -91,7 +94,8 @@ def _calibrated_widths(
     units = deviations * (sizes + _TINY)
     latest = pd.Series(misses / units[:count]).rolling(_CALIBRATION_ROWS, min_periods=1)
     quantiles = latest.quantile(COVERAGE, interpolation="higher").to_numpy()
-    return units * at(quantiles, newest)
+    independent_misses = np.maximum(1, timeline.known / timeline.delay)
+    return units * at(quantiles, newest) * (1 + _STUDENT_TERM / independent_misses)
 
 
 def _least_widths(timeline: Timeline, misses: np.ndarray) -> np.ndarray:
