@@ -131,7 +131,7 @@ def test_the_curve_over_lengths_is_what_other_runs_give():
     errors = (
         iclab.backtest("load.csv", context_length=8, **options)
         .to_frame()
-        .set_index("predictor")["error"]
+        .set_index("predictor")["typical_miss"]
     )
     assert curve[8] == pytest.approx(errors["ridge"])
     assert result.to_frame("predictions").equals(result.predictions)

@@ -28,7 +28,11 @@ from iclab._tables.options import ReadOptions
 _QUESTION = topic("What to predict")
 _CANDIDATES = topic("What to compare")
 
-_TARGET = Parameter(help="The column to predict.", group=_QUESTION)
+_TARGET = Parameter(
+    help="The column to predict. You can leave it out if the table has only one column "
+    "of numbers, or has its times along the header.",
+    group=_QUESTION,
+)
 _HORIZON = Parameter(
     help="How many rows ahead to predict. A range such as 1:7 forecasts each of the "
     "next seven rows. With 0, the target is predicted from the other columns of its "
@@ -82,7 +86,7 @@ def backtest(
     file: SeriesFile,
     /,
     *,
-    target: Annotated[str, _TARGET],
+    target: Annotated[str | None, _TARGET] = None,
     horizon: Annotated[str, _HORIZON] = "0",
     known: Annotated[list[str] | None, _KNOWN] = None,
     label_delay: Annotated[int | None, _LABEL_DELAY] = None,

@@ -24,8 +24,9 @@ ROUNDING = 1e-9
 _SIZE_SPAN = 30
 # The quantile is taken over this many of the latest misses.
 _CALIBRATION_ROWS = 500
-# With n degrees of freedom, Student's 95% quantile is about 1 + this/n times Gauss's.
-_STUDENT_TERM = 0.93
+# A quantile of n independent misses is too small, and is raised by the share this/n.
+# Student's distribution accounts for half of that, and the rest was measured on M1.
+_FEW_MISSES_TERM = 2
 # A label outside its interval raises the logarithm of later widths by about this much.
 _WIDENING = 0.1
 _LARGEST_LOG_WIDENING = math.log(4)
@@ -38,8 +39,9 @@ _MEAN_MISS = math.sqrt(2 / math.pi)
 # steps, and no miss counts as more than the second number of deviations.
 _TRUSTED_STEPS = 4
 _LARGEST_MISS = 6
-# The future of a short record holds surprises that its past does not show.
-_SURPRISE = 1.1
+# The future of a short record holds surprises that its past does not show. This factor
+# made the intervals cover about 90% on M1.
+_SURPRISE = 1.25
 
 
 def half_widths(timeline: Timeline, forecast: CandidateForecast) -> np.ndarray:
@@ -85,7 +87,7 @@ def _calibrated_widths(
 
     Each row has a unit, which is its deviation scaled to the size of recent misses.
     Its width is that unit times a quantile of the misses, each in its own unit. Few
-    misses tell that quantile poorly, so the width grows as Student's quantile does.
+    misses tell that quantile poorly, so they get wider intervals.
     """
     count = len(misses)
     newest = timeline.known - 1
@@ -95,7 +97,7 @@ def _calibrated_widths(
     latest = pd.Series(misses / units[:count]).rolling(_CALIBRATION_ROWS, min_periods=1)
     quantiles = latest.quantile(COVERAGE, interpolation="higher").to_numpy()
     independent_misses = np.maximum(1, timeline.known / timeline.delay)
-    return units * at(quantiles, newest) * (1 + _STUDENT_TERM / independent_misses)
+    return units * at(quantiles, newest) * (1 + _FEW_MISSES_TERM / independent_misses)
 
 
 def _least_widths(timeline: Timeline, misses: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ Planning is cheap, and is finished for the whole table before any candidate runs
 whatever the table makes impossible is refused before time is spent on the rest.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -117,26 +116,21 @@ def _read(
     data: TableSource, request: BacktestRequest
 ) -> tuple[list[Measurements], RequestedFeatures]:
     """Return the table's series, and what the user said about their features."""
-    # An excluded target is still read. Only its present value is then no feature.
-    excluded = _without(request.reading.exclude, str(request.target))
-    reading = dataclasses.replace(request.reading, exclude=excluded)
-    table = read_series(data, reading, target=request.target, known=request.known)
+    table = read_series(
+        data,
+        request.reading,
+        target=request.target,
+        needs_target=True,
+        forecasts=0 not in request.delays,
+        known=request.known,
+    )
     choice = RequestedFeatures(
         known=_known_features(table, request.known),
         is_explicit=request.reading.columns is not None,
-        uses_present=excluded == request.reading.exclude,
+        # An excluded target is still read. Only its present value is then no feature.
+        uses_present=not table[0].target_is_excluded,
     )
     return table, choice
-
-
-def _without(entries: tuple[str, ...], target: str) -> tuple[str, ...]:
-    """Return the entries without the target. Each is a name, or names with commas."""
-    kept = []
-    for entry in entries:
-        if entry != target:
-            names = [name for name in entry.split(",") if name.strip() != target]
-            kept.append(",".join(names))
-    return tuple(kept)
 
 
 def _known_features(table: Sequence[Measurements], typed: tuple[str, ...]) -> list[str]:
@@ -178,7 +172,7 @@ def _problems(
         return _short_problems(series, choice, request)
 
     while True:
-        events = _events(series, choice, request, settled)
+        events = _events(series, choice, request, settled, is_short=False)
         problems = [
             pose(
                 series,
@@ -207,8 +201,8 @@ def _short_problems(
     # Only a column whose future is known can act, as an event does.
     usable = [series.target, *choice.known]
     columns = {name: each for name, each in series.columns.items() if name in usable}
-    usable_series = series._replace(columns=columns)
-    events = _events(usable_series, choice, request, settled, is_short=True)
+    narrowed = series._replace(columns=columns)
+    events = _events(narrowed, choice, request, settled, is_short=True)
     return [
         pose_short(
             series,
@@ -233,7 +227,7 @@ def _events(
     request: BacktestRequest,
     settled: int,
     *,
-    is_short: bool = False,
+    is_short: bool,
 ) -> Events:
     """Return the events of a series, for all the request's horizons."""
     return find_events(

@@ -29,7 +29,7 @@ class BacktestRequest:
     """This class holds the checked arguments of `iclab.backtest`, except the data.
 
     Attributes:
-        target: The column to predict.
+        target: The column to predict, or None if the table is to tell.
         delays: The label delay of each horizon, with the shortest horizon first.
         is_path: Whether the horizons were given as a range.
         known: The columns whose future is known, as the user typed them.
@@ -41,7 +41,7 @@ class BacktestRequest:
         reading: How the table is read.
     """
 
-    target: str | int
+    target: str | int | None
     delays: dict[int, int]
     is_path: bool
     known: tuple[str, ...]
@@ -56,7 +56,7 @@ class BacktestRequest:
     def checked(
         cls,
         *,
-        target: str | int,
+        target: str | int | None,
         horizon: int | str | range,
         known: str | Iterable[str | int] | None,
         label_delay: int | None,
@@ -67,8 +67,6 @@ class BacktestRequest:
         reading: ReadOptions,
     ) -> "BacktestRequest":
         """Return the request, or refuse an argument. `iclab.backtest` explains them."""
-        if target is None:
-            raise InputError("name the column to predict with --target")
         is_path = isinstance(horizon, range) or ":" in str(horizon)
         horizons = _horizons(horizon)
         _require_delay(label_delay, horizons[-1])

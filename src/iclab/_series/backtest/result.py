@@ -231,7 +231,7 @@ class Backtests(Record):
         two Axes to draw on.
         """
         if self.series:
-            return plot_series(single_backtests(self.series), path, ax)
+            return plot_series(self.series, path, ax)
         return plot_leads(self.leads, path, ax)
 
     def _shown(self) -> dict[str, Any]:

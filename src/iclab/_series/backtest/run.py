@@ -1,6 +1,6 @@
 """This module holds `iclab.backtest`, which plans a backtest and carries it out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from iclab._series.backtest.concluding import conclude
 from iclab._series.backtest.joining import join_series
@@ -18,7 +18,7 @@ from iclab._tables.sources import TableSource
 def backtest(
     data: TableSource,
     *,
-    target: str | int,
+    target: str | int | None = None,
     horizon: int | str | range = 0,
     known: str | Iterable[str | int] | None = None,
     label_delay: int | None = None,
@@ -31,6 +31,10 @@ def backtest(
     series: str | Iterable[str | int] | None = None,
     time_format: str | None = None,
     missing: float | str | Iterable[float | str] | None = None,
+    replace: Mapping[str, float] | str | Iterable[str] | None = None,
+    sum_by: str | None = None,
+    absent: str | None = None,
+    sheet: str | int | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     skip_rows: int | None = None,
@@ -39,29 +43,32 @@ def backtest(
     encoding: str | None = None,
     progress: bool = False,
 ) -> Backtest | Backtests:
-    """Compare predictors and contexts on a real target, and recommend one.
+    """Forecast a column of a table, with the predictor that did best on its past.
 
-    Row t has the features x_t and the label y_(t+h). It is predicted from a context of
-    ℓ earlier rows whose labels are known by then. The first half of the complete rows
-    fits and chooses, and the second half is scored.
+    The first half of the record chooses a predictor, and the second half tests it. Row
+    t has the features x_t and the label y_(t+h), where h is the horizon. Its prediction
+    uses only the labels that are known by then. A record that is too short for two
+    halves is forecast by exponential smoothing, with a warning.
 
     Args:
-        data: A DataFrame, an array with a row for each time step, or a file that
-            `iclab.diagnose` reads.
-        target: The column to predict. An array's columns are called 0, 1, ….
+        data: A table of pandas, polars or Arrow, an array with a row for each time
+            step, or a file that `iclab.diagnose` reads.
+        target: The column to predict. An array's columns are called 0, 1, …. It may be
+            left out if the table has one column of numbers, or has its times along
+            the header.
         horizon: The number h of rows from the features to the label. Above 0, the
             target's present value is a feature unless `exclude` names it. A range,
-            such as "1:24" or `range(1, 25)`, scores each lead and forecasts the path
-            from the last row.
+            such as "1:7" or `range(1, 8)`, forecasts each of the next seven rows with
+            one predictor.
         known: Columns whose future is known, such as promotions. They also enter at
             the time of the label.
         label_delay: The age, in rows, at which a row's label is known. It is max(h, 1)
             by default, and cannot be less.
         context_length: The number ℓ of rows in a context. It is 128 by default, or
             less if the record is short.
-        predictor: One predictor, a list, or a dict by name. Each is "fitted-bayes",
-            "stacked", "seasonal-naive:P" or anything that `iclab.evaluate` takes. The
-            naive rules always enter.
+        predictor: One predictor, a list, or a dict by name. Each is "stacked",
+            "smoothing", "fitted-bayes", "seasonal-naive:P" or anything that
+            `iclab.evaluate` takes. The naive rules always enter.
         context: One or a list of "recent", "stride:S", "season:P", "random" and
             "nearest", or of mixtures such as "recent+nearest". Every predictor is
             tried on every context. The context "lags" gives a regressor the whole
@@ -78,6 +85,12 @@ def backtest(
         time_format: How the times are written, in the codes of `strptime`. It is
             found unless it is given.
         missing: Codes that stand for a missing value, such as -200.
+        replace: The numbers that words in the cells stand for, such as `{"T": 0.005}`.
+        sum_by: The period over which rows of transactions are added up. It is "minute",
+            "hour", "day", "week", "month", "quarter" or "year". With "none", each row
+            is one step.
+        absent: What a time step without a row means, which is "zero" or "unknown".
+        sheet: The sheet of a workbook, by its name or by its number from 1.
         separator: The mark between cells. It and the next five options are for
             delimited text, and work as in `iclab.diagnose`.
         decimal: The decimal mark, "." or ",".
@@ -94,11 +107,12 @@ def backtest(
         InputError: If the table cannot be read, or the target cannot be tested. The
             message names the remedy.
 
+    >>> import iclab
     >>> import numpy as np
     >>> import pandas as pd
     >>> x, noise = np.random.default_rng(0).standard_normal((2, 1000))
     >>> table = pd.DataFrame({"x": x, "y": 2 * x + noise})
-    >>> result = backtest(table, target="y", predictor="ridge", context="recent")
+    >>> result = iclab.backtest(table, target="y", predictor="ridge")
     >>> result.recommended["predictor"], round(result.recommended["error"])
     ('ridge', 1)
     >>> result.scored_rows
@@ -110,6 +124,10 @@ def backtest(
         series=series,
         time_format=time_format,
         missing=missing,
+        replace=replace,
+        sum_by=sum_by,
+        absent=absent,
+        sheet=sheet,
         separator=separator,
         decimal=decimal,
         skip_rows=skip_rows,

@@ -68,8 +68,7 @@ class Seasons(NamedTuple):
 def find_seasons(timeline: Timeline, axis: TimeAxis) -> Seasons:
     """Return the seasons that the first half shows, and those that are worth trying."""
     values = timeline.first_values
-    exact_periods = _calendar_periods(axis, len(values))
-    calendar = list(exact_periods)
+    calendar = list(_calendar_periods(axis, len(values)))
 
     peaks = _peaks(np.diff(values))
     if not peaks:
@@ -80,7 +79,8 @@ def find_seasons(timeline: Timeline, axis: TimeAxis) -> Seasons:
 
     year = axis.seasons.get("year", math.inf)
     tabled: list[float] = [*others]
-    for period in exact_periods.values():
+    # Smoothing learns as it goes, so it may use a period that the first half lacks.
+    for period in _calendar_periods(axis, len(values), timeline.last_step + 1).values():
         if period != year or year <= _LONGEST_TABLED_YEAR:
             tabled.append(period)
     return Seasons(
@@ -119,14 +119,16 @@ def seasons_of_short(timeline: Timeline, axis: TimeAxis, asked: list[int]) -> Se
     )
 
 
-def _calendar_periods(axis: TimeAxis, steps: int) -> dict[int, float]:
+def _calendar_periods(axis: TimeAxis, steps: int, record: int = 0) -> dict[int, float]:
     """Return the calendar's periods that fit so many steps, as whole and exact lengths.
 
     Each whole period is a multiple of the one before, so that a year has whole weeks.
+    A day or a week is also taken if the `record` has room for it twice.
     """
     periods: dict[int, float] = {}
-    for exact in sorted(axis.seasons.values()):
-        if _FEWEST_CALENDAR_CYCLES * exact <= steps:
+    for name, exact in sorted(axis.seasons.items(), key=lambda pair: pair[1]):
+        fits_twice = name != "year" and 2 * exact <= record
+        if fits_twice or _FEWEST_CALENDAR_CYCLES * exact <= steps:
             shorter = max(periods, default=1)
             periods.setdefault(shorter * round(exact / shorter), exact)
     return periods
