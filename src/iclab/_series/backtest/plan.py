@@ -20,7 +20,12 @@ from iclab._series.backtest.problem import (
     require_target,
 )
 from iclab._series.backtest.request import BacktestRequest
-from iclab._series.backtest.seasons import Seasons, find_seasons, seasons_of_short
+from iclab._series.backtest.seasons import (
+    Seasons,
+    find_seasons,
+    misses_season,
+    seasons_of_short,
+)
 from iclab._series.backtest.short import first_test_step, pose_short
 from iclab._series.backtest.sources import asked_period, is_seasonal_naive
 from iclab._series.backtest.timeline import Timeline
@@ -164,11 +169,16 @@ def _problems(
     # The longest horizon comes first, so that a refusal says what all of them need.
     delays = list(reversed(request.delays.items()))
     length = request.context_length
+    needs_halves = request.needs_halves or not choice.uses_present
     try:
         settled = min(first_half_end(series, *pair, length) for pair in delays)
     except TooShortError:
-        if request.needs_halves or not choice.uses_present:
+        if needs_halves:
             raise
+        return _short_problems(series, choice, request)
+    # A choice that is blind to the season is worse than none, unless it finds features.
+    is_blind = misses_season(series.axis, settled + 1, len(series.axis))
+    if is_blind and len(series.columns) == 1 and not needs_halves:
         return _short_problems(series, choice, request)
 
     while True:

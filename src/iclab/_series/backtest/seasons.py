@@ -91,6 +91,15 @@ def find_seasons(timeline: Timeline, axis: TimeAxis) -> Seasons:
     )
 
 
+def misses_season(axis: TimeAxis, first_half: int, record: int) -> bool:
+    """Return whether a record has two cycles, but its first half fits no season.
+
+    Both lengths are in steps.
+    """
+    fits_twice = any(2 * round(period) <= record for period in axis.seasons.values())
+    return fits_twice and not _calendar_periods(axis, first_half)
+
+
 def seasons_of_short(timeline: Timeline, axis: TimeAxis, asked: list[int]) -> Seasons:
     """Return the seasons to try on a record that is too short for two halves.
 
