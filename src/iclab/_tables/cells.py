@@ -210,8 +210,14 @@ def decimal_marks(
 
 def _parsed_numbers(cells: Iterable[str]) -> _Numbers:
     """Return the parts of each cell that is a number."""
-    matches = (_NUMBER.fullmatch(_FLAG.sub("", cell.strip())) for cell in cells)
-    return [match for match in matches if match]
+    found = []
+    for cell in map(str.strip, cells):
+        match = _NUMBER.fullmatch(cell)
+        if match is None:
+            match = _NUMBER.fullmatch(_FLAG.sub("", cell))
+        if match is not None:
+            found.append(match)
+    return found
 
 
 def _refuse_unclear_marks(column: _Numbers, separator: str) -> None:

@@ -54,6 +54,8 @@ def find_keys(
     timed_rows = np.count_nonzero(times >= 0)
     repeats = timed_rows - (times.max() + 1)
     if repeats > _FEW_REPEATS * timed_rows:
+        if named is not None and _explains_all(table.columns[named], times):
+            return [named]
         return _keys_by_times(table, times, candidates, counters, named)
     if named is not None and _stands_in_runs(table, named):
         return [named]
@@ -84,6 +86,14 @@ def _stands_in_runs(table: Sheet, name: str) -> bool:
     """Return whether the rows of each level of a column stand together."""
     codes, _ = table.columns[name].levels()
     return bool((np.diff(codes) >= 0).all())
+
+
+def _explains_all(column: Column, times: np.ndarray) -> bool:
+    """Return whether a column alone tells apart the rows of every time."""
+    codes = _codes(column)
+    if codes.min() < 0 or times.min() < 0:
+        return False
+    return len(pd.unique(codes * len(times) + times)) == len(times)
 
 
 def _time_codes(clock: Clock) -> np.ndarray:

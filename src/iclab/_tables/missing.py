@@ -145,10 +145,10 @@ def _stands_apart(values: np.ndarray, extreme: float) -> bool:
         return False
 
     gap = np.abs(levels - extreme).min()
+    if gap <= _LEVEL_DISTANCES * np.median(np.diff(levels)):
+        return False
     low, high = np.quantile(others, _SPREAD_QUANTILES)
-    by_spread = needed_spreads * (high - low)
-    by_levels = _LEVEL_DISTANCES * np.median(np.diff(levels))
-    return bool(gap > max(by_spread, by_levels))
+    return bool(gap > needed_spreads * (high - low))
 
 
 def unread_cell_notes(table: Sheet, unread: dict[str, np.ndarray]) -> list[str]:

@@ -127,10 +127,11 @@ def text_column(cells: pd.Series, decimal: str | None) -> Column:
     tried as numbers.
     """
     # Each different cell is read once. The code -1 picks the empty cell at the end.
-    codes, distinct = pd.factorize(cells)
-    stripped = (str(cell).strip() for cell in np.asarray(distinct, object))
-    texts = np.array([*(text if text else None for text in stripped), None], object)
-    is_filled = pd.notna(texts)
+    codes, distinct = pd.factorize(cells.to_numpy(object))
+    stripped = map(str.strip, map(str, distinct.tolist()))
+    texts = np.array([*stripped, ""], object)
+    is_filled = texts != ""
+    texts[~is_filled] = None
     values = np.full(len(texts), np.nan)
     if decimal is not None:
         values[is_filled] = numbers(texts[is_filled], decimal)

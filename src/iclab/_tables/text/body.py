@@ -32,6 +32,7 @@ from iclab._tables.text.header import find_header
 from iclab._tables.text.layout import SKIPPED_ROWS, Layout, find_layout
 from iclab._tables.text.lines import (
     COMMENT,
+    COMMENT_STARTS,
     NumberedLine,
     count_rows,
     numbered_lines,
@@ -136,7 +137,7 @@ class _KeptText:
 def _joined_text(pieces: list[np.ndarray]) -> np.ndarray:
     """Return the pieces of a column's text as one, with None for a blank cell."""
     codes, distinct = pd.factorize(np.concatenate(pieces))
-    texts = [text if text.strip() else None for text in distinct]
+    texts = [text.strip() if text.strip() else None for text in distinct]
     return np.array([*texts, None], object)[codes]
 
 
@@ -224,7 +225,7 @@ def _even_rows(
     width = len(kinds)
     keeps_separator = delimiter == split.separator
     for number, line in lines:
-        comment = COMMENT.match(line)
+        comment = COMMENT.match(line) if line[:1] in COMMENT_STARTS else None
         if comment:
             if not _is_row(split(line[comment.end() :]), width):
                 log.comments.append(number)

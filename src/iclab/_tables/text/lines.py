@@ -23,6 +23,8 @@ NumberedLine = tuple[int, str]
 COMMENT = re.compile(
     rf" *(?!{SPREADSHEET_ERROR})(#[#!@%]*|(%+|@|//)\s|@(?=(?i:attr|relat|data|type)))"
 )
+# Only a line that starts with one of these needs the test of that pattern.
+COMMENT_STARTS = " #%@/"
 # A line ends within a quoted cell, as in: 1,"first part
 _OPENS_CELL = re.compile(r'(^|[,;\t|]) *"([^"]|"")*+$')
 # A line brings the end of such a cell, as in: second part",2

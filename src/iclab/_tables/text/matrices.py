@@ -35,7 +35,8 @@ def read_matrix(path: Path, longest_line: int) -> np.ndarray:
     """Return the numbers in a text file, without titles, names or labels of rows."""
     with numbered_lines(path, ReadOptions(), longest_line) as numbered:
         lines = [(number, _without_remark(line)) for number, line in numbered]
-    layout = find_layout(read_head(iter(lines)), ReadOptions())
+    # A first row such as 2000, 1999, 1998 holds values here, and never years.
+    layout = find_layout(read_head(iter(lines)), ReadOptions(header_rows=0))
     if layout is None:
         raise InputError(
             f"{path} holds no numbers: give one value a line, or one matrix row a line"
