@@ -154,3 +154,11 @@ def test_a_matrix_past_the_limit_is_not_copied(tmp_path):
     np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.int8, (8194, 8194))
     with pytest.raises(InputError, match="at most 8,193"):
         read_array(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("first", ["2000", "２０００"])
+def test_first_values_that_look_like_years_or_words(saved, first):
+    matrix = 2000 - abs(np.subtract.outer(range(5), range(5)))
+    text = "".join(",".join(map(str, row)) + "\n" for row in matrix)
+    assert read_array(saved(first + text[4:])).tolist() == matrix.tolist()
+    assert read_array(saved(f"{first}\n3\n7\n")).tolist() == [2000, 3, 7]

@@ -83,3 +83,11 @@ def test_the_only_measurement_is_the_target():
     assert read_series(table, needs_target=True)[0].target == "y"
     with pytest.raises(InputError, match=r"--target\. Choose from y, x"):
         read_series(table.assign(x=VALUES[::-1]), needs_target=True)
+
+
+def test_a_trace_is_neither_true_nor_a_heading(saved):
+    table = table_with("T", [0, 2, 3, 40, 41, 90, 150])
+    dry = table.assign(y=table["y"].where(table["y"] == "T", "0"))
+    for data in (dry, saved(table[["y"]].to_csv(index=False))):
+        with pytest.raises(InputError, match="text in 7 of 200 cells"):
+            measured(data, "y")

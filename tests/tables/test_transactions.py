@@ -151,3 +151,24 @@ def test_zeros_run_to_the_end_of_a_long_table():
     assert found[1].columns["units"].tolist() == second["units"].tolist()
     prices = first["price"].where(first["units"] > 0).ffill()
     assert found[0].columns["price"].tolist() == prices.tolist()
+
+
+def test_a_column_of_ones_counts_the_rows():
+    full = sales()
+    table = full.loc[full.index.repeat(full["units"])].assign(units=1)
+    found = measured(table.reset_index(drop=True), "units", sum_by="day")
+    assert found.columns["units"].tolist() == full["units"].tolist()
+
+
+@pytest.mark.parametrize("kind", ["hours", "revenue"])
+def test_other_records_that_skip_their_zeros(kind):
+    full = sales(0.4)
+    if kind == "hours":
+        full["date"] = pd.date_range("2024", periods=300, freq="h")
+    else:
+        full["units"] *= np.random.default_rng(0).gamma(2, 20, 300)
+    table = full[full["units"] > 0].reset_index(drop=True)
+    with pytest.raises(InputError, match="--absent zero"):
+        measured(table, "units")
+    filled = measured(table, "units", absent="zero").columns["units"]
+    assert filled.tolist() == full["units"].tolist()

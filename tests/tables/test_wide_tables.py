@@ -110,3 +110,10 @@ def test_tables_that_only_look_wide():
     assert len(found.axis) == 6
     [found] = read(wide(np.arange(1700, 2300, 20)), target=1900)
     assert len(found.axis) == 6
+
+
+def test_words_name_the_series_rather_than_a_latitude():
+    table = wide().assign(
+        name=list("aaabbb"), unit=list("xyzxyz"), lat=np.arange(6) ** 0.5
+    )
+    assert read(table)[1].name == "a/y"

@@ -64,7 +64,10 @@ def indicators(name: str, column: Column, is_target: bool) -> Columns:
     is_mostly_blank = categories.counts[_BLANK] > len(column.values) / 2
     blank_means_no = is_mostly_blank and 0 not in truths and not is_target
     has_words = column.words is not None or column.is_category
-    if truths and None not in truths and (has_words or blank_means_no):
+    # Beside a number, a word such as T in the target may be a trace of rain.
+    is_mixed_target = is_target and column.words is not None and len(numbers) > 0
+    are_truths = len(truths) > 0 and None not in truths and not is_mixed_target
+    if are_truths and (has_words or blank_means_no):
         blank = 0 if blank_means_no else np.nan
         return {name: np.array([blank, *truths])[categories.codes]}
 

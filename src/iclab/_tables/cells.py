@@ -111,6 +111,8 @@ def kind_of(cell: str) -> Kind:
         return Kind.MISSING
     if _DATE.fullmatch(cell):
         return Kind.DATE
+    if not cell.isascii() and _NUMBER.fullmatch(cell.translate(_FROM_FULL_WIDTH)):
+        return Kind.NUMBER
     return Kind.TEXT
 
 

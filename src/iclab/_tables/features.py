@@ -18,7 +18,7 @@ from iclab._tables.categories import indicators
 from iclab._tables.meanings import read_measurements, require_read_target
 from iclab._tables.missing import blank_codes, unread_cell_notes
 from iclab._tables.names import default_name
-from iclab._tables.options import ReadOptions
+from iclab._tables.options import PERIODS, ReadOptions
 from iclab._tables.sheets import Column, Columns, Sheet
 from iclab._tables.times.evidence import TimeRole
 
@@ -102,6 +102,10 @@ def choose_features(
     asked = {feature for name in roles.asked for feature in converted.by_source[name]}
     columns, code_notes = blank_codes(converted.columns, options.missing)
     unusable = converted.unusable | too_empty(columns, asked)
+    counts_rows = options.sum_by in PERIODS or options.absent == "zero"
+    if counts_rows and roles.target and unusable.get(roles.target) == "constant":
+        # A column of ones varies once it is added up, or has zeros between.
+        del unusable[roles.target]
 
     reasons = unusable | unwanted
     dropped = {name: reasons[name] for name in (*names, *columns) if name in reasons}

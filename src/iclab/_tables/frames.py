@@ -101,7 +101,7 @@ def _from_polars_column(column: "polars.Series") -> pd.Series:
     import polars
 
     dtype = column.dtype
-    if dtype.is_nested():
+    if dtype.is_nested() or str(dtype).endswith("Int128"):
         return pd.Series(column.to_list(), dtype=object)
     series = pd.Series(column.to_numpy())
     if isinstance(dtype, polars.Datetime) and dtype.time_zone is not None:

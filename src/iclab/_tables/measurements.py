@@ -292,9 +292,9 @@ def _find_keys(timed: _TimedSheet, target: str | None) -> list[str]:
     counters = []
     unfit = {target}
     for name, role in timed.times.items():
-        # Names such as MAR1 and 2021-007 only look like dates.
-        is_text = timed.table.columns[name].is_text()
-        may_be_names = is_text and not is_time_name(words_of(name))
+        # Names such as MAR1, 2021-007 and 20240105 only look like dates.
+        is_untyped = timed.table.columns[name].kind == "number"
+        may_be_names = is_untyped and not is_time_name(words_of(name))
         seems_time = bool(role.doubt) or role.part in ("date", "time")
         if role.part == "counter":
             counters.append(name)

@@ -56,6 +56,10 @@ _SCATTER = 0.4
 _ABSENT_SHARE = 0.1
 _ABSENT_SHARE_BESIDE_ONES = 0.03
 _FEWEST_STRETCHES = 5
+# Amounts with fractions, such as revenue, are more often measurements with gaps. They
+# need a larger share, and their least value must be under this share of their median.
+_ABSENT_SHARE_OF_AMOUNTS = 0.3
+_NEAR_ZERO = 0.25
 
 
 class Rows(NamedTuple):
@@ -318,6 +322,9 @@ def _sign_of_events(axis: TimeAxis) -> str:
     usual = np.median(spans)
     is_scattered = np.median(np.abs(spans - usual)) > _SCATTER * usual
     within_day = to_wall(times, axis.clock.zone) % DAY
+    if axis.step_calendar.is_regular and not (within_day % HOUR).any():
+        # Whole hours are the steps of a record that skips its quiet ones.
+        return ""
     if is_scattered and np.ptp(within_day) > 0:
         return f"the times in {axis.name} come at random"
     return ""
@@ -326,27 +333,40 @@ def _sign_of_events(axis: TimeAxis) -> str:
 def refuse_absent_zeros(
     target: str, values: Sequence[np.ndarray], axes: Sequence[TimeAxis]
 ) -> None:
-    """Refuse to forecast counts that are never 0, if many steps have no row.
+    """Refuse to forecast counts or amounts that are never 0, if many steps have no row.
 
     `values` and `axes` hold the target and the time axis of each series.
     """
     counts = np.concatenate(values)
     counts = counts[~np.isnan(counts)]
-    if not len(counts) or counts.min() <= 0 or (counts % 1).any():
+    if not len(counts) or counts.min() <= 0:
         return
-    # Whole numbers that stay far from 0, such as a pressure, are no counts of events.
-    if counts.min() > max(2, counts.max() / 2):
+    share = _suspect_share(counts)
+    if share is None:
         return
     gaps = np.concatenate([_gap_lengths(axis) for axis in axes])
     absent = int(gaps.sum())
     steps = absent + len(counts)
-    share = _ABSENT_SHARE_BESIDE_ONES if counts.min() == 1 else _ABSENT_SHARE
     if len(gaps) >= _FEWEST_STRETCHES and absent >= share * steps:
         raise InputError(
-            f"{target} holds counts that are never 0, and {absent:,} of {steps:,} time "
+            f"{target} is never 0, and {absent:,} of {steps:,} time "
             "steps have no row: pass --absent zero if there was nothing to count then, "
             "or --absent unknown if those steps were not recorded"
         )
+
+
+def _suspect_share(values: np.ndarray) -> float | None:
+    """Return the share of absent steps from which these positive values may hide zeros.
+
+    Return None for values that stay far from 0, as a pressure does.
+    """
+    least = values.min()
+    if (values % 1).any():
+        comes_near_zero = least < _NEAR_ZERO * np.median(values)
+        return _ABSENT_SHARE_OF_AMOUNTS if comes_near_zero else None
+    if least == 1:
+        return _ABSENT_SHARE_BESIDE_ONES
+    return _ABSENT_SHARE if least <= max(2, values.max() / 2) else None
 
 
 def _gap_lengths(axis: TimeAxis) -> np.ndarray:

@@ -175,10 +175,19 @@ def _unwanted(options: ReadOptions, names: Collection[str]) -> set[str]:
 
 def _distinguishing(table: Sheet, names: list[str]) -> list[str]:
     """Return few of the named columns that tell all rows apart, or [] if none do."""
+    # Words make better names than numbers, such as a latitude, do.
+    worded = [name for name in names if table.columns[name].is_text()]
+    keys = _distinguishing_among(table, worded)
+    if not keys:
+        keys = _distinguishing_among(table, names)
+    return keys
+
+
+def _distinguishing_among(table: Sheet, names: list[str]) -> list[str]:
+    """Return one column that tells all rows apart, or else several, or else []."""
     codes = pd.DataFrame({name: table.columns[name].levels()[0] for name in names})
-    # Words make better names than numbers do, and a column with gaps comes last.
-    unused = sorted(names, key=lambda name: not table.columns[name].is_text())
-    unused.sort(key=lambda name: (codes[name] < 0).any())
+    # A column with gaps is tried last.
+    unused = sorted(names, key=lambda name: (codes[name] < 0).any())
     for name in unused:
         if not codes[name].duplicated().any():
             return [name]
@@ -198,8 +207,8 @@ def _wide_note(
 ) -> str:
     """Return the warning that a table was read as wide, or refuse the target."""
     note = (
-        f"the times {chosen[0]} to {chosen[-1]} run along the header, so each of the "
-        f"{len(table.labels):,} rows is a series"
+        f"the times {chosen[0]} to {chosen[-1]} run along the header, so each row is a "
+        f"series ({len(table.labels):,} in all)"
     )
     remedy = "--series none reads the rows as time steps"
     if target is None or target.lower() == VALUE:
@@ -210,7 +219,7 @@ def _wide_note(
             "--target, since all the series are forecast"
         )
     return WIDE_TABLE(
-        f"{note}, which needs no --target: {target} is one of its times. {remedy}"
+        f"{note}, and needs no --target: {target} is one of the times. {remedy}"
     )
 
 

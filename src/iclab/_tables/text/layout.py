@@ -23,6 +23,8 @@ SKIPPED_ROWS = Caveat(
 
 # A stretch of this many rows is the table. A shorter one above it is metadata.
 _FEWEST_TABLE_ROWS = 5
+# A word that comes this often in a single column, such as T, stands for a value.
+_FEWEST_RECURRENCES = 5
 # A name such as 3M, for a rate over three months, looks like a number with a scale.
 _NAME_LIKE_NUMBER = re.compile(r"\d+[KMB]")
 
@@ -127,6 +129,8 @@ def find_layout(head: Sequence[NumberedLine], options: ReadOptions) -> Layout | 
 
     # Of two widths that are equally common, that of the later line is taken.
     width = statistics.mode(len(line.cells) for line in reversed(numeric))
+    if width == 1:
+        lines = _with_recurring_words_as_gaps(lines)
     splitter = Splitter(separator, width)
     kinds = _usual_kinds([line for line in numeric if len(line.cells) == width])
     years = None if options.header_rows == 0 else _line_of_years(numeric, width)
@@ -144,6 +148,21 @@ def find_layout(head: Sequence[NumberedLine], options: ReadOptions) -> Layout | 
     ]
     above = sorted(lines[:start] + comments, key=lambda line: line.number)
     return Layout(split=splitter, above=above, rows=rows, kinds=kinds, years=years)
+
+
+def _with_recurring_words_as_gaps(lines: list[HeadLine]) -> list[HeadLine]:
+    """Return the lines of one column, in which a word that recurs is no heading.
+
+    The word on the first line is spared, since a header may be repeated.
+    """
+    counts = Counter(line.text for line in lines if line.kinds == [Kind.TEXT])
+    del counts[lines[0].text]
+    return [
+        line._replace(kinds=[Kind.MISSING])
+        if counts[line.text] >= _FEWEST_RECURRENCES
+        else line
+        for line in lines
+    ]
 
 
 def _line_of_years(numeric: list[HeadLine], width: int) -> HeadLine | None:

@@ -17,7 +17,7 @@ from iclab._tables.times.calendars import (
     Stepping,
     find_steps,
 )
-from iclab._tables.times.seconds import from_wall
+from iclab._tables.times.seconds import DAY, from_wall, has_time_of_day
 from iclab._tables.times.zones import zone_that_repeats
 
 REARRANGED = Caveat(
@@ -258,6 +258,9 @@ class _RowArrangement:
     def one_step_a_row(self, conflicts: int) -> Stepping:
         """Return a step for each row. Future steps get the mean span of these."""
         mean_span = float(np.ptp(self.times)) / (len(self.times) - 1)
+        if self.clock.is_dated and mean_span >= DAY and not has_time_of_day(self.times):
+            # A record of dates is continued with dates.
+            mean_span = DAY * round(mean_span / DAY)
         rule = EvenRule(origin=self.times[-1], step=mean_span)
         calendar = Calendar(rule, last_tick=0, is_regular=False)
         if self.clock.is_dated:
