@@ -324,3 +324,11 @@ def test_no_event_sees_a_later_value(freq, rows):
             expected = np.array(getattr(before, method)(known, targets))
             found = np.array(getattr(after, method)(known, targets))
             assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("before", [np.nan, 0])
+def test_a_launch_may_follow_blanks_or_trial_sales(before):
+    values = changed(np.where(STEPS < 130, before, 30 + noise()), [20, 70], before + 1)
+    prediction, lower, upper = last(table(values, price=5 + noise(seed=1)))
+    assert prediction == pytest.approx(30, abs=2)
+    assert upper - lower < 6

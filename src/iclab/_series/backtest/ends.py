@@ -23,6 +23,8 @@ LATE_LAUNCH = Caveat(
 # of the record. A shorter wait leaves the first half enough to learn from.
 _SHORTEST_WAIT = 4
 _SHARE_OF_RECORD = 0.25
+# This share of the values on either side of a launch may look like the other side.
+_STRAY_SHARE = 0.05
 # A forecast needs this many values, so some rows before a very late launch are kept.
 _FEWEST_VALUES = 6
 
@@ -32,8 +34,7 @@ def from_launch(series: Measurements) -> Measurements:
     target = str(series.target)
     values = series.columns[target]
     steps = np.flatnonzero(np.isfinite(values))
-    has_moved = values[steps] != values[steps[0]]
-    wait = int(has_moved.argmax())
+    wait = _wait(values[steps] != values[steps[0]])
     if wait < max(_SHORTEST_WAIT, _SHARE_OF_RECORD * len(steps)):
         return series
     skipped = min(wait, len(steps) - _FEWEST_VALUES)
@@ -42,7 +43,7 @@ def from_launch(series: Measurements) -> Measurements:
 
     launch = series.axis.name_steps(steps[wait : wait + 1])
     text = (
-        f"{target} stands at {values[steps[0]]:g} until {launch}, so its first "
+        f"{target} hardly leaves {values[steps[0]]:g} until {launch}, so its first "
         f"{counted(skipped, 'value')} are left out"
     )
     # The other columns are blanked too, so that the target is not mostly missing.
@@ -51,6 +52,27 @@ def from_launch(series: Measurements) -> Measurements:
         each[: steps[skipped]] = np.nan
     warnings = (*series.warnings, LATE_LAUNCH(text))
     return series._replace(columns=columns, warnings=warnings)
+
+
+def _wait(has_moved: np.ndarray) -> int:
+    """Return how many values come before the launch.
+
+    `has_moved` marks those that differ from the first. A few of them, such as trial
+    sales, may come before the launch if nearly all after it do.
+    """
+    first = int(has_moved.argmax())
+    lead_of_still = np.cumsum(np.where(has_moved, -1, 1))
+    wait = int(lead_of_still.argmax()) + 1
+    is_clean_cut = (
+        wait <= len(has_moved) - _FEWEST_VALUES
+        and has_moved[:wait].mean() <= _STRAY_SHARE
+        and has_moved[wait:].mean() >= 1 - _STRAY_SHARE
+    )
+    if is_clean_cut:
+        return wait
+    # A move that is undone at once keeps the value before it, so that it is a label.
+    is_undone = not has_moved[first : first + 2].all()
+    return first - 1 if is_undone else first
 
 
 def require_known(series: Measurements, known: Collection[str], lateness: int) -> None:

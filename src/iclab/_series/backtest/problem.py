@@ -374,9 +374,10 @@ def require_target(series: Measurements) -> None:
         )
     if not present.any():
         raise InputError(f"the target {target} has no values: fill it in, or drop it")
-    # The rows after the target's last value are there to be forecast.
+    # The target may start late, and the rows after its last value are to be forecast.
     end = len(present) - int(present[::-1].argmax())
-    fullest = max(np.isfinite(each[:end]).sum() for each in series.columns.values())
+    span = slice(int(present.argmax()), end)
+    fullest = max(np.isfinite(each[span]).sum() for each in series.columns.values())
     if present.sum() < fullest / 2:
         raise InputError(
             f"the target {target} is mostly missing, with values in {present.sum():,} "

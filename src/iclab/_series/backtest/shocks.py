@@ -62,6 +62,8 @@ _LEAST_SHARE_OF_CHANGE = 0.05
 # column has returned once it is within the second.
 _CALM = 1.5
 _RETURNED = 2.5
+# It has also returned if no more than this share is left, and that would be no shock.
+_LEFT_SHARE = 0.1
 # A new level is accepted after this many moves that are calm or lead further away.
 _STAYS = 3
 # Before the record shows otherwise, a column with a long memory is expected to keep
@@ -196,7 +198,7 @@ class _ShockTracker:
         stays = 0
         for step in later:
             move = self._moves[step]
-            if abs(excess + move) < _RETURNED * self._usual[start]:
+            if _has_returned(excess, move, self._usual[start]):
                 self._rows[step] = self._shift
                 return step + 1
             is_calm = abs(move) <= _CALM * self._usual[start]
@@ -245,6 +247,12 @@ class _ShockTracker:
         if size > _SLIP * np.nanmax(np.abs(self._values[:start])):
             return 0.0
         return float(np.mean([_KEPT_SHARE * memory, *self._kept_shares]))
+
+
+def _has_returned(excess: float, move: float, usual: float) -> bool:
+    """Return whether a move leaves so little of an excess that it may be noise."""
+    allowed = np.clip(_LEFT_SHARE * abs(excess), _RETURNED * usual, _SHOCK * usual)
+    return bool(abs(excess + move) < allowed)
 
 
 def _memory(path: np.ndarray) -> float:
