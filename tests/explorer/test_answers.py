@@ -4,6 +4,9 @@ import json
 import math
 import mimetypes
 import re
+import shlex
+import subprocess
+import sys
 import threading
 import tomllib
 from functools import partial
@@ -14,6 +17,7 @@ import pytest
 import tomli_w
 
 import iclab
+from iclab._explorer import settling
 from iclab._explorer.address import AddressError, read_address
 from iclab._explorer.answer import answer
 from iclab._explorer.baselines import BaselineQuestion
@@ -147,16 +151,62 @@ def test_a_slow_point_delays_no_answer_and_only_the_latest_questions_are_worked_
     )
 
 
-def test_a_rough_point_gives_the_librarys_estimate():
+@pytest.fixture
+def formulas_only(monkeypatch):
+    """Leave a rough value as it is, which saves the time of its simulation."""
+    monkeypatch.setattr(settling, "_theory", lambda predictor, point: None)
+    monkeypatch.setattr(settling, "_WORKER", QuestionWorker())
+
+
+def test_a_rough_point_gives_the_librarys_estimate_and_cause(formulas_only):
     def reason(query):
-        return answer(read_address(f"{query}&lines=icl_finite"))["here"]["icl_finite"][
-            "reasons"
-        ][0]
+        shown = answer(read_address(f"{query}&lines=icl_finite"), None)
+        return shown["here"]["icl_finite"]["reasons"][0]
 
     rough = iclab.Experiment(dim=8, kappa=0.5)
     (warning,) = iclab.theory(rough, formula_only=True).warnings
-    assert re.search(r"about \d+%", warning)[0] in reason("dim=8&kappa=0.5")
+    details = re.search(r"about \d+% of the error, mainly because [^.]+", warning)[0]
+    assert details in reason("dim=8&kappa=0.5")
     assert "half or more" in reason("dim=8&kappa=0.125&tau=2")
+
+
+def printed_by(commands, cli):
+    """Return what each of the page's commands gives as JSON."""
+    return [
+        cli(command.removeprefix("iclab"), "--json").json
+        for command in commands.splitlines()
+    ]
+
+
+def test_a_shorter_line_has_its_own_command_in_the_file(cli, tmp_path, monkeypatch):
+    view = View.of_preset("softmax")
+    shown = answer(View(view.choices | {"size": "limit"}, view.lines), None)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "experiment.toml").write_text(shown["file"])
+    rows = []
+    for command in re.findall(r"^# +iclab (.*)", shown["file"], re.MULTILINE):
+        rows += cli("", *shlex.split(command), "--json").json
+
+    for key, count in {"softmax": 1, "softmax_noself": 1, "descent": 21}.items():
+        method = LINES[key].method(view.choices | {"size": "limit"})
+        swept = [
+            row["icl_error"] for row in rows if row["method"].startswith(method[:22])
+        ]
+        drawn = [each["value"] for each in shown["curve"]["lines"][key]]
+        assert len(swept) == count
+        assert swept == pytest.approx([value for value in drawn if value is not None])
+
+
+def test_a_floor_without_noise_is_zero():
+    assert answer(read_address("noise_var=0"), None)["here"]["bayes"]["value"] == 0
+
+
+def test_a_pin_has_the_ticked_lines():
+    shown = answer(read_address("axis=tau&lines=bayes,idg&pin=noise_var%3D1"), None)
+    lines = shown["pins"][0]["lines"]
+    floor = iclab.theory(iclab.Experiment(noise_var=1)).bayes_error
+    assert list(lines) == ["idg", "bayes"]
+    assert lines["bayes"][0]["value"] == pytest.approx(floor)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +238,7 @@ def test_the_file_gives_every_ticked_line_that_has_a_formula(
         )
 
 
-def test_the_page_its_command_and_its_file_keep_to_a_rough_formula(cli, tmp_path):
+def test_a_rough_point_is_settled_and_its_curve_is_the_formula(cli, tmp_path):
     """At this point `iclab.theory` would simulate both predictors."""
     query = "axis=kappa&dim=8&alpha=1.5&kernel=exponential:10&query=correlated"
     view = read_address(f"{query}&lines=icl_finite,least_squares")
@@ -203,35 +253,33 @@ def test_the_page_its_command_and_its_file_keep_to_a_rough_formula(cli, tmp_path
     ):
         settled = iclab.theory(experiment, predictor=predictor)
         assert settled.source == "simulation"
-        assert shown["here"][key]["value"] == pytest.approx(settled.formula_icl_error)
-        assert shown["here"][key]["codes"]
+        assert shown["here"][key]["value"] == settled.icl_error
+        assert f"{settled.formula_icl_error:.4g}" in shown["here"][key]["source"]
         swept = [row["icl_error"] for row in rows if row["method"] == method]
         drawn = [each["value"] for each in shown["curve"]["lines"][key]]
         assert swept == pytest.approx(drawn)
 
-    printed = cli(shown["command"].removeprefix("iclab"), "--json").json
-    assert printed["source"] == "formula"
-    assert printed["icl_error"] == pytest.approx(shown["here"]["icl_finite"]["value"])
+    printed = [each["icl_error"] for each in printed_by(shown["command"], cli)]
+    assert printed == [shown["here"][key]["value"] for key in view.lines]
 
 
 @pytest.mark.parametrize("time", ["converged", "2.5", "best"])
 @pytest.mark.parametrize("axis", ["training_time", "kernel"])
 def test_the_commands_and_the_file_keep_the_training_time(axis, time, cli, tmp_path):
     lines = "icl_finite,icl,training_loss,least_squares"
-    query = f"axis={axis}&training_time={time}&dim=16&tau=2&lines={lines}"
+    query = f"axis={axis}&training_time={time}&tau=2&lines={lines}"
     shown = answer(read_address(query), None)
     here = {key: reading["value"] for key, reading in shown["here"].items()}
 
-    # The stated d and the limit each have a best time, and so a command, of their own.
-    commands = shown["command"].splitlines()
-    assert len(commands) == (2 if time == "best" else 1)
-    printed = [cli(each.removeprefix("iclab"), "--json").json for each in commands]
+    *printed, squares = printed_by(shown["command"], cli)
     assert printed[0]["icl_error"] == pytest.approx(here["icl_finite"])
     assert printed[0]["training_loss"] == pytest.approx(here["training_loss"])
-    assert printed[-1]["asymptotic_icl_error"] == pytest.approx(here["icl"])
+    assert printed[1]["icl_error"] == pytest.approx(here["icl"])
+    assert squares["icl_error"] == pytest.approx(here["least_squares"])
     if axis == "training_time":
         times = [each["training_time"] for each in printed if time != "converged"]
-        assert [mark["x"] for mark in shown["axis"]["marks"]] == pytest.approx(times)
+        marks = [mark["x"] for mark in shown["axis"]["marks"]]
+        assert marks == pytest.approx(list(dict.fromkeys(times)))
 
     # Three places along the axis are enough, and a search at each takes a while.
     content = tomllib.loads(shown["file"])
@@ -329,6 +377,16 @@ def test_an_address_of_the_first_version_keeps_its_meaning():
     assert not {"icl"} & set(read_address("").lines)
 
 
+def test_the_workers_leave_every_blas_one_thread(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    script = (
+        "from iclab._explorer.worker import use_one_blas_thread; "
+        "use_one_blas_thread(); import scipy.linalg, threadpoolctl; "
+        "print({pool['num_threads'] for pool in threadpoolctl.threadpool_info()})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{1}\n"
+
+
 def test_scripts_have_their_type_whatever_the_system_says():
     mimetypes.add_type("text/plain", ".js")
     client = build_app().test_client()
@@ -360,7 +418,7 @@ def views():
         yield View(choices, tuple(LINES))
 
 
-def test_every_value_is_there_or_has_a_reason_in_the_pages_words():
+def test_every_value_is_there_or_has_a_reason_in_the_pages_words(formulas_only):
     for view in views():
         shown = json.loads(json.dumps(answer(view, None), allow_nan=False))
         readings = [
@@ -402,12 +460,19 @@ def test_a_regression_is_left_out_where_it_is_slow_or_unknown():
 
 
 @pytest.mark.parametrize("name", PRESETS)
-def test_a_presets_command_and_file_give_its_point(name, cli):
+def test_a_presets_commands_print_its_lines_and_its_file_has_its_point(name, cli):
     view = View.of_preset(name)
     assert read_address(urlencode(view.choices)).choices == view.choices
-    shown = answer(View(view.choices, ("icl_finite",)))
-    printed = cli(shown["command"].removeprefix("iclab"), "--json").json
-    assert printed["icl_error"] == pytest.approx(shown["here"]["icl_finite"]["value"])
+    # The place of a slow curve's points does not matter here, so they may stay pending.
+    shown = answer(view, 0)
+    while any(reading["pending"] for reading in shown["here"].values()):
+        shown = answer(view)
+    commands = shown["command"].splitlines()
+    printed = " ".join(cli(each.removeprefix("iclab")).out for each in commands)
+    numbers = [float(text) for text in re.findall(r"\d+\.?\d*(?:e-\d+)?", printed)]
+    for key in view.lines:
+        value = shown["here"][key]["value"]
+        assert any(value == pytest.approx(each, rel=0.005) for each in numbers), key
     settings = tomllib.loads(shown["file"])
     del settings["vary"], settings["ridge"], settings["method"]
     settings.pop("training_time", None)

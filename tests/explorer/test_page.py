@@ -290,7 +290,8 @@ def test_early_stopping_marks_the_best_time_and_keeps_a_given_one(visit, other, 
     command = settled(page).inner_text("#command").removeprefix("iclab")
     best = cli(command, "--json").json
     label = f"best time: {best['training_time']:.3g}"
-    assert list(traces(page))[-2:] == ["ICL error", "training loss"]
+    lines = [name for name in traces(page) if ":" not in name]
+    assert lines == ["ICL error", "training loss"]
     assert [mark["x0"] for mark in marks(page)] == [best["training_time"]]
     expect(page.locator("#chart")).to_contain_text(label)
     expect(page.locator("#place")).to_contain_text(label)
@@ -329,7 +330,7 @@ def test_a_pin_at_the_best_time_fills_in(visit):
     ],
 )
 def test_a_simulation_stops_training_when_its_curve_does(visit, cli, query, flags):
-    page = visit(f"{query}&dim=8&lines=training_loss")
+    page = visit(f"{query}&dim=8&lines=icl,training_loss")
     click(page, "Simulate")
     expect(page.locator("#simulation")).to_contain_text("Simulated this curve")
     expected = cli(f"simulate --json --dim 8 --repeats 4 {flags}").json
@@ -338,6 +339,56 @@ def test_a_simulation_stops_training_when_its_curve_does(visit, cli, query, flag
     assert drawn["training loss, simulated"]["y"][0] == pytest.approx(
         expected["training_loss"], rel=1e-4
     )
+
+
+def test_simulate_and_pin_act_on_the_ticked_lines(visit, cli):
+    page = visit("axis=kernel&dim=8&alpha=3&depth=1&lines=descent,effective_length")
+    click(page, "Simulate")
+    expect(page.locator("#simulation")).to_contain_text("Simulated this curve")
+    drawn = traces(page)
+    assert [name for name in drawn if "simulated" in name] == ["descent, simulated"]
+    points = drawn["descent, simulated"]
+    line = dict(zip(drawn["descent"]["x"], drawn["descent"]["y"], strict=True))
+    stderrs = points["error_y"]["array"]
+    for x, y, stderr in zip(points["x"], points["y"], stderrs, strict=True):
+        assert abs(y - line[x]) < 4 * stderr
+
+    click(page, "Pin this curve")
+    assert traces(page)["pin 1: descent"]["y"] == drawn["descent"]["y"]
+    assert not any("ICL" in name for name in traces(page))
+    # The points were for one step, and would not fit the line for two.
+    press(page, "steps of descent", "ArrowRight")
+    assert "descent, simulated" not in traces(page)
+
+
+def test_a_chart_without_lines_says_so(visit):
+    page = visit("lines=")
+    expect(page.locator("#empty")).to_contain_text("No line is ticked")
+    for name in ("Simulate", "Pin this curve"):
+        expect(page.get_by_role("button", name=name)).to_be_disabled()
+
+
+def test_a_rough_stretch_is_dotted_and_the_value_on_it_is_simulated(visit, cli):
+    page = visit("axis=kappa&dim=16&kappa=0.25&lines=icl_finite")
+    dotted = traces(page)["rough: ICL error"]["y"]
+    assert (dotted[5] is not None, dotted[-1]) == (True, None)
+    printed = cli(page.inner_text("#command").removeprefix("iclab"), "--json").json
+    assert printed["source"] == "simulation"
+    shown = f"{printed['icl_error']:.4g} ± {printed['icl_stderr']:.2g}"
+    expect(page.locator("#icl_finite-value")).to_have_text(shown)
+    expect(page.locator("#notes")).to_contain_text("mainly because")
+
+
+def test_a_download_that_waits_takes_nothing_of_a_later_view(visit):
+    page, held, downloads = visit(), [], []
+    page.on("download", lambda download: downloads.append(download))
+    page.route("**/answer", lambda route: held.append(route), times=1)
+    page.get_by_role("slider", name="noise variance").press("End")
+    page.get_by_role("button", name="Download the data").click()
+    page.get_by_role("link", name="Double descent").click()
+    held[0].continue_()
+    expect(page.locator("#copied")).to_contain_text("The view changed")
+    assert not downloads
 
 
 def test_a_zoom_that_shows_nothing_says_so(visit):

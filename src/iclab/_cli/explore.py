@@ -30,7 +30,9 @@ def explore(
     from werkzeug.serving import make_server
 
     from iclab._explorer.server import build_app
+    from iclab._explorer.worker import use_one_blas_thread
 
+    use_one_blas_thread()
     # Otherwise the server would print a line for each move of a slider.
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     with _listen(port) as listener:

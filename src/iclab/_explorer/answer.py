@@ -8,17 +8,19 @@ from typing import TypedDict
 
 from iclab._explorer.controls import BEST, CONVERGED
 from iclab._explorer.curves import CurveRequest, compute_curves, is_slow
-from iclab._explorer.exports import experiment_file, theory_command
+from iclab._explorer.exports import experiment_file, theory_commands
 from iclab._explorer.lines import BEST_TIMES, LINES
 from iclab._explorer.points import ChartAxis, ChartPoint, number_in
 from iclab._explorer.readings import Reading, ReadingsByLine
 from iclab._explorer.reasons import ChartNote, notes_for, reason
+from iclab._explorer.settling import settled
+from iclab._explorer.simulations import PointSet, point_sets
 from iclab._explorer.view import View
 
 # An answer waits so long for slow points. A longer wait would make the sliders drag.
 _PATIENCE_SECONDS = 0.15
-# A pinned curve shows those of these lines that are ticked, or else the first.
-_PINNED_LINES = ("icl_finite", "icl")
+# The page's errors are about 1, so anything below this is what rounding left of 0.
+_ROUNDING = 1e-14
 # A best training time is shown to this many digits.
 _TIME_DIGITS = 3
 
@@ -34,9 +36,13 @@ class ShownReading(TypedDict):
 
 
 class ExplainedReading(ShownReading):
-    """This class holds a reading together with the words for its codes."""
+    """This class holds a reading together with the words for its codes.
+
+    `source` says why the value is simulated, or is empty if it is the formula's.
+    """
 
     reasons: list[str]
+    source: str
 
 
 class ShownCurve(TypedDict):
@@ -80,7 +86,8 @@ class PageAnswer(TypedDict):
         here: The value of each line at the chosen point.
         best_times: The words that give each best training time at that point.
         pending: The number of values that are not ready. The page asks again for them.
-        command: The command that gives the chosen point.
+        point_sets: The kinds of simulated points that would check the ticked lines.
+        command: The commands that give the ticked lines at the chosen point.
         file: The experiment file that gives the ticked lines.
     """
 
@@ -90,6 +97,7 @@ class PageAnswer(TypedDict):
     here: dict[str, ExplainedReading]
     best_times: list[str]
     pending: int
+    point_sets: list[PointSet]
     command: str
     file: str
 
@@ -106,11 +114,16 @@ def answer(view: View, patience: float | None = _PATIENCE_SECONDS) -> PageAnswer
         CurveRequest(axis.through(point), view.lines),
     ]
     for pin in pins:
-        keys = _lines_of_pins(view) if axis.suits(pin) else []
+        keys = view.lines if axis.suits(pin) else ()
         requests.append(CurveRequest(axis.through(pin), keys))
     computed = compute_curves(view.choices, requests, patience)
     here, best_times, current, *pinned = computed
     best_marks = _best_marks(best_times)
+    formulas = {key: readings[0] for key, readings in here.items()}
+    # The wait for the curves has already used up the page's patience.
+    at_point = settled(view, formulas, None if patience is None else 0)
+    pending = sum(map(_count_pending, [best_times, current, *pinned]))
+    pending += sum(reading.is_pending for reading in at_point.values())
 
     shown_pins = []
     for pin, lines in zip(pins, pinned, strict=True):
@@ -119,10 +132,11 @@ def answer(view: View, patience: float | None = _PATIENCE_SECONDS) -> PageAnswer
         axis=_shown_axis(point, axis, best_marks),
         curve=_shown_curve(point, axis, current),
         pins=shown_pins,
-        here={key: _explained(readings[0]) for key, readings in here.items()},
+        here={key: _explained(reading) for key, reading in at_point.items()},
         best_times=[mark["label"] for mark in best_marks],
-        pending=sum(map(_count_pending, computed)),
-        command=theory_command(view),
+        pending=pending,
+        point_sets=point_sets(view),
+        command="\n".join(theory_commands(view)),
         file=experiment_file(view),
     )
 
@@ -131,11 +145,6 @@ def _lines_read_out(view: View, point: ChartPoint) -> list[str]:
     """Return the keys of the lines with a listed value: the quick and the ticked."""
     quick = [key for key, line in LINES.items() if not is_slow(line, point)]
     return [key for key in LINES if key in view.lines or key in quick]
-
-
-def _lines_of_pins(view: View) -> list[str]:
-    ticked = [key for key in _PINNED_LINES if key in view.lines]
-    return ticked if ticked else [_PINNED_LINES[0]]
 
 
 def _count_pending(lines: ReadingsByLine) -> int:
@@ -187,8 +196,9 @@ def _shown_curve(
 
 
 def _shown(reading: Reading) -> ShownReading:
+    value = 0.0 if abs(reading.value) < _ROUNDING else reading.value
     return ShownReading(
-        value=reading.value if math.isfinite(reading.value) else None,
+        value=value if math.isfinite(value) else None,
         infinite=math.isinf(reading.value),
         codes=reading.codes,
         stderr=reading.stderr,
@@ -197,5 +207,15 @@ def _shown(reading: Reading) -> ShownReading:
 
 
 def _explained(reading: Reading) -> ExplainedReading:
-    reasons = [reason(code, reading.neglected) for code in reading.codes]
-    return ExplainedReading(**_shown(reading), reasons=reasons)
+    reasons = [reason(code, reading) for code in reading.codes]
+    return ExplainedReading(**_shown(reading), reasons=reasons, source=_source(reading))
+
+
+def _source(reading: Reading) -> str:
+    """Return the words that say why a reading is simulated, if it is."""
+    if reading.formula_value is None:
+        return ""
+    if math.isnan(reading.formula_value):
+        return "This value is simulated, since the formula has no solution here."
+    formula = f"{reading.formula_value:.4g}"
+    return f"This value is simulated, since the formula ({formula}) is rough here."

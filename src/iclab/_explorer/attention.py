@@ -12,6 +12,7 @@ import iclab
 from iclab._explorer.controls import BEST, CONVERGED, DEFAULTS
 from iclab._explorer.points import ChartPoint, ChartPoints
 from iclab._explorer.readings import Reading
+from iclab._explorer.reasons import cause_of_roughness
 
 # So many curves are kept. Several lines read one curve, and a slider often comes back.
 _KEPT_CURVES = 256
@@ -99,20 +100,26 @@ def _reading(
         # The warning is about another field.
         codes.remove("diverges")
     neglected = curve.neglected[index] if finite_size else 0.0
-    return Reading(value, codes=tuple(codes), neglected=neglected)
+    cause = cause_of_roughness(curve.warnings)
+    return Reading(value, codes=tuple(codes), neglected=neglected, cause=cause)
 
 
 def _query_gains(points: ChartPoints, finite_size: bool) -> list[Reading]:
     """Return how much larger the error at each point is with an independent query."""
     independent = tuple(point.replace(query="independent") for point in points)
+    if independent == points:
+        # The gain is then exactly 0, however rough the error itself is.
+        return [Reading(0.0)] * len(points)
     unaided_errors = attention_readings("icl_error", independent, finite_size)
     errors = attention_readings("icl_error", points, finite_size)
     gains = []
     for unaided, actual in zip(unaided_errors, errors, strict=True):
+        rougher = max(actual, unaided, key=lambda reading: reading.neglected)
         gain = Reading(
             value=unaided.value - actual.value,
             codes=tuple(dict.fromkeys(actual.codes + unaided.codes)),
-            neglected=max(actual.neglected, unaided.neglected),
+            neglected=rougher.neglected,
+            cause=rougher.cause,
         )
         gains.append(gain)
     return gains

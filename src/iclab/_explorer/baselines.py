@@ -4,15 +4,18 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import iclab
-from iclab._explorer.controls import DEFAULTS, FIT_SETTINGS, INDEPENDENT, Choices
+from iclab._explorer.controls import (
+    DEFAULTS,
+    INDEPENDENT,
+    PRETRAINING_SETTINGS,
+    Choices,
+)
 from iclab._explorer.lines import ChartLine
 from iclab._explorer.points import ChartPoint
 from iclab._explorer.readings import Reading
 from iclab._explorer.reasons import LONGEST_CORRELATED_CONTEXT, REASONS, codes_of
 
-_PRETRAINING_DEFAULTS = {
-    name: DEFAULTS[name] for name in ("kappa", "tau", *FIT_SETTINGS)
-}
+_PRETRAINING_DEFAULTS = {name: DEFAULTS[name] for name in PRETRAINING_SETTINGS}
 # So many checks are kept, because every answer of the page repeats them for its file.
 _KEPT_CHECKS = 4096
 
@@ -50,17 +53,24 @@ class BaselineQuestion(NamedTuple):
         """
         return cls(line, line.method(choices), point.replace(**_PRETRAINING_DEFAULTS))
 
+    def refusal(self) -> str | None:
+        """Return the code of the reason why the page gives no value, if it has one."""
+        if self._is_too_slow():
+            return "slow-regression"
+        if not has_formula(self.method, self.point):
+            return self.line.refusal
+        return None
+
     def reading(self) -> Reading:
         """Return the error by the formula alone, which may take a second."""
-        if self._is_too_slow():
-            return Reading.lacking("slow-regression")
-        if not has_formula(self.method, self.point):
-            return Reading.lacking(self.line.refusal)
+        refusal = self.refusal()
+        if refusal is not None:
+            return Reading.lacking(refusal)
         try:
             result = iclab.methods.as_method(self.method).run(self.point.experiment)
         except iclab.ComputationError:
             return Reading.lacking("unsolved")
-        codes = tuple(map(_code_for_baseline, codes_of(result.warnings)))
+        codes = tuple(map(code_for_baseline, codes_of(result.warnings)))
         return Reading(result.icl_error, codes=codes, stderr=result.icl_stderr)
 
     def _is_too_slow(self) -> bool:
@@ -74,7 +84,7 @@ class BaselineQuestion(NamedTuple):
         return is_correlated and is_long
 
 
-def _code_for_baseline(code: str) -> str:
+def code_for_baseline(code: str) -> str:
     """Return a warning's code, or that of its wording for baselines if it has one."""
     own_code = f"regression-{code}"
     return own_code if own_code in REASONS else code

@@ -353,3 +353,5 @@ DEFAULTS: Choices = {name: control.default for name, control in CONTROLS.items()
 SETTINGS = tuple(control.name for control in (*_SIZES, *_TOKENS, *_LABELS))
 # These settings say how linear attention is fitted, and are no part of an experiment.
 FIT_SETTINGS = ("ridge", "training_time")
+# These settings concern the pretraining of linear attention, which no baseline has.
+PRETRAINING_SETTINGS = ("kappa", "tau", *FIT_SETTINGS)

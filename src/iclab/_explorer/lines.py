@@ -21,6 +21,7 @@ class ChartLine:
             is None, the control `size` decides.
         refusal: The code of the reason to give where the predictor has no formula.
         is_slow: Whether the line takes so long that it is computed only when ticked.
+        points: The key of the simulated points that check the line, if any can.
     """
 
     label: str
@@ -30,6 +31,7 @@ class ChartLine:
     finite_size: bool | None = None
     refusal: str = "unsolved"
     is_slow: bool = False
+    points: str | None = None
 
     @property
     def is_attention(self) -> bool:
@@ -47,6 +49,10 @@ class ChartLine:
             return choices["size"] == "stated"
         return self.finite_size
 
+    def predictor_name(self, choices: Choices) -> str:
+        """Return the predictor as `--predictor` spells it."""
+        return self.predictor.format(**choices)
+
     def method(self, choices: Choices) -> str:
         """Return the name of the sweep's method that gives this line.
 
@@ -55,7 +61,7 @@ class ChartLine:
         formula = "finite-size" if self.is_for_stated_d(choices) else "asymptotic"
         if self.is_attention:
             return formula
-        return f"{formula}:{self.predictor.format(**choices)}"
+        return f"{formula}:{self.predictor_name(choices)}"
 
 
 LINES = {
@@ -64,11 +70,13 @@ LINES = {
         help="In-context learning: the model's error on tasks that it never saw. "
         "Simulations should land on it.",
         finite_size=True,
+        points="icl",
     ),
     "icl": ChartLine(
         label="ICL error as d → ∞",
         help="The same in the limit, which the papers give.",
         finite_size=False,
+        points="icl",
     ),
     "idg_finite": ChartLine(
         label="IDG error",
@@ -76,29 +84,34 @@ LINES = {
         "the training pool. Far under the ICL error, it shows memorised tasks.",
         field="idg_error",
         finite_size=True,
+        points="idg",
     ),
     "idg": ChartLine(
         label="IDG error as d → ∞",
         help="The same in the limit.",
         field="idg_error",
         finite_size=False,
+        points="idg",
     ),
     "training_loss": ChartLine(
         label="training loss",
         help="The error on the very prompts that the model is trained on.",
         field="training_loss",
         finite_size=True,
+        points="training_loss",
     ),
     "bayes": ChartLine(
         label="Bayes floor",
         help="The least ICL error that any predictor can reach.",
         predictor="bayes-ridge",
         refusal="nonlinear-floor",
+        points="bayes",
     ),
     "least_squares": ChartLine(
         label="least squares",
         help="The error of a regression on each prompt's examples alone.",
         predictor="least-squares",
+        points="least_squares",
     ),
     "softmax": ChartLine(
         label="softmax",
@@ -107,6 +120,7 @@ LINES = {
         predictor="paper-softmax",
         refusal="no-softmax",
         is_slow=True,
+        points="softmax",
     ),
     "softmax_noself": ChartLine(
         label="softmax, no self",
@@ -114,6 +128,7 @@ LINES = {
         predictor="best-softmax:1",
         refusal="no-softmax",
         is_slow=True,
+        points="softmax_noself",
     ),
     "descent": ChartLine(
         label="descent",
@@ -122,6 +137,7 @@ LINES = {
         predictor="best-descent:{depth}",
         refusal="no-descent",
         is_slow=True,
+        points="descent",
     ),
     "scalar": ChartLine(
         label="scalar part",
@@ -140,6 +156,7 @@ LINES = {
         label="query gain",
         help="The ICL error that a correlated query saves over an independent one.",
         field="query_gain",
+        points="query_gain",
     ),
     "effective_length": ChartLine(
         label="effective length",

@@ -10,8 +10,11 @@ class Reading(NamedTuple):
     Attributes:
         value: The value, or NaN if there is none.
         codes: The codes of the reasons, which `reasons.REASONS` puts into words.
-        stderr: The standard error, if the formula averages over sampled prompts.
+        stderr: The standard error, if the value is an average over sampled prompts.
         neglected: The share of the value that the finite-size correction may miss.
+        cause: The main reason why that correction is rough, if it is.
+        formula_value: What the formula gave, if the value is from a simulation instead.
+            It is NaN where the formula has no solution.
         is_pending: Whether the value is still being computed.
     """
 
@@ -19,6 +22,8 @@ class Reading(NamedTuple):
     codes: tuple[str, ...] = ()
     stderr: float | None = None
     neglected: float = 0.0
+    cause: str = ""
+    formula_value: float | None = None
     is_pending: bool = False
 
     @classmethod

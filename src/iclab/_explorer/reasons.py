@@ -3,12 +3,13 @@
 The library's warnings name flags, which a user of the page does not have.
 """
 
+import re
 from collections.abc import Iterable
 from itertools import groupby
 from typing import TypedDict
 
 from iclab._explorer.lines import LINES
-from iclab._explorer.readings import ReadingsByLine
+from iclab._explorer.readings import Reading, ReadingsByLine
 
 # A regression or a descent decomposes the correlations of its context, which takes
 # seconds for more examples than this.
@@ -32,12 +33,20 @@ REASONS = {
     ),
     "near-peak": "Near τ = 1 with little ridge, the true error depends strongly on d.",
     "rough-correction": (
-        "At this d the formula may miss {share} of the error. Simulate to check."
+        "At this d the formula may miss {share} of the error{cause}. Simulate to check."
     ),
     "no-correction": (
         "The formula has no solution, as d is too small for these settings. "
         "Simulate instead."
     ),
+    "long-memory": (
+        "The correlations last longer than the formula follows them, so it is rough."
+    ),
+    "short-window": (
+        "The correlations last longer than the formula follows them, so its limit is "
+        "rough."
+    ),
+    "noisy-simulation": "The simulation's standard error is over 3% of the error.",
     "unsolved": "The theory's equations could not be solved. Simulate instead.",
     "regression-diverges": (
         "The error is infinite: with as many examples as dimensions, least squares "
@@ -103,23 +112,37 @@ def codes_of(warnings: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(codes))
 
 
-def reason(code: str, neglected: float = 0.0) -> str:
-    """Return the words for a code. `neglected` is the share that may be missed."""
+def cause_of_roughness(warnings: Iterable[str]) -> str:
+    """Return the main cause that the library's warning gives for a rough formula."""
+    for warning in warnings:
+        found = re.search(r"mainly because (.*?)\. ", warning)
+        if found:
+            return found[1]
+    return ""
+
+
+def reason(code: str, reading: Reading | None = None) -> str:
+    """Return the words for a code, with the details of a reading that has it."""
     if code not in REASONS:
         return f"iclab warns here ({code}). Run the command below to read why."
-    share = f"up to about {neglected:.0%}" if neglected < 0.5 else "half or more"
-    return REASONS[code].format(share=share)
+    if reading is None:
+        return REASONS[code]
+    share = f"up to about {reading.neglected:.0%}"
+    if reading.neglected >= 0.5:
+        share = "half or more"
+    cause = f", mainly because {reading.cause}" if reading.cause else ""
+    return REASONS[code].format(share=share, cause=cause)
 
 
 def notes_for(numbers: list[float], lines: ReadingsByLine) -> list[ChartNote]:
     """Return a note for each reason on some lines, whose axis has these numbers."""
     readings = [reading for line in lines.values() for reading in line]
     codes = [code for reading in readings for code in reading.codes]
-    most_neglected = max((reading.neglected for reading in readings), default=0.0)
     notes = []
     for code in dict.fromkeys(codes):
+        roughest = max(readings, key=lambda reading: reading.neglected)
         subject = _subject(code, numbers, lines)
-        notes.append(ChartNote(subject=subject, reason=reason(code, most_neglected)))
+        notes.append(ChartNote(subject=subject, reason=reason(code, roughest)))
     return notes
 
 

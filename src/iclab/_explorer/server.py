@@ -13,12 +13,11 @@ from importlib.resources import files
 
 from flask import Flask, Response, jsonify, request, send_file
 
-from iclab._explorer import simulations
+from iclab._explorer import measuring, simulations
 from iclab._explorer.address import VERSION, AddressError, read_address
 from iclab._explorer.answer import answer
 from iclab._explorer.controls import DEFAULTS, GROUPS, SETTINGS
 from iclab._explorer.lines import LINES
-from iclab._explorer.points import ChartAxis, ChartPoint
 from iclab._explorer.presets import PRESETS
 from iclab._explorer.simulations import SimulationEvent, SimulationQueue
 from iclab._explorer.view import MAX_PINS, View
@@ -69,8 +68,7 @@ def build_app() -> Flask:
 
     @app.post("/simulate")
     def simulate() -> Response:
-        choices = _asked_view().choices
-        events = queue.events(ChartPoint.of(choices), ChartAxis.of(choices))
+        events = queue.events(_asked_view())
         return Response(_as_lines(events), mimetype="application/x-ndjson")
 
     @app.errorhandler(AddressError)
@@ -117,7 +115,11 @@ def _page_description() -> dict[str, object]:
         "presets": presets,
         "version": VERSION,
         "maxPins": MAX_PINS,
-        "simulation": {"points": simulations.POINTS, "repeats": simulations.REPEATS},
+        "simulation": {
+            "points": simulations.POINTS,
+            "repeats": measuring.REPEATS,
+            "prompts": measuring.TEST_PROMPTS,
+        },
     }
 
 

@@ -6,7 +6,7 @@ from iclab._explorer.controls import BEST, DEFAULTS, Choices
 from iclab._explorer.lines import BEST_TIMES, LINES, ChartLine
 from iclab._explorer.presets import FIRST_PRESET, PRESETS
 
-# The page has a colour for each pinned curve.
+# The page has a marker for each pinned curve.
 MAX_PINS = 3
 
 

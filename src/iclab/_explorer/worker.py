@@ -5,15 +5,34 @@ One question may take a second, and the page must not wait for it.
 
 import logging
 import threading
+from collections.abc import Hashable
+from typing import Protocol
 
-from iclab._explorer.attention import AttentionQuestion
-from iclab._explorer.baselines import BaselineQuestion
+from threadpoolctl import threadpool_limits
+
 from iclab._explorer.readings import PENDING, Reading
 
 # Beyond this many answers, all are forgotten. That bounds the memory of a long visit.
 _MOST_KEPT = 20_000
 
-Question = AttentionQuestion | BaselineQuestion
+
+class Question(Hashable, Protocol):
+    """A question stands for one value, which takes a while to compute."""
+
+    def reading(self) -> Reading:
+        """Compute the value."""
+
+
+def use_one_blas_thread() -> None:
+    """Keep this process's linear algebra from starting threads of its own.
+
+    The page's matrices are small. On a busy machine, such threads spend several times
+    the work itself in waiting for one another.
+    """
+    # SciPy brings a second copy of BLAS, which can be limited only once it is loaded.
+    import scipy.linalg  # noqa: F401
+
+    threadpool_limits(1, user_api="blas")
 
 
 class QuestionWorker:
@@ -68,8 +87,10 @@ class QuestionWorker:
             try:
                 reading = question.reading()
             except Exception:
+                # The end of the program may have cut the work short, which is no fault.
+                if threading.main_thread().is_alive():
+                    logging.getLogger(__name__).exception("%s failed", question)
                 # Without an answer, the page would wait for ever.
-                logging.getLogger(__name__).exception("%s failed", question)
                 reading = Reading.lacking("unsolved")
             with self._news:
                 self._known[question] = reading

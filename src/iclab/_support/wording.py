@@ -15,6 +15,8 @@ _ROUNDS_TO_FOUR_DIGITS = 999.5
 # Outside this range, a number is easier to read with an exponent.
 _SMALLEST_PLAIN = 1e-4
 _LARGEST_PLAIN = 1e9
+# A mean squared error below this is what rounding has left of 0.
+_ROUNDING = 1e-24
 # A standard error below this share of its value is only rounding.
 _NEGLIGIBLE_STDERR = 1e-7
 
@@ -99,6 +101,8 @@ def with_stderr(value: float | None, stderr: float | None) -> str:
         return "-"
     if math.isinf(value):
         return "∞" if value > 0 else "-∞"
+    if abs(value) < _ROUNDING:
+        return "0"
     if stderr is None or not 0 < stderr < math.inf:
         return f"{value:.3g}" if abs(value) >= _LARGEST_PLAIN else _plain(value)
     size = max(abs(value), stderr)

@@ -43,15 +43,16 @@ export class Answers {
     this.#askAgain();
   }
 
-  /**
-   * Wait for the answer to the current view, and return whether it came. If `whole` is
-   * set, wait for its slow points too.
-   */
-  async wait({ whole = false } = {}) {
+  /** Wait for the answer to the current view, and return whether it came. */
+  async wait() {
     await this.#asking;
-    while (whole && !this.failure && this.answer.pending > 0) {
-      await this.#askAgain();
-    }
+    return !this.failure;
+  }
+
+  /** Wait for a later answer, which may have more slow points, and return the same. */
+  async waitForMore() {
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    await this.#askAgain();
     return !this.failure;
   }
 

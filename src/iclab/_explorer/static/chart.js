@@ -16,6 +16,7 @@ const PLOTLY_CONFIG = {
 // The ends of a zoom go into the address, so they are rounded to this many digits.
 const ZOOM_DIGITS = 8;
 const OUTSIDE_ZOOM = "The curves lie outside the zoom. Press “Reset zoom”.";
+const NO_LINES = "No line is ticked. Tick one in the list of lines below the chart.";
 
 /** Return the new ends of each axis whose range is among Plotly's changes. */
 function zoomOf(changes, layout) {
@@ -42,6 +43,14 @@ function isZoomedAway(allSeries, view, layout) {
   return !curves.some((series) => isInSight(series, layout));
 }
 
+/** Return the words that say why the chart is empty, or "" if it is not. */
+function whyEmpty(allSeries, view, layout) {
+  if (view.lines.length === 0) {
+    return NO_LINES;
+  }
+  return isZoomedAway(allSeries, view, layout) ? OUTSIDE_ZOOM : "";
+}
+
 /** This class is the chart, together with its legend. */
 export class Chart {
   #node = byId("chart");
@@ -62,7 +71,7 @@ export class Chart {
   /** Draw these series along the axis, with the scale and the zoom of the view. */
   show(allSeries, axis, view) {
     const layout = layoutOf(allSeries, axis, view, this.#node);
-    setText(byId("empty"), isZoomedAway(allSeries, view, layout) ? OUTSIDE_ZOOM : "");
+    setText(byId("empty"), whyEmpty(allSeries, view, layout));
     Plotly.react(this.#node, tracesOf(allSeries), layout, PLOTLY_CONFIG);
 
     const names = allSeries.map((series) => series.label).join("; ");

@@ -5,6 +5,7 @@ import { byId, element } from "./dom.js";
 // A download's address is freed after this long, when the browser has surely read it.
 const DOWNLOAD_LIFE_MS = 60_000;
 const WAITING = "Waiting for the answer…";
+const CHANGED = "The view changed before it was ready, so nothing was taken.";
 const NOT_COPIED =
   "The browser would not copy. The command is selected: press Ctrl+C or ⌘C.";
 
@@ -44,13 +45,23 @@ async function copy(command) {
   }
 }
 
+/** Return text that is the same for two views if they show the same numbers. */
+function contentOf(view) {
+  return JSON.stringify([view.choices, view.lines, view.pins]);
+}
+
 /** This class is the command with the three buttons below it. */
 export class ExportPanel {
   #answers;
+  #currentView;
 
-  /** `shownSeries()` returns the series of the latest of the `answers`. */
-  constructor(answers, shownSeries) {
+  /**
+   * `currentView()` returns the view that the controls show, and `shownSeries()` the
+   * series of the latest of the `answers`.
+   */
+  constructor(answers, currentView, shownSeries) {
     this.#answers = answers;
+    this.#currentView = currentView;
     this.#offer("copy", { whole: false }, () => copy(answers.answer.command));
     this.#offer("file", { whole: false }, () => {
       download("experiment.toml", "application/toml", answers.answer.file);
@@ -63,6 +74,7 @@ export class ExportPanel {
   /**
    * Make a button call `take()`. It first waits for the answer, so that nothing is
    * taken from earlier settings. If `whole` is set, it waits for slow points too.
+   * Nor is anything taken from later settings: a change of the view ends the wait.
    */
   #offer(id, { whole }, take) {
     let isWaiting = false;
@@ -72,10 +84,15 @@ export class ExportPanel {
       }
       isWaiting = true;
       setStatus(WAITING);
-      const hasAnswer = await this.#answers.wait({ whole });
+      const wanted = contentOf(this.#currentView());
+      const isWanted = () => contentOf(this.#currentView()) === wanted;
+      let hasAnswer = await this.#answers.wait();
+      while (whole && hasAnswer && isWanted() && this.#answers.answer.pending > 0) {
+        hasAnswer = await this.#answers.waitForMore();
+      }
       isWaiting = false;
-      setStatus("");
-      if (hasAnswer) {
+      setStatus(isWanted() ? "" : CHANGED);
+      if (hasAnswer && isWanted()) {
         take();
       }
     });

@@ -1,8 +1,8 @@
 // This module draws the legend below the chart.
 
 import { byId, element } from "./dom.js";
-import { CURRENT_CURVE, hasDoubts, pinName, valuesOf } from "./series.js";
-import { DOUBT_STYLE, PIN_STYLES, swatch } from "./styles.js";
+import { CURRENT_CURVE, hasDoubts, isRough, pinName, valuesOf } from "./series.js";
+import { DOUBT_STYLE, GREY, PIN_STYLES, swatch } from "./styles.js";
 
 function entry(style, text) {
   return element("span", {}, swatch(style), text);
@@ -35,9 +35,12 @@ export function showLegend(allSeries) {
   if (allSeries.some(hasDoubts)) {
     entries.push(entry(DOUBT_STYLE, "doubtful"));
   }
+  const points = allSeries.flatMap((series) => series.points);
+  if (points.some(isRough)) {
+    entries.push(entry({ color: GREY, width: 2.5, dash: "2,3" }, "rough at this d"));
+  }
   byId("legend").replaceChildren(...entries);
 
-  const points = allSeries.flatMap((series) => series.points);
   const hasNotes = points.some((point) => point.codes.length > 0);
   byId("why").hidden = !hasNotes;
 }

@@ -21,7 +21,7 @@ import { Simulation } from "./simulation.js";
 const CANNOT_START =
   "The page could not start. Check that iclab explore is running, " +
   "and reload it without the part after “?”.";
-const BUTTONS_THAT_NEED_AN_ANSWER = ["pin", "copy", "file", "data"];
+const BUTTONS_THAT_NEED_AN_ANSWER = ["copy", "file", "data"];
 
 /** Return the description of the page, the view of its address, and any fault in it. */
 async function askToStart() {
@@ -46,7 +46,7 @@ const controls = new ControlForm(page, choose);
 const presets = new PresetBar(page, openPreset);
 const pins = new PinList(page, removePin);
 const readings = new ReadingList(page, (lines) => change({ lines }));
-const exportPanel = new ExportPanel(answers, shownSeries);
+const exportPanel = new ExportPanel(answers, () => view, shownSeries);
 const chart = new Chart(zoomTo, resetZoom);
 
 /** Replace some properties of the view, and show the result. */
@@ -137,7 +137,9 @@ function showStatus() {
   for (const id of BUTTONS_THAT_NEED_AN_ANSWER) {
     byId(id).disabled = hasFailed;
   }
-  byId("simulate").disabled = hasFailed && !simulation.isActive;
+  const canSimulate = !hasFailed && answers.answer.point_sets.length > 0;
+  byId("simulate").disabled = !canSimulate && !simulation.isActive;
+  byId("pin").disabled = hasFailed || answers.view.lines.length === 0;
   simulation.show(answers.answer?.curve.id);
 
   const pending = hasFailed ? 0 : answers.answer.pending;
@@ -157,7 +159,7 @@ function draw() {
   chart.show(shownSeries(), answer.axis, answers.view);
   readings.showValues(answer);
   pins.show(answers.view, answer);
-  showNotes(answer, simulation.pointsOf(answer.curve.id));
+  showNotes(answer, simulation);
   exportPanel.show(answer.command);
   byId("unzoom").hidden = Object.keys(answers.view.zoom).length === 0;
 }
@@ -186,8 +188,9 @@ addEventListener("popstate", (event) => {
   }
 });
 
-const { points, repeats } = page.simulation;
+const { points, repeats, prompts } = page.simulation;
 byId("hint").textContent =
-  `Simulating trains ${repeats} models at each of ${points} places. ` +
+  `Simulate checks the ticked lines at ${points} places. It trains ${repeats} ` +
+  `models at each, and tests any other predictor on ${prompts} prompts. ` +
   "Drag on the chart to zoom.";
 showView();

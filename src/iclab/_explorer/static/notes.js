@@ -11,15 +11,17 @@ function note(subject, reason) {
 }
 
 /** Show the notes on the current curve, on its simulated points and on the pins. */
-export function showNotes(answer, simulatedPoints) {
+export function showNotes(answer, simulation) {
   const notes = [];
   for (const { subject, reason } of answer.curve.notes) {
     notes.push(note(subject, reason));
   }
-  for (const point of simulatedPoints) {
-    const place = Number(point.x.toPrecision(PLACE_DIGITS));
-    for (const reason of point.reasons) {
-      notes.push(note(`Simulated point at ${place}`, reason));
+  for (const { name, label } of answer.point_sets) {
+    for (const point of simulation.pointsOf(answer.curve.id, name)) {
+      const place = Number(point.x.toPrecision(PLACE_DIGITS));
+      for (const reason of point.reasons) {
+        notes.push(note(`${label} at ${place}`, reason));
+      }
     }
   }
   for (const [index, curve] of answer.pins.entries()) {

@@ -4,6 +4,8 @@ import { byId, element, setText } from "./dom.js";
 import { LINE_STYLES, swatch } from "./styles.js";
 
 const SHOWN_DIGITS = 4;
+const STDERR_DIGITS = 2;
+const SETTLING = "The formula is rough here, so a simulation is under way.";
 // A screen reader announces the values of these lines after each change.
 const SPOKEN_LINES = ["icl_finite", "icl"];
 
@@ -15,11 +17,21 @@ function formatted(reading) {
   if (reading.value === null) {
     return reading.infinite ? "infinite" : "none";
   }
-  return String(Number(reading.value.toPrecision(SHOWN_DIGITS)));
+  const value = String(Number(reading.value.toPrecision(SHOWN_DIGITS)));
+  if (reading.source && reading.stderr) {
+    return `${value} ± ${Number(reading.stderr.toPrecision(STDERR_DIGITS))}`;
+  }
+  return value;
 }
 
 /** Return the words to put beside a reading, whose reason may be in the notes too. */
 function caution(reading, isInNotes) {
+  if (reading.source) {
+    return [reading.source, ...reading.reasons].join(" ");
+  }
+  if (reading.pending && reading.codes.length > 0) {
+    return SETTLING;
+  }
   if (reading.reasons.length === 0) {
     return "";
   }

@@ -10,11 +10,7 @@
 import { LINE_STYLES, PIN_STYLES, SIMULATED_STYLES } from "./styles.js";
 
 export const CURRENT_CURVE = "current";
-const SIMULATED_LABELS = {
-  icl: "ICL error, simulated",
-  idg: "IDG error, simulated",
-  training_loss: "training loss, simulated",
-};
+const ROUGH_CODES = ["rough-correction", "regression-rough-correction", "long-memory"];
 
 export function pinName(index) {
   return `pin ${index + 1}`;
@@ -28,6 +24,11 @@ export function isLength(series) {
 /** Return whether a point has a value, and a reason to doubt it. */
 export function isDoubtful(point) {
   return point.value !== null && point.codes.length > 0;
+}
+
+/** Return whether a point's formula may be far from the truth at this dimension. */
+export function isRough(point) {
+  return isDoubtful(point) && point.codes.some((code) => ROUGH_CODES.includes(code));
 }
 
 export function hasDoubts(series) {
@@ -51,32 +52,15 @@ function lineSeries(curve, key, page) {
   };
 }
 
-/** Return the simulated points of one error, which is a key of `SIMULATED_LABELS`. */
-function simulatedSeries(simulated, error) {
-  const points = simulated.map((point) => {
-    const { value, stderr } = point[error];
-    return { x: point.x, codes: point.codes, value, stderr };
-  });
-  return {
-    key: `${error}_simulated`,
-    label: SIMULATED_LABELS[error],
-    style: SIMULATED_STYLES[error],
-    points,
-  };
-}
-
-/** Return the lines of a curve, followed by any points that were simulated on it. */
-function seriesOfCurve(curve, simulation, page) {
+/** Return the lines of a curve, followed by the points that were simulated for them. */
+function seriesOfCurve(curve, pointSets, simulation, page) {
   const keys = Object.keys(curve.lines);
   const allSeries = keys.map((key) => lineSeries(curve, key, page));
-  const simulated = simulation.pointsOf(curve.id);
-  if (simulated.length > 0) {
-    allSeries.push(simulatedSeries(simulated, "icl"));
-    if (keys.includes("idg") || keys.includes("idg_finite")) {
-      allSeries.push(simulatedSeries(simulated, "idg"));
-    }
-    if (keys.includes("training_loss")) {
-      allSeries.push(simulatedSeries(simulated, "training_loss"));
+  for (const { key, name, label } of pointSets) {
+    const points = simulation.pointsOf(curve.id, name);
+    if (points.length > 0) {
+      const style = SIMULATED_STYLES[key];
+      allSeries.push({ key: `${key}_simulated`, label, style, points });
     }
   }
   return allSeries;
@@ -87,21 +71,22 @@ function asPinned(series, index) {
     ...series,
     curve: pinName(index),
     label: `${pinName(index)}: ${series.label}`,
-    style: { ...series.style, color: PIN_STYLES[index].color, under: true },
+    style: { ...series.style, pinSymbol: PIN_STYLES[index].pinSymbol, under: true },
   };
 }
 
 /** Return every series of an answer: those of the current curve, and then the pins. */
 export function seriesOf(answer, simulation, page) {
   const allSeries = [];
-  for (const series of seriesOfCurve(answer.curve, simulation, page)) {
+  const sets = answer.point_sets;
+  for (const series of seriesOfCurve(answer.curve, sets, simulation, page)) {
     allSeries.push({ ...series, curve: CURRENT_CURVE });
   }
   for (const [index, curve] of answer.pins.entries()) {
     if (curve === null) {
       continue;
     }
-    for (const series of seriesOfCurve(curve, simulation, page)) {
+    for (const series of seriesOfCurve(curve, sets, simulation, page)) {
       allSeries.push(asPinned(series, index));
     }
   }

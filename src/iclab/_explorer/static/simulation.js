@@ -27,7 +27,7 @@ function statusText(state, count, subject) {
 export class Simulation {
   #page;
   #onChange;
-  #pointsByCurve = new Map();
+  #pointsBySet = new Map();
   #job = null;
 
   /** `onChange()` is called whenever there is a new point or a new state. */
@@ -45,9 +45,10 @@ export class Simulation {
     return this.#job.view;
   }
 
-  /** Return the points that were simulated on the curve with this id. */
-  pointsOf(curveId) {
-    return this.#pointsByCurve.get(curveId) ?? [];
+  /** Return the points of the set with this name, on the curve with this id. */
+  pointsOf(curveId, name) {
+    const points = this.#pointsBySet.get(`${curveId} ${name}`) ?? new Map();
+    return [...points.values()];
   }
 
   /** Stop reading the job's events, which makes the server stop its work. */
@@ -60,10 +61,6 @@ export class Simulation {
     const controller = new AbortController();
     const job = { curveId, view, controller, pointsDone: 0, state: "starting" };
     this.#job = job;
-    // The points of an earlier job on this curve stay until they are replaced.
-    if (!this.#pointsByCurve.has(curveId)) {
-      this.#pointsByCurve.set(curveId, []);
-    }
     this.#onChange();
 
     const events = stream("simulate", addressOf(view, this.#page), controller.signal);
@@ -85,12 +82,22 @@ export class Simulation {
     const isNews = "point" in event || event.state !== job.state;
     job.state = event.state;
     if ("point" in event) {
-      const points = this.pointsOf(job.curveId);
-      points[job.pointsDone] = event.point;
+      this.#keep(job.curveId, event.point);
       job.pointsDone += 1;
     }
     if (isNews) {
       this.#onChange();
+    }
+  }
+
+  /** Keep each value of a point. It replaces one that an earlier job found there. */
+  #keep(curveId, { x, values }) {
+    for (const [name, measurement] of Object.entries(values)) {
+      const id = `${curveId} ${name}`;
+      if (!this.#pointsBySet.has(id)) {
+        this.#pointsBySet.set(id, new Map());
+      }
+      this.#pointsBySet.get(id).set(x, { x, ...measurement });
     }
   }
 

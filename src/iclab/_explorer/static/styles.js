@@ -1,7 +1,8 @@
 // This module says how each line and marker looks, on the chart and beside its label.
 //
 // A style has a `color`. A line has a `width` and perhaps a `dash`, and a marker has a
-// `symbol` and a `size`. A style with `under` is drawn beneath the others.
+// `symbol` and a `size`. A style with `under` is drawn beneath the others. A pinned line
+// keeps its colour, but is paler and carries its pin's `pinSymbol`.
 
 import { svgElement } from "./dom.js";
 
@@ -37,34 +38,49 @@ export const SIMULATED_STYLES = {
   icl: { color: "#08233f", symbol: "circle-open", size: 9 },
   idg: { color: "#9c3d00", symbol: "diamond-open", size: 13 },
   training_loss: { color: "#3d5210", symbol: "square-open", size: 9 },
+  bayes: { color: INK, symbol: "square-open", size: 9 },
+  least_squares: { color: "#00694c", symbol: "diamond-open", size: 13 },
+  softmax: { color: DARK_RED, symbol: "circle-open", size: 9 },
+  softmax_noself: { color: DARK_RED, symbol: "square-open", size: 9 },
+  descent: { color: "#1f77a8", symbol: "diamond-open", size: 13 },
+  query_gain: { color: ORANGE, symbol: "circle-open", size: 9 },
 };
 
 export const DOUBT_STYLE = { color: "#ffe9a0", width: 13 };
 
+// A rough stretch of a line is broken up by dashes in the colour of the band around it.
+export const ROUGH_STYLE = { color: DOUBT_STYLE.color, width: 8, dash: "3,2" };
+
+export const PIN_OPACITY = 0.5;
 export const PIN_STYLES = [
-  { color: "#7b4fc9", width: 2.5 },
-  { color: GREY, width: 2.5 },
-  { color: "#8c4a1f", width: 2.5 },
+  { color: GREY, pinSymbol: "circle" },
+  { color: GREY, pinSymbol: "square" },
+  { color: GREY, pinSymbol: "diamond" },
 ];
 
 // These SVG paths draw a line and the markers within a swatch's box.
 const SWATCH_BOX = "0 0 26 12";
 const LINE_PATH = "M0 6H26";
 const MARKER_PATHS = {
-  "circle-open": "M9 6a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
-  "diamond-open": "M13 1l5 5l-5 5l-5-5z",
-  "square-open": "M9 2h8v8h-8z",
+  circle: "M9 6a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
+  diamond: "M13 1l5 5l-5 5l-5-5z",
+  square: "M9 2h8v8h-8z",
 };
 
 /** Return a small picture of a style, to stand beside a label. */
-export function swatch({ color, width = 1.5, dash = "none", symbol }) {
-  const path = svgElement("path", {
-    d: symbol ? MARKER_PATHS[symbol] : LINE_PATH,
-    stroke: color,
-    "stroke-width": width,
-    "stroke-dasharray": dash,
-    fill: "none",
-  });
+export function swatch({ color, width = 1.5, dash = "none", symbol, pinSymbol }) {
+  const paths = [
+    svgElement("path", {
+      d: symbol ? MARKER_PATHS[symbol.replace("-open", "")] : LINE_PATH,
+      stroke: color,
+      "stroke-width": width,
+      "stroke-dasharray": dash,
+      fill: "none",
+    }),
+  ];
+  if (pinSymbol) {
+    paths.push(svgElement("path", { d: MARKER_PATHS[pinSymbol], fill: color }));
+  }
   const attributes = { class: "swatch", viewBox: SWATCH_BOX, "aria-hidden": true };
-  return svgElement("svg", attributes, path);
+  return svgElement("svg", attributes, ...paths);
 }

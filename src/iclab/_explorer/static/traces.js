@@ -1,10 +1,11 @@
 // This module turns series into traces, which are what Plotly draws.
 
-import { hasDoubts, isDoubtful, isLength } from "./series.js";
-import { DOUBT_STYLE } from "./styles.js";
+import { hasDoubts, isDoubtful, isLength, isRough } from "./series.js";
+import { DOUBT_STYLE, PIN_OPACITY, ROUGH_STYLE } from "./styles.js";
 
 // The caps of an error bar are wider than a marker, so that no marker hides its bar.
 const ERROR_BAR = { thickness: 1.2, width: 9 };
+const PIN_MARKERS = { size: 7, maxdisplayed: 11 };
 
 /** Return a dash pattern such as "7,4" as Plotly spells it, which is "7px,4px". */
 function inPixels(dash) {
@@ -14,7 +15,7 @@ function inPixels(dash) {
 
 /** Return the trace of a line, or that of simulated points with their error bars. */
 function mainTrace(series) {
-  const { color, width, dash, symbol, size } = series.style;
+  const { color, width, dash, symbol, size, pinSymbol } = series.style;
   const trace = {
     name: series.label,
     x: series.points.map((point) => point.x),
@@ -33,6 +34,13 @@ function mainTrace(series) {
     if (dash) {
       trace.line.dash = inPixels(dash);
     }
+    if (pinSymbol) {
+      trace.mode = "lines+markers";
+      trace.marker = { color, symbol: pinSymbol, ...PIN_MARKERS };
+    }
+  }
+  if (pinSymbol) {
+    trace.opacity = PIN_OPACITY;
   }
   return trace;
 }
@@ -50,10 +58,32 @@ function doubtTrace(series) {
   };
 }
 
+/** Return a trace that lies on the rough stretches of a line, and makes them dotted. */
+function roughTrace(series) {
+  const { color, width, dash } = ROUGH_STYLE;
+  return {
+    name: `rough: ${series.label}`,
+    x: series.points.map((point) => point.x),
+    y: series.points.map((point) => (isRough(point) ? point.value : null)),
+    mode: "lines",
+    line: { color, width, dash: inPixels(dash) },
+    hoverinfo: "skip",
+  };
+}
+
+/** Return the trace of a series, followed by that of any rough stretches. */
+function ownTraces(series) {
+  const traces = [mainTrace(series)];
+  if (series.points.some(isRough)) {
+    traces.push(roughTrace(series));
+  }
+  return traces;
+}
+
 /** Return all traces in the order of drawing, so the last lies on top. */
 export function tracesOf(allSeries) {
   const doubts = allSeries.filter(hasDoubts).map(doubtTrace);
-  const under = allSeries.filter((series) => series.style.under).map(mainTrace);
-  const over = allSeries.filter((series) => !series.style.under).map(mainTrace);
+  const under = allSeries.filter((series) => series.style.under).flatMap(ownTraces);
+  const over = allSeries.filter((series) => !series.style.under).flatMap(ownTraces);
   return [...doubts, ...under, ...over];
 }
