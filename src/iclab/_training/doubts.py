@@ -227,7 +227,7 @@ def _shared_start(plan: RunPlan) -> list[str]:
     return [SHARED_START(text)]
 
 
-def above_floor(plan: RunPlan, error: float, floor: Tally | None) -> list[str]:
+def above_floor(plan: RunPlan, error: float, floor: Tally) -> list[str]:
     """Warn if a model with endless data ended far above the Bayes floor.
 
     Such a model can sit on a plateau, where no curve falls, and little else stops it.
@@ -236,7 +236,7 @@ def above_floor(plan: RunPlan, error: float, floor: Tally | None) -> list[str]:
     is_meant_for_it = plan.architecture.prefers_fresh_data
     if not (has_endless_data and is_meant_for_it and tests_as_it_trains(plan)):
         return []
-    if floor is None or floor.stderr is None:
+    if floor.stderr is None:
         return []
     margin = _FLOOR_STDERRS * floor.stderr + _FLOOR_SHARE * _zero_error(plan)
     if error < _FLOOR_MULTIPLE * floor.mean + margin:

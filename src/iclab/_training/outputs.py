@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from iclab._experiment.prompts import PromptDistribution
+from iclab._experiment.prompts import PromptDistribution, has_binary_labels
 from iclab._predictors.prediction import Prediction
-from iclab._predictors.scores import LOG_LOSS, SQUARED_ERROR, Score, has_binary_labels
+from iclab._predictors.scores import LOG_LOSS, SQUARED_ERROR, Score
 
 # NumPy's arrays and JAX's have no common type.
 _Array = Any

@@ -10,8 +10,10 @@ import numpy as np
 from iclab._experiment.experiment import with_test
 from iclab._experiment.prompts import PromptDistribution
 from iclab._predictors.component_plot import draw_components
-from iclab._predictors.floor import sampled_floor
+from iclab._predictors.floor import floor_scorer
 from iclab._predictors.reports import ScoredResult, over_repeats, result_fields
+from iclab._predictors.scores import COVERAGE, LOG_LOSS, SQUARED_ERROR
+from iclab._predictors.scoring import Scorer
 from iclab._support.caveats import code_of
 from iclab._support.files import PathLike
 from iclab._support.plotting import Look, drawing
@@ -58,7 +60,8 @@ class Training(ScoredResult):
     """This is what `train` found.
 
     Each seed has its own tasks, prompts, starting weights and test prompts. Any other
-    score that applies is an attribute too, such as `accuracy` with `accuracy_stderr`.
+    score that applies is an attribute too, with its standard error: `accuracy` if the
+    labels are classes, and `log_loss` and `coverage` after training on the log loss.
     `to_frame` also has the parts "curves" and "seeds", and any "components".
 
     Attributes:
@@ -71,6 +74,12 @@ class Training(ScoredResult):
         bayes_error: The floor under `icl_error`, which is the error of `bayes`.
             It is None where no floor is known.
         bayes_stderr: Its standard error over the prompts.
+        bayes_log_loss: The log loss of `bayes`, in nats. It is None unless the model
+            has a log loss too.
+        bayes_log_loss_stderr: Its standard error over the prompts.
+        bayes_coverage: The share of labels within the 90% intervals of `bayes`, or None
+            in the same cases.
+        bayes_coverage_stderr: Its standard error over the prompts.
         idg_error: The error on new training prompts, with tasks from the pool.
         idg_stderr: Its standard error.
         last_icl_error: The ICL error of the last checkpoint, whichever is selected. It
@@ -83,6 +92,7 @@ class Training(ScoredResult):
             has the mixed keys, the `weight`, the number of `prompts` that drew it, and
             the scores on those, such as `icl_error` and `icl_stderr`.
         model: The architecture, in words.
+        loss: The loss that it was trained on: "squared" or "log".
         parameters: Its number of weights.
         steps: The number of steps that each seed took.
         seeds: The number of seeds.
@@ -100,8 +110,8 @@ class Training(ScoredResult):
         curve_flops: What `flops` has reached at each.
         training_losses: The mean loss of the batches since the checkpoint before, in an
             array [seed, checkpoint]. It is NaN at step 0.
-        validation_errors: The error of each checkpoint's own weights on fresh tasks, in
-            such an array.
+        validation_errors: The loss of each checkpoint's own weights on fresh tasks, in
+            such an array. It is the squared error or the log loss, as `loss` says.
         pool_validation_errors: The same on new prompts with the pool's tasks.
     """
 
@@ -110,6 +120,10 @@ class Training(ScoredResult):
     stderr_covers: str
     bayes_error: float | None
     bayes_stderr: float | None
+    bayes_log_loss: float | None = None
+    bayes_log_loss_stderr: float | None = None
+    bayes_coverage: float | None = None
+    bayes_coverage_stderr: float | None = None
     idg_error: float
     idg_stderr: float | None
     last_icl_error: float
@@ -117,6 +131,7 @@ class Training(ScoredResult):
     select: str
     best_steps: tuple[int, ...]
     model: str
+    loss: str
     parameters: int
     steps: int
     seeds: int
@@ -175,7 +190,7 @@ class Training(ScoredResult):
     ) -> "Figure":
         """Draw the learning curves, on `ax` if it is given.
 
-        With `by_component`, a second panel has each component's error, and `ax` is a
+        With `by_component`, a second panel has each component's score, and `ax` is a
         pair. With a `path`, also save the figure as PNG, PDF or SVG.
         """
         count = 1 if self.components is None else 2
@@ -183,7 +198,8 @@ class Training(ScoredResult):
         with drawing(path, ax, look, inches, count) as (figure, panels):
             draw_curves(panels[0], self, self._run.plan, self._run.states)
             if self.components is not None:
-                draw_components(panels[1], self.components, [self.model])
+                score = SQUARED_ERROR if self.log_loss is None else LOG_LOSS
+                draw_components(panels[1], self.components, [self.model], score=score)
         return figure
 
     def _frames(self) -> dict[str, Tidy]:
@@ -226,20 +242,20 @@ def result_of(
     idg = [scores.idg for scores in by_seed]
     errors = _error_fields(icl, idg)
     options = plan.options
-    floor = sampled_floor(plan.experiment.test, options.test_prompts, options.seed)
+    floor = floor_scorer(plan.experiment.test, options.test_prompts, options.seed)
 
     for_any_test = [*warnings, *doubts.training_doubts(plan, states)]
     for_any_test += doubts.heavy_tails(idg, "IDG")
     for_this_test = []
-    if doubts.STILL_FALLING.code not in map(code_of, for_any_test):
-        for_this_test += doubts.above_floor(plan, errors["icl_error"], floor)
+    is_unfinished = doubts.STILL_FALLING.code in map(code_of, for_any_test)
+    if floor is not None and not is_unfinished:
+        for_this_test += doubts.above_floor(plan, errors["icl_error"], floor.overall())
     for_this_test += doubts.heavy_tails(icl, "ICL")
 
     return Training(
         **errors,
         **_run_fields(plan, states),
-        bayes_error=None if floor is None else floor.mean,
-        bayes_stderr=None if floor is None else floor.stderr,
+        **_floor_fields(floor, icl[0].selected),
         device=devices.device_name(),
         warnings=(*for_any_test, *for_this_test),
         _run=_FinishedRun(plan, states, warnings, idg),
@@ -264,6 +280,21 @@ def _error_fields(
     return fields
 
 
+def _floor_fields(floor: Scorer | None, model: Scorer) -> dict[str, Any]:
+    """Return the scores of `bayes` that stand beside those of the model."""
+    of_floor = {} if floor is None else floor.report()
+    keys = SQUARED_ERROR.keys.overall
+    fields = {
+        "bayes_error": of_floor.get(keys.mean),
+        "bayes_stderr": of_floor.get(keys.stderr),
+    }
+    of_model = model.report()
+    for key in (*LOG_LOSS.keys.overall, *COVERAGE.keys.overall):
+        if key in of_model:
+            fields[f"bayes_{key}"] = of_floor.get(key)
+    return fields
+
+
 def _run_fields(plan: RunPlan, states: Sequence[SeedState]) -> dict[str, Any]:
     """Return the fields of a `Training` that describe its models and its curves."""
     from iclab._training.costs import run_costs  # It imports JAX.
@@ -280,6 +311,7 @@ def _run_fields(plan: RunPlan, states: Sequence[SeedState]) -> dict[str, Any]:
         "select": plan.options.select,
         "best_steps": tuple(state.kept[rule].step for state in states),
         "model": plan.tested.in_words(),
+        "loss": plan.options.loss,
         "parameters": plan.architecture.size,
         "steps": plan.options.steps,
         "seeds": plan.options.seeds,

@@ -7,6 +7,8 @@ import numpy as np
 
 from iclab._experiment.prompts import by_size
 from iclab._support.plotting import COLOURS, literal
+from iclab._support.wording import counted
+from iclab._training.outputs import GAUSSIAN, MEAN
 from iclab._training.plan import RunPlan
 from iclab._training.state import SeedState
 
@@ -34,15 +36,18 @@ def draw_curves(
         lines[0].set_label(label)
     _mark_models(axes, run, states)
 
+    output = plan.architecture.output
     drawn = np.concatenate([values for values, _ in curves.values()])
     lowest = np.nanmin(drawn)
+    floor = run.bayes_error if output == MEAN else run.bayes_log_loss
     # The curves follow the training distribution, and the floor follows the test.
-    is_comparable = run.experiment.test == run.experiment.train
-    floor = run.bayes_error
-    if is_comparable and floor is not None and floor > lowest / _WIDE_RANGE:
-        axes.axhline(floor, color="grey", ls="--", lw=1, label="Bayes floor")
-        lowest = floor
-    if lowest > 0 and np.nanmax(drawn) > _WIDE_RANGE * lowest:
+    if floor is not None and run.experiment.test == run.experiment.train:
+        is_near = output.as_error(floor) > output.as_error(lowest) / _WIDE_RANGE
+        if is_near:
+            axes.axhline(floor, color="grey", ls="--", lw=1, label="Bayes floor")
+            lowest = floor
+    # A Gaussian's log loss is a logarithm already, and may be negative.
+    if output != GAUSSIAN and 0 < _WIDE_RANGE * lowest < np.nanmax(drawn):
         axes.set_yscale("log")
 
     axes.legend()
@@ -50,8 +55,7 @@ def draw_curves(
         axes.set_xscale("log", nonpositive="mask")
     else:
         use_whole_steps(axes)
-    ylabel = plan.architecture.output.axis_label
-    axes.set(xlabel="step", ylabel=ylabel, title=_title(run))
+    axes.set(xlabel="step", ylabel=output.axis_label, title=_title(run))
 
 
 def use_whole_steps(axes: "Axes") -> None:
@@ -99,12 +103,24 @@ def _title(run: "Training") -> str:
     dims = _span([prompts.dim for prompts in groups])
     lengths = _span([prompts.context_length for prompts in groups])
     sizes = f"d = {dims}, ℓ = {lengths}"
-    seeds = "1 seed" if run.seeds == 1 else f"{run.seeds} seeds"
-    error = f"ICL error {run.icl_error:.3g}"
-    if run.icl_stderr is not None:
-        error += f" ± {run.icl_stderr:.2g}"
+    seeds = counted(run.seeds, "seed")
+    return f"{literal(run.model)}\n{sizes}, {seeds}: {_final_score(run)}"
+
+
+def _final_score(run: "Training") -> str:
+    """Return the log loss on the test, or else the ICL error, beside its floor."""
+    if run.log_loss is None:
+        text = f"ICL error {run.icl_error:.3g}"
+        stderr = run.icl_stderr
+        floor = run.bayes_error
+    else:
+        text = f"log loss {run.log_loss:.3g}"
+        stderr = run.log_loss_stderr
+        floor = run.bayes_log_loss
+    if stderr is not None:
+        text += f" ± {stderr:.2g}"
         if run.seeds == 1:
-            error += f" ({run.stderr_covers})"
-    if run.bayes_error is not None:
-        error += f", floor {round(run.bayes_error, _FLOOR_DECIMALS):.2g}"
-    return f"{literal(run.model)}\n{sizes}, {seeds}: {error}"
+            text += f" ({run.stderr_covers})"
+    if floor is not None:
+        text += f", floor {round(floor, _FLOOR_DECIMALS):.3g}"
+    return text

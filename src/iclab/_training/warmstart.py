@@ -16,7 +16,6 @@ from iclab._training.architectures.base import Architecture, OptionValues, joine
 from iclab._training.checkpoint import RunFolder
 from iclab._training.fitted import INTERRUPTED
 from iclab._training.modelfile import is_model_file, read_model
-from iclab._training.outputs import PROBABILITY
 from iclab._training.plan import RunPlan
 from iclab._training.planning import asked_settings, plan_for, protocol_options
 from iclab._training.recognition import code_warnings
@@ -120,12 +119,8 @@ class WarmStart(NamedTuple):
 
     def scales_for(self, plan: RunPlan, measured: Scales) -> Scales:
         """Return the scales of a new run, whose prompts have the measured ones."""
-        saved = self.architecture.scales
-        if saved.distance_to(measured) > _MOST_MISMATCH:
-            return measured
-        if plan.architecture.output == PROBABILITY:  # Its labels must stay at ±1.
-            return saved._replace(labels=measured.labels)
-        return saved
+        saved = plan.architecture.scales
+        return saved if saved.distance_to(measured) <= _MOST_MISMATCH else measured
 
     def warnings_for(self, plan: RunPlan) -> tuple[str, ...]:
         """Return the warnings of a run that started from these weights."""

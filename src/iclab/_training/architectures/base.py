@@ -16,7 +16,7 @@ from iclab._experiment.probing import Behaviour
 from iclab._experiment.prompts import PromptDistribution, dims_of, longest_context
 from iclab._support import checks
 from iclab._support.errors import InputError, require_extra
-from iclab._training.outputs import MEAN, Output
+from iclab._training.outputs import MEAN, PROBABILITY, Output
 from iclab._training.scales import Scales
 
 if TYPE_CHECKING:
@@ -310,7 +310,9 @@ class Architecture(abc.ABC):
         return self
 
     def with_scales(self, scales: Scales) -> Self:
-        """Return it with other scales."""
+        """Return it with other scales. Labels that are classes are never scaled."""
+        if self.output == PROBABILITY:
+            scales = scales._replace(labels=1.0)
         return self._changed(scales=scales)
 
     def with_output(self, output: Output) -> Self:
