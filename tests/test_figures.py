@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import iclab
-from iclab._figures import plateaus, task_families
+from iclab._figures import calibration, plateaus, task_families
 from iclab._figures.catalogue import RECIPES, write_figure
+from iclab._figures.colours import MIXTURE, MODEL_COLOURS, PROMPT_COLOURS
 from iclab._figures.noise_correlation import equivalent_length
 from iclab._figures.task_drift import Influence
 from iclab._sweeps.grid import plan_grid
@@ -133,6 +135,23 @@ def test_the_equivalent_length_of_an_error_is_that_of_the_theory():
     inside, outside = equivalent_length([correlated.icl_error, 0], white)
     assert inside == pytest.approx(correlated.effective_length, rel=0.01)
     assert np.isnan(outside)
+
+
+def test_the_predicted_calibration_is_that_of_too_small_a_variance():
+    errors = {"kernel.length": [0, 4], "icl_error": [0.5, 2], "log_loss": [1.1, 9]}
+    whole, shorter = calibration.predicted_scores(pd.DataFrame(errors)).itertuples()
+    assert (whole.coverage, whole.log_loss) == pytest.approx((0.9, 1.1))
+    claimed = stats.norm(scale=0.5**0.5)
+    actual = stats.norm(scale=2**0.5)
+    low, high = claimed.interval(0.9)
+    assert shorter.coverage == pytest.approx(actual.cdf(high) - actual.cdf(low))
+    rise = -actual.expect(claimed.logpdf) - claimed.entropy()
+    assert shorter.log_loss == pytest.approx(1.1 + rise)
+
+
+def test_no_colour_has_two_meanings():
+    colours = [*PROMPT_COLOURS.values(), *MODEL_COLOURS.values(), MIXTURE]
+    assert len(set(colours)) == len(colours)
 
 
 def test_the_command_writes_three_files_that_show_the_published_extremes(cli, tmp_path):

@@ -5,6 +5,7 @@ from pathlib import Path
 from iclab._figures import (
     algorithm_selection,
     alignment_measures,
+    calibration,
     depth,
     diversity_threshold,
     double_descent,
@@ -49,6 +50,7 @@ RECIPES = {
     "task-drift": task_drift.RECIPE,
     "algorithm-selection": algorithm_selection.RECIPE,
     "inferred-correlation": inferred_correlation.RECIPE,
+    "calibration": calibration.RECIPE,
     "pretrained": pretrained.RECIPE,
 }
 
