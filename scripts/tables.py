@@ -84,15 +84,18 @@ def settings_page():
     settings = [setting_row(each) for each in (*PROMPT_SETTINGS, *PRETRAINING_SETTINGS)]
     parts = [
         "# Settings and options",
-        "In Python and in files, a flag's name has underscores: `--task-cov` is "
-        "`task_cov`. `make docs` writes this page from the tables in the code.",
+        "This page lists the flags of the four main commands. In Python and in "
+        "experiment files, a name has underscores in place of hyphens, so `--task-cov` "
+        "is `task_cov`.",
         "## Settings",
-        "These describe an [experiment](experiments.md). Each but `--dim` and the last "
-        "four has a twin for the test, such as `--test-kernel`, which follows "
-        "pretraining unless it is given. A [sweep](sweeps.md) can vary each, and its "
-        "parameters, as in `--vary kernel.length=1,2`. With `--mix` and `--test-mix`, "
-        "each prompt [draws its own](experiments.md#mixtures) value of any but the "
-        "last four.",
+        "The settings describe an [experiment](experiments.md). The last four concern "
+        "pretraining alone. Each of the others, except `--dim`, has a second flag for "
+        "the test, such as `--test-kernel`. The test has the value of pretraining "
+        "unless you give that flag.",
+        "A [sweep](sweeps.md) can vary any setting. It can also vary the parameters in "
+        "the last column, as in `--vary kernel.length=1,2`. With `--mix`, each prompt "
+        "[draws its own value](experiments.md#mixtures) of any setting but the last "
+        "four.",
         table(("Flag", "Default", "Meaning", "Parameters"), settings),
     ]
     for method, options in METHOD_OPTIONS.items():
@@ -121,10 +124,11 @@ def caveats():
 def warnings_page():
     parts = [
         "# Warnings",
-        "A result's `warnings` are strings that say why a number may not be trusted, "
-        "and what to do. Their wording may change, but each has a stable `.code`, and "
-        "JSON lists those as `warning_codes`. `make docs` writes this page from the "
-        "code.",
+        "When a number may not be trusted, iclab warns, and says what to do. A command "
+        "prints its warnings after its answer. In Python they are the result's "
+        "`warnings`. Their wording may change, so a program should test each one's "
+        "`.code`, which JSON lists as `warning_codes`. This page lists every code, and "
+        "[the glossary](glossary.md) explains the words.",
     ]
     found = caveats()
     for heading in dict.fromkeys(found.values()):

@@ -26,9 +26,9 @@ _COMMANDS = {
     "evaluate": "Score a baseline, a saved model or your own predictor.",
     "sweep": "Run any of those over a grid of settings, here or on a cluster.",
     "collect": "List, plot or export what sweeps have stored in a folder.",
-    "design": "Find the best pretraining spectrum, ridge or context length.",
+    "design": "Find the context length, ridge, depth or tasks that give a low error.",
     "diagnose": "Say how many independent rows a window of your series is worth.",
-    "backtest": "Find the best context and predictor for a column of your series.",
+    "backtest": "Forecast a column of your table, and test the forecast on its past.",
     "figure": "Redraw a figure of the gallery.",
     "explore": "Explore the theory in a browser.",
 }
@@ -46,7 +46,7 @@ _EXAMPLES = (
     "design ridge --tau 1.2 --noise-var 0.5",
     "design length --target-error 0.2 --kernel exponential:3",
     "diagnose readings.csv --context-length 32 --plot worth.png",
-    "backtest readings.csv --target load --horizon 1 --plot backtest.png",
+    "backtest readings.csv --target load --horizon 1:7 --plot backtest.png",
     "figure double-descent --quick",
     "explore --port 8051",
 )

@@ -30,25 +30,25 @@ design = App(
     name="design",
     help="Find the best pretraining spectrum, ridge, context length or depth.",
 )
-Target = Annotated[float | None, Parameter(help="The ICL error to reach.")]
+Target = Annotated[float | None, Parameter(help="The mean squared error to reach.")]
 
 
 _VerifyFlag = Annotated[
-    bool, Parameter(help="Simulate the optimum beside the baseline.")
+    bool, Parameter(help="Check the result by simulation.")
 ]
 _RepeatsFlag = Annotated[
     str | None,
-    Parameter(metavar="INT", help="Verify with so many training sets. Default 20."),
+    Parameter(metavar="INT", help="Verify with this many simulated fits. Default 20."),
 ]
 _SaveFlag = Annotated[
-    Path | None, output("--save", "Write the optimum, for --task-cov file:FILE.")
+    Path | None, output("--save", "Write the best spectrum, for --task-cov file:FILE.")
 ]
 _PlotFlag = Annotated[
     Path | None, output("--plot", "Draw the spectra to this PNG, PDF or SVG file.")
 ]
 _DescentFlag = Annotated[
     str | None,
-    Parameter(help="best-descent, gradient-descent or gdpp. Default best-descent."),
+    Parameter(help="One of best-descent, the default, gradient-descent and gdpp."),
 ]
 
 
@@ -57,7 +57,7 @@ def _options(*names: str) -> list[Option]:
     options = (*TheoryOptions.table(), *SimulationOptions.table())
     by_name = {option.name: option for option in options}
     # A design takes its ridge as a number, and `design ridge` finds the best one.
-    ridge_help = "The reduced model's ridge λ, in the penalty (n/d) λ ‖Γ‖²."
+    ridge_help = "The penalty λ on the size of the model's weights in pretraining."
     by_name["ridge"] = by_name["ridge"]._replace(help=ridge_help)
     return [by_name[name] for name in names]
 

@@ -174,9 +174,9 @@ def _setting_flag(setting: Setting) -> Flag:
 
 
 _MIX_SPELLING = (
-    "The values are spelled as for --vary: noise_var=0.1,0.9 or kernel.length=0:10:1. "
-    "Keys move together as A+B=1/2,3/4, and the key weight weights their values. "
-    "Several flags are drawn independently."
+    "Give a list, as in noise_var=0.1,0.9, or a range, as in kernel.length=0:10:1. "
+    "To draw two settings together, write A+B=1/2,3/4. To make some values likelier, "
+    "write A+weight=1/3,2/1. Each further --mix is drawn independently."
 )
 _MIX_FLAGS = (
     Flag("mix", Mix, f"{MIX_HELP['mix']} {_MIX_SPELLING}", _VARIETY),

@@ -14,7 +14,8 @@ from iclab._theory.result import FittedValue
 
 BELOW_FLOOR = Caveat(
     "below-floor",
-    "The target is below the floor, so no depth reaches it.",
+    "The target is below the error of the best ridge regression, so no depth reaches "
+    "it.",
     "Raise the target, or lengthen the context.",
 )
 TOO_DEEP = Caveat(

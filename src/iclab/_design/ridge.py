@@ -18,7 +18,7 @@ from iclab._theory.problem import AttentionProblem
 ENDLESS_RIDGE = Caveat(
     "endless-ridge",
     "The error keeps falling as the ridge grows.",
-    "Train nearer to the test, or on more data.",
+    "Make the pretraining tasks more like the test's, or use more of them.",
 )
 
 # The grid holds exponents of ten. It runs from where a ridge is lost in rounding to

@@ -37,16 +37,15 @@ class FitOptions(Options):
     ridge: float | str = option(
         0.0,
         _check_ridge,
-        "The reduced model's ridge λ, in the penalty (n/d) λ ‖Γ‖². At 0, the solution "
-        "of least norm. With best, the λ with the lowest error on fresh tasks of the "
-        "training distribution.",
+        "The penalty λ on the size of the model's weights in pretraining. With best, it "
+        "is chosen to give the lowest error on new tasks like those of pretraining.",
     )
     training_time: float | str | None = option(
         None,
         _check_training_time,
-        "Stop the reduced model's gradient flow at this time, and not at convergence. "
-        "A rate η reaches the time 2η × steps/d. With best, the time with the lowest "
-        "error on fresh tasks of the training distribution.",
+        "Stop training at this time, and not when it has converged. Gradient descent "
+        "with a small rate η reaches the time 2η × steps/d. With best, the time is "
+        "chosen as the best ridge is.",
     )
 
     def __post_init__(self) -> None:

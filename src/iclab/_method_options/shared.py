@@ -9,7 +9,7 @@ MAX_TEST_PROMPTS = 10**9
 
 
 # Like `dataclasses.field`, these functions are typed as returning a field's own value.
-def seed_option(text: str = "Fixes all randomness.") -> int:
+def seed_option(text: str = "The seed, which fixes every random draw.") -> int:
     """Return the field `seed` of a method's options, with this text as its help."""
     return option(0, lambda name, value: checks.seed(value), text)
 

@@ -20,7 +20,8 @@ class TheoryOptions(FitOptions):
     finite_size: bool = option(
         True,
         checks.switch,
-        "Answer for the stated d. Turned off, give the limit d → ∞.",
+        "Give the error in the dimension that the experiment has. If this is turned "
+        "off, give the limit d → ∞.",
         swept=False,
     )
     formula_only: bool = option(
@@ -29,14 +30,15 @@ class TheoryOptions(FitOptions):
         "Never simulate. Give the formula's value, with a warning where it is rough.",
         swept=False,
     )
-    seed: int = seed_option("Fixes the simulation that replaces a rough formula.")
+    seed: int = seed_option("The seed of any simulation that replaces the formula.")
     # `_theory/theory.py` checks the predictor, since it knows which have a formula.
     predictor: str = option(
         "attention",
         _leave_unchecked,
-        "attention, or a baseline that has a formula: ridge:PENALTY, least-squares, "
-        "bayes-ridge, paper-softmax, best-softmax:HEADS, gradient-descent:STEPS, "
-        "best-descent:STEPS or gdpp:LAYERS.",
+        "The predictor whose error is wanted. It is attention, for one layer of linear "
+        "attention, or one of ridge:PENALTY, least-squares, bayes-ridge, "
+        "paper-softmax, best-softmax:HEADS, gradient-descent:STEPS, best-descent:STEPS "
+        "and gdpp:LAYERS.",
         swept=False,
     )
 

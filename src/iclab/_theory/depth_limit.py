@@ -31,7 +31,7 @@ from iclab._support.caveats import Caveat
 
 SHORT_WINDOW = Caveat(
     "short-window",
-    "The limit of a descent takes the kernel's spectrum from a short window.",
+    "The correlations last longer than the limit of a descent follows them.",
     "Drop `--no-finite-size`.",
 )
 

@@ -27,7 +27,7 @@ from iclab._theory.estimate import FormulaEstimate
 
 FEW_STRETCHES = Caveat(
     "few-stretches",
-    "A context is too short, against its correlations, for softmax's limit.",
+    "The correlations span so much of the context that the limit of softmax is poor.",
     "Drop `--no-finite-size`.",
 )
 

@@ -13,7 +13,7 @@ from iclab._theory.problem import AttentionProblem
 
 ROUGH = Caveat(
     "rough-correction",
-    "What the finite-size correction neglects may exceed 3% of the error.",
+    "In this dimension, the formula may be more than 3% off.",
     "Use `simulate`, or `evaluate` for a baseline.",
 )
 NO_CORRECTION = Caveat(

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 LONG_MEMORY = Caveat(
     "long-memory",
-    "The correlations outlast the window from which a predictor's theory extrapolates.",
+    "The correlations last longer than a predictor's formula follows them.",
     "Use `evaluate`.",
 )
 
