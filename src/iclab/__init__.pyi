@@ -18,6 +18,7 @@ from ._experiment.streams import sample_prompts as sample_prompts
 from ._experiment.streams import sample_tasks as sample_tasks
 from ._predictors.evaluate import evaluate as evaluate
 from ._predictors.evaluation import Evaluation as Evaluation
+from ._predictors.prediction import Prediction as Prediction
 from ._series.backtest import Backtest as Backtest
 from ._series.backtest import Backtests as Backtests
 from ._series.backtest import backtest as backtest

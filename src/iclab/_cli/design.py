@@ -33,9 +33,7 @@ design = App(
 Target = Annotated[float | None, Parameter(help="The mean squared error to reach.")]
 
 
-_VerifyFlag = Annotated[
-    bool, Parameter(help="Check the result by simulation.")
-]
+_VerifyFlag = Annotated[bool, Parameter(help="Check the result by simulation.")]
 _RepeatsFlag = Annotated[
     str | None,
     Parameter(metavar="INT", help="Verify with this many simulated fits. Default 20."),

@@ -37,8 +37,8 @@ class FitOptions(Options):
     ridge: float | str = option(
         0.0,
         _check_ridge,
-        "The penalty λ on the size of the model's weights in pretraining. With best, it "
-        "is chosen to give the lowest error on new tasks like those of pretraining.",
+        "The penalty λ on the size of the model's weights in pretraining. With best, "
+        "it is chosen to give the lowest error on new tasks like those of pretraining.",
     )
     training_time: float | str | None = option(
         None,
