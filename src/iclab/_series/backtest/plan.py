@@ -192,7 +192,7 @@ def _problems(
                 delay=delay,
                 length=length,
                 is_part_of_path=request.is_path,
-                shares_work=len(delays) > 1,
+                is_later_lead=horizon > min(request.delays),
             )
             for horizon, delay in delays
         ]
@@ -261,12 +261,13 @@ def _planned(
         seasons = seasons_of_short(base, axis, _asked_periods(request, base))
     else:
         seasons = find_seasons(base, axis)
-    # A path cannot afford `fitted-bayes` at each lead, unless the user asks for that.
-    stacks_on_context = len(problems) == 1 or request.contexts is not None
-    backtesters = [
-        Backtester(problem, seasons, request.seed, stacks_on_context=stacks_on_context)
-        for problem in problems
-    ]
+    backtesters = []
+    for problem in problems:
+        # A path cannot afford `fitted-bayes` at each lead, unless the user asks for it.
+        on_context = not problem.timeline.is_later_lead or request.contexts is not None
+        backtesters.append(
+            Backtester(problem, seasons, request.seed, stacks_on_context=on_context)
+        )
     candidates = list_candidates(
         request.sources, request.contexts, problems, base, seasons
     )

@@ -195,13 +195,13 @@ def pose(
     delay: int,
     length: int | None,
     is_part_of_path: bool,
-    shares_work: bool,
+    is_later_lead: bool,
 ) -> ForecastProblem:
     """Return the problem of predicting a series' target `horizon` steps ahead.
 
     A `length` of None stands for the default. If the problem is part of a path, its
-    one forecast is made at the target's last value. `shares_work` says that the path
-    has other leads.
+    one forecast is made at the target's last value. `is_later_lead` says that the path
+    has a shorter lead.
 
     Raises:
         InputError: If the series cannot be tested.
@@ -210,7 +210,7 @@ def pose(
     usable = _usable_features(events.series, choice, horizon, delay, length)
     columns = usable.columns
     names = list(columns)
-    timeline = dataclasses.replace(usable.timeline, is_in_path=shares_work)
+    timeline = dataclasses.replace(usable.timeline, is_later_lead=is_later_lead)
     require_range(timeline, names, target)
     if is_part_of_path:
         timeline = timeline.on_path()

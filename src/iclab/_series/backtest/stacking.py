@@ -45,8 +45,8 @@ _SMALLEST_DEVIATION = 1e-9
 _CONTEXT_GAIN = 3
 
 _FOLDS = 128
-# A path has no folds if its first half has fewer rows than this. So few rows teach
-# the folds little, and they would take most of each lead's time.
+# The later leads of a path have no folds if the first half has fewer rows than this.
+# So few rows teach the folds little, and they would take most of each lead's time.
 _FEWEST_ROWS_FOR_FOLDS = 400
 # This is the standard deviation of b, where that of w·u is 1.
 _OFFSET_DEVIATION = 0.7
@@ -96,7 +96,7 @@ class Stacked:
         self._standard = _standard_inputs(lags, from_context, sample)
         self.linear_inputs = self._standard.shape[1]
         self._folds = None
-        if not timeline.is_in_path or timeline.fit_end >= _FEWEST_ROWS_FOR_FOLDS:
+        if not timeline.is_later_lead or timeline.fit_end >= _FEWEST_ROWS_FOR_FOLDS:
             # The constant and the other inputs are not folded.
             self._folded = slice(1, 2 + lags.main_count)
             self._folds = _Folds(self._standard[sample, self._folded], seed)

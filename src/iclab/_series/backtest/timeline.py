@@ -13,11 +13,16 @@ from dataclasses import dataclass
 import numpy as np
 
 # The rows of a block share one fit to the past. Larger blocks save time, but their
-# fit is staler. So a block has at most a sixteenth as many rows as its past, or a third
-# in a path, where every lead needs fits of its own. A past counts as at most this long.
+# fit is staler. So a block has at most a sixteenth as many rows as its past, and a past
+# counts as at most this long.
 _BLOCK_SHARE = 1 / 16
-_BLOCK_SHARE_IN_PATH = 1 / 3
 _LONGEST_PAST = 4096
+# Every lead of a path needs fits of its own, and a stale fit costs less at a longer
+# lead. So the share grows by this much with each step ahead, up to the second number,
+# and a block has at least the third number of rows.
+_SHARE_FOR_EACH_STEP = 1 / 40
+_LARGEST_SHARE = 1 / 4
+_SHORTEST_LATER_BLOCK = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +47,7 @@ class Timeline:
         split: The first scored row, where the second half of the complete rows begins.
         settled: The step of the newest value that a fit or a choice may use, if it is
             made once for all scored rows.
-        is_in_path: Whether this is one of several leads.
+        is_later_lead: Whether this is a lead of a path, other than its first.
         centre: The first half's mean label, in the target's units.
         scale: The standard deviation of those labels, in the target's units.
     """
@@ -58,7 +63,7 @@ class Timeline:
     fit_end: int
     split: int
     settled: int
-    is_in_path: bool = False
+    is_later_lead: bool = False
     centre: float
     scale: float
 
@@ -197,11 +202,16 @@ class Timeline:
         The rows of a block share one fit, to the labels that the first of them knows.
         The last row gets a fit to all that it knows.
         """
-        share = _BLOCK_SHARE_IN_PATH if self.is_in_path else _BLOCK_SHARE
+        share = _BLOCK_SHARE
+        shortest = 1
+        if self.is_later_lead:
+            grown = min(_LARGEST_SHARE, _SHARE_FOR_EACH_STEP * self.horizon)
+            share = max(share, grown)
+            shortest = _SHORTEST_LATER_BLOCK
         counts = [int(self.known[start])]
         most = int(self.known[-1])
         while counts[-1] < most:
-            size = max(1, int(share * min(counts[-1], _LONGEST_PAST)))
+            size = max(shortest, int(share * min(counts[-1], _LONGEST_PAST)))
             counts.append(min(most, counts[-1] + size))
         firsts = np.maximum(self.known.searchsorted(counts), start)
         return np.unique(np.append(firsts, len(self.x)))
