@@ -74,7 +74,7 @@ def test_no_lead_and_no_choice_of_a_path_sees_the_future(rows):
     table = seasonal(rows, period=6)
     table[:-1] = with_gaps(table)[:-1]
     before = backtest(table, target="load", horizon="1:8")
-    assert ("short-record" in codes(before)) == (rows == 40)
+    assert ("few-tests" in codes(before)) == (rows == 40)
     times = before.predictions["time"]
     for now in (times.min(), times.median()):
         changed = table.copy()
@@ -96,7 +96,7 @@ def test_a_far_worse_predictor_does_not_make_the_forecast(horizon):
     )
     assert result.recommended["predictor"] != "last-label"
     assert result.forecaster["predictor"] == "last-label"
-    assert result.verdict.endswith("comes from the last known value.")
+    assert result.verdict.endswith("far worse, the forecast comes from last-label.")
     assert path_of(result) == pytest.approx(load[-1])
     assert all(row["upper"] - row["lower"] < 12 for row in result.forecast)
 
@@ -173,7 +173,7 @@ def test_a_short_record_uses_a_column_whose_future_is_known():
     load = 100 + 50 * promo + rng.standard_normal(50)
     table = daily(promo=promo, load=np.where(np.arange(50) < 40, load, np.nan))
     result = backtest(table, target="load", horizon="1:10", known="promo")
-    assert "short-record" in codes(result)
+    assert "few-tests" in codes(result)
     assert path_of(result) == pytest.approx(100 + 50 * promo[40:], abs=5)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from iclab._experiment.experiment import Experiment
 from iclab._predictors.pretrained.language import NO_NUMBER
 from iclab._predictors.resolve import NamedPredictor
+from iclab._predictors.scaling import units_of
 from iclab._series.backtest import naive
 from iclab._series.backtest.candidates import Candidate
 from iclab._series.backtest.contexts import ALL, LAGS, Context
@@ -320,7 +321,8 @@ class Backtester:
             length = self._rows_that_fit(source.source, candidate.name)
         rule = source.rule(self._experiment_for(source, length), self._seed, gaps=True)
         self._warn(*rule.warnings)
-        return PromptReader(rule.predict, timeline, length)
+        units = units_of(source.source, timeline.dim)
+        return PromptReader(rule.predict, units, timeline, length)
 
     def _experiment_for(self, source: NamedPredictor, length: int) -> Experiment:
         """Return the twin, or a plain experiment if the source needs only the sizes."""

@@ -21,7 +21,7 @@ from iclab._series.backtest.estimates import (
 )
 from iclab._series.backtest.scoring import Losses, mean_or_nan
 from iclab._series.backtest.sources import STACKED
-from iclab._series.backtest.wording import in_words, miss_text
+from iclab._series.backtest.wording import candidate_title, in_words, miss_text
 from iclab._support.wording import counted
 
 # A candidate did far worse than another if it typically missed by a quarter more.
@@ -97,7 +97,10 @@ class ForecastComparison:
             verdict = self._verdict_without_gain()
         if self.forecaster is self.chosen:
             return verdict
-        return f"{verdict} The forecast therefore comes from {_words(self.forecaster)}."
+        return (
+            f"{verdict} Since {_title(self.chosen)} did far worse, the forecast comes "
+            f"from {_title(self.forecaster)}."
+        )
 
     def _against_naive(self) -> str:
         """Return a phrase that sets the chosen one's miss beside the naive rule's."""
@@ -140,10 +143,14 @@ class ForecastComparison:
         return verdict
 
     def _borne_out(self) -> Losses:
-        """Return the chosen candidate, or what replaces it if it did far worse."""
-        rival = self.best_naive
-        if self.beats(self.chosen, rival):
+        """Return the chosen candidate, or what replaces it if it did far worse.
+
+        The rows that a shock touches do not count, since one outlier would decide.
+        """
+        if self.beats(self.chosen, self.best_naive):
             return self.chosen
+        naive_rules = [each for each in self._all if each.candidate.is_naive]
+        rival = min(naive_rules, key=lambda each: each.calm_error)
         if self._winner_in_hindsight is not None:
             rival = self._winner_in_hindsight
         # The fewer independent rows there are, the more of a gap luck explains.
@@ -151,7 +158,7 @@ class ForecastComparison:
         if independent_rows == 0:
             return self.chosen
         by_luck = math.exp(_LUCK / math.sqrt(independent_rows))
-        if self.chosen.error > max(_FAR_WORSE, by_luck) * rival.error:
+        if self.chosen.calm_error > max(_FAR_WORSE, by_luck) * rival.calm_error:
             return rival
         return self.chosen
 
@@ -194,6 +201,10 @@ def _least_error(losses: Sequence[Losses]) -> Losses:
 
 def _words(losses: Losses) -> str:
     return in_words(losses.candidate.name, str(losses.candidate.context))
+
+
+def _title(losses: Losses) -> str:
+    return candidate_title(losses.candidate.name, str(losses.candidate.context))
 
 
 def _miss(losses: Losses) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from iclab._series.backtest.backtester import Backtester
 from iclab._series.backtest.candidates import Candidate, list_candidates
 from iclab._series.backtest.ends import from_launch, require_known
-from iclab._series.backtest.events import Events, find_events
+from iclab._series.backtest.events import Events, find_events, settling_step
 from iclab._series.backtest.problem import (
     ForecastProblem,
     RequestedFeatures,
@@ -207,7 +207,7 @@ def _short_problems(
     series: Measurements, choice: RequestedFeatures, request: BacktestRequest
 ) -> list[ForecastProblem]:
     """Return the problems of a record that is too short for two halves."""
-    settled = first_test_step(series, request.delays)
+    settled = settling_step(series, first_test_step(series, request.delays))
     # Only a column whose future is known can act, as an event does.
     usable = [series.target, *choice.known]
     columns = {name: each for name, each in series.columns.items() if name in usable}

@@ -164,7 +164,7 @@ def _draw_last_predictions(panel: "Axes", result: "Backtest") -> None:
     if result.horizon > 0:
         title += f", {counted(result.horizon, 'row')} ahead"
     if result.forecast and result.forecaster is not result.recommended:
-        title += f", and the forecast of {_title(result.forecaster)}"
+        title += f", and the forecast by {_title(result.forecaster)}"
     panel.set(title=literal(title), ylabel=literal(result.target))
 
 
@@ -234,7 +234,7 @@ def _draw_forecast_path(panel: "Axes", leads: Sequence["Backtest"]) -> None:
     past = pd.DataFrame({"target_time": problem.axis.stamps(steps), "truth": values})
     path = [lead.predictions[lead.scored_rows :] for lead in leads]
     _draw_predictions(panel, pd.concat([past, *path]), after_gaps=np.array([], int))
-    title = f"The forecast of {_title(leads[0].forecaster)}"
+    title = f"The forecast by {_title(leads[0].forecaster)}"
     panel.set(title=literal(title), ylabel=literal(problem.target))
 
 

@@ -86,6 +86,7 @@ class ForecastProblem:
         timeline: The standardised rows without their events, which predictors see.
         literal: The same rows with the true values, on which predictors are scored.
         event_effects: What the events add to a prediction of `timeline`.
+        is_calm: For each row, whether no shock touches its prediction or its label.
         axis: The record's time axis, which names the steps.
         name: The name of the series, if the table holds several.
         target: The name of the column to predict.
@@ -101,6 +102,7 @@ class ForecastProblem:
     timeline: Timeline
     literal: Timeline
     event_effects: EventEffects
+    is_calm: np.ndarray
     axis: TimeAxis
     name: str | None
     target: str
@@ -138,6 +140,7 @@ class ForecastProblem:
             timeline=timeline,
             literal=literal,
             event_effects=EventEffects(*effects),
+            is_calm=events.is_calm(timeline.cutoffs, timeline.targets),
             axis=series.axis,
             name=series.name,
             target=target,

@@ -3,13 +3,14 @@
 The section "Predictors" of docs/backtest.md says what each kind is given.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
 from iclab._predictors.base import Predictor
+from iclab._predictors.prediction import Prediction
+from iclab._predictors.scaling import Scaling, Units
 from iclab._series.backtest.timeline import Timeline
 from iclab.baselines import Chronos
 
@@ -36,12 +37,15 @@ class PromptReader:
     """This class gives a predictor the last `length` rows of each context as a prompt.
 
     Its prompts are like those of the record's twin: centred on the context's means,
-    and with tokens whose norm is about 1.
+    and in the `units` that the predictor expects.
     """
 
-    def __init__(self, predict: Predictor, timeline: Timeline, length: int) -> None:
+    def __init__(
+        self, predict: Predictor, units: Units, timeline: Timeline, length: int
+    ) -> None:
         self._predict = predict
-        self._tokens = timeline.x / math.sqrt(timeline.dim)
+        self._units = units
+        self._features = timeline.x
         self._labels = timeline.y
         self._length = length
 
@@ -50,7 +54,7 @@ class PromptReader:
     ) -> np.ndarray:
         rows = rows[:, -self._length :]
         answers = np.ones((2, len(queries)))
-        prompt_cells = self._length * self._tokens.shape[1]
+        prompt_cells = self._length * self._features.shape[1]
         batch_size = max(_FEWEST_PROMPTS_IN_BATCH, _PROMPT_CELLS // prompt_cells)
         for start in range(0, len(queries), batch_size):
             batch = slice(start, start + batch_size)
@@ -59,14 +63,12 @@ class PromptReader:
 
     def _means(self, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
         """Return the predictions for one batch of queries."""
-        tokens = self._tokens.take(rows, axis=0)
-        # A product of matrices is quicker than a mean over the middle axis.
-        centres = np.full(self._length, 1 / self._length) @ tokens
-        tokens -= centres[:, None]
-        labels = self._labels[rows]
-        levels = labels.mean(axis=1)
-        query_tokens = self._tokens[queries] - centres
-        return levels + self._predict(tokens, labels - levels[:, None], query_tokens)
+        x = self._features.take(rows, axis=0)
+        y = self._labels[rows]
+        scaling = Scaling.of(x, y, self._units, standardised=True)
+        x_query = scaling.features(self._features[queries, None])[:, 0]
+        means = self._predict(scaling.features(x), scaling.labels(y), x_query)
+        return scaling.restored(Prediction(means[:, None])).mean[:, 0]
 
 
 class ChronosReader:

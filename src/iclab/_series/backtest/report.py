@@ -4,12 +4,11 @@ The *answer* is what the command prints by default. The *report* is the answer f
 by the evidence, which `--full` and Python print.
 """
 
+import itertools
 import math
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from iclab._series.backtest.wording import candidate_title, has_context, miss_text
 from iclab._series.facts import (
@@ -40,7 +39,7 @@ _MISS_FACT = (
 
 def answer_on_one(result: "Backtest") -> str:
     """Return the verdict, and then the forecast or else the candidates' misses."""
-    verdict = _paragraph(result.verdict + _coverage_sentence(result.coverage))
+    verdict = _paragraph(result.verdict + _coverage_sentence(result))
     if result.forecast:
         return _joined(verdict, _forecast_table(result.forecast))
     return _joined(verdict, _results_table(result))
@@ -56,7 +55,7 @@ def report_on_one(result: "Backtest") -> str:
 
 def answer_on_several(result: "Backtests") -> str:
     """Return the forecast and the verdict, or else the verdict and the misses."""
-    verdict = _paragraph(result.verdict + _coverage_sentence(result.coverage))
+    verdict = _paragraph(result.verdict + _coverage_sentence(result))
     if not result.forecast:
         return _joined(verdict, _parts_table(result))
     opening = _paragraph(f"This is the forecast of {result.target}.")
@@ -80,8 +79,9 @@ def _paragraph(text: str) -> str:
     return textwrap.fill(printable(text), _WIDTH, break_on_hyphens=False)
 
 
-def _coverage_sentence(coverage: float) -> str:
-    """Return a sentence on how often the intervals held, if they were tested."""
+def _coverage_sentence(result: "Backtest | Backtests") -> str:
+    """Return a sentence on how often the forecast's intervals held, if tested."""
+    coverage = result.forecaster.get("coverage", result.coverage)
     if math.isnan(coverage):
         return ""
     return f" In the tests, the 90% intervals held {coverage:.0%} of the true values."
@@ -136,9 +136,9 @@ def _forecast_table(forecast: Sequence[dict[str, Any]]) -> str:
     if len(forecast) > _MOST_FORECASTS:
         shown = [*forecast[:half], *forecast[-half:]]
     lines = []
-    for row in shown:
-        name = [str(row["series"])] if has_series else []
-        lines.append([*name, *_forecast_cells(row)])
+    for series, rows in itertools.groupby(shown, lambda row: row.get("series")):
+        name = [str(series)] if has_series else []
+        lines += [[*name, *cells] for cells in _forecast_cells(list(rows))]
     if len(shown) == len(forecast):
         return table_text([header, *lines])
     lines.insert(half, ["…", *[""] * (len(header) - 1)])
@@ -146,19 +146,23 @@ def _forecast_table(forecast: Sequence[dict[str, Any]]) -> str:
     return f"{table_text([header, *lines])}\n{remark}"
 
 
-def _forecast_cells(row: dict[str, Any]) -> tuple[str, str, str]:
-    """Return the time, the prediction and the interval of one row of a forecast."""
-    style = _number_format(row)
-    interval = f"{row['lower']:{style}} to {row['upper']:{style}}"
-    return str(row["target_time"]), f"{row['prediction']:{style}}", interval
+def _forecast_cells(rows: Sequence[dict[str, Any]]) -> list[tuple[str, str, str]]:
+    """Return the time, the prediction and the interval of each row of one series."""
+    style = _number_format(rows)
+    lines = []
+    for row in rows:
+        interval = f"{row['lower']:{style}} to {row['upper']:{style}}"
+        prediction = f"{row['prediction']:{style}}"
+        lines.append((str(row["target_time"]), prediction, interval))
+    return lines
 
 
-def _number_format(row: dict[str, Any]) -> str:
-    """Return a format with enough decimals for three digits of the interval's width."""
-    width = row["upper"] - row["lower"]
-    largest = max(abs(row[name]) for name in ("prediction", "lower", "upper"))
+def _number_format(rows: Sequence[dict[str, Any]]) -> str:
+    """Return a format with decimals for three digits of the narrowest interval."""
+    width = min(row["upper"] - row["lower"] for row in rows)
+    largest = max(max(-row["lower"], row["upper"]) for row in rows)
     if width > 0 and largest < _LARGEST_PLAIN:
-        decimals = 2 - int(np.floor(np.log10(width)))
+        decimals = 2 - math.floor(math.log10(width))
         if decimals <= _MOST_DECIMALS:
             return f",.{max(0, decimals)}f"
     return ".6g"

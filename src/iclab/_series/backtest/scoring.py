@@ -53,18 +53,25 @@ class Losses:
         candidate: The predictor and its context.
         first_half: Its losses on the rows that choose.
         second_half: Its losses on the scored rows.
+        calm_losses: Its losses on the scored rows that no shock touches.
         covered: For each scored row, whether its interval holds the label.
     """
 
     candidate: Candidate
     first_half: np.ndarray
     second_half: np.ndarray
+    calm_losses: np.ndarray
     covered: np.ndarray
 
     @property
     def error(self) -> float:
         """The mean squared error on the scored rows."""
         return mean_or_nan(self.second_half)
+
+    @property
+    def calm_error(self) -> float:
+        """The mean squared error on the scored rows that no shock touches."""
+        return mean_or_nan(self.calm_losses)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -106,6 +113,7 @@ class ScoredForecast(Losses):
             candidate=candidate,
             first_half=losses[first],
             second_half=losses[second],
+            calm_losses=losses[second][problem.is_calm[second]],
             covered=is_above_lower & is_below_upper,
             forecast=forecast,
             widths=widths,
@@ -139,6 +147,7 @@ def pooled(leads: Sequence[LeadScores], settled: int) -> list[Losses]:
             candidate=candidate,
             first_half=_by_step(first_half[is_settled], first_steps[is_settled]),
             second_half=_by_step(second_half, second_steps),
+            calm_losses=np.concatenate([each.calm_losses for each in parts]),
             covered=np.concatenate([each.covered for each in parts]),
         )
         found.append(losses)

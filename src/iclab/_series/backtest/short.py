@@ -16,8 +16,8 @@ from iclab._support.errors import InputError
 from iclab._support.wording import counted, listed
 from iclab._tables.measurements import Measurements
 
-SHORT_RECORD = Caveat(
-    "short-record",
+FEW_TESTS = Caveat(
+    "few-tests",
     "The record is too short to choose a predictor, so exponential smoothing forecasts "
     "it after few tests.",
     "Use more rows, or a shorter `--horizon`.",
@@ -115,7 +115,7 @@ def short_record_warning(problems: Sequence[ForecastProblem]) -> str:
     unused = [name for name, reason in dropped.items() if reason == _NO_ROOM]
     if unused:
         text += f". The forecast makes no use of {listed(unused)}"
-    return SHORT_RECORD(f"{text}: give a longer record, or a shorter --horizon")
+    return FEW_TESTS(f"{text}: give a longer record, or a shorter --horizon")
 
 
 def _tests_at(timeline: Timeline) -> str:

@@ -15,9 +15,13 @@ from iclab._series.backtest.sources import (
 _SMALLEST_WHOLE = 999.5
 _LARGEST_WHOLE = 1e15
 
-_NAIVE_RULES = {LAST_LABEL: "the last known value", RUNNING_MEAN: "the running mean"}
-_DESCRIPTIONS = {
+# These phrases stand alone, and the descriptions are followed by the predictor's name.
+_PHRASES = {
+    LAST_LABEL: "the last known value",
+    RUNNING_MEAN: "the running mean",
     SMOOTHING: "exponential smoothing",
+}
+_DESCRIPTIONS = {
     STACKED: "a regression on past values and the calendar",
     FITTED_BAYES: "a regression whose weights may drift",
 }
@@ -54,8 +58,8 @@ def in_words(predictor: str, context: str) -> str:
     if predictor == SEASONAL_NAIVE:
         _, _, period = context.partition(":")
         return f"the seasonal naive rule (the value {period} rows before)"
-    if predictor in _NAIVE_RULES:
-        return _NAIVE_RULES[predictor]
+    if predictor in _PHRASES:
+        return _PHRASES[predictor]
     title = candidate_title(predictor, context)
     if predictor in _DESCRIPTIONS:
         return f"{_DESCRIPTIONS[predictor]} ({title})"
