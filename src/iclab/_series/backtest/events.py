@@ -42,6 +42,10 @@ from iclab._tables.timeaxis import TimeAxis
 _MOST_LAGS = 4
 # The predictors learn a season from this many cycles.
 _CYCLES_TO_LEARN = 2
+# They learn the holidays from a record of the first of these many years, and the weeks
+# of a year from a first half of the second.
+_YEARS_FOR_HOLIDAYS = 3
+_YEARS_FOR_WEEKS = 1.2
 # The tests of a short record wait at most this many steps for an outlier to be told.
 _LONGEST_WAIT = 26
 # Steps that are longer than a month hide the events of a year.
@@ -141,8 +145,7 @@ def find_events(
         # The target's own past is no feature here, so the predictors need the others.
         split = from_first_departure(features, split)
     drivers = Drivers.of([split.ordinary], lags, len(values))
-    has_yearly_events = _has_yearly_events(values, series.axis, settled)
-    periods = _learnt_periods(values, series.axis, has_yearly_events)
+    periods = _learnt_periods(values, series.axis, settled)
 
     slips = {
         name: find_slips(split, name, first_lags[name], settled)
@@ -158,11 +161,20 @@ def find_events(
     ordinary = values - late.taken
 
     yearly = None
-    if has_yearly_events:
+    may_start = np.ones(len(values), bool)
+    if _has_yearly_events(values, series.axis, settled):
         count = len(values) + horizons[-1]
-        yearly = YearlyEvents(ordinary, series.axis, count, settled, drivers)
+        is_long = _learns_year(values, series.axis, settled)
+        yearly = YearlyEvents(
+            ordinary, series.axis, count, settled, drivers, is_long=is_long
+        )
         ordinary = ordinary - yearly.taken
-    shocks = find_shocks(ordinary, periods, settled, drivers=drivers)
+        # Neither a yearly event nor the way back from it is a shock.
+        may_start = ~yearly.is_event
+        may_start[1:] &= ~yearly.is_event[:-1]
+    shocks = find_shocks(
+        ordinary, periods, settled, drivers=drivers, may_start=may_start
+    )
     ordinary = ordinary - shocks.excess
 
     parts = split.ordinary | {target: ordinary}
@@ -195,8 +207,7 @@ def settling_step(series: Measurements, settled: int) -> int:
     """
     values = series.columns[str(series.target)]
     last_step = int(np.flatnonzero(np.isfinite(values))[-1])
-    has_yearly_events = _has_yearly_events(values, series.axis, settled)
-    periods = _learnt_periods(values, series.axis, has_yearly_events)
+    periods = _learnt_periods(values, series.axis, settled)
     in_hindsight = find_shocks(values, periods, last_step).starts
     early = in_hindsight[in_hindsight <= settled]
     if len(early) == 0:
@@ -253,13 +264,26 @@ def _has_yearly_events(values: np.ndarray, axis: TimeAxis, settled: int) -> bool
     return settled - first_step < _CYCLES_TO_LEARN * year
 
 
-def _learnt_periods(
-    values: np.ndarray, axis: TimeAxis, has_yearly_events: bool
-) -> list[int]:
-    """Return the calendar's periods that the predictors may learn, shortest first."""
+def _learns_year(values: np.ndarray, axis: TimeAxis, settled: int) -> bool:
+    """Return whether the predictors learn the year's usual events from this record."""
+    year = axis.seasons["year"]
+    if year > _LONGEST_LEARNT_YEAR:
+        return _span(values) >= _YEARS_FOR_HOLIDAYS * year
+    if year <= _MONTHS:
+        return _span(values) >= _CYCLES_TO_LEARN * year
+    first_step = int(np.isfinite(values).argmax())
+    return settled + 1 - first_step >= _YEARS_FOR_WEEKS * year
+
+
+def _learnt_periods(values: np.ndarray, axis: TimeAxis, settled: int) -> list[int]:
+    """Return the calendar's periods that the predictors learn step by step."""
     periods = []
     for name, period in axis.seasons.items():
-        is_for_events = name == "year" and has_yearly_events
-        if not is_for_events and _CYCLES_TO_LEARN * period <= _span(values):
+        if name == "year":
+            is_learnt = period <= _LONGEST_LEARNT_YEAR
+            is_learnt &= _learns_year(values, axis, settled)
+        else:
+            is_learnt = _span(values) >= _CYCLES_TO_LEARN * period
+        if is_learnt:
             periods.append(round(period))
     return sorted(periods)

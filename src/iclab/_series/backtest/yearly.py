@@ -4,7 +4,12 @@ No list of holidays is used. A step is an event if its sightings in earlier year
 out: see `sightings`. The event is *confirmed* if two or more of them agree, and is then
 forecast in full. If only last year shows it, then it may have been an outlier. Its
 forecast is scaled by the *trust*, which is how often such events have come again, and
-its interval covers both outcomes. See "Events" in docs/backtest-methods.md.
+its interval covers both outcomes.
+
+From a *long* record the predictors learn the year themselves. Its holidays are left in
+it, and count only where too few like days show them. In a long record of weeks, only
+the tallest peaks are events, since the predictors blur a peak over two weeks. See
+"Events" in docs/backtest-methods.md.
 """
 
 from typing import NamedTuple
@@ -25,6 +30,8 @@ from iclab._tables.timeaxis import TimeAxis
 # that does at the second. Lower bars would find smaller events, and more false ones.
 _STANDS_OUT = 5
 _AGREES = 2.5
+# In a long record of weeks, both bars are this many times as high.
+_STRICTNESS = 3
 # Two sightings agree only if the larger is at most this many times the smaller.
 _LARGEST_RATIO = 4
 # An event on a positive target scales with its level, by up to this factor either way.
@@ -35,6 +42,10 @@ _SPREAD = 0.1
 _LEVEL_STEPS = 3
 # The first trust counts as this many events. A day's steps count as one.
 _FIRST_EVENTS = 2
+# The predictors start to learn an event from the first of these many like days, and
+# have learnt it after the second.
+_SIGHTINGS_TO_START = 2
+_SIGHTINGS_TO_LEARN = 3
 # With less trust than the first number an event moves no forecast, and with less than
 # the second it widens no interval.
 _TRUST_TO_FORECAST = 0.25
@@ -49,6 +60,7 @@ class _Evidence(NamedTuple):
         newest: For each, its newest sighting.
         typical: The sighting that it is expected to repeat.
         largest: The largest sighting that agrees with that one.
+        like_count: How many of those that agree fell on the same kind of day.
         is_unlike: Whether just one of the step and its typical sighting is a weekend.
         is_confirmed: Whether several sightings agree.
         is_doubtful: Whether the record speaks against the event as much as for it.
@@ -58,6 +70,7 @@ class _Evidence(NamedTuple):
     newest: np.ndarray
     typical: np.ndarray
     largest: np.ndarray
+    like_count: np.ndarray
     is_unlike: np.ndarray
     is_confirmed: np.ndarray
     is_doubtful: np.ndarray
@@ -66,10 +79,13 @@ class _Evidence(NamedTuple):
 class YearlyEvents:
     """This class holds the yearly events of a target, for its first `count` steps.
 
-    An anomaly that the `drivers` explain is left to the predictors.
+    An anomaly that the `drivers` explain is left to the predictors. `is_long` says
+    whether they learn the year from this record.
 
     Attributes:
         taken: What the events have added to the target at each step of the record.
+        is_event: For each step of the record, whether it is known to be a yearly event,
+            so that a jump there is no shock.
     """
 
     def __init__(
@@ -79,10 +95,14 @@ class YearlyEvents:
         count: int,
         settled: int,
         drivers: Drivers,
+        *,
+        is_long: bool,
     ) -> None:
         self._values = values
         self._last_step = int(np.flatnonzero(np.isfinite(values))[-1])
         self._stride = round(axis.seasons.get("week", 1))
+        self._leaves_events = is_long and self._stride > 1
+        self._strictness = _STRICTNESS if is_long and self._stride == 1 else 1
         self._levels = like_medians(values, self._stride, _LEVEL_STEPS)
         self._is_positive = np.fmin.accumulate(values) >= 0
         year = axis.seasons["year"]
@@ -98,7 +118,11 @@ class YearlyEvents:
                 trust = self._trust(evidence, way.first_trust, steps_in_day)
                 self._found.append((evidence, trust))
         self.taken = self._realised()
-        if self._stride == 1:
+        self.is_event = self.taken != 0
+        if self._leaves_events:
+            self.taken = np.zeros(len(values))
+            self.is_event = self._repeated_steps(settled)
+        elif self._stride == 1:
             # The predictors may learn a year of weeks or months as a season. They would
             # add an event again if it were left in the first year.
             first = values[: settled + 1]
@@ -123,7 +147,7 @@ class YearlyEvents:
             added, least, most = self._outcomes(own, now, trust[now])
 
             is_larger = np.abs(added) > np.abs(found[0, rows])
-            is_confirmed = own.is_confirmed & (added != 0)
+            is_confirmed = own.is_confirmed & (least < most)
             wins = np.where(is_confirmed == is_settled[rows], is_larger, is_confirmed)
             replaces = is_confirmed & wins
             joins = ~is_confirmed & ~is_settled[rows]
@@ -150,6 +174,7 @@ class YearlyEvents:
     ) -> Anomalies:
         """Return the anomalies, without a score where a driver explains a large one."""
         anomalies = find_anomalies(values, self._stride, year)
+        anomalies.scores[:] /= self._strictness
         stands_out = np.flatnonzero(np.abs(anomalies.scores) > _STANDS_OUT)
         if len(stands_out) == 0 or drivers.values.shape[1] == 0:
             return anomalies
@@ -214,12 +239,18 @@ class YearlyEvents:
         ]
         shares = np.where(evidence.is_doubtful | (trust < _TRUST_TO_FORECAST), 0, trust)
         shares[evidence.is_confirmed] = 1
+        if self._leaves_events:
+            is_new = evidence.is_confirmed & (evidence.like_count < _SIGHTINGS_TO_START)
+            shares[~is_new] = 0
+            possible.append(shares * effects)
         least = np.fmin.reduce(possible)
         most = np.fmax.reduce(possible)
 
         known_at = self._anomalies.known_at.take(evidence.newest, mode="clip")
         counts = known_at.clip(max=self._last_step) <= cutoffs
         counts &= evidence.is_confirmed | (trust >= _TRUST_TO_WIDEN)
+        if self._leaves_events:
+            counts &= evidence.like_count < _SIGHTINGS_TO_LEARN
         return np.where(counts, [shares * effects, least, most], 0)
 
     def _level(self, cutoffs: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -243,6 +274,15 @@ class YearlyEvents:
         to_same_value = np.nan_to_num(seen - levels)
         limited = effects.clip(to_same_value.clip(max=0), to_same_value.clip(min=0))
         return np.where(is_unlike, limited, effects)
+
+    def _repeated_steps(self, settled: int) -> np.ndarray:
+        """Return whether each step is known to repeat an event, or to be repeated."""
+        is_repeated = np.zeros(len(self._values), bool)
+        for evidence, _ in self._found:
+            is_past = evidence.steps < len(is_repeated)
+            is_repeated[evidence.steps[is_past]] = True
+            is_repeated[evidence.newest[evidence.steps <= settled]] = True
+        return is_repeated
 
     def _realised(self) -> np.ndarray:
         """Return what the events did add: as much of their range as the value shows."""
@@ -282,13 +322,14 @@ def _weigh(
             sightings[0],
             sightings[typical],
             sightings[agreeing[-1]],
+            (~is_unlike[agreeing]).sum(),
             is_unlike[typical],
             is_confirmed,
             len(years) > len(agreeing) or is_one_sided,
         )
         found.append(event)
     columns = np.array(found, int).reshape(-1, len(_Evidence._fields)).T
-    return _Evidence(*columns[:4], *columns[4:].astype(bool))
+    return _Evidence(*columns[:5], *columns[5:].astype(bool))
 
 
 def _agreeing(
