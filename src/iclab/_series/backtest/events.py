@@ -73,6 +73,11 @@ class Events:
     _yearly: YearlyEvents | None
     _shocks: Shocks
 
+    @property
+    def with_shocks(self) -> np.ndarray:
+        """The ordinary target with its shocks, such as a holiday's first time."""
+        return self.series.columns[str(self.series.target)] + self._shocks.excess
+
     def added(self, cutoffs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return what events add at the steps `targets`, as seen from the `cutoffs`."""
         added, _, _ = self._forecast(cutoffs, targets)
