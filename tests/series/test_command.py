@@ -79,8 +79,19 @@ def test_reading_flags(cli, tmp_path):
     )
 
 
+def test_the_answer_comes_first_in_words(cli, path):
+    result = iclab.diagnose(path, context_length=64)
+    printed = " ".join(cli("diagnose --context-length 64", path).out.split())
+    assert printed.startswith(
+        "A window of 64 consecutive rows is worth about "
+        f"{result.one_step_length:.2g} independent rows"
+    )
+    assert result.verdict in printed
+    assert "k2" not in printed
+
+
 def test_report_labels_its_numbers_and_warns_apart(cli, path):
-    outcome = cli("diagnose --context-length 200", path)
+    outcome = cli("diagnose --full --context-length 200", path)
     assert outcome.status == 0
     for words in (
         "by the law",

@@ -9,8 +9,8 @@ from cyclopts import Group, Parameter, Token
 
 from iclab._cli.flags import Flags, output
 
-_COLUMNS_GROUP = Group("Columns and rows", sort_key=1)
-_TEXT_GROUP = Group("Layout of the file (found unless given)", sort_key=2)
+_COLUMNS_GROUP = Group("Reading: columns and rows", sort_key=2)
+_TEXT_GROUP = Group("Reading: the layout of the file, found unless given", sort_key=3)
 
 _FILE = Parameter(
     help="The table, with a row for each time step. It may be CSV or other delimited "

@@ -10,6 +10,15 @@ Fact = tuple[str, str]
 
 _HEADING_WIDTH = 10
 _MOST_NAMES_SHOWN = 40
+# From this many rows on, a tenth of a row is far within the error of an estimate.
+_LEAST_WHOLE_COUNT = 10
+
+
+def row_count(rows: float) -> str:
+    """Return an estimated number of rows, which has a decimal only if it is small."""
+    if rows < _LEAST_WHOLE_COUNT:
+        return f"{rows:.2g}"
+    return f"{rows:,.0f}"
 
 
 def used_columns_fact(heading: str, names: Iterable[str]) -> Fact:

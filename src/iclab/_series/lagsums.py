@@ -2,7 +2,7 @@
 
 Each function returns one sum for each lag t from 0 to `reach`. The rows are called
 z_a, and a row that is missing must be zero, so that it adds to no sum. These sums are
-the raw material of the section "Method" in docs/series.md, and of the backtest's
+the raw material of the section "Method" in docs/worth.md, and of the backtest's
 search for seasons.
 """
 

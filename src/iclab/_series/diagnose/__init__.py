@@ -1,6 +1,6 @@
 """This package says how many independent rows a window of a real series is worth.
 
-docs/series.md describes the method. To follow a call, start at `run`:
+docs/worth.md describes the method. To follow a call, start at `run`:
 
 1. `preparation` turns a table's columns into a whitened record.
 2. `analysis` measures the lengths, through `moments`, `regression` and `predictor`.

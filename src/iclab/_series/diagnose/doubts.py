@@ -1,6 +1,6 @@
 """This module warns of what makes the lengths of a series doubtful.
 
-It follows the section "Findings" of docs/series.md.
+It follows the section "Findings" of docs/worth.md.
 """
 
 import math

@@ -3,7 +3,7 @@
 Measured correlations need not be positive semi-definite. The autocorrelation of a
 finite filter is, at every context length. So the kernel is that of a filter whose
 spectrum is the measured one, raised to the power that restores the series' k2. That
-power is usually near 1. The section "Use" of docs/series.md shows what it is for.
+power is usually near 1. See "Simulate with your series" in docs/series.md.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """This module finds what a window is worth from the record's moments at each lag.
 
 It computes the law's length and the one-step length, with its interval, as the section
-"Method" of docs/series.md defines them. A window has ℓ rows (`length`), the record has
+"Method" of docs/worth.md defines them. A window has ℓ rows (`length`), the record has
 T complete rows z of d columns, and the label noise has the variance ρ (`noise_var`).
 """
 

@@ -2,7 +2,7 @@
 
 The predictor's error on real windows is matched to its error on random rows, over
 sampled tasks w ~ N(0, I). An error is the excess over the noise variance. See "Method"
-in docs/series.md.
+in docs/worth.md.
 """
 
 import math

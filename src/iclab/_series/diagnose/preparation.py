@@ -1,7 +1,7 @@
 """This module turns the columns of one series into a whitened record.
 
 It leaves out the columns that add nothing, and refuses a series that is too short. See
-the sections "Method" and "Limits" of docs/series.md.
+the sections "Method" of docs/worth.md and "Limits" of docs/series.md.
 """
 
 import math

@@ -2,7 +2,7 @@
 
 The estimators are ridge with the Bayes penalty ρ, and the one-step estimator. An error
 is the excess over the noise variance ρ, averaged exactly over the tasks w ~ N(0, I) and
-the noise. X holds a window's tokens. See "Method" in docs/series.md.
+the noise. X holds a window's tokens. See "Method" in docs/worth.md.
 """
 
 import math

@@ -1,7 +1,7 @@
 """This module says whether to space the rows of a window, and which strides to avoid.
 
 A window with the *stride* s takes every sth row, and has ℓ rows (`length`) in all. The
-tests are the last two of the section "Findings" in docs/series.md.
+tests are the last two of the section "Findings" in docs/worth.md.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from iclab._series.diagnose.whitening import Whitened
-from iclab._support.wording import rounded
+from iclab._series.facts import row_count
 
 _LONGEST_STRIDE = 64
 # A stride meets a season if it has under this share of its neighbours' length. The
@@ -153,12 +153,12 @@ def recommend_stride(
 
     if stride == 1:
         return 1, (
-            f"Keep consecutive rows: no stride up to {longest} gains much, beyond its "
-            f"sampling error. {_SCOPE}"
+            f"Keep consecutive rows: to take them up to {longest} apart gains little, "
+            f"or no more than chance explains. {_SCOPE}"
         )
     span = (curve.context_length - 1) * stride + 1
     return stride, (
         f"If the history allows it, take rows {stride} apart: the window then spans "
-        f"{span:,} rows, and its {name} is {rounded(curve.lengths[stride - 1])} in "
-        f"place of {rounded(curve.lengths[0])}. {_SCOPE}"
+        f"{span:,} rows, and its {name} is {row_count(curve.lengths[stride - 1])} "
+        f"rows in place of {row_count(curve.lengths[0])}. {_SCOPE}"
     )

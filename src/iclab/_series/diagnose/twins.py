@@ -1,7 +1,7 @@
 """This module judges whether a record's figure is beyond chance.
 
 A *twin* is a stationary Gaussian record that resembles the real one. A figure is beyond
-chance if it exceeds that of the twins. See "Findings" in docs/series.md.
+chance if it exceeds that of the twins. See "Findings" in docs/worth.md.
 """
 
 import math

@@ -2,7 +2,7 @@
 
 A window's *score* is ‖S − I‖², where S is the mean of z zᵀ over its whitened rows z.
 The scores add up to the fourth moment that sets the one-step length. See the finding
-"Bursts" in docs/series.md.
+"Bursts" in docs/worth.md.
 """
 
 from typing import NamedTuple

@@ -1,7 +1,7 @@
 """This module judges whether the law holds for a series, and if not, why.
 
 It compares the law's length with the measured one-step length, as the section
-"Findings" of docs/series.md describes. A window has ℓ rows (`length`).
+"Findings" of docs/worth.md describes. A window has ℓ rows (`length`).
 """
 
 import math

@@ -1,7 +1,7 @@
 """This module whitens a record, so that its rows have mean 0 and covariance I.
 
 Gaps keep their place in time. The whitened rows are the z of the section "Method" in
-docs/series.md.
+docs/worth.md.
 """
 
 from typing import NamedTuple

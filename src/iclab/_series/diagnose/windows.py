@@ -1,7 +1,7 @@
 """This module draws windows and random rows from a record, and compares their errors.
 
 A window's *equivalent length* is the number of random rows that give the same error.
-See "What it reports" in docs/series.md.
+See "What it reports" in docs/worth.md.
 """
 
 import math
