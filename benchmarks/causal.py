@@ -7,6 +7,7 @@ and counts the steps of Adam at Garg's rate.
 
 import itertools
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -101,18 +102,22 @@ def count_adam_steps():
     return stepper.done
 
 
-def repeated_command():
-    """Print what the cache of compiled programs saves."""
-    line = "train --model gpt --dim 5 --context-length 10 --steps 1 --test-prompts 100"
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_CACHE_HOME"] = folder
-        first, peak = run_command(line)
-        second, _ = run_command(line)
-    row = [f"{first:.1f}", f"{second:.1f}", f"{first / second:.1f}×", f"{peak:.2f}"]
+def shortest_commands():
+    """Print the time of a run of one step, beside that of starting JAX alone."""
+    start_jax = [sys.executable, "-c", "import jax; jax.devices()"]
+    least = best_seconds(lambda: subprocess.run(start_jax, check=True))
+    rows = []
+    for model in ("gpt", "table"):
+        line = f"train --model {model} --dim 5 --context-length 10 --steps 1"
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["XDG_CACHE_HOME"] = folder
+            times = [run_command(line)[0] for _ in ("first", "repeated")]
+        rows.append([model, *(f"{each:.1f} s, {each / least:.1f}×" for each in times)])
     print_table(
-        "Causal models: a gpt command of one step",
-        ["First, s", "Repeated, s", "Ratio", "Peak GB"],
-        [row],
+        f"A command of one step, and its ratio to the {least:.1f} s that JAX takes to "
+        "start",
+        ["Model", "First time", "With its programs cached"],
+        rows,
     )
 
 
@@ -125,10 +130,10 @@ def one_step():
         stepper = Stepper(LINEAR, "gpt", optimizer=name)
         seconds[name], cores = stepper.seconds(10)
         drawing = best_seconds(lambda batches=stepper.batches: batches.take(48)) / 48
-        excess = seconds[name] * rate / operations(stepper.plan)
-        row = [name, f"{1e3 * seconds[name]:.1f}", f"{excess:.2f}×", f"{cores:.1f}"]
+        share = operations(stepper.plan) / (seconds[name] * rate)
+        row = [name, f"{1e3 * seconds[name]:.1f}", f"{share:.0%}", f"{cores:.1f}"]
         rows.append([*row, f"{drawing / seconds[name]:.1%}"])
-    header = ["Optimizer", "ms", "Over its products (aim 2×)", "Cores busy"]
+    header = ["Optimizer", "ms", "Share of that rate (aim 50%)", "Cores busy"]
     print_table(
         "Causal models: a gpt step at d = 5, ℓ = 10, where float32 products run at "
         f"{rate / 1e9:.0f} GFLOP/s",
@@ -193,7 +198,7 @@ def default_errors():
 
 def main():
     full = "--full" in sys.argv
-    repeated_command()
+    shortest_commands()
     time_to_target(one_step(), full)
     growth_with_context()
     if full:

@@ -2,11 +2,10 @@
 
 Only an architecture, a few fixed arguments and the arrays' shapes are compiled in.
 Seeds, kernels, rates and numbers of steps are data, so runs that differ in them share
-their code.
+their code. Only a very short run has a program of its own, which compiles sooner.
 """
 
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -22,12 +21,12 @@ _NARROW_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
-# A wide network's time goes into its products, so these shorten compiling and slow no
-# step.
-_WIDE_OPTIONS = {
+# These options compile in less than half the time. They slow a narrow network by a
+# fifth or more, but no wide one, whose time goes into its products.
+_QUICK_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_use_fusion_emitters": False,
-    "xla_llvm_disable_expensive_passes": True,
+    "xla_backend_optimization_level": 1,
 }
 _GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
@@ -37,15 +36,21 @@ _KEPT_PROGRAMS = 64  # Keeping more would save compiling, and hold more memory.
 class Compiled:
     """This is `function(architecture, *fixed, *arrays)`, as a function of the arrays.
 
-    Threads that need the same program wait for one compilation.
+    Threads that need the same program wait for one compilation. A program that
+    `is_brief` will not run for long, so it is compiled quickly rather than well.
     """
 
     def __init__(
-        self, function: Callable[..., Any], architecture: Architecture, *fixed: Hashable
+        self,
+        function: Callable[..., Any],
+        architecture: Architecture,
+        *fixed: Hashable,
+        is_brief: bool = False,
     ) -> None:
         self._function = function
         self._architecture = architecture
         self._fixed = fixed
+        self._is_quick = is_brief or not architecture.cpu_tuning.narrow
 
     def program_for(self, *arrays: Any) -> Callable[..., Any]:
         """Return the program for such arrays, on this thread's device.
@@ -62,6 +67,7 @@ class Compiled:
                 structure,
                 types,
                 Placement.current(),
+                self._is_quick,
             )
 
     def __call__(self, *arrays: Any) -> Any:
@@ -78,6 +84,7 @@ def _compile(
     structure: Any,
     types: tuple[Any, ...],
     placement: Placement,
+    is_quick: bool,
 ) -> Callable[..., Any]:
     # JAX's versions have no common name for the sharding of one device.
     sharding = jax.device_put(0, placement.device).sharding
@@ -85,7 +92,7 @@ def _compile(
     with placement.taken():
         of_arrays = partial(function, architecture, *fixed)
         arguments = jax.tree.unflatten(structure, leaves)
-        options = _compiler_options(placement.device, architecture.cpu_tuning.narrow)
+        options = _compiler_options(placement.device, is_quick)
         if placement.is_cpu:
             traced = trace_without_deadlock(of_arrays, arguments, options)
         else:  # An accelerator cannot deadlock, and is fast only on whole batches.
@@ -94,14 +101,19 @@ def _compile(
 
 
 @cache
-def _compiler_options(device: Any, narrow: bool) -> dict[str, Any]:
+def _compiler_options(device: jax.Device, is_quick: bool) -> dict[str, Any]:
     """Return the tuning of the compiler, as far as this version has its options."""
     wanted: dict[str, Any] = _GPU_OPTIONS
     if device.platform == "cpu":
-        wanted = _NARROW_OPTIONS if narrow else _WIDE_OPTIONS
-    known = {}
-    for name, value in wanted.items():
-        with suppress(jax.errors.JaxRuntimeError):
-            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
-            known[name] = value
-    return known
+        wanted = _QUICK_OPTIONS if is_quick else _NARROW_OPTIONS
+    if _are_known(wanted):
+        return wanted
+    return {name: value for name, value in wanted.items() if _are_known({name: value})}
+
+
+def _are_known(options: dict[str, Any]) -> bool:
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

@@ -9,6 +9,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from optax.contrib import MuonDimensionNumbers, scale_by_muon
@@ -18,6 +19,10 @@ from iclab._training.state import OptimizerState
 
 MUON_MOMENTUM = 0.8  # This is below Optax's, as gradients turn quickly in a short run.
 ADAM_SHARE = 0.5  # The weights that Muon leaves to Adam get this share of its rate.
+
+# Muon pads each side of a matrix to a multiple of this. A larger one leaves fewer
+# shapes to compile, and wastes more arithmetic.
+_SIDE_MULTIPLE = 32
 
 
 class StepRates(NamedTuple):
@@ -87,52 +92,69 @@ def _adam(gradient: Array, state: OptimizerState, done: Array) -> _Direction:
 def _muon(
     architecture: Architecture, gradient: Array, state: OptimizerState, done: Array
 ) -> _Direction:
-    """Return Muon's step for the hidden matrices, and Adam's for the other weights."""
+    """Return Muon's step for the hidden matrices, and Adam's for the other weights.
+
+    The moments are updated as whole vectors, since XLA would compile a function for
+    each array that they were cut into.
+    """
     adam = _adam(gradient, state, done)
+    momentum = optax.tree.update_moment(gradient, state.first_moment, MUON_MOMENTUM, 1)
+    ahead = architecture.named(_look_ahead(momentum, gradient, done))
+    hidden = {name: ahead[name] for name in architecture.hidden_matrices()}
     directions = architecture.named(ADAM_SHARE * adam.direction)
-    first_moments = architecture.named(adam.first_moment)
-    second_moments = architecture.named(adam.second_moment)
-    gradients = architecture.named(gradient)
-    momenta = architecture.named(state.first_moment)
+    directions |= _orthogonalised(hidden)
 
-    # Matrices of one shape are orthogonalised together.
-    names_by_shape = defaultdict(list)
-    for name in architecture.hidden_matrices():
-        names_by_shape[architecture.shapes[name]].append(name)
-    for names in names_by_shape.values():
-        new_directions, new_momenta = _orthogonalised(
-            jnp.stack([gradients[name] for name in names]),
-            jnp.stack([momenta[name] for name in names]),
-            done,
-        )
-        for place, name in enumerate(names):
-            directions[name] = new_directions[place]
-            first_moments[name] = new_momenta[place]
-            second_moments[name] = jnp.zeros_like(second_moments[name])
-
+    is_hidden = np.zeros(architecture.size, bool)
+    for name, flags in architecture.named(is_hidden).items():
+        flags[...] = name in hidden
     return _Direction(
-        direction=_as_vector(directions),
-        first_moment=_as_vector(first_moments),
-        second_moment=_as_vector(second_moments),
+        direction=jnp.concatenate([array.ravel() for array in directions.values()]),
+        first_moment=jnp.where(is_hidden, momentum, adam.first_moment),
+        second_moment=jnp.where(is_hidden, 0, adam.second_moment),
     )
 
 
-def _orthogonalised(
-    gradients: Array, momenta: Array, done: Array
-) -> tuple[Array, Array]:
-    """Return Muon's directions and its new momenta, for arrays [..., rows, columns]."""
-    shape = gradients.shape
-    rows, columns = shape[-2:]
-    gradients = gradients.reshape(-1, rows, columns)
-    axes = MuonDimensionNumbers(reduction_axis=2, output_axis=1)
-    muon = scale_by_muon(beta=MUON_MOMENTUM, weight_dimension_numbers=axes)
-    before = muon.init(gradients)._replace(
-        count=done, mu=momenta.reshape(-1, *shape[-2:])
-    )
-    directions, after = muon.update(gradients, before)
-    directions *= math.sqrt(max(1, rows / columns))
-    return directions.reshape(shape), after.mu.reshape(shape)
+def _look_ahead(momentum: Array, gradient: Array, done: Array) -> Array:
+    """Return Nesterov's direction, corrected for the start at 0 as Optax's Muon is."""
+    momentum = optax.tree.bias_correction(momentum, MUON_MOMENTUM, done + 2)
+    gradient = optax.tree.bias_correction(gradient, MUON_MOMENTUM, done + 1)
+    return MUON_MOMENTUM * momentum + (1 - MUON_MOMENTUM) * gradient
 
 
-def _as_vector(named: dict[str, Array]) -> Array:
-    return jnp.concatenate([array.ravel() for array in named.values()])
+def _orthogonalised(matrices: dict[str, Array]) -> dict[str, Array]:
+    """Return Muon's direction for each array [..., rows, columns].
+
+    Those that have the same shape once they are wide and padded are treated together.
+    """
+    by_shape: defaultdict[tuple[int, ...], dict[str, Array]] = defaultdict(dict)
+    for name, matrix in matrices.items():
+        padded = _wide_and_padded(matrix)
+        by_shape[padded.shape][name] = padded
+
+    directions = {}
+    for group in by_shape.values():
+        stacked = _newton_schulz(jnp.stack(list(group.values())))
+        for name, padded in zip(group, jnp.unstack(stacked), strict=True):
+            rows, columns = matrices[name].shape[-2:]
+            if rows > columns:
+                padded = math.sqrt(rows / columns) * padded.mT
+            directions[name] = padded[..., :rows, :columns]
+    return directions
+
+
+def _wide_and_padded(matrix: Array) -> Array:
+    """Transpose a tall matrix, and pad it with zeros, which change no direction."""
+    if matrix.shape[-2] > matrix.shape[-1]:
+        matrix = matrix.mT
+    padding = [(0, 0)] * (matrix.ndim - 2)
+    padding += [(0, -side % _SIDE_MULTIPLE) for side in matrix.shape[-2:]]
+    return jnp.pad(matrix, padding)
+
+
+def _newton_schulz(matrices: Array) -> Array:
+    """Bring the singular values of each matrix near 1, by Muon without momentum."""
+    batch = matrices.reshape(-1, *matrices.shape[-2:])
+    axes = MuonDimensionNumbers(reduction_axis=1, output_axis=2)
+    muon = scale_by_muon(beta=0, nesterov=False, weight_dimension_numbers=axes)
+    directions, _ = muon.update(batch, muon.init(batch))
+    return directions.reshape(matrices.shape)

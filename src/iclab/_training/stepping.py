@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 # A step that works on so many bytes is long enough to share between two threads.
 _SHARED_BYTES = 40 * 2**20
 
+# A run whose steps work on fewer bytes than this, all told, takes a second or two. That
+# is too brief to repay the time that faster code would take to compile.
+_BRIEF_RUN_BYTES = 5e9
+
 
 def take_steps(
     plan: "RunPlan",
@@ -57,8 +61,17 @@ def take_steps(
         )
 
     arrays = (state, data, groups, np.int32(count), rates)
-    steps = Compiled(_steps, architecture, plan.loss, plan.options.optimizer)
+    optimizer = plan.options.optimizer
+    steps = Compiled(
+        _steps, architecture, plan.loss, optimizer, is_brief=_is_brief(plan)
+    )
     return steps.program_for(*arrays)(*arrays)
+
+
+def _is_brief(plan: "RunPlan") -> bool:
+    prompts = plan.options.steps * plan.options.batch_size
+    architecture = plan.architecture
+    return prompts * architecture.working_bytes(architecture.length) < _BRIEF_RUN_BYTES
 
 
 def _reading(plan: "RunPlan", data: LabelledInputs) -> Architecture:
@@ -121,10 +134,11 @@ def _steps_in_two_threads(
     XLA by itself keeps small groups on one core.
     """
     first_half, _ = np.split(groups[0], 2)
-    gradient_of = Compiled(loss_and_gradient, _reading(plan, data), plan.loss)
+    compiled = partial(Compiled, is_brief=_is_brief(plan))
+    gradient_of = compiled(loss_and_gradient, _reading(plan, data), plan.loss)
     # The program is chosen here, since the other threads do not know this one's device.
     program = gradient_of.program_for(state.weights, data, first_half)
-    updated = Compiled(update, plan.architecture, plan.options.optimizer)
+    updated = compiled(update, plan.architecture, plan.options.optimizer)
 
     def of_half(half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return jax.device_get(program(state.weights, data, half))

@@ -147,7 +147,9 @@ class CausalArchitecture(StackArchitecture):
         for block in self.stack.blocks:
             columns = block._units(width) if isinstance(block, _TokenWise) else width
             values += 4 * width * columns
-        require_memory(2 * FLOAT_BYTES * values, "the model", "make it smaller")
+        require_memory(
+            2 * FLOAT_BYTES * values, "the model", "lower --width or --layers"
+        )
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
         return joined(self._start(rng).values())

@@ -17,7 +17,13 @@ from jax import Array
 
 from iclab._training.architectures.base import AnyArray, DensePass, NamedWeights
 from iclab._training.architectures.causal.states import Writes, read, ridge_solved
-from iclab._training.architectures.operations import affine
+from iclab._training.architectures.operations import (
+    affine,
+    overlaps,
+    product,
+    softmax,
+    standardised,
+)
 from iclab._training.architectures.stacks import stack_outputs
 from iclab.models import (
     Block,
@@ -34,7 +40,6 @@ from iclab.models import (
     _visibility,
 )
 
-_NORM_EPSILON = 1e-5  # This is GPT-2's.
 _NORM_WEIGHTS = ("norm.gain", "norm.bias")
 _MATRICES_THAT_READ = ("Q", "K", "V", "G", "B", "W1")
 _FAST_BLOCKS = (FeedForward, CausalAttention, Gated, Delta, Mesa)
@@ -168,12 +173,13 @@ def _branch(
         return _by_definition(block, weights, tokens, layout)[:, first:]
     if "norm.gain" in weights:
         weights = _with_norm_folded_in(weights)
-        tokens = _standardised(tokens)
+        tokens = standardised(tokens)
     if isinstance(block, CausalAttention):
         return _attention(block.heads, weights, tokens, layout, first)
     if isinstance(block, Gated):
         return _recurrence(block, weights, tokens, layout, first)
-    hidden = jax.nn.gelu(_linear_map(weights, "W1", tokens))
+    # GELU is computed again on the way back, which is quicker than to store its parts.
+    hidden = jax.checkpoint(jax.nn.gelu)(_linear_map(weights, "W1", tokens))
     return _linear_map(weights, "W2", hidden)
 
 
@@ -196,17 +202,11 @@ def _by_definition(
 # Layer norm
 
 
-def _standardised(tokens: Array) -> Array:
-    centred = tokens - tokens.mean(-1, keepdims=True)
-    variance = jnp.square(centred).mean(-1, keepdims=True)
-    return centred * jax.lax.rsqrt(variance + _NORM_EPSILON)
-
-
 def _normed(weights: NamedWeights, tokens: Array) -> Array:
     """Apply the layer norm that is among the weights, if there is one."""
     if "norm.gain" not in weights:
         return tokens
-    return _standardised(tokens) * weights["norm.gain"] + weights["norm.bias"]
+    return standardised(tokens) * weights["norm.gain"] + weights["norm.bias"]
 
 
 def _with_norm_folded_in(weights: NamedWeights) -> NamedWeights:
@@ -261,19 +261,16 @@ def _attention(
     probes = _by_head(weights, "Q", tokens[:, first:], heads)
     keys = _by_head(weights, "K", tokens, heads)
     values = _by_head(weights, "V", tokens, heads)
-    probes /= math.sqrt(tokens.shape[-1] / heads)
 
     is_other = ~np.eye(tokens.shape[1], dtype=bool)
     earlier = (layout.visible() & is_other)[first:, :length]
-    scores = jnp.where(earlier, probes @ keys[:, :, :length].mT, -jnp.inf)
+    scores = jnp.where(earlier, overlaps(probes, keys[:, :, :length]), -jnp.inf)
     own_scores = (probes * keys[:, :, first:]).sum(-1, keepdims=True)
+    scores = jnp.concatenate([scores, own_scores], -1)
 
-    top = jax.lax.stop_gradient(jnp.maximum(scores.max(-1, keepdims=True), own_scores))
-    odds = jnp.exp(scores - top)
-    own_odds = jnp.exp(own_scores - top)
-    share = 1 / (odds.sum(-1, keepdims=True) + own_odds)
-    from_context = (odds * share) @ values[:, :, :length]
-    from_itself = own_odds * share * values[:, :, first:]
+    shares = softmax(scores / math.sqrt(tokens.shape[-1] / heads))
+    from_context = product(shares[..., :length], values[:, :, :length])
+    from_itself = shares[..., length:] * values[:, :, first:]
     return _output(weights, from_context + from_itself)
 
 

@@ -17,6 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from iclab._training.architectures.operations import overlaps, product, transposed
+
 # A state takes in so many tokens at once. A chunk costs the square of its size, and
 # the chunks have to follow each other.
 _CHUNK_TOKENS = 16
@@ -56,7 +58,7 @@ def read(probes: Array, finals: int, writes: Writes) -> Array:
     readings = jnp.moveaxis(readings, 0, 3)
     readings = readings.reshape(count, heads, row_count, chunk_count * chunk_size, size)
     readings = readings[..., :length, :].reshape(count, heads, row_count * length, size)
-    return jnp.concatenate([readings, probes[:, :, -finals:] @ state], axis=2)
+    return jnp.concatenate([readings, product(probes[:, :, -finals:], state)], axis=2)
 
 
 def _in_chunks(array: Array, chunk_count: int, chunk_size: int) -> Array:
@@ -86,18 +88,20 @@ def _read_chunk(state: Array, chunk: tuple[Array, Writes]) -> tuple[Array, Array
     written = writes.values
     if writes.betas is not None:
         gates = jnp.exp(writes.log_gates)
-        overlaps = writes.betas * gates * retained * (keys @ keys.mT)
-        inverse = _unit_lower_inverse(overlaps)
-        residuals = writes.values - jnp.exp(after) * (keys @ state)
-        written = inverse @ (writes.betas * residuals)
+        lower = writes.betas * gates * retained * overlaps(keys, keys)
+        inverse = _unit_lower_inverse(lower)
+        residuals = writes.values - jnp.exp(after) * product(keys, state)
+        written = product(inverse, writes.betas * residuals)
 
     row_count = probes.shape[2]
     probes = probes.reshape(count, heads, row_count * tokens, size)
-    from_state = jnp.tile(jnp.exp(before), (row_count, 1)) * (probes @ state)
-    from_chunk = (probes @ keys.mT * jnp.tile(retained, (row_count, 1))) @ written
+    from_state = jnp.tile(jnp.exp(before), (row_count, 1)) * product(probes, state)
+    scores = overlaps(probes, keys) * jnp.tile(retained, (row_count, 1))
+    from_chunk = product(scores, written)
 
     total = after[..., -1:, :]
-    state = jnp.exp(total) * state + (keys * jnp.exp(total - after)).mT @ written
+    added = product(transposed(keys * jnp.exp(total - after)), written)
+    state = jnp.exp(total) * state + added
     return state, from_state + from_chunk
 
 
@@ -126,7 +130,7 @@ def _inverse_forward(lower: Array) -> tuple[Array, Array]:
 
 
 def _inverse_backward(inverse: Array, gradient: Array) -> tuple[Array]:
-    return (-inverse.mT @ gradient @ inverse.mT,)
+    return (-(transposed(inverse) @ gradient @ inverse.mT),)
 
 
 _unit_lower_inverse.defvjp(_inverse_forward, _inverse_backward)
@@ -148,7 +152,7 @@ def ridge_solved(
     constants = jax.lax.stop_gradient((keys, log_gates, betas, ridges))
     factors_before, final_factors = _cholesky_factors(*constants)
 
-    def product(vectors: Array) -> Array:
+    def times_matrix(vectors: Array) -> Array:
         with_gram = read(vectors, finals, Writes(keys, betas * keys, log_gates))
         return with_gram + ridges[:, None] * vectors
 
@@ -159,7 +163,7 @@ def ridge_solved(
         of_rows = _solved_by_position(factors_before, vectors[:, :, :-finals])
         return jnp.concatenate([of_rows, of_finals], 2)
 
-    return jax.lax.custom_linear_solve(product, probes, solve, symmetric=True)
+    return jax.lax.custom_linear_solve(times_matrix, probes, solve, symmetric=True)
 
 
 def _cholesky_factors(
