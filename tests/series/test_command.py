@@ -48,7 +48,7 @@ def test_flags_are_the_python_arguments():
         | set(vars(FileFlags()))
         | set(vars(WindowFlags()))
     )
-    assert flags - arguments == {"file", "plot", "save_kernel", "as_json"}
+    assert flags - arguments == {"file", "plot", "save_kernel", "full", "as_json"}
     assert arguments - flags == {"data", "predictor", "progress"}
 
 

@@ -59,6 +59,7 @@ CELLS = (
         "hh",
         "mm",
         "Total",
+        "4.4 p",
         "2024",
         "199001",
         "20240101",
@@ -87,6 +88,8 @@ def texts(draw):
             *["{n}", "{n}.5", "{wave}", "{wave},5", "2024-01-{day:02}", "{day}"] * 6,
         ]
     )
+    if draw(st.booleans()):
+        lines.append(separator.join(["name", "2020", "2021", "2022", "2023"]))
     for line in draw(
         st.lists(st.lists(cells, max_size=5).map(separator.join), max_size=5)
     ):
@@ -104,6 +107,8 @@ OPTIONS = st.fixed_dictionaries(
         "skip_rows": st.integers(0, 2),
         "max_rows": st.integers(1, 40),
         "missing": st.just(1),
+        "sum_by": st.sampled_from(["day", "week", "none"]),
+        "absent": st.just("zero"),
     },
 )
 
@@ -114,15 +119,20 @@ def path(tmp_path_factory):
 
 
 @settings(max_examples=2 * settings().max_examples)
-@given(text=texts(), options=st.just({}) | OPTIONS)
-@example(text="1 1e308\n2 1e308\n" * 15, options={})
-@example(text="2024-01-01 12 1 2\n" * 30 + "1 0 2024-01-01 00:00+25:00 MM", options={})
-def test_any_text_is_read_or_refused(path, text, options):
+@given(text=texts(), options=st.just({}) | OPTIONS, needs_target=st.booleans())
+@example(text="1 1e308\n2 1e308\n" * 15, options={}, needs_target=False)
+@example(
+    text="2024-01-01 12 1 2\n" * 30 + "1 0 2024-01-01 00:00+25:00 MM",
+    options={},
+    needs_target=False,
+)
+def test_any_text_is_read_or_refused(path, text, options, needs_target):
     path.write_text(text, encoding="utf-8")
     with contextlib.suppress(InputError):
         assert np.isfinite(read_array(path)).all()
     with contextlib.suppress(InputError):
-        for found in read_series(path, ReadOptions.checked(**options)):
+        reading = ReadOptions.checked(**options)
+        for found in read_series(path, reading, needs_target=needs_target):
             assert all(
                 len(each) == len(found.axis) and not np.isinf(each).any()
                 for each in found.columns.values()
