@@ -19,7 +19,7 @@ from series.samples import ar1, read
         ({"difference": "yes"}, "true or false"),
         ({"separator": "ab"}, "one mark"),
         ({"decimal": ";"}, "decimal must be"),
-        ({"skip_rows": 2}, "delimited text only"),
+        ({"skip_rows": 2}, "delimited text and workbooks only"),
     ],
 )
 def test_bad_setting(options, message):

@@ -148,7 +148,8 @@ def _header_and_first_row(
 
     height = 1 if header_rows is None else header_rows
     for place in np.flatnonzero(has_value[:-1])[:_FEWEST_TABLE_ROWS]:
-        row, following = (list(map(_text, head.iloc[at])) for at in (place, place + 1))
+        row = map(_text, head.iloc[place])
+        following = map(_text, head.iloc[place + 1])
         if has_times_along(row) and not has_times_along(following):
             return numbers[place], numbers[place] + height
 
