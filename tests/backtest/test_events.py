@@ -332,3 +332,22 @@ def test_a_launch_may_follow_blanks_or_trial_sales(before):
     prediction, lower, upper = last(table(values, price=5 + noise(seed=1)))
     assert prediction == pytest.approx(30, abs=2)
     assert upper - lower < 6
+
+
+def test_one_outlier_does_not_hand_the_forecast_to_a_naive_rule():
+    values = changed(100 + 0.2 * STEPS[:60] + 0.1 * noise(60), 51, 0)
+    assert last(table(values, "MS"))[0] == pytest.approx(112, abs=0.5)
+
+
+def test_a_typo_in_the_first_cycle_of_a_short_record_is_no_season():
+    values = changed(100 + noise(26), 3, 5000)
+    for row in run(table(values, "MS"), "1:3").forecast:
+        assert 90 < row["lower"] < row["upper"] < 110
+
+
+def test_a_holiday_that_is_new_in_a_long_record_is_forecast():
+    def is_new_holiday(days):
+        return (days.year > 2020) & (days.month == 6) & (days.day == 19)
+
+    record = riders("2019-01-01", "2023-06-16", is_new_holiday, 0.3)
+    assert last(record, 3)[0] == pytest.approx(300, abs=120)

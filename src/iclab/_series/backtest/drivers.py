@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from iclab._tables.sheets import Columns
 
@@ -42,6 +43,13 @@ class Drivers(NamedTuple):
                 aligned += [delayed(values, lag) for lag in lags[name]]
                 is_lagged += [lag > 0 for lag in lags[name]]
         return cls(np.column_stack(aligned), np.array(is_lagged, bool))
+
+    def less_usual(self, stride: int) -> "Drivers":
+        """Return each value less the median of the three before it, `stride` apart."""
+        table = pd.DataFrame(self.values)
+        first, second, third = (table.shift(n * stride).to_numpy() for n in (1, 2, 3))
+        medians = third.clip(np.minimum(first, second), np.maximum(first, second))
+        return self._replace(values=np.nan_to_num(self.values - medians))
 
     def explain(self, moves: np.ndarray, step: int, newest: int) -> bool:
         """Return whether some driver accounts for the target's move at this step.

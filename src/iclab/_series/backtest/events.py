@@ -101,7 +101,8 @@ class Events:
         """Return what the events add, the least and the most, on a new first axis."""
         cutoffs, targets = np.broadcast_arrays(cutoffs, targets)
         shape = cutoffs.shape
-        cutoffs, targets = cutoffs.ravel(), targets.ravel()
+        cutoffs = cutoffs.ravel()
+        targets = targets.ravel()
         shocks = self._shocks
         by_kind = [shocks.expected, shocks.least, shocks.most]
         found = np.array([each.take(cutoffs, mode="clip") for each in by_kind])

@@ -99,6 +99,7 @@ class LateEffects:
     ) -> None:
         self._lateness = lateness
         terms = [_without_idle_slips(term, target) for term in terms]
+        terms = [term for term in terms if _may_be_used(term)]
         self._learnt = _learn(target, terms, period) if terms else []
         self.taken = np.zeros(len(target))
         self.first_uses: dict[str, int] = {}
@@ -166,6 +167,13 @@ def _without_idle_slips(term: Term, target: np.ndarray) -> Term:
     return term._replace(values=values)
 
 
+def _may_be_used(term: Term) -> bool:
+    """Return whether a term acts at once, or ever makes enough changes to act later."""
+    if term.lag == 0:
+        return True
+    return bool(_has_many_changes(_acting(term) / _unit(term.values)).any())
+
+
 def _learn(
     target: np.ndarray, terms: Sequence[Term], period: int | None
 ) -> list[_LearntTerm]:
@@ -230,11 +238,12 @@ def _noise_variances(
     """
     y = y[:, None]
     counts = _fading_sums(is_present.astype(float))[:, None]
-    norms = _fading_sums(x**2)
+    squares = x**2
+    norms = _fading_sums(squares)
     plain = (_fading_sums(y**2) - slopes**2 * norms) / (counts - 2).clip(1)
-    weighted = _fading_sums(x**2 * y**2)
-    weighted -= 2 * slopes * _fading_sums(x**3 * y)
-    weighted += slopes**2 * _fading_sums(x**4)
+    weighted = _fading_sums(squares * y**2)
+    weighted -= 2 * slopes * _fading_sums(squares * x * y)
+    weighted += slopes**2 * _fading_sums(squares**2)
     return np.maximum(plain, _ratio(weighted, norms))
 
 

@@ -178,10 +178,7 @@ class YearlyEvents:
         stands_out = np.flatnonzero(np.abs(anomalies.scores) > _STANDS_OUT)
         if len(stands_out) == 0 or drivers.values.shape[1] == 0:
             return anomalies
-        width = 2 * _LEVEL_STEPS + 1
-        usual = [like_medians(each, self._stride, width) for each in drivers.values.T]
-        unusual = np.nan_to_num(drivers.values - np.column_stack(usual))
-        drivers = drivers._replace(values=unusual)
+        drivers = drivers.less_usual(self._stride)
         distances = values - anomalies.levels
         for step in stands_out.tolist():
             if drivers.explain(distances, step, step):
