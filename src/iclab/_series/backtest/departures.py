@@ -7,7 +7,7 @@ alone, and `lateeffects` learns what the departures do. See "Events" in
 docs/backtest-methods.md.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -124,11 +124,12 @@ def find_slips(split: SplitFeatures, name: str, lag: int, settled: int) -> np.nd
     return np.flatnonzero((sizes > allowed) & (allowed > 0))
 
 
-def as_departures(features: Columns) -> SplitFeatures:
-    """Return the features as departures from their first values, with no other part."""
+def as_departures(features: Columns, names: Collection[str]) -> SplitFeatures:
+    """Return the named features as nothing but departures from their first values."""
     departures = {}
     for name, values in features.items():
-        departures[name] = values - values[np.isfinite(values).argmax()]
+        if name in names:
+            departures[name] = values - values[np.isfinite(values).argmax()]
     return SplitFeatures({}, departures, {})
 
 

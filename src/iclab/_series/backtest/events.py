@@ -142,14 +142,12 @@ def find_events(
     lags = {name: [0] if name in known else horizons[:_MOST_LAGS] for name in features}
     first_lags = {name: each[0] for name, each in lags.items()}
     if is_short:
-        split = as_departures(
-            {name: features[name] for name in features if name in known}
-        )
+        split = as_departures(features, known)
     else:
         split = split_features(features, values, first_lags, settled)
-    if horizons[0] == 0 and not split.ordinary and not is_short:
-        # The target's own past is no feature here, so the predictors need the others.
-        split = from_first_departure(features, split)
+        if horizons[0] == 0 and not split.ordinary:
+            # The target's past is no feature here, so the predictors need the others.
+            split = from_first_departure(features, split)
     drivers = Drivers.of([split.ordinary], lags, len(values))
     periods = _learnt_periods(values, series.axis, settled)
 
