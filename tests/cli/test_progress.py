@@ -3,7 +3,7 @@
 import pytest
 
 from iclab._support import progress
-from iclab._support.progress import Repetition, progress_bar, repeated
+from iclab._support.progress import Repetition, progress_bar, progress_of_jobs, repeated
 
 
 @pytest.fixture
@@ -66,3 +66,12 @@ def test_quiet_work_speaks_once_for_its_repetitions(work):
         printed = work([1] * 30, enabled=False) + work([1] * 30, enabled=False)
     line = "the 12 cells of gpt will take about 3 minutes, judging by the first\n"
     assert list(filter(None, printed)) == [line]
+
+
+def test_a_slow_kind_of_job_says_nothing_about_a_quick_one(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    with progress_of_jobs("43 cells", ["gpt"] * 2 + ["bayes"] * 41, True) as finish:
+        now[0] += 300
+        finish("gpt")
+    assert "43 cells: this will take at least 10 minutes" in capsys.readouterr().err

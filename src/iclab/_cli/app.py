@@ -17,6 +17,9 @@ _FAILED = 1
 _BAD_INPUT = 2
 # Shells report a process that Ctrl-C ended as 128 plus the signal's number.
 _INTERRUPTED = 130
+# Loading JAX and tracing a network make many objects and few cycles. With Python's own
+# threshold of 700, a short run would spend a tenth of its time on searching them.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 # Each command is described here, so that listing the commands imports none of them.
 _COMMANDS = {
@@ -99,6 +102,7 @@ def _run(arguments: Sequence[str]) -> int:
     # The libraries have loaded, so the collector that `main` paused can resume.
     if not gc.isenabled():
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
 
     try:

@@ -3,10 +3,12 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 
 from iclab._support.wording import duration_text, printable
 
@@ -20,6 +22,8 @@ _LINE_SECONDS = 15
 _LONG_SECONDS = 60
 # A pace is trusted once it has been watched for this long.
 _WATCHED_SECONDS = 3
+# A first piece of work that takes this long is more than a slow start.
+_SLOW_START_SECONDS = 30
 
 
 @dataclass
@@ -60,66 +64,84 @@ def progress_bar(label: str, total: float, enabled: bool) -> Iterator[Advance]:
     A terminal shows a bar, and a log gets a line now and then. Either way, work that
     will take over a minute says so as soon as its pace is known.
     """
+    with _reporting(label, {"": total}, enabled) as advance:
+        yield partial(advance, "")
+
+
+@contextmanager
+def progress_of_jobs(
+    label: str, kinds: Iterable[str], enabled: bool
+) -> Iterator[Callable[[str], None]]:
+    """Do as `progress_bar` does, for jobs whose kinds differ much in their times.
+
+    `kinds` has the kind of each job. The yielded function takes the kind of a job that
+    has ended.
+    """
+    with _reporting(label, Counter(kinds), enabled) as advance:
+        yield lambda kind: advance(kind, 1)
+
+
+@contextmanager
+def _reporting(
+    label: str, totals: Mapping[str, float], enabled: bool
+) -> Iterator[Callable[[str, float], None]]:
+    """Yield a function that takes a kind of work, and how much more of it is done."""
     repetition = _repetition.get()
     if not enabled and repetition is None:
-        yield lambda amount: None
+        yield lambda kind, amount: None
     elif not enabled:
-        yield _Progress(label, total, repetition=repetition).advance
+        yield _Progress(label, totals, repetition=repetition).advance
     elif sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import Progress
 
-        progress = _Progress(label, total)
+        progress = _Progress(label, totals)
         console = Console(stderr=True)
         with Progress(console=console, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(label, total=total)
+            task = bar.add_task(label, total=sum(totals.values()))
 
-            def advance(amount: float) -> None:
+            def advance(kind: str, amount: float) -> None:
                 bar.advance(task, amount)
-                progress.advance(amount)
+                progress.advance(kind, amount)
 
             yield advance
     else:
-        yield _Progress(label, total, writes_lines=True).advance
+        yield _Progress(label, totals, writes_lines=True).advance
 
 
+@dataclass
 class _Pace:
-    """This class estimates from the work done so far how long the rest will take.
+    """This class estimates how long the rest of one kind of work will take.
 
     The first piece of work also pays for starting up, such as compiling. So the pace
-    is that of the pieces after it, unless the first is all that there is to go by.
+    is that of the pieces after it, unless the first is long and is all there is.
     """
 
-    def __init__(self, total: float) -> None:
-        self._total = total
-        self._start = time.monotonic()
-        self._done = 0.0
-        self._first_done = 0.0
-        self._first_seconds = 0.0
-        self.seconds = 0.0
+    total: float
+    done: float = 0.0
+    seconds: float = 0.0
+    first_done: float = 0.0
+    first_seconds: float = 0.0
 
-    def add(self, amount: float) -> None:
-        """Note that so much more work is done."""
-        self.seconds = time.monotonic() - self._start
-        if not self._done:
-            self._first_done = amount
-            self._first_seconds = self.seconds
-        self._done += amount
-
-    @property
-    def share(self) -> float:
-        """The share of the work that is done."""
-        return self._done / self._total
+    def add(self, amount: float, seconds: float) -> None:
+        """Note that so much more work was done, in so many seconds."""
+        if not self.done:
+            self.first_done = amount
+            self.first_seconds += seconds
+        self.done += amount
+        self.seconds += seconds
 
     def seconds_left(self) -> float | None:
         """Return how long the rest will take, or None if it is too early to tell."""
-        rest = max(0.0, self._total - self._done)
-        later_done = self._done - self._first_done
-        later_seconds = self.seconds - self._first_seconds
+        rest = self.total - self.done
+        if rest <= 0:
+            return 0.0
+        later_done = self.done - self.first_done
+        later_seconds = self.seconds - self.first_seconds
         if later_done > 0 and later_seconds >= _WATCHED_SECONDS:
             return rest * later_seconds / later_done
-        if self._done > 0 and self._first_seconds >= _LONG_SECONDS:
-            return rest * self.seconds / self._done
+        if self.done > 0 and self.first_seconds >= _SLOW_START_SECONDS:
+            return rest * self.seconds / self.done
         return None
 
 
@@ -129,46 +151,60 @@ class _Progress:
     def __init__(
         self,
         label: str,
-        total: float,
+        totals: Mapping[str, float],
         writes_lines: bool = False,
         repetition: Repetition | None = None,
     ) -> None:
         self._label = label
-        self._pace = _Pace(total)
+        self._paces = {kind: _Pace(total) for kind, total in totals.items()}
         self._writes_lines = writes_lines
         self._whole = Repetition("this", 1) if repetition is None else repetition
         self._is_part = repetition is not None
+        self._start = time.monotonic()
+        self._seconds = 0.0
         self._next_line_seconds: float = _FIRST_LINE_SECONDS
         self._lock = threading.Lock()
 
-    def advance(self, amount: float) -> None:
+    def advance(self, kind: str, amount: float) -> None:
         with self._lock:
-            self._pace.add(amount)
+            seconds = time.monotonic() - self._start
+            self._paces[kind].add(amount, seconds - self._seconds)
+            self._seconds = seconds
             self._announce_if_long()
-            if self._writes_lines and self._pace.seconds >= self._next_line_seconds:
-                self._next_line_seconds = self._pace.seconds + _LINE_SECONDS
+            if self._writes_lines and seconds >= self._next_line_seconds:
+                self._next_line_seconds = seconds + _LINE_SECONDS
                 self._write_line()
 
+    def _time_left(self) -> tuple[str, float]:
+        """Return the seconds left, after a word that says whether they are complete."""
+        estimates = [pace.seconds_left() for pace in self._paces.values()]
+        known = [seconds for seconds in estimates if seconds is not None]
+        word = "about" if len(known) == len(estimates) else "at least"
+        return word, sum(known)
+
     def _announce_if_long(self) -> None:
-        left = self._pace.seconds_left()
-        if left is None or self._whole.is_announced:
+        if self._whole.is_announced:
             return
-        seconds = (self._pace.seconds + left) * self._whole.rounds
-        if seconds <= _LONG_SECONDS or seconds == self._pace.seconds:
+        word, left = self._time_left()
+        seconds = (self._seconds + left) * self._whole.rounds
+        if not left or seconds <= _LONG_SECONDS:
             return
         self._whole.is_announced = True
-        estimate = f"{self._whole.subject} will take about {duration_text(seconds)}"
-        if self._is_part:
+        estimate = f"{self._whole.subject} will take {word} {duration_text(seconds)}"
+        if not self._is_part:
+            _say(f"{self._label}: {estimate}")
+        elif self._whole.rounds > 1:
             _say(f"{estimate}, judging by the first")
         else:
-            _say(f"{self._label}: {estimate}")
+            _say(estimate)
 
     def _write_line(self) -> None:
-        elapsed = duration_text(self._pace.seconds)
-        line = f"{self._label}: {self._pace.share:.0%} after {elapsed}"
-        left = self._pace.seconds_left()
+        paces = self._paces.values()
+        share = sum(pace.done for pace in paces) / sum(pace.total for pace in paces)
+        line = f"{self._label}: {share:.0%} after {duration_text(self._seconds)}"
+        word, left = self._time_left()
         if left:
-            line += f", about {duration_text(left)} left"
+            line += f", {word} {duration_text(left)} left"
         _say(line)
 
 
