@@ -23,7 +23,7 @@ class EvaluationOptions(Options):
         None,
         checks.integer,
         "The number of queries to ask of each test prompt. By default it is 1, but up "
-        "to 32 for a model such as `table`, which answers further ones cheaply.",
+        "to 32 for `table` and `gaussian-process`, which answer further ones cheaply.",
         swept=False,
     )
     in_distribution: bool = option(

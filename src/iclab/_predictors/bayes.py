@@ -31,10 +31,10 @@ from iclab._predictors.innovations import (
 from iclab._predictors.prediction import Prediction, resolved
 from iclab._predictors.running import (
     Forecasts,
-    eliminate,
     gaussian_forecasts,
     ridge_posterior,
     running_ridge,
+    whitened,
 )
 from iclab._predictors.similarity import (
     SAMPLED_TASKS,
@@ -78,8 +78,8 @@ _FLOOR = replace(
     },
 )
 
-# The covariances of one chunk of prompts take at most 2 MB.
-_COVARIANCE_VALUES = 2**18
+# The covariances of one chunk of prompts take at most 1 MB.
+_COVARIANCE_VALUES = 2**17
 
 # Without noise a covariance may be singular. Its diagonal gains this share of its mean,
 # and a tiny amount in case that is 0.
@@ -148,7 +148,7 @@ class GaussianProcess(Baseline):
             return linear_posterior(test)
         similarity = exact_similarity(test)
         if similarity is not None:
-            return _KernelPosterior(test, similarity, outliers).rule()
+            return _KernelPosterior(test, similarity, outliers).sharing_rule()
         check_not_logistic(test, "gaussian-process")
         if isinstance(test.task, tasks.Stochastic):
             raise InputError(
@@ -166,7 +166,8 @@ class GaussianProcess(Baseline):
             "tasks, so its error lies above the best linear one, by a share of order "
             f"{test.context_length}/{SAMPLED_TASKS:,}"
         )
-        rule = _KernelPosterior(test, sampled_similarity(test, seed), outliers).rule()
+        similarity = sampled_similarity(test, seed)
+        rule = _KernelPosterior(test, similarity, outliers).sharing_rule()
         return replace(rule, warnings=(SAMPLED_KERNEL(text),))
 
 
@@ -217,22 +218,30 @@ class _KernelPosterior:
     def rule(self) -> Rule:
         """Return the rule, unless memory would not hold a prompt's covariance."""
         joint_matrix(noise_correlation(self.prompts), self.prompts.context_length)
-        at_last = partial(self._forecasts, _after_all_labels)
         return Rule(
-            predict=partial(of_one_query, at_last),
-            by_position=partial(self._forecasts, _after_each_label),
+            predict=partial(of_one_query, self._at_last),
+            by_position=partial(self._forecasts, _after_each_label, slice(None)),
         )
+
+    def sharing_rule(self) -> Rule:
+        """Return the rule, with a fast path for many queries of one context."""
+        return replace(self.rule(), many_queries=self._at_last)
+
+    def _at_last(
+        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
+    ) -> Prediction:
+        return self._forecasts(_after_all_labels, slice(-1, None), x, y, x_queries)
 
     def _forecasts(
         self,
         condition: _Conditioning,
+        asked: slice,
         x: np.ndarray,
         y: np.ndarray,
         x_queries: np.ndarray,
     ) -> Prediction:
-        """Return forecasts for queries at all ℓ + 1 positions, or at the last one."""
+        """Return forecasts for queries at the positions that are `asked`."""
         length = x.shape[1]
-        asked = slice(-x_queries.shape[1], None)
         # These two have a row for each label, and a column for each position.
         correlation = noise_correlation(self.prompts)
         of_noise = self.prompts.noise_var * joint_matrix(correlation, length)[:-1]
@@ -281,12 +290,11 @@ def _diagonals(matrices: np.ndarray) -> np.ndarray:
 def _after_all_labels(
     covariance: np.ndarray, cross: np.ndarray, y: np.ndarray
 ) -> Forecasts:
-    """Return the forecast of one query from all the labels."""
+    """Return the forecast of each query from all the labels."""
     variances = _diagonals(covariance)
     variances += _JITTER * variances.mean(axis=1, keepdims=True) + _TINY_VARIANCE
-    rows = np.concatenate([covariance, y[:, :, None], cross], axis=2)
-    eliminate(rows, variances)
-    return Forecasts.of(rows[:, :, -2], rows[:, :, -1:])
+    white, _ = whitened(covariance, y, cross, np.zeros_like(y))
+    return Forecasts.of(white, by_position=False)
 
 
 def _after_each_label(
@@ -313,9 +321,9 @@ def linear_posterior(prompts: PromptDistribution) -> Rule:
     needs an ℓ×ℓ matrix.
     """
     if not drift_correlation(prompts):
-        whitened = _WhitenedRidge(prompts)
-        if whitened.is_stable():
-            return whitened.rule()
+        ridge = _WhitenedRidge(prompts)
+        if ridge.is_stable():
+            return ridge.rule()
     return _KernelPosterior(prompts, linear_similarity(prompts)).rule()
 
 

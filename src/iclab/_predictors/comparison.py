@@ -147,9 +147,8 @@ class PredictorComparison:
 
         self.plan = self._question_plan()
         # Sizes and pools take their turns, so the first prompts would not be typical.
-        has_one_stream = (
-            len(self._experiments) == 1 and pools.prompts_each >= options.test_prompts
-        )
+        changes_pool = self.uses_pool and pools.prompts_each < options.test_prompts
+        has_one_stream = len(self._experiments) == 1 and not changes_pool
         self._stops_early = may_stop_early and has_one_stream and self.plan.queries > 1
 
     def _question_plan(self) -> QuestionPlan:

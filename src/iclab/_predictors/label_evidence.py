@@ -26,7 +26,7 @@ from iclab._predictors.innovations import (
     joint_matrix,
 )
 from iclab._predictors.prediction import resolved
-from iclab._predictors.running import Forecasts, eliminate
+from iclab._predictors.running import Forecasts, whitened
 from iclab._predictors.token_evidence import JITTER, running_totals
 from iclab._predictors.tridiagonal import shifted_forms
 
@@ -166,44 +166,50 @@ class LabelModel:
         length = x.shape[1]
         asked = slice(-x_queries.shape[1], None)
         signal, cross = self._signal_covariances(x, x_queries)
-        # The three matrices have the columns that `_eliminated_fit` expects.
-        of_signal = np.concatenate(
-            [signal, np.zeros_like(y)[:, :, None], cross], axis=2
-        )
-        of_jitter = self._jitter * np.eye(*of_signal.shape[1:])
-        of_noise = np.eye(*of_signal.shape[1:])
+        of_noise = np.eye(length)
+        noise_cross = np.zeros(cross.shape[1:])
         noise = self._shape.noise
         if noise is not None:
             correlations = self._joint_matrix(noise, length)
-            of_noise[:, :length] = correlations[:-1, :-1]
+            of_noise = correlations[:-1, :-1]
             if noise.correlated_query:
-                of_noise[:, length + 1 :] = correlations[:-1, asked]
+                noise_cross = correlations[:-1, asked]
 
         fits = []
         priors = self._prior_variances(x_queries)
         for scale, noise_var, prior in zip(
             self._scales, self._noise_vars, priors, strict=True
         ):
-            rows = scale * of_signal
-            rows += noise_var * of_noise + of_jitter
-            rows[:, :, length] = y
-            fits.append(self._eliminated_fit(rows, prior))
+            # All covariances are divided by the scale, so that the signal's stay.
+            added = (noise_var * of_noise + self._jitter * np.eye(length)) / scale
+            own_cross = cross
+            if noise_cross.any():
+                own_cross = cross + noise_var / scale * noise_cross
+            fits.append(
+                self._eliminated_fit(signal + added, own_cross, y, scale, prior)
+            )
         return _stacked(fits, axis=0)
 
-    def _eliminated_fit(self, rows: np.ndarray, prior: np.ndarray) -> LabelFits:
-        """Return one level's fits [n, q], given each query's `prior` variance.
+    def _eliminated_fit(
+        self,
+        covariance: np.ndarray,
+        cross: np.ndarray,
+        y: np.ndarray,
+        scale: float,
+        prior: np.ndarray,
+    ) -> LabelFits:
+        """Return one level's fits [n, q], from its covariances over its scale.
 
-        Row i holds label i's covariances with the labels, the label itself, and its
-        covariances with the queries.
+        `prior` is the variance of each query's label before any context.
         """
-        count, length, _ = rows.shape
+        n_queries = prior.shape[1]
         # The jitter makes every label new, so that none may be passed over.
-        pivots = eliminate(rows, np.zeros((count, length))).clip(self._jitter)
-        white_labels = rows[:, :, length]
-        means, explained = Forecasts.of(white_labels, rows[:, :, length + 1 :])
-        log_densities = -(white_labels**2 + np.log(pivots)) / 2
-        log_likelihoods = running_totals(log_densities)[:, -prior.shape[1] :]
-        return LabelFits(means, prior - explained, log_likelihoods)
+        white, pivots = whitened(covariance, y, cross, np.zeros_like(y))
+        pivots = (scale * pivots).clip(self._jitter)
+        log_densities = -(white[:, :, 0] ** 2 / scale + np.log(pivots)) / 2
+        log_likelihoods = running_totals(log_densities)[:, -n_queries:]
+        means, explained = Forecasts.of(white, by_position=n_queries > 1)
+        return LabelFits(means, prior - scale * explained, log_likelihoods)
 
     # The fast way follows, in which one reduction serves all the levels.
 

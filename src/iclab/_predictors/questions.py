@@ -1,9 +1,9 @@
 """This module decides which queries each prompt is asked, and puts them to a predictor.
 
-Usually a prompt has one query, or one at each position. Some networks answer further
-queries of a context almost for free, but need a whole pass for each position. They are
-asked many queries, and at a few positions a prompt. See "Many queries for each prompt"
-in docs/scoring.md.
+Usually a prompt has one query, or one at each position. Some predictors answer further
+queries of a context almost for free, and are asked many. If they also need a whole pass
+for each position, each prompt is asked at only a few positions.
+See "Many queries for each prompt" in docs/scoring.md.
 
 In shapes, n counts prompts, p the positions that are asked, and m the queries at each.
 """
@@ -27,7 +27,7 @@ from iclab._support.errors import InputError
 _MOST_QUERIES = 32
 _TOKENS_FOR_A_QUERY = 2
 
-# A baseline is fitted again for each query, so beside one a network gets only so many.
+# Most baselines are fitted again for each query, so beside one there are only so many.
 _MOST_QUERIES_BESIDE_A_BASELINE = 8
 
 # A prompt is asked at about this many positions before the last, if each costs a pass.

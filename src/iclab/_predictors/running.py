@@ -5,7 +5,7 @@ posterior cost little more than the last. See "By position" in docs/evaluation.m
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,16 +38,25 @@ class Forecasts(NamedTuple):
     explained: np.ndarray
 
     @classmethod
-    def of(cls, white_labels: np.ndarray, white_cross: np.ndarray) -> "Forecasts":
-        """Return the forecasts from L⁻¹labels [n, m] and L⁻¹cross [n, m, q].
+    def of(cls, white: np.ndarray, by_position: bool) -> "Forecasts":
+        """Return the forecasts from L⁻¹[labels, cross], of shape [n, m, 1 + q].
 
-        The queries are those of all m + 1 positions, or that of the last.
+        If they go by position, query j sees only the first j labels, and `white` is
+        written to.
         """
-        _, size, n_queries = white_cross.shape
-        if n_queries > 1:
-            white_cross = white_cross * np.tri(size + 1, size, -1).T
-        means = (white_labels[:, None] @ white_cross)[:, 0]
-        return cls(means, np.einsum("nmq,nmq->nq", white_cross, white_cross))
+        size = white.shape[1]
+        if by_position:
+            white *= _precedes_query(size)
+        means = (white[:, None, :, 0] @ white)[:, 0, 1:]
+        return cls(means, np.einsum("nmq,nmq->nq", white, white)[:, 1:])
+
+
+@lru_cache(maxsize=4)
+def _precedes_query(size: int) -> np.ndarray:
+    """Return 1 for the column of labels, and where label i comes before query j."""
+    mask = np.triu(np.ones((size, size + 2)), 2)
+    mask[:, 0] = 1
+    return mask
 
 
 def gaussian_forecasts(
@@ -64,16 +73,52 @@ def gaussian_forecasts(
         cross: The covariance of label i with query j, of shape [n, m, m+1].
         labels: The labels, of shape [n, m].
     """
-    size = labels.shape[1]
     variances = covariance.diagonal(axis1=1, axis2=2)
-    rows = np.concatenate([covariance, labels[:, :, None], cross], axis=2)
-    pivots = eliminate(rows, variances)
-    forecasts = Forecasts.of(rows[:, :, size], rows[:, :, size + 1 :])
+    white, pivots = whitened(covariance, labels, cross, variances)
+    forecasts = Forecasts.of(white, by_position=True)
     novelties = pivots / np.maximum(variances, np.finfo(float).tiny)
     return forecasts, novelties.min(axis=1)
 
 
-def eliminate(rows: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def whitened(
+    covariance: np.ndarray, labels: np.ndarray, cross: np.ndarray, variances: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return L⁻¹[labels, cross] for each covariance LLᵀ, and the pivots.
+
+    LAPACK is two or three times faster, so `_eliminate` serves only the prompts in
+    which a label must be passed over.
+    """
+    from scipy.linalg.blas import dtrsm
+    from scipy.linalg.lapack import dpotrf
+
+    count, size = labels.shape
+    factors = np.array(covariance, float, order="C")
+    white = np.empty((count, size, 1 + cross.shape[2]))
+    white[:, :, 0] = labels
+    white[:, :, 1:] = cross
+    # Both routines work in place on the transposes. Keywords would slow a small matrix
+    # by a quarter, so the arguments go by position.
+    lower = overwrite = from_right = transposed = 1
+    clean = unit_diagonal = 0
+    has_failed = np.zeros(count, bool)
+    for index, (factor, rows) in enumerate(zip(factors.mT, white.mT, strict=True)):
+        if dpotrf(factor, lower, clean, overwrite)[1]:
+            has_failed[index] = True
+            continue
+        dtrsm(1, factor, rows, from_right, lower, transposed, unit_diagonal, overwrite)
+    pivots = np.square(factors.diagonal(axis1=1, axis2=2))
+
+    is_new = pivots > _NO_NOVELTY * variances
+    singular = np.flatnonzero(has_failed | ~is_new.all(axis=1))
+    if len(singular):
+        parts = [covariance[singular], labels[singular, :, None], cross[singular]]
+        rows = np.concatenate(parts, axis=2)
+        pivots[singular] = _eliminate(rows, variances[singular])
+        white[singular] = rows[:, :, size:]
+    return white, pivots
+
+
+def _eliminate(rows: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Turn `rows` = [LLᵀ, B] into [Lᵀ, L⁻¹B] in place, and return the pivots.
 
     A pivot is the variance of a label given those before it. The part of `rows` below
@@ -196,18 +241,18 @@ def _later_blocks(
         labels = y[:, start:stop]
         asked = slice(start, stop + 1)
         queries = x_queries[:, asked]
-        # Column 0 gives the posterior mean. The next give the posterior covariance with
-        # each of the block's tokens, and then with each query, over the penalty.
-        columns = np.concatenate([moment, tokens, queries], axis=1).mT
-        solved, of_queries = np.split(
-            np.linalg.solve(gram, columns), [1 + labels.shape[1]], axis=2
-        )
+        # Column 0 gives the posterior mean. The others give the posterior covariance
+        # with each of the block's tokens, over the penalty.
+        # The rows of an inverse are solutions only in its transpose, which is as exact
+        # as a solver.
+        inverse = np.linalg.inv(gram).mT
+        solved = inverse @ np.concatenate([moment, tokens], axis=1).mT
         at_tokens = tokens @ solved
         at_queries = queries @ solved
         covariance = at_tokens[:, :, 1:] + np.eye(labels.shape[1])
         surprise = labels - at_tokens[:, :, 0]
         update, _ = gaussian_forecasts(covariance, at_queries[:, :, 1:].mT, surprise)
-        leverages = np.vecdot(queries, of_queries.mT) - update.explained
+        leverages = np.vecdot(queries @ inverse, queries) - update.explained
         yield asked, Prediction(at_queries[:, :, 0] + update.means, penalty * leverages)
         if stop < length:
             gram += tokens.mT @ tokens
