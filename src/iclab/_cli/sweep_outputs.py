@@ -22,7 +22,7 @@ from iclab._sweeps.fitting import fit_power_laws
 from iclab._sweeps.learning_curves import CURVE_COLUMNS, learning_curves
 from iclab._sweeps.methods.training import TrainingMethod
 from iclab._sweeps.plot import plot_sweep
-from iclab._sweeps.plot_extras import Extras, check_floor_column
+from iclab._sweeps.plot_extras import Extras, floor_column
 from iclab._sweeps.plot_layout import lay_out
 from iclab._sweeps.reports import SweepWarning, failures_of, warnings_of
 from iclab._sweeps.stopping import CHOSEN_COLUMNS
@@ -56,7 +56,13 @@ class PlotFlags(Flags):
             "is the key with most values."
         ),
     ] = None
-    y: Annotated[str | None, _flag("The column to draw. Default icl_error.")] = None
+    y: Annotated[
+        str | None,
+        _flag(
+            "The column to draw, such as log_loss, coverage, accuracy or median_error. "
+            "Default icl_error."
+        ),
+    ] = None
     panels: Annotated[
         str | None, _flag("A column, each of whose values gets a panel.")
     ] = None
@@ -125,11 +131,17 @@ class Outputs:
         Path | None,
         output(
             "--export",
-            "Write every column as .csv or .parquet, or the errors as a .tex table.",
+            "Write every column as .csv or .parquet, or the scores as a .tex table.",
         ),
     ] = None
     json: Annotated[
         bool, Parameter(help="Print one JSON list of rows and nothing else.")
+    ] = False
+    full: Annotated[
+        bool,
+        Parameter(
+            help="Print six digits, and give each standard error a column of its own."
+        ),
     ] = False
     curves: Annotated[
         bool,
@@ -160,7 +172,7 @@ class Outputs:
         arguments = self.picture.arguments()
         Extras.checked(arguments.get("floor", False), self.fit, "heatmap" in arguments)
         if arguments.get("floor"):
-            check_floor_column(arguments.get("y", "icl_error"))
+            floor_column(arguments.get("y", "icl_error"))
         if self.plot is not None:
             check_plot_path(self.plot)
             names = [name for name in Look.__annotations__ if name in arguments]
@@ -260,7 +272,7 @@ class Outputs:
             return
         arguments = self.picture.arguments()
         drawn = [arguments[name] for name in ("x", "y") if name in arguments]
-        print(as_text(rows, varied, with_folders, drawn), flush=True)
+        print(as_text(rows, varied, with_folders, drawn, self.full), flush=True)
         if fits is not None and not fits.empty:
             print(f"\n{fits_as_text(fits)}", flush=True)
 

@@ -148,7 +148,11 @@ class PointPredictor:
         self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike
     ) -> Prediction:
         """Return the whole prediction, with any variance or probability."""
-        return as_prediction(self.rule.predict(*self._arrays(x, y, x_query)))
+        return as_prediction(self.answer(x, y, x_query))
+
+    def answer(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> Answer:
+        """Return the rule's answer as it is, after checking the arguments."""
+        return self.rule.predict(*self._arrays(x, y, x_query))
 
     def _arrays(
         self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike

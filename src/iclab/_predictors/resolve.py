@@ -196,7 +196,7 @@ class NamedPredictor:
                 "(x, y, x_query) -> y_query"
             )
         if isinstance(predict, PointPredictor):
-            return replace(predict.rule, predict=predict.distribution)
+            return replace(predict.rule, predict=predict.answer)
         return Rule(predict, by_position=getattr(predict, "by_position", None))
 
 

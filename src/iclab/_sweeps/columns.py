@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from iclab._experiment.settings import SETTINGS, TEST_KEYS
 from iclab._method_options import SWEPT_OPTIONS
 from iclab._predictors.scores import SCORES
+from iclab._predictors.tally import HEAVY_TAILS
 from iclab._sweeps.identity import CONTROL_LENGTHS
 
 # Every row has these columns, even if they are empty.
@@ -62,6 +63,14 @@ _WORDS = {
     "position": ColumnWords("context tokens seen"),
     "formula_icl_error": ColumnWords("formula's ICL error"),
     "bayes_error": ColumnWords("Bayes floor"),
+    "log_loss": ColumnWords("log loss (nats)"),
+    "bayes_log_loss": ColumnWords("Bayes floor of the log loss"),
+    "validation_log_loss": ColumnWords("validation log loss (nats), on fresh tasks"),
+    "pool_validation_log_loss": ColumnWords(
+        "validation log loss (nats), on the pool's tasks"
+    ),
+    "coverage": ColumnWords("coverage of 90% intervals"),
+    "median_error": ColumnWords("median squared error"),
     "versus_error": ColumnWords("rival's error"),
     "difference": ColumnWords("error minus the rival's"),
     "prediction_gap": ColumnWords("squared gap to the rival's predictions"),
@@ -104,6 +113,12 @@ def position_columns() -> dict[str, str]:
         found.update(zip(score.keys.positions, score.keys.overall, strict=True))
         found.update(zip(score.keys.versus_positions, score.keys.versus, strict=True))
     return found
+
+
+def has_heavy_tails(rows: Iterable[Mapping[str, Any]]) -> bool:
+    """Tell whether any row's mean error is in doubt, so that its median is of use."""
+    codes = (row.get("warning_codes") for row in rows)
+    return any(isinstance(each, list) and HEAVY_TAILS.code in each for each in codes)
 
 
 def is_missing(value: object) -> bool:

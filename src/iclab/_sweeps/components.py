@@ -12,8 +12,9 @@ from iclab._predictors.reports import ComponentRow, component_keys, key_pairs
 if TYPE_CHECKING:
     import pandas as pd
 
-# Besides the scores, these columns describe a whole test and not one of its components.
-_OF_WHOLE_TEST = ("bayes_error", "bayes_stderr", "excess_error", "excess_stderr", "key")
+# Besides the scores and their floors, these columns describe a whole test, and not one
+# of its components.
+_OF_WHOLE_TEST = ("excess_error", "excess_stderr", "key")
 
 
 def _own_keys(row: Mapping[Any, Any]) -> list[str]:
@@ -50,6 +51,7 @@ def by_component(table: "pd.DataFrame") -> "pd.DataFrame":
     import pandas as pd
 
     of_whole_test = {*_OF_WHOLE_TEST, *(key for pair in key_pairs() for key in pair)}
+    of_whole_test |= {name for name in table if str(name).startswith("bayes_")}
     rows = []
     for row in table.to_dict("records"):
         components = components_of(row)

@@ -3,13 +3,16 @@
 A job is the unit of work that one process is given.
 """
 
+import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from iclab._support.progress import Repetition, repeated
 from iclab._sweeps.cells import Cell
 from iclab._sweeps.outcomes import Outcome, failed, succeeded
 from iclab._sweeps.recognition import SettingProber, check_unchanged
@@ -31,20 +34,24 @@ class Job:
         cells: The cells.
         store: The folder for their fits, if the sweep is stored.
         is_copy: Whether the user's objects in the cells came from another process.
+        repetition: The work whose time this job should announce, if any.
     """
 
     cells: list[Cell]
     store: Store | None
     is_copy: bool = False
+    repetition: Repetition | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         if any(cell.behaviours for cell in self.cells):
-            return _unpacked_job, (pack(self.cells), self.store)
-        return Job, (self.cells, self.store)
+            return _unpacked_job, (pack(self.cells), self.store, self.repetition)
+        return Job, (self.cells, self.store, False, self.repetition)
 
 
-def _unpacked_job(parcel: Parcel, store: Store | None) -> Job:
-    return Job(unpack(parcel), store, is_copy=True)
+def _unpacked_job(
+    parcel: Parcel, store: Store | None, repetition: Repetition | None
+) -> Job:
+    return Job(unpack(parcel), store, is_copy=True, repetition=repetition)
 
 
 def plan_jobs(cells: list[Cell], store: Store | None) -> list[Job]:
@@ -53,6 +60,28 @@ def plan_jobs(cells: list[Cell], store: Store | None) -> list[Job]:
     quick = [group for group in groups if group[0].method.most_cells_per_job > 1]
     slow = [group for group in groups if group[0].method.most_cells_per_job == 1]
     return [Job(each, store) for each in _packs(quick) + slow]
+
+
+def announcing(jobs: list[Job], workers: int) -> list[Job]:
+    """Return the jobs, where each slow method's first will announce the time of all."""
+    n_jobs: Counter[str] = Counter()
+    n_cells: Counter[str] = Counter()
+    for job in jobs:
+        if job.cells[0].method.most_cells_per_job == 1:
+            n_jobs[job.cells[0].name] += 1
+            n_cells[job.cells[0].name] += len(job.cells)
+
+    announced = []
+    for job in jobs:
+        label = job.cells[0].name
+        if label not in n_jobs:
+            announced.append(job)
+            continue
+        cells = "cell" if n_cells[label] == 1 else f"{n_cells[label]:,} cells"
+        rounds = math.ceil(n_jobs.pop(label) / workers)
+        repetition = Repetition(f"the {cells} of {label}", rounds)
+        announced.append(replace(job, repetition=repetition))
+    return announced
 
 
 def _packs(groups: list[list[Cell]]) -> list[list[Cell]]:
@@ -93,6 +122,11 @@ class _ReadyFit(NamedTuple):
 
 def run_job(job: Job) -> list[Outcome]:
     """Return an outcome for each cell, in order. A failure does not stop the others."""
+    with repeated(job.repetition):
+        return _outcomes_of(job)
+
+
+def _outcomes_of(job: Job) -> list[Outcome]:
     outcomes: dict[Cell, Outcome] = {}
     for joined in _sharing_run(job.cells):
         groups = _sharing_fit(joined)

@@ -10,6 +10,7 @@ from iclab._support.errors import InputError
 from iclab._support.wording import printable
 from iclab._sweeps.columns import (
     control_length_columns,
+    has_heavy_tails,
     in_words,
     is_missing,
     stderr_of,
@@ -121,6 +122,8 @@ def _chosen_columns(
     ]
     if "excess_error" in errors:  # It follows from two of the others.
         errors.remove("excess_error")
+    if not has_heavy_tails(rows):
+        errors = [name for name in errors if not name.endswith("median_error")]
     if "icl_error" not in errors and any(map(_has_diverged, rows)):
         errors.insert(0, "icl_error")
     return [key for key in keys if key in filled], errors
@@ -148,7 +151,7 @@ def _coverage(row: Row, column: str) -> str:
     def has(name: str) -> bool:
         return not is_missing(row.get(name))
 
-    if column == "bayes_error":
+    if column.startswith("bayes_"):
         return "the bar of the Bayes floor covers the prompts that were sampled for it"
     if has("source"):
         if row["source"] == "simulation":

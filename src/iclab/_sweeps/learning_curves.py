@@ -13,6 +13,7 @@ import numpy as np
 from iclab._support.errors import InputError
 from iclab._support.records import plain
 from iclab._sweeps.columns import setting_columns, stderr_of
+from iclab._sweeps.methods.floor import FLOOR_COLUMNS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +25,14 @@ SEED_CURVES = {
     "training_loss": "training_loss",
     "validation_error": "icl_error",
     "pool_validation_error": "idg_error",
+    "validation_log_loss": "log_loss",
+    "pool_validation_log_loss": "idg_log_loss",
+}
+# A run that minimises the log loss keeps that in its curves of validation errors. The
+# table of checkpoints gives it columns of its own, so that the two are never confused.
+_UNDER_LOG_LOSS = {
+    "validation_error": "validation_log_loss",
+    "pool_validation_error": "pool_validation_log_loss",
 }
 # Each of these has one list, which holds for all seeds.
 _COST_CURVES = ("tokens_seen", "flops")
@@ -71,7 +80,9 @@ def learning_curves(table: "pd.DataFrame") -> "pd.DataFrame":
         `training_loss` is the mean since the checkpoint before. `validation_error` is
         on fresh tasks of the training distribution, and `pool_validation_error` is on
         the pool's tasks. `excess_error` is `validation_error` minus `bayes_error`, and
-        both are empty if the cell's test is shifted.
+        both are empty if the cell's test is shifted. A model that is trained with
+        `loss="log"` has `validation_log_loss` and `pool_validation_log_loss` in place
+        of the errors.
     """
     import pandas as pd
 
@@ -103,15 +114,17 @@ def _checkpoint_columns(row: Mapping[Any, Any]) -> dict[str, Any]:
     columns: dict[str, Any] = {"run": np.arange(seeds).repeat(len(curves["step"]))}
     for name in ("step", *_COST_CURVES):
         columns[name] = np.tile(curves[name], seeds) if name in curves else np.nan
+    if row.get("loss") == "log":
+        curves = {_UNDER_LOG_LOSS.get(name, name): curves[name] for name in curves}
     for name in SEED_CURVES:
-        columns[name] = np.array(curves[name], float).ravel()
+        columns[name] = np.nan
+        if name in curves:
+            columns[name] = np.array(curves[name], float).ravel()
     # The floor is that of the test, while the curves follow the training distribution.
-    floor = row.get("bayes_error")
-    if floor is None or curves["shifted_test"]:
-        floor = np.nan
-    columns["bayes_error"] = floor
-    columns["bayes_stderr"] = np.nan if np.isnan(floor) else row.get("bayes_stderr")
-    columns["excess_error"] = columns["validation_error"] - floor
+    for name in FLOOR_COLUMNS:
+        is_known = row.get(name) is not None and not curves["shifted_test"]
+        columns[name] = row[name] if is_known else np.nan
+    columns["excess_error"] = columns["validation_error"] - columns["bayes_error"]
     return columns
 
 
@@ -120,8 +133,14 @@ def holds_checkpoints(table: "pd.DataFrame") -> bool:
     return "step" in table and "run" in table
 
 
-def score_on_curves(y: str) -> str:
-    """Return the curve that stands for a cell's score, or else `y` itself."""
+def score_on_curves(y: str, checkpoints: "pd.DataFrame") -> str:
+    """Return the curve that stands for a cell's score, or else `y` itself.
+
+    If every model was trained on the log loss, that takes the place of the error.
+    """
+    trained = checkpoints[checkpoints["step"].notna()]
+    if y == "icl_error" and "loss" in trained and trained["loss"].eq("log").all():
+        y = "log_loss"
     for curve, score in SEED_CURVES.items():
         if y == score:
             return curve

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from iclab._predictors.scores import COVERAGE, NOMINAL_COVERAGE
 from iclab._support.files import PathLike
 from iclab._support.plotting import Look, drawing, literal, log_axis
 from iclab._sweeps.columns import stderr_of
@@ -19,7 +20,7 @@ from iclab._sweeps.plot_axes import (
     spans_decades,
     spread_out,
 )
-from iclab._sweeps.plot_extras import Extras, draw_floors, draw_law
+from iclab._sweeps.plot_extras import Extras, draw_floors, draw_law, floor_column
 from iclab._sweeps.plot_layout import PlotLayout, groups, is_numeric, panel_groups
 from iclab._sweeps.plot_marks import (
     DIVERGED,
@@ -53,6 +54,7 @@ _LINE_HEIGHT = 0.2
 _ARROW_HEIGHT = 0.06
 _MOST_STACKED_ARROWS = 4
 _BAND: Style = {"alpha": 0.15, "linewidth": 0}
+_NOMINAL: Style = {"color": "grey", "linestyle": "--", "linewidth": 1, "zorder": 0.9}
 
 
 def draw_curves(
@@ -69,9 +71,14 @@ def draw_curves(
     styles = method_styles(layout, scale)
     colours = curve_colours(layout, names)
     entries = _entries(layout, styles, colours) | mark_entries(layout.table, y)
+    if y == COVERAGE.keys.overall.mean:
+        entries = entries | {"calibrated": _NOMINAL}
     legend = _Legend(entries | extras.entries(layout, y))
     panels = panel_groups(layout)
     grid = panel_grid(len(panels), *legend.inches())
+
+    def colour_of(values: dict[str, Any]) -> Any:
+        return colours.get(names.of(values), NEUTRAL)
 
     with drawing(path, ax, look, **grid) as (figure, all_axes):
         drawn = []
@@ -80,7 +87,7 @@ def draw_curves(
             for values, rows in groups(table, [*layout.curves, "method"]):
                 style = dict(styles[values.pop("method")])
                 if colours:
-                    style["color"] = colours.get(names.of(values), NEUTRAL)
+                    style["color"] = colour_of(values)
                 if values.get("control"):
                     style |= CONTROL
                 panel.draw(rows, style)
@@ -89,18 +96,20 @@ def draw_curves(
                     xlim = look.get("xlim")
                     draw_law(axes, rows, columns, xlim, scale, style["color"])
             if extras.floor:
-                draw_floors(axes, table, layout, scale)
+                draw_floors(axes, table, layout, scale, y, colour_of)
+            if y == COVERAGE.keys.overall.mean:
+                axes.axhline(NOMINAL_COVERAGE, **_NOMINAL)
             axes.set_ylabel(axis_label(y))
             if panel_values:
                 axes.set_title(literal(names.of(panel_values)))
             drawn.append(panel)
 
-        heights = layout.table[[y, "bayes_error"] if extras.floor else [y]]
+        heights = layout.table[[y, floor_column(y)] if extras.floor else [y]]
         is_wide = spans_decades(heights.min().min(), heights.max().max())
         for panel in drawn:
             panel.make_room_for_arrows()
             scale.mark(panel.axes, "x")
-            if is_wide and "yscale" not in look:
+            if is_wide and "log_loss" not in y and "yscale" not in look:
                 log_axis(panel.axes, "y")
         if ax is None:
             legend.draw_on_figure(figure)

@@ -1,6 +1,7 @@
 """This module draws what a plot may have besides its rows: the floor, and fits."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from iclab._support import checks
 from iclab._support.errors import InputError
+from iclab._sweeps.columns import stderr_of
 from iclab._sweeps.fitting import LAWS, Limits, check_fit, law_through, usable_points
 from iclab._sweeps.plot_axes import AxisScale
 from iclab._sweeps.plot_layout import PlotLayout, groups
@@ -22,8 +24,16 @@ if TYPE_CHECKING:
 _FLOOR: Style = {"color": "0.75", "linewidth": 3, "zorder": 0.9}
 _FIT: Style = {"linewidth": 6, "alpha": 0.25, "zorder": 0.8}
 _POINTS_ON_FIT = 100
-# These are the columns that the floor lies under.
-_ABOVE_FLOOR = ("icl_error", "formula_icl_error", "last_icl_error", "validation_error")
+_TINT = 0.35  # A floor of one curve has that curve's colour, at this opacity.
+# These are the columns that a floor lies under, each with the column of its floor.
+_FLOOR_UNDER = {
+    "icl_error": "bayes_error",
+    "formula_icl_error": "bayes_error",
+    "last_icl_error": "bayes_error",
+    "validation_error": "bayes_error",
+    "log_loss": "bayes_log_loss",
+    "validation_log_loss": "bayes_log_loss",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,12 +60,11 @@ class Extras:
         """Return the legend's entries, or refuse extras that the rows do not allow."""
         entries = {}
         if self.floor:
-            check_floor_column(y)
-            if _rows_with_floor(layout.table).empty:
+            if _rows_with_floor(layout.table, floor_column(y)).empty:
                 raise InputError(
                     "no row has a Bayes floor to draw: leave out --floor. It is known "
-                    "only for linear tasks with Gaussian noise, and may need the "
-                    "method theory beside the others"
+                    "only for linear and gp tasks with Gaussian noise, and may need "
+                    "the method theory beside the others"
                 )
             entries["Bayes floor"] = _FLOOR
         if self.fit:
@@ -64,43 +73,60 @@ class Extras:
         return entries
 
 
-def check_floor_column(y: str) -> None:
-    """Refuse to draw the floor under anything but the error that it bounds."""
-    if y not in _ABOVE_FLOOR:
+def floor_column(y: str) -> str:
+    """Return the column of the floor under a score, or refuse a score without one."""
+    if y not in _FLOOR_UNDER:
         raise InputError(
-            f"the Bayes floor lies under icl_error, not under {y}: leave out --floor"
+            f"the Bayes floor lies under icl_error or log_loss, not under {y}: leave "
+            "out --floor"
         )
+    return _FLOOR_UNDER[y]
 
 
-def _rows_with_floor(table: "pd.DataFrame") -> "pd.DataFrame":
+def _rows_with_floor(table: "pd.DataFrame", floor: str) -> "pd.DataFrame":
     """Return the rows that have a floor, with the most trustworthy floors first.
 
     The floor for the stated d beats the limit's, and a formula beats a sample.
     """
-    known = table.reindex(columns=["bayes_error", "bayes_stderr", "finite_size"])
+    known = table.reindex(columns=[floor, stderr_of(floor), "finite_size"])
     is_limit = known["finite_size"].eq(False)
-    is_sampled = known["bayes_stderr"].notna()
+    is_sampled = known[stderr_of(floor)].notna()
     order = np.lexsort([is_sampled, is_limit])
-    return table.iloc[order][known["bayes_error"].notna().iloc[order]]
+    return table.iloc[order][known[floor].notna().iloc[order]]
 
 
 def draw_floors(
-    axes: "Axes", table: "pd.DataFrame", layout: PlotLayout, scale: AxisScale
+    axes: "Axes",
+    table: "pd.DataFrame",
+    layout: PlotLayout,
+    scale: AxisScale,
+    y: str,
+    colour_of: Callable[[dict[str, Any]], Any],
 ) -> None:
-    """Draw the floor of each combination of the keys that tell curves apart."""
-    for _, rows in groups(table, layout.curves):
-        rows = _rows_with_floor(rows)
-        if rows.empty:
-            continue
+    """Draw the floor of each combination of the keys that tell curves apart.
+
+    Floors that differ get the colours of their curves, and a common one is grey.
+    """
+    floor = floor_column(y)
+    known = [
+        (values, _rows_with_floor(rows, floor))
+        for values, rows in groups(table, layout.curves)
+    ]
+    known = [(values, rows) for values, rows in known if not rows.empty]
+    are_alike = len({frozenset(rows[floor]) for _, rows in known}) == 1
+    for values, rows in known:
+        style = _FLOOR
+        if values and not are_alike:
+            style = _FLOOR | {"color": colour_of(values), "alpha": _TINT}
         placed = rows.dropna(subset=layout.x).drop_duplicates(layout.x)
         # The floor does not move with a key that some of its methods do not read.
         is_level = len(placed) < 2 or rows[layout.x].isna().any()
         if is_level or layout.x == "method":
-            axes.axhline(rows["bayes_error"].iloc[0], **_FLOOR)
+            axes.axhline(rows[floor].iloc[0], **style)
             continue
         places = scale.place(placed)
         order = np.argsort(places)
-        axes.plot(places[order], placed["bayes_error"].iloc[order], **_FLOOR)
+        axes.plot(places[order], placed[floor].iloc[order], **style)
 
 
 def draw_law(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from iclab._experiment import sizes
+from iclab._experiment.settings import SETTINGS
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.wording import cell_text
@@ -82,14 +83,19 @@ def check_column(table: "pd.DataFrame", name: object) -> None:
 def levels(table: "pd.DataFrame", key: str) -> list[Any]:
     """Return a column's distinct values in the order in which they are drawn.
 
-    A pandas `Categorical` has its own order. Methods start with the theories and the
+    A pandas `Categorical` has its own order. A setting's named values start with its
+    default, so that this keeps one colour. Methods start with the theories and the
     simulation, and trained models come before other predictors.
     """
     found = list(table[key].dropna().unique())
     if table[key].dtype == "category":
         return [value for value in table[key].cat.categories if value in found]
     if key != "method":
-        return sorted(found, key=_natural_order)
+        found = sorted(found, key=_natural_order)
+        setting = SETTINGS.get(key.removeprefix("test_"))
+        if setting is None or not isinstance(setting.default, str):
+            return found
+        return sorted(found, key=lambda value: value != setting.default)
 
     def method_order(name: str) -> tuple[Any, ...]:
         if plain_method(name) in _FIRST_METHODS:

@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from iclab._predictors.scores import SCORES
 from iclab._support.errors import InputError
 from iclab._sweeps.components import by_component, component_axes_in, components_of
 from iclab._sweeps.learning_curves import (
@@ -46,11 +47,13 @@ def rows_to_draw(
     if is_over_training:
         table = _over_training(table)
         x = "step" if x is None else x
-        y = score_on_curves(y)
+        y = score_on_curves(y, table)
     table = with_stopping_named(table, x, panels, heatmap)
     if "position_errors" in table and "position" not in table:
         names_position = "position" in (x, panels, heatmap)
-        is_default_plot = x is None and heatmap is None and y == "icl_error"
+        is_default_plot = (
+            x is None and heatmap is None and y in _scores_by_position(table)
+        )
         if names_position or is_default_plot:
             table = by_position(table)
         if is_default_plot and not names_position:
@@ -65,6 +68,12 @@ def rows_to_draw(
     along = "step" if is_over_training else None
     layout = lay_out(table, x, panels, heatmap, along)
     return _without_blank_methods(layout, y), y
+
+
+def _scores_by_position(table: "pd.DataFrame") -> list[str]:
+    """Return the scores of the predictors that the table has for each position."""
+    keys = [score.keys for score in SCORES]
+    return [each.overall.mean for each in keys if each.positions.mean in table]
 
 
 def _with_components(

@@ -152,7 +152,7 @@ def export_sweep(table: "pd.DataFrame", path: PathLike) -> None:
     """Write a sweep's table to a file, in the format that the name's ending says.
 
     A `.csv` or `.parquet` file has every column, with lists joined by " | ". A `.tex`
-    file is a LaTeX `tabular` of the varied keys, the method, and each error with its
+    file is a LaTeX `tabular` of the varied keys, the method, and each score with its
     standard error. The column `curves` is left out: export `learning_curves(table)` for
     that. The column `components` is written as JSON text.
     """

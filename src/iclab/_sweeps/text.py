@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING, Any
 from iclab._experiment.settings import MIX_KEYS
 from iclab._predictors.reports import (
     IDG_PREDICTION_GAP,
+    MEDIAN_ERROR,
     PREDICTION_GAP,
     component_columns,
+    key_pairs,
 )
 from iclab._predictors.scores import SCORES
-from iclab._support.wording import cell_text, table_text
-from iclab._sweeps.columns import ERROR_COLUMNS, SIZE_COLUMNS, control_length_columns
+from iclab._support.wording import cell_text, table_text, with_stderr
+from iclab._sweeps.columns import (
+    ERROR_COLUMNS,
+    SIZE_COLUMNS,
+    control_length_columns,
+    has_heavy_tails,
+    stderr_of,
+)
 from iclab._sweeps.components import component_axes, components_of
 from iclab._sweeps.stopping import CHOSEN_COLUMNS, GIVEN_TIME
 from iclab._sweeps.table import Row
@@ -21,24 +29,30 @@ if TYPE_CHECKING:
 
 
 def as_text(
-    rows: list[Row], varied: list[str], with_folders: bool, wanted: Sequence[str] = ()
+    rows: list[Row],
+    varied: list[str],
+    with_folders: bool,
+    wanted: Sequence[str] = (),
+    full: bool = False,
 ) -> str:
     """Return the table of the rows, their common sizes, and any finer errors.
 
     With `with_folders`, the table says where the models lie. It shows the `wanted`
-    columns too, if any row has them.
+    columns too, if any row has them. Each result is rounded and followed by its
+    standard error, unless `full` asks for six digits and a column for each.
     """
     sizes = _size_values(rows)
     keys = [key for key in varied if any(key in row for row in rows)]
     keys += [size for size, values in sizes.items() if len(values) > 1]
     keys = list(dict.fromkeys([*keys, "method"]))
     stoppings = {row["stopping"] for row in rows if "stopping" in row}
+    if full or has_heavy_tails(rows):
+        wanted = [*MEDIAN_ERROR, *wanted]
     results = _result_columns(rows, with_folders, wanted)
     if len(stoppings) > 1:
         results.insert(0, "stopping")
     columns = list(dict.fromkeys([*keys, *results]))
-    lines = [[_entry(row, column) for column in columns] for row in rows]
-    text = table_text([columns, *lines])
+    text = _table(rows, keys, columns, full)
 
     fixed = {
         size: next(iter(values))
@@ -50,10 +64,34 @@ def as_text(
     text += _common_mixtures(rows)
     if len(stoppings) == 1:
         text += f"\nstopping: {stoppings.pop()}"
-    for table in (_component_table(rows, keys), _position_table(rows, keys)):
+    finer = [_component_table(rows, keys, full), _position_table(rows, keys, full)]
+    for table in finer:
         if table is not None:
             text += f"\n\n{table}"
     return text
+
+
+def _table(rows: list[Row], keys: list[str], columns: list[str], full: bool) -> str:
+    """Return the rows in these columns, of which the `keys` are never rounded."""
+    stderrs = {} if full else _stderr_columns()
+    merged = {stderrs.get(column) for column in columns}
+    columns = [column for column in columns if column not in merged]
+
+    def entry(row: Row, column: str) -> Any:
+        value = row.get(column)
+        if column == "icl_error" and row.get("diverged"):
+            return "diverged"
+        if full or column in keys or not isinstance(value, float):
+            return value
+        return with_stderr(value, row.get(stderrs.get(column, stderr_of(column))))
+
+    lines = [[entry(row, column) for column in columns] for row in rows]
+    return table_text([columns, *lines])
+
+
+def _stderr_columns() -> dict[str, str]:
+    """Return the column of each score's standard error, by the column of the score."""
+    return {pair.mean: pair.stderr for pair in key_pairs()}
 
 
 def _common_mixtures(rows: list[Row]) -> str:
@@ -68,7 +106,7 @@ def _common_mixtures(rows: list[Row]) -> str:
     return "".join(f"\n{key}: {cell_text(label)}" for key, label in common.items())
 
 
-def _component_table(rows: list[Row], keys: list[str]) -> str | None:
+def _component_table(rows: list[Row], keys: list[str], full: bool) -> str | None:
     """Return a table with a line for each component of each row, if any has them."""
     lines = []
     for row in rows:
@@ -80,9 +118,7 @@ def _component_table(rows: list[Row], keys: list[str]) -> str | None:
     # The rows may mix different keys, which all belong before the weight.
     mixed = [key for row in rows for key in component_axes(row)]
     columns = list(dict.fromkeys([*keys, *mixed, *columns]))
-    return table_text(
-        [columns, *([line.get(key) for key in columns] for line in lines)]
-    )
+    return _table(lines, [*keys, *mixed], columns, full)
 
 
 def fits_as_text(fits: "pd.DataFrame") -> str:
@@ -91,12 +127,6 @@ def fits_as_text(fits: "pd.DataFrame") -> str:
     shown = fits.drop(columns=["x", "y"])
     table = table_text([list(shown.columns), *shown.itertuples(index=False)])
     return f"{y} = offset + scale * {x}^-exponent, with a 95% interval\n{table}"
-
-
-def _entry(row: Row, column: str) -> Any:
-    if column == "icl_error" and row.get("diverged"):
-        return "diverged"
-    return row.get(column)
 
 
 def _size_values(rows: list[Row]) -> dict[str, set[Any]]:
@@ -142,11 +172,11 @@ def _result_columns(
     return columns
 
 
-def _position_table(rows: list[Row], keys: list[str]) -> str | None:
+def _position_table(rows: list[Row], keys: list[str], full: bool) -> str | None:
     """Return a table with a line for each position of each row, if any row has them."""
     candidates = []
     for score in SCORES:
-        candidates += [*score.keys.positions, score.keys.versus_positions.mean]
+        candidates += [*score.keys.positions, *score.keys.versus_positions]
     present = set().union(*rows)
     curves = [name for name in candidates if name in present]
     if not curves:
@@ -157,5 +187,6 @@ def _position_table(rows: list[Row], keys: list[str]) -> str | None:
         own = {name: row[name] for name in curves if isinstance(row.get(name), list)}
         for position, values in enumerate(zip(*own.values(), strict=False)):
             at_position = dict(zip(own, values, strict=True))
-            lines.append([*map(row.get, keys), position, *map(at_position.get, curves)])
-    return table_text([[*keys, "position", *curves], *lines])
+            place = {key: row.get(key) for key in keys} | {"position": position}
+            lines.append(place | at_position)
+    return _table(lines, keys, [*keys, "position", *curves], full)

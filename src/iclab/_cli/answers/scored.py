@@ -11,8 +11,15 @@ from typing import TYPE_CHECKING, Any
 from iclab._cli.answers.common import laid_out, pretraining_size, prompt_size
 from iclab._cli.answers.theory import error_sentence, fit_sentences, floor_sentence
 from iclab._predictors import scores
-from iclab._predictors.reports import ScoredResult, component_keys
-from iclab._predictors.scores import SQUARED_ERROR, KeyPair, Score
+from iclab._predictors.reports import MEDIAN_ERROR, ScoredResult, component_keys
+from iclab._predictors.scores import (
+    ACCURACY,
+    COVERAGE,
+    LOG_LOSS,
+    SQUARED_ERROR,
+    KeyPair,
+    Score,
+)
 from iclab._support.wording import counted, table_text, with_stderr
 
 if TYPE_CHECKING:
@@ -24,6 +31,8 @@ if TYPE_CHECKING:
 _MOST_POSITION_STEPS = 20
 # A difference within this many standard errors may be chance.
 _CLEAR_STDERRS = 2
+
+_BAYES_LOG_LOSS = KeyPair.of("bayes_log_loss")
 
 Values = Mapping[str, Any]
 
@@ -51,6 +60,7 @@ def evaluation_answer(result: "Evaluation") -> str:
     name, *rivals = result._labels
     findings = [
         error_sentence(name, result.icl_error, result.icl_stderr),
+        *_median_sentences(values),
         *_other_score_sentences(values),
         *_pool_sentences(result),
     ]
@@ -59,11 +69,26 @@ def evaluation_answer(result: "Evaluation") -> str:
     tables = _position_tables(values, result._labels)
     tables += _component_tables(result, result._labels)
     prompts = counted(result.test_prompts, "test prompt")
+    if result.test_queries is not None:
+        prompts += f" with {result.test_queries} queries each"
     background = [
         f"The result is from {prompts}, and ± gives its standard error.",
         prompt_size(result.experiment),
     ]
+    if result.from_position is not None:
+        findings.insert(0, _averaging_sentence(result.from_position, values))
     return laid_out(findings, background, tables)
+
+
+def _averaging_sentence(first: int, values: Values) -> str:
+    last = len(values[SQUARED_ERROR.keys.positions.mean]) - 1
+    return f"These scores are means over contexts of {first} to {last} examples."
+
+
+def _median_sentences(values: Values) -> list[str]:
+    if values.get(MEDIAN_ERROR.mean) is None:
+        return []
+    return [f"Its median squared error is {_reading(values, MEDIAN_ERROR)}."]
 
 
 def training_answer(result: "Training") -> str:
@@ -76,6 +101,9 @@ def training_answer(result: "Training") -> str:
     ]
     if result.bayes_error is not None:
         findings.append(floor_sentence(result.bayes_error, result.bayes_stderr))
+    if values.get(_BAYES_LOG_LOSS.mean) is not None and result.log_loss is not None:
+        reading = _score_reading(values, LOG_LOSS, _BAYES_LOG_LOSS)
+        findings.append(f"The best possible log loss is {reading}.")
     if result.seeds > 1:
         runs = (
             f"in each of {result.seeds:,} runs, and ± is the standard error over them"
@@ -96,6 +124,19 @@ def _reading(values: Values, keys: KeyPair) -> str:
     return with_stderr(values.get(keys.mean), values.get(keys.stderr))
 
 
+def _score_reading(values: Values, score: Score, keys: KeyPair) -> str:
+    """Return a score's mean under these keys, with its standard error and its unit."""
+    reading = _reading(values, keys)
+    return f"{reading} nats" if score == LOG_LOSS else reading
+
+
+def _score_sentence(values: Values, score: Score) -> str:
+    reading = _score_reading(values, score, score.keys.overall)
+    if score == COVERAGE:
+        return f"The share of labels within its 90% intervals (coverage) is {reading}."
+    return f"Its {score.noun} is {reading}."
+
+
 def _present_scores(values: Values, kind: str) -> list[Score]:
     """Return the scores that have a value of this kind, such as "overall"."""
     return [
@@ -108,7 +149,7 @@ def _present_scores(values: Values, kind: str) -> list[Score]:
 def _other_score_sentences(values: Values) -> list[str]:
     """Return a sentence for each score but the squared error."""
     return [
-        f"Its {score.noun} is {_reading(values, score.keys.overall)}."
+        _score_sentence(values, score)
         for score in _present_scores(values, "overall")
         if score != SQUARED_ERROR
     ]
@@ -134,29 +175,42 @@ def _rival_sentences(values: Values, name: str, rival: str) -> list[str]:
     ]
     for score in _present_scores(values, "versus"):
         if score != SQUARED_ERROR:
-            reading = _reading(values, score.keys.versus)
+            reading = _score_reading(values, score, score.keys.versus)
             sentences.append(f"The {score.noun} of {rival} is {reading}.")
 
-    difference = values[keys.difference.mean]
-    stderr = values.get(keys.difference.stderr)
-    size = with_stderr(abs(difference), stderr)
-    if stderr is None or not abs(difference) > _CLEAR_STDERRS * stderr:
-        sentences.append(f"The errors differ by {size}, which may be chance.")
-    else:
-        better = name if difference < 0 else rival
-        sentences.append(f"The error of {better} is lower by {size}.")
+    for score in _present_scores(values, "difference"):
+        if score != COVERAGE:  # Neither more nor less of it is better in itself.
+            sentences.append(_difference_sentence(values, score, name, rival))
     gap = _reading(values, KeyPair.of("prediction_gap"))
     sentences.append(f"The mean squared gap between their predictions is {gap}.")
     return sentences
 
 
+def _difference_sentence(values: Values, score: Score, name: str, rival: str) -> str:
+    """Say which predictor has the better score, unless that may be chance."""
+    difference = values[score.keys.difference.mean]
+    stderr = values.get(score.keys.difference.stderr)
+    size = with_stderr(abs(difference), stderr)
+    if score == LOG_LOSS:
+        size += " nats"
+    if stderr is None or not abs(difference) > _CLEAR_STDERRS * stderr:
+        return f"The difference in {score.noun} is {size}, which may be chance."
+    if score == ACCURACY:
+        better = name if difference > 0 else rival
+        return f"The accuracy of {better} is higher by {size}."
+    better = name if difference < 0 else rival
+    return f"The {score.noun} of {better} is lower by {size}."
+
+
 def _position_tables(values: Values, names: Sequence[str]) -> list[str]:
     """Return for each score a table of its values after so many examples."""
     tables = []
-    for score in _present_scores(values, "positions"):
+    for score in scores.SCORES:
         pairs = [score.keys.positions, score.keys.versus_positions]
-        columns = _named_columns(score, names, pairs, values)
-        last = len(values[score.keys.positions.mean]) - 1
+        columns = _named_columns(score, names, pairs, [values])
+        if not columns:
+            continue
+        last = len(values[SQUARED_ERROR.keys.positions.mean]) - 1
         rows = [
             [position, *(_at(values, pair, position) for pair in columns.values())]
             for position in _round_positions(last)
@@ -189,9 +243,11 @@ def _component_tables(result: ScoredResult, names: Sequence[str]) -> list[str]:
         return []
     settings = component_keys(components)
     tables = []
-    for score in _present_scores(result._shown(), "overall"):
+    for score in scores.SCORES:
         pairs = [score.keys.overall, score.keys.versus]
-        columns = _named_columns(score, names, pairs, result._shown())
+        columns = _named_columns(score, names, pairs, components)
+        if not columns:
+            continue
         rows = []
         for component in components:
             described = [component[key] for key in settings]
@@ -202,15 +258,15 @@ def _component_tables(result: ScoredResult, names: Sequence[str]) -> list[str]:
 
 
 def _named_columns(
-    score: Score, names: Sequence[str], pairs: Sequence[KeyPair], values: Values
+    score: Score, names: Sequence[str], pairs: Sequence[KeyPair], rows: Sequence[Values]
 ) -> dict[str, KeyPair]:
-    """Return the keys of each predictor that has this score, by a column's heading."""
+    """Return the keys of each predictor with this score in any row, by its heading."""
     noun = score.noun.capitalize()
     columns = {}
     for name, pair in zip(names, pairs, strict=False):
         heading = noun if len(names) == 1 else f"{noun} of {name}"
         if heading in columns:
             heading = f"{noun} of the rival"
-        if values.get(pair.mean) is not None:
+        if any(row.get(pair.mean) is not None for row in rows):
             columns[heading] = pair
     return columns

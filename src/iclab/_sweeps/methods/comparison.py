@@ -224,7 +224,10 @@ def with_comparison(
     if "versus" not in options and not _breakdowns(options):
         return run
     asked = {name: options[name] for name in COMPARISONS if name in options}
-    if "versus" not in asked:
+    if "versus" in asked:
+        # The run's own scores took one query a prompt, and the rival's must pair up.
+        asked["test_queries"] = 1
+    else:
         asked["in_distribution"] = False
     asked["test_prompts"] = test_prompts
     evaluations = [
@@ -267,7 +270,8 @@ def _difference(
         return dict.fromkeys(keys.difference)
     own_stderr = columns.get(keys.overall.stderr)
     rival_stderr = sampled[keys.versus.stderr]
-    if math.isclose(own, sampled[keys.overall.mean], rel_tol=_ROUNDING):
+    resampled = sampled[keys.overall.mean]
+    if resampled is not None and math.isclose(own, resampled, rel_tol=_ROUNDING):
         # The run was scored on the very same prompts, so the paired error holds.
         stderr = sampled[keys.difference.stderr]
     elif own_stderr is None or rival_stderr is None:

@@ -55,7 +55,12 @@ class PredictorMethod(ComparableMethod):
         return {**fewer_prompts, "in_distribution": False, **options}
 
     def run(self, experiment: Experiment, /, **options: Any) -> NamedValues:
-        return evaluated(experiment, self.subject, **self._with_defaults(options))
+        options = self._with_defaults(options)
+        if options.get("test_prompts") == EvaluationOptions.test_prompts:
+            # A cell is the same whether or not it states the default, which lets
+            # prompts with many queries stop early.
+            del options["test_prompts"]
+        return evaluated(experiment, self.subject, **options)
 
     def result_of(self, cell: "Cell", shared: None) -> object:
         result = self.run(cell.experiment, **cell.options)
