@@ -1,4 +1,4 @@
-"""This script times drawing prompts, the lasso, errors by position and mixtures.
+"""This script times drawing prompts, the lasso, errors by position and posteriors.
 
 It also measures memory as the number of prompts grows.
 """
@@ -124,6 +124,39 @@ def print_mixtures():
     print_table("Fifty noise levels, against one", ["Predictor", *names], rows)
 
 
+def print_gaussian_processes():
+    """Print what many queries save, and what the floor of a mixed process costs."""
+    relu = iclab.Experiment(task="relu")
+    start = time.process_time()
+    many = iclab.evaluate(relu, "gaussian-process")
+    many_seconds = time.process_time() - start
+    single = iclab.evaluate(relu, "gaussian-process", test_queries=1)
+    single_seconds = time.process_time() - start - many_seconds
+    rows = [
+        [label, f"{seconds:.1f} s", f"{result.icl_stderr:.4f}"]
+        for label, seconds, result in (
+            ("Many queries, by default", many_seconds, many),
+            ("One query a prompt", single_seconds, single),
+        )
+    ]
+    header = ["Queries", "CPU time", "Standard error"]
+    print_table("gaussian-process on relu tasks", header, rows)
+
+    shapes = {"task.length": "0.1:0.55:0.05", "task.scale": "0.1:1:0.1"}
+    curves = iclab.Experiment(
+        dim=1, context_length=46, task="gp", noise_var=0.0004, mix=shapes
+    )
+    count = 200
+    rows = []
+    for label, by_position in (("The last", False), ("Every", True)):
+        seconds = cpu_seconds(
+            iclab.evaluate, curves, "bayes", test_prompts=count, by_position=by_position
+        )
+        rows.append([label, f"{1000 * seconds / count:.1f} ms"])
+    title = "bayes on 10 lengths and 10 scales of a Gaussian process, at ℓ = 46"
+    print_table(title, ["Position", "CPU time for each prompt"], rows)
+
+
 def main():
     sizes = [f"d = {dim}, ℓ = {length}" for dim, length in SIZES]
     rows = [
@@ -142,6 +175,7 @@ def main():
     ]
     print_table("Every position, against the last one", ["Predictor", *sizes], rows)
     print_mixtures()
+    print_gaussian_processes()
 
     rows = []
     for flags in (

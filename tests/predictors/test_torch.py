@@ -1,5 +1,7 @@
 """A PyTorch module is scored as it is."""
 
+from pathlib import Path
+
 import pytest
 
 import iclab
@@ -76,3 +78,15 @@ def test_a_sweep_takes_a_module_and_notices_new_weights(tmp_path):
     assert error() == pytest.approx(scored(network).icl_error)
     network.layer.weight.data *= 2
     assert error() == pytest.approx(scored(network).icl_error)
+
+
+def test_the_manuals_module_runs_and_is_scored_by_its_name(cli, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/evaluation.md").read_text("utf-8")
+    code = page.split("```py\n")[1].split("```")[0]
+    (tmp_path / "manuals_module.py").write_text(code.split("\nresult = ")[0], "utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    torch.manual_seed(0)
+    flags = "--dim 4 --context-length 16 --predictor manuals_module:model"
+    assert cli(f"evaluate {flags} --json").json["icl_error"] == pytest.approx(
+        0.2, abs=0.05
+    )

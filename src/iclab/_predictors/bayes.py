@@ -1,7 +1,7 @@
 """These baselines compute Gaussian posteriors under the test's own description.
 
-They follow `bayes-ridge` and `gaussian-process` under "Baselines" in
-docs/evaluation.md. C′ is the covariance of the test's tasks, D′ their drift, and V′ the
+They follow `bayes-ridge` and `gaussian-process` in
+docs/baselines.md. C′ is the covariance of the test's tasks, D′ their drift, and V′ the
 covariance of the noise.
 """
 

@@ -1,6 +1,6 @@
 """These baselines are exact posteriors, also of mixtures, or else they refuse.
 
-They follow "The best predictor of a mixture" in docs/evaluation.md.
+They follow "The posterior of a mixture" in docs/baselines.md.
 """
 
 from dataclasses import dataclass

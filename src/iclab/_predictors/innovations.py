@@ -1,7 +1,7 @@
 """This module forecasts each value of a correlated process from those before it.
 
 The baselines use it to whiten correlated noise, and to forecast labels. The covariances
-are those of "Baselines" in docs/evaluation.md.
+are those of docs/baselines.md.
 """
 
 from collections.abc import Callable

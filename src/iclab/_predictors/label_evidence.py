@@ -1,6 +1,6 @@
 """This module computes how likely a prompt's labels are, and what they forecast.
 
-It follows "The best predictor of a mixture" in docs/evaluation.md. Given the tokens X,
+It follows "The posterior of a mixture" in docs/baselines.md. Given the tokens X,
 the labels have the covariance s S ∘ D + ρV, for the tasks' drift D and the noise's
 correlation V. For linear tasks of covariance sC, S is XCXᵀ. For a Gaussian process of
 variance s, S holds its correlations. A level is one pair of a scale s and a noise

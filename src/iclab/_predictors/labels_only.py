@@ -1,6 +1,6 @@
 """This module forecasts a query's label from the earlier labels alone.
 
-It follows `labels-only` under "Baselines" in docs/evaluation.md.
+It follows `labels-only` in docs/baselines.md.
 """
 
 import math

@@ -1,6 +1,6 @@
 """This module solves the lasso exactly, for many prompts at once, along its path.
 
-The objective is in "Baselines" in docs/evaluation.md.
+The objective is in docs/baselines.md.
 """
 
 from dataclasses import dataclass

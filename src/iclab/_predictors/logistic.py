@@ -1,6 +1,6 @@
 """This module holds the baseline `logistic`, which is logistic regression.
 
-It follows `logistic` under "Baselines" in docs/baselines.md. Newton's method fits all
+It follows `logistic` in docs/baselines.md. Newton's method fits all
 the prompts of a chunk at once.
 """
 

@@ -1,6 +1,6 @@
 """This module computes the posterior under a mixture of prompts with Gaussian labels.
 
-It follows "The best predictor of a mixture" in docs/evaluation.md. Each component's own
+It follows "The posterior of a mixture" in docs/baselines.md. Each component's own
 posterior counts by the component's weight, times the prompt's likelihood under it.
 """
 

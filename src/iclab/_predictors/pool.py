@@ -1,6 +1,6 @@
 """This module computes the posterior over the pool of training tasks.
 
-It follows `pool-posterior` under "Baselines" in docs/evaluation.md.
+It follows `pool-posterior` in docs/baselines.md.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """This module predicts after each number of context tokens, from one factorisation.
 
 The factorisation grows with the context, so all ℓ + 1 predictions of a Gaussian
-posterior cost little more than the last. See "By position" in docs/evaluation.md.
+posterior cost little more than the last. See "By position" in docs/scoring.md.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """This module computes E f(x) f(x′) over the tasks f of a family.
 
 That similarity of two tokens is the kernel of the family's Gaussian process. See
-`gaussian-process` under "Baselines" in docs/evaluation.md.
+`gaussian-process` in docs/baselines.md.
 """
 
 from collections.abc import Callable

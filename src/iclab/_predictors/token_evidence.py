@@ -1,6 +1,6 @@
 """This module computes how likely a prompt's Gaussian tokens are under one component.
 
-It follows "The best predictor of a mixture" in docs/evaluation.md. The tokens have the
+It follows "The posterior of a mixture" in docs/baselines.md. The tokens have the
 covariance K ⊗ Σ/d. In shapes, n counts prompts and q counts the queries of each, which
 are those of all ℓ + 1 positions or that of the last.
 """
