@@ -315,7 +315,8 @@ def test_a_component_without_prompts_has_no_error_until_a_repeat_draws_it():
 def test_the_command_prints_and_draws_the_components(cli, tmp_path):
     line = "evaluate --dim 3 --mix noise_var=0.1,0.9 --predictor bayes --versus oracle"
     line += " --test-prompts 100 --by-component"
-    printed = cli(f"{line} --plot {tmp_path / 'c.png'}").out
+    assert "noise_var  Prompts  Log loss of bayes" in cli(line).out
+    printed = cli(f"{line} --full --plot {tmp_path / 'c.png'}").out
     assert "noise_var  weight  prompts  icl_error" in printed
     assert "position" not in printed
     assert (tmp_path / "c.png").exists()

@@ -226,6 +226,6 @@ def test_the_command_prints_and_draws_the_curve(cli, tmp_path):
         == 13
     )
     assert "lasso:0.026" in (tmp_path / "curve.svg").read_text()
-    assert cli(line).out.splitlines()[-1].startswith("12 ")
+    assert cli(f"{line} --full").out.splitlines()[-1].startswith("12 ")
     with pytest.raises(InputError, match="--by-position"):
         iclab.evaluate(BASE, "zero", test_prompts=9).plot()

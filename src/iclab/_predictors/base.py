@@ -221,7 +221,7 @@ def on_each_prefix(
         if true_labels is not None:
             answers[column] = answers[column].given(true_labels[:, column])
 
-    fields = {}
+    fields: dict[str, Any] = {}
     for name in answers[len(positions) - 1].arrays():
         values = np.full(x_queries.shape[:-1], np.nan)
         if positions[0] == 0:

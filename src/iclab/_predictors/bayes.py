@@ -48,6 +48,7 @@ from iclab._predictors.spectral.measure import is_isotropic
 from iclab._support import checks
 from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
+from iclab._support.threads import single_blas_thread
 
 NOT_THE_FLOOR = Caveat(
     "not-the-floor",
@@ -265,7 +266,9 @@ class _KernelPosterior:
             prior = self._prior_variances(x_queries)
             return Prediction(means, resolved(prior - explained, prior))
 
-        return in_chunks(forecast, _COVARIANCE_VALUES // length**2, x, y, x_queries)
+        # The matrices are small, so threads would mostly wait for each other.
+        with single_blas_thread.held():
+            return in_chunks(forecast, _COVARIANCE_VALUES // length**2, x, y, x_queries)
 
     def _prior_variances(self, x_queries: np.ndarray) -> np.ndarray:
         """Return the variance of each query's label, before any context."""

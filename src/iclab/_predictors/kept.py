@@ -33,7 +33,7 @@ class KeptPredictions:
     ) -> None:
         """Keep the answers of each predictor to one batch."""
         prompt, column, query = np.indices(questions.labels.shape)
-        columns = {"prompt": self._n_prompts + prompt}
+        columns: dict[str, np.ndarray] = {"prompt": self._n_prompts + prompt}
         if questions.positions is not None:
             columns["position"] = np.array(questions.positions)[column]
         if query.any():

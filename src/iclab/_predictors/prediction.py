@@ -91,12 +91,14 @@ class Prediction(NamedTuple, Generic[ArrayT]):
             fields["mixture"] = GaussianMixture(*arrays)
         return Prediction(**fields)
 
-    def arrays(self) -> dict[str, ArrayT]:
+    def arrays(self: "Prediction[Any]") -> dict[str, Any]:
         """Return those of its arrays that have one entry a query, by their names."""
         fields = self._replace(mixture=None)._asdict()
         return {name: array for name, array in fields.items() if array is not None}
 
-    def map(self, function: Callable[[Any], Any]) -> "Prediction[ArrayT]":
+    def map(
+        self: "Prediction[Any]", function: Callable[[Any], Any]
+    ) -> "Prediction[Any]":
         """Return the prediction with a function, such as a slice, on each array.
 
         The arrays of a mixture have one more axis, at the end.
@@ -106,7 +108,7 @@ class Prediction(NamedTuple, Generic[ArrayT]):
             fields["mixture"] = GaussianMixture(*map(function, self.mixture))
         return Prediction(**fields)
 
-    def given(self, labels: ArrayT) -> "Prediction[ArrayT]":
+    def given(self: "Prediction[Any]", labels: ArrayT) -> "Prediction[ArrayT]":
         """Return all that scores need of it, once the true labels are known.
 
         A mixture may have thousands of parts a query, and two numbers replace them.

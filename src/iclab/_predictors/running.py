@@ -4,15 +4,16 @@ The factorisation grows with the context, so all ℓ + 1 predictions of a Gaussi
 posterior cost little more than the last. See "By position" in docs/scoring.md.
 """
 
-from collections.abc import Iterator
-from functools import lru_cache, partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from iclab._predictors.base import on_each_prefix
 from iclab._predictors.prediction import Prediction
 from iclab._support.ridge import ridge_weights
+from iclab._support.threads import single_blas_thread
 
 # Rows are eliminated in panels of this many, so that most work is matrix products.
 _PANEL_ROWS = 16
@@ -88,24 +89,12 @@ def whitened(
     LAPACK is two or three times faster, so `_eliminate` serves only the prompts in
     which a label must be passed over.
     """
-    from scipy.linalg.blas import dtrsm
-    from scipy.linalg.lapack import dpotrf
-
     count, size = labels.shape
     factors = np.array(covariance, float, order="C")
     white = np.empty((count, size, 1 + cross.shape[2]))
     white[:, :, 0] = labels
     white[:, :, 1:] = cross
-    # Both routines work in place on the transposes. Keywords would slow a small matrix
-    # by a quarter, so the arguments go by position.
-    lower = overwrite = from_right = transposed = 1
-    clean = unit_diagonal = 0
-    has_failed = np.zeros(count, bool)
-    for index, (factor, rows) in enumerate(zip(factors.mT, white.mT, strict=True)):
-        if dpotrf(factor, lower, clean, overwrite)[1]:
-            has_failed[index] = True
-            continue
-        dtrsm(1, factor, rows, from_right, lower, transposed, unit_diagonal, overwrite)
+    has_failed = _factor_and_solve(factors, white)
     pivots = np.square(factors.diagonal(axis1=1, axis2=2))
 
     is_new = pivots > _NO_NOVELTY * variances
@@ -116,6 +105,36 @@ def whitened(
         pivots[singular] = _eliminate(rows, variances[singular])
         white[singular] = rows[:, :, size:]
     return white, pivots
+
+
+def _factor_and_solve(matrices: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Turn each LLᵀ into Lᵀ and its columns B into L⁻¹B, and say which had no factor.
+
+    Both arrays are changed in place. Below its diagonal, a matrix keeps its values.
+    """
+    cholesky, solve = _lapack_routines()
+    # The routines read the transposes. Keywords would slow a small matrix by a quarter,
+    # so the arguments go by position.
+    lower = overwrite = from_right = transposed = 1
+    clean = unit = 0
+    has_failed = np.zeros(len(matrices), bool)
+    # On a busy machine, threads would wait for each other longer than a matrix takes.
+    with single_blas_thread.held():
+        for index, (root, rows) in enumerate(zip(matrices.mT, columns.mT, strict=True)):
+            if cholesky(root, lower, clean, overwrite)[1]:
+                has_failed[index] = True
+            else:
+                solve(1, root, rows, from_right, lower, transposed, unit, overwrite)
+    return has_failed
+
+
+@cache
+def _lapack_routines() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return SciPy's Cholesky factorisation and triangular solver, loaded on demand."""
+    from scipy.linalg import blas, lapack
+
+    single_blas_thread.cover_new_libraries()
+    return lapack.dpotrf, blas.dtrsm
 
 
 def _eliminate(rows: np.ndarray, variances: np.ndarray) -> np.ndarray:

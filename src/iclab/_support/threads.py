@@ -66,8 +66,18 @@ class _BlasLimit:
             if self._holders <= 0:
                 self._active_limit.close()
             elif not was_held:
-                limit = self._controller.limit(limits=1, user_api="blas")
-                self._active_limit.enter_context(limit)
+                self._limit()
+
+    def cover_new_libraries(self) -> None:
+        """Extend the limit to any BLAS that was loaded since, as SciPy's own may be."""
+        with self._lock:
+            self._controller = ThreadpoolController()
+            if self._holders > 0:
+                self._limit()
+
+    def _limit(self) -> None:
+        limit = self._controller.limit(limits=1, user_api="blas")
+        self._active_limit.enter_context(limit)
 
 
 single_blas_thread = _BlasLimit()
