@@ -81,7 +81,7 @@ def test_the_warm_up_lasts_as_long_as_it_is_told():
         ({"checkpoints": "lin:4"}, "log:40"),
         ({"test_loops": 2}, "not trained to loop"),
         ({"loops": 2, "test_loops": 500}, "at most 128"),
-        ({"positions": True}, "only a causal stack"),
+        ({"positions": True}, "leave out --positions, or use --model gpt"),
     ],
 )
 def test_refusals(options, words):

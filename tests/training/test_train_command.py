@@ -24,6 +24,9 @@ def test_json_is_the_result_of_the_function(cli, saved):
     printed = cli(f"train {FLAGS} --json").json
     assert printed == saved[0].to_dict()
     assert printed.keys() == {
+        *("loss", "median_error", "median_stderr"),
+        *("bayes_log_loss", "bayes_log_loss_stderr"),
+        *("bayes_coverage", "bayes_coverage_stderr"),
         *(
             "icl_error",
             "icl_stderr",
