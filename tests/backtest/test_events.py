@@ -351,3 +351,10 @@ def test_a_holiday_that_is_new_in_a_long_record_is_forecast():
 
     record = riders("2019-01-01", "2023-06-16", is_new_holiday, 0.3)
     assert last(record, 3)[0] == pytest.approx(300, abs=120)
+
+
+def test_frequent_promotions_are_no_yearly_events():
+    promo = 1.0 * (np.random.default_rng(0).random(600) < 0.2)
+    record = table(100 + 50 * promo + noise(600), promo=promo)
+    events = events_of(record, known=["promo"])
+    assert np.array_equal(events.series.columns["y"], record["y"])

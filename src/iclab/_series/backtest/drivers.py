@@ -44,12 +44,19 @@ class Drivers(NamedTuple):
                 is_lagged += [lag > 0 for lag in lags[name]]
         return cls(np.column_stack(aligned), np.array(is_lagged, bool))
 
-    def less_usual(self, stride: int) -> "Drivers":
-        """Return each value less the median of the three before it, `stride` apart."""
+    def less_usual(self, stride: int, span: int) -> "Drivers":
+        """Return each driver twice, less each of two usual values.
+
+        One is the median of the three values before it, `stride` steps apart, which
+        suits a price. The other is that of the first `span` steps, which suits a flag.
+        """
         table = pd.DataFrame(self.values)
         first, second, third = (table.shift(n * stride).to_numpy() for n in (1, 2, 3))
-        medians = third.clip(np.minimum(first, second), np.maximum(first, second))
-        return self._replace(values=np.nan_to_num(self.values - medians))
+        recent = third.clip(np.minimum(first, second), np.maximum(first, second))
+        recent = np.where(np.isnan(recent), first, recent)
+        lasting = table.head(span).median().to_numpy()
+        unusual = np.hstack([self.values - recent, self.values - lasting])
+        return Drivers(np.nan_to_num(unusual), np.tile(self.is_lagged, 2))
 
     def explain(self, moves: np.ndarray, step: int, newest: int) -> bool:
         """Return whether some driver accounts for the target's move at this step.

@@ -47,12 +47,14 @@ class Anomalies(NamedTuple):
         levels: The value that the steps around it suggest, or NaN.
         scores: By how many standard deviations it stands out, with a sign, or NaN.
         has_both_sides: Whether it has like steps before it as well as after it.
+        measured_at: The newest step whose distance from its level its score uses.
         known_at: The newest step whose value went into these.
     """
 
     levels: np.ndarray
     scores: np.ndarray
     has_both_sides: np.ndarray
+    measured_at: np.ndarray
     known_at: np.ndarray
 
 
@@ -96,7 +98,7 @@ def find_anomalies(values: np.ndarray, stride: int, year: float) -> Anomalies:
         levels[is_better] = level[is_better]
         scores[is_better] = score[is_better]
     known_at = measured_at + max(far_steps) * stride
-    return Anomalies(levels, scores, has_both_sides, known_at)
+    return Anomalies(levels, scores, has_both_sides, measured_at, known_at)
 
 
 def like_medians(values: np.ndarray, stride: int, width: int) -> np.ndarray:

@@ -178,10 +178,11 @@ class YearlyEvents:
         stands_out = np.flatnonzero(np.abs(anomalies.scores) > _STANDS_OUT)
         if len(stands_out) == 0 or drivers.values.shape[1] == 0:
             return anomalies
-        drivers = drivers.less_usual(self._stride)
+        drivers = drivers.less_usual(self._stride, round(year / 2))
         distances = values - anomalies.levels
         for step in stands_out.tolist():
-            if drivers.explain(distances, step, step):
+            newest = min(anomalies.measured_at[step], len(values) - 1)
+            if drivers.explain(distances, step, newest):
                 anomalies.scores[step] = np.nan
         return anomalies
 
