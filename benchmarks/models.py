@@ -2,6 +2,9 @@
 
 The times are CPU seconds, so they hold on a busy machine too. For the rate of one core,
 run it under `taskset -c 0`. `--full` also times a whole run of each model.
+
+The count for `linear` includes each prompt's Gram matrix, which training forms only
+once, so its share can exceed the whole.
 """
 
 import sys

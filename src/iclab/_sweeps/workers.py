@@ -56,6 +56,15 @@ def thread_limits(threads: int) -> dict[str, str]:
     return dict.fromkeys(_THREAD_VARIABLES, str(threads))
 
 
+def share_the_gpu() -> None:
+    """Keep JAX from reserving a GPU's memory, here and in the processes started here.
+
+    This has no effect on a JAX that has already computed something.
+    """
+    for name, value in _SHARED_GPU.items():
+        os.environ.setdefault(name, value)
+
+
 def in_this_process(planned: list[Job]) -> FinishedJobs:
     """Run the jobs one after another."""
     for job in planned:
@@ -64,8 +73,7 @@ def in_this_process(planned: list[Job]) -> FinishedJobs:
 
 def on_executor(planned: list[Job], executor: Executor) -> FinishedJobs:
     """Run the jobs on a user's executor, and cancel the rest if the caller stops."""
-    for name, value in _SHARED_GPU.items():
-        os.environ.setdefault(name, value)  # The processes of a pool inherit it.
+    share_the_gpu()
     futures = {executor.submit(jobs.run_job, job): job for job in planned}
     try:
         for future in as_completed(futures):

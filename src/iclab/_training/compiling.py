@@ -17,14 +17,13 @@ from iclab._training.compile_clock import COMPILE_CLOCK
 from iclab._training.devices import Placement
 from iclab._training.lapack import trace_without_deadlock
 
-_NARROW_OPTIONS = {
+_CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
 # These options compile in less than half the time. They slow a narrow network by a
 # fifth or more, but no wide one, whose time goes into its products.
-_QUICK_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
+_QUICK_OPTIONS = _CPU_OPTIONS | {
     "xla_cpu_use_fusion_emitters": False,
     "xla_backend_optimization_level": 1,
 }
@@ -105,7 +104,7 @@ def _compiler_options(device: jax.Device, is_quick: bool) -> dict[str, Any]:
     """Return the tuning of the compiler, as far as this version has its options."""
     wanted: dict[str, Any] = _GPU_OPTIONS
     if device.platform == "cpu":
-        wanted = _QUICK_OPTIONS if is_quick else _NARROW_OPTIONS
+        wanted = _QUICK_OPTIONS if is_quick else _CPU_OPTIONS
     if _are_known(wanted):
         return wanted
     return {name: value for name, value in wanted.items() if _are_known({name: value})}
