@@ -12,9 +12,9 @@ from iclab._support.devices import on_cpu
 from iclab._support.errors import InputError
 from iclab._support.files import PathLike
 from iclab._support.memory import MemoryShortage, memory_ceiling
-from iclab._support.progress import progress_bar
+from iclab._support.progress import progress_bar, progress_of_jobs
 from iclab._sweeps.cells import Cell, located
-from iclab._sweeps.jobs import Job, plan_jobs
+from iclab._sweeps.jobs import Job, announcing, plan_jobs
 from iclab._sweeps.outcomes import Outcome, failed
 from iclab._sweeps.shipping import pack
 from iclab._sweeps.slurm import Slurm, memory_of
@@ -199,15 +199,18 @@ class Runner:
         if not remaining:
             return outcomes
         planned = plan_jobs(remaining, self.store)
+        if self.progress:
+            planned = announcing(planned, self.workers)
         unsaved = []
-        bar = progress_bar(f"{len(remaining):,} cells", len(planned), self.progress)
+        kinds = [job.cells[0].name for job in planned]
+        bar = progress_of_jobs(f"{len(remaining):,} cells", kinds, self.progress)
         with bar as advance, closing(self._start(planned)) as finished:
             for job, results in finished:
                 for cell, outcome in zip(job.cells, results, strict=True):
                     outcomes[cell.key] = outcome
                     if self._try_to_save(cell, outcome) is not None:
                         unsaved.append(cell)
-                advance(1)
+                advance(job.cells[0].name)
 
         # A full disk does not stop the work, and there may be room by the end of it.
         for cell in unsaved:
