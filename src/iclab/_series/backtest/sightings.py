@@ -94,7 +94,10 @@ def find_anomalies(values: np.ndarray, stride: int, year: float) -> Anomalies:
         below = (values - np.minimum(before, after)).clip(max=0)
         deviations = _usual_distances(values - level, round(year))
         score = (above + below) / deviations.take(measured_at, mode="clip")
-        is_better = np.isnan(scores) | (np.abs(score) > np.abs(scores))
+        # A step with only one side must stand out at every width.
+        is_stronger = np.abs(score) > np.abs(scores)
+        is_better = np.isnan(scores) | (is_stronger == has_both_sides)
+        is_better &= np.isfinite(score)
         levels[is_better] = level[is_better]
         scores[is_better] = score[is_better]
     known_at = measured_at + max(far_steps) * stride
