@@ -135,7 +135,8 @@ def as_departures(features: Columns, names: Collection[str]) -> SplitFeatures:
 
 def from_first_departure(features: Columns, split: SplitFeatures) -> SplitFeatures:
     """Return the features as ordinary ones, but blank until one of them departs."""
-    start = min(split.first_steps().values(), default=0)
+    # The step before is kept, so that the first change can explain the target's.
+    start = max(0, min(split.first_steps().values(), default=0) - 1)
     ordinary = {name: values.copy() for name, values in features.items()}
     for values in ordinary.values():
         values[:start] = np.nan
