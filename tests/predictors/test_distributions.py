@@ -191,6 +191,17 @@ def test_without_noise_there_is_a_log_loss_only_while_the_task_is_open(name):
     assert iclab.evaluate(exact, name, test_prompts=50).log_loss is None
 
 
+@pytest.mark.parametrize("mix", [None, {"task.length": [0.5, 1]}])
+def test_a_smooth_function_without_noise_is_still_interpolated(mix):
+    experiment = Experiment(dim=1, context_length=30, task="gp:0.5", noise_var=0)
+    experiment = experiment.replace(tokens="uniform", mix=mix)
+    options = {"versus": "oracle", "test_prompts": 200}
+    curve = iclab.evaluate(experiment, "bayes", by_position=True, **options)
+    last = iclab.evaluate(experiment, "bayes", **options)
+    assert max(curve.icl_error, curve.versus_error, last.icl_error) < 1e-3
+    assert curve.log_loss is None
+
+
 def test_a_component_without_noise_leaves_the_others_their_log_loss():
     experiment = SMALL.replace(mix={"noise_var": [0, 0.5]})
     result = iclab.evaluate(

@@ -31,7 +31,6 @@ from iclab._predictors.innovations import (
 from iclab._predictors.prediction import Prediction, resolved
 from iclab._predictors.running import (
     Forecasts,
-    gaussian_forecasts,
     ridge_posterior,
     running_ridge,
     whitened,
@@ -90,10 +89,6 @@ _TINY_VARIANCE = 1e-150
 # `noise.Outliers` replaces labels with draws of this variance.
 _OUTLIER_VARIANCE = 25
 
-# This maps the labels' covariance, their covariance with the queries, and the labels
-# themselves to forecasts.
-_Conditioning = Callable[[np.ndarray, np.ndarray, np.ndarray], Forecasts]
-
 # This maps the noise's variance and some prompts to the posteriors of their signals.
 _Regression = Callable[[float, np.ndarray, np.ndarray, np.ndarray], Prediction]
 
@@ -121,10 +116,12 @@ class BayesRidge(Baseline):
             f"{checks.flag(name)} {spelling.named(value)}"
             for name, value in refused.items()
         )
+        better = "gaussian-process is the best that is linear in the labels"
+        if isinstance(experiment.test.task, tasks.Logistic):
+            better = "Compare with logistic"
         text = (
             f"bayes-ridge assumes linear tasks and Gaussian noise, so with {settings} "
-            "it is not the floor: others can beat it. gaussian-process is the best "
-            "that is linear in the labels"
+            f"it is not the floor: others can beat it. {better}"
         )
         return replace(rule, warnings=(NOT_THE_FLOOR(text),))
 
@@ -220,29 +217,24 @@ class _KernelPosterior:
         """Return the rule, unless memory would not hold a prompt's covariance."""
         joint_matrix(noise_correlation(self.prompts), self.prompts.context_length)
         return Rule(
-            predict=partial(of_one_query, self._at_last),
-            by_position=partial(self._forecasts, _after_each_label, slice(None)),
+            predict=partial(of_one_query, self._forecasts),
+            by_position=partial(self._forecasts, by_position=True),
         )
 
     def sharing_rule(self) -> Rule:
         """Return the rule, with a fast path for many queries of one context."""
-        return replace(self.rule(), many_queries=self._at_last)
-
-    def _at_last(
-        self, x: np.ndarray, y: np.ndarray, x_queries: np.ndarray
-    ) -> Prediction:
-        return self._forecasts(_after_all_labels, slice(-1, None), x, y, x_queries)
+        return replace(self.rule(), many_queries=self._forecasts)
 
     def _forecasts(
         self,
-        condition: _Conditioning,
-        asked: slice,
         x: np.ndarray,
         y: np.ndarray,
         x_queries: np.ndarray,
+        by_position: bool = False,
     ) -> Prediction:
-        """Return forecasts for queries at the positions that are `asked`."""
+        """Return forecasts for queries at the last position, or for one at each."""
         length = x.shape[1]
+        asked = slice(None) if by_position else slice(-1, None)
         # These two have a row for each label, and a column for each position.
         correlation = noise_correlation(self.prompts)
         of_noise = self.prompts.noise_var * joint_matrix(correlation, length)[:-1]
@@ -262,7 +254,7 @@ class _KernelPosterior:
                 cross += of_noise[:, asked]
             if self.outliers:
                 self._mix_in_outliers(covariance, cross)
-            means, explained = condition(covariance, cross, y)
+            means, explained = _conditioned(covariance, cross, y, by_position)
             prior = self._prior_variances(x_queries)
             return Prediction(means, resolved(prior - explained, prior))
 
@@ -290,22 +282,16 @@ def _diagonals(matrices: np.ndarray) -> np.ndarray:
     return np.einsum("nii->ni", matrices)
 
 
-def _after_all_labels(
-    covariance: np.ndarray, cross: np.ndarray, y: np.ndarray
+def _conditioned(
+    covariance: np.ndarray, cross: np.ndarray, y: np.ndarray, by_position: bool
 ) -> Forecasts:
-    """Return the forecast of each query from all the labels."""
+    """Return each query's forecast, from all the labels or from those before it."""
     variances = _diagonals(covariance)
     variances += _JITTER * variances.mean(axis=1, keepdims=True) + _TINY_VARIANCE
+    # The jitter makes every label new. Passing over those that are almost determined
+    # would be unstable for a smooth kernel.
     white, _ = whitened(covariance, y, cross, np.zeros_like(y))
-    return Forecasts.of(white, by_position=False)
-
-
-def _after_each_label(
-    covariance: np.ndarray, cross: np.ndarray, y: np.ndarray
-) -> Forecasts:
-    """Return the forecast of query j from the first j labels, for j = 0 … ℓ."""
-    forecasts, _ = gaussian_forecasts(covariance, cross, y)
-    return forecasts
+    return Forecasts.of(white, by_position)
 
 
 def gaussian_posterior(prompts: PromptDistribution) -> Rule:

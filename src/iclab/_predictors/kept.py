@@ -32,7 +32,8 @@ class KeptPredictions:
         self, questions: Questions, answers: Sequence[Prediction], component: np.ndarray
     ) -> None:
         """Keep the answers of each predictor to one batch."""
-        prompt, column, query = np.indices(questions.labels.shape)
+        places: np.ndarray = np.indices(questions.labels.shape)
+        prompt, column, query = places
         columns: dict[str, np.ndarray] = {"prompt": self._n_prompts + prompt}
         if questions.positions is not None:
             columns["position"] = np.array(questions.positions)[column]

@@ -182,6 +182,7 @@ class NamedPredictor:
     def _unchecked_rule(
         self, experiment: Experiment, seed: int, pool: Pool | None
     ) -> Rule:
+        """Return its rule with any fast paths, whose answers are not yet checked."""
         source = self.source
         if isinstance(source, PoolPosterior) and pool is not None:
             return source._over(experiment, pool)
