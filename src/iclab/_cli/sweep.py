@@ -37,6 +37,7 @@ from iclab._sweeps.collect import stored_rows
 from iclab._sweeps.grid import plan_grid
 from iclab._sweeps.reports import damage_report, reuse_warnings, unread_warnings
 from iclab._sweeps.stopping import early_stopped_twins, mismatch_warnings
+from iclab._sweeps.workers import share_the_gpu
 
 _VARY_HELP = (
     "KEY=A,B,C, KEY=START:STOP:STEP (stop included) or KEY=log:START:STOP:COUNT. "
@@ -111,6 +112,8 @@ def sweep(
     placement: PlacementFlags = HERE,
 ) -> int:
     """Run methods over a grid of experiments."""
+    if placement.workers > 1:
+        share_the_gpu()  # The user's modules may compute with JAX as they are imported.
     typed = {
         name: _OPTIONS[name].check(name, text)
         for name, text in method_flags.given().items()
