@@ -115,7 +115,7 @@ def test_the_exported_predictions_give_the_errors(cli, tmp_path, by_position):
 def test_the_files_are_written_before_anything_is_printed(cli, tmp_path, monkeypatch):
     written = []
 
-    def report(result, as_json):
+    def report(result, as_json, full, answer):
         written.extend(sorted(path.name for path in tmp_path.iterdir()))
 
     monkeypatch.setattr("iclab._cli.evaluate.report", report)
