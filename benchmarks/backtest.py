@@ -2,11 +2,12 @@
 
 With `--known`, check its answers on records whose truth is known instead.
 
-forecasts.py has its errors on public series.
+forecasts.py and competitions.py have its errors on public series.
 """
 
 import argparse
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +114,34 @@ def by_size():
     )
 
 
+def processor_seconds(table, runs=3, **options):
+    """Return the least processor time of some backtests of the target `y`."""
+    times = []
+    for _ in range(runs):
+        start = time.process_time()
+        iclab.backtest(table, target="y", **options)
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def along_a_path():
+    """Print what 24 leads cost beside one."""
+    cases = [
+        ("200 days", long_table(1, 200), {}),
+        ("1,000 days", long_table(1, 1000), {}),
+        ("3,000 hours × 7", record(3000), {}),
+        ("1,000 days, only `stacked`", long_table(1, 1000), {"predictor": "stacked"}),
+        (f"{SERIES} series of 200 days", long_table(SERIES, 200), {"runs": 1}),
+    ]
+    rows = []
+    for name, table, options in cases:
+        one = processor_seconds(table, horizon=1, **options)
+        path = processor_seconds(table, horizon="1:24", **options)
+        rows.append([name, f"{one:.2f} s", f"{path:.2f} s", f"{path / one:.1f}×"])
+    header = ["Record", "One lead", "24 leads", "Ratio"]
+    print_table("The processor time of a path", header, rows)
+
+
 def spread(values, form):
     return f"{np.mean(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
@@ -203,3 +232,4 @@ if __name__ == "__main__":
     else:
         against_a_loop()
         by_size()
+        along_a_path()

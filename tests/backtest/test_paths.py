@@ -208,3 +208,9 @@ def test_an_excluded_target_may_be_spelt_in_any_case():
         seasonal(100), target="load", exclude="Load", horizon=1, predictor="last-label"
     )
     assert result.columns_used == ("sensor",)
+
+
+def test_every_scored_row_has_an_interval_in_a_record_that_is_barely_long_enough():
+    result = backtest(weekly(130), horizon=18)
+    assert "few-tests" not in codes(result)
+    assert np.isfinite(result.predictions[BOUNDS]).all(axis=None)

@@ -97,10 +97,11 @@ class ForecastComparison:
             verdict = self._verdict_without_gain()
         if self.forecaster is self.chosen:
             return verdict
-        return (
-            f"{verdict} Since {_title(self.chosen)} did far worse, the forecast comes "
-            f"from {_title(self.forecaster)}."
-        )
+        cause = f"{_title(self.chosen)} did far worse"
+        if len(self.chosen.calm_losses) < len(self.chosen.covered):
+            cause += " on the rows without outliers"
+        source = _title(self.forecaster)
+        return f"{verdict} Since {cause}, the forecast comes from {source}."
 
     def _against_naive(self) -> str:
         """Return a phrase that sets the chosen one's miss beside the naive rule's."""

@@ -17,6 +17,8 @@ from iclab._series.backtest.means import at, running_mean
 from iclab._series.backtest.timeline import Timeline
 
 COVERAGE = 0.9
+# A 90% interval reaches this many standard deviations to either side.
+NORMAL_QUANTILE = 1.645
 # This share of a width is allowed for rounding, when a miss lies just on its edge.
 ROUNDING = 1e-9
 
@@ -42,6 +44,8 @@ _LARGEST_MISS = 6
 # The future of a short record holds surprises that its past does not show. This factor
 # made the intervals cover about 90% on M1.
 _SURPRISE = 1.25
+# No forecast's interval is narrower than this share of the one from the newest row.
+_SHARE_OF_NEWEST = 0.5
 
 
 def half_widths(timeline: Timeline, forecast: CandidateForecast) -> np.ndarray:
@@ -74,10 +78,14 @@ def pooled_half_widths(
     steps_seen = np.cumsum(leads_at_step > 0)
     factors = (_TRUSTED_STEPS + excesses) / (_TRUSTED_STEPS + steps_seen)
     factors *= _SURPRISE * stdtrit(_TRUSTED_STEPS + steps_seen, (1 + COVERAGE) / 2)
-    return [
-        forecast.deviations * factors[timeline.cutoffs]
-        for timeline, forecast in zip(timelines, forecasts, strict=True)
-    ]
+    found = []
+    for timeline, forecast in zip(timelines, forecasts, strict=True):
+        widths = forecast.deviations * factors[timeline.cutoffs]
+        # A forecast from an older row may have seen a target that stood still.
+        least = _SHARE_OF_NEWEST * widths[-1]
+        widths[timeline.future] = np.maximum(widths[timeline.future], least)
+        found.append(widths)
+    return found
 
 
 def _calibrated_widths(
@@ -96,6 +104,8 @@ def _calibrated_widths(
     units = deviations * (sizes + _TINY)
     latest = pd.Series(misses / units[:count]).rolling(_CALIBRATION_ROWS, min_periods=1)
     quantiles = latest.quantile(COVERAGE, interpolation="higher").to_numpy()
+    # Until a miss has been measured in its unit, the misses count as Gaussian.
+    quantiles = np.where(np.isnan(quantiles), NORMAL_QUANTILE / _MEAN_MISS, quantiles)
     independent_misses = np.maximum(1, timeline.known / timeline.delay)
     return units * at(quantiles, newest) * (1 + _FEW_MISSES_TERM / independent_misses)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from iclab._series.backtest.backtester import Backtester
 from iclab._series.backtest.candidates import Candidate, list_candidates
 from iclab._series.backtest.ends import from_launch, require_known
-from iclab._series.backtest.events import Events, find_events, settling_step
+from iclab._series.backtest.events import Events, find_events
 from iclab._series.backtest.problem import (
     ForecastProblem,
     RequestedFeatures,
@@ -166,36 +166,55 @@ def _problems(
     series = from_launch(series)
     if 0 not in request.delays and (request.is_path or choice.uses_present):
         require_known(series, choice.known, max(_latenesses(request)))
-    # The longest horizon comes first, so that a refusal says what all of them need.
-    delays = list(reversed(request.delays.items()))
-    length = request.context_length
     needs_halves = request.needs_halves or not choice.uses_present
     try:
-        settled = min(first_half_end(series, *pair, length) for pair in delays)
+        settled = _first_half_end(series, request)
+        # A choice that cannot see the season is worse than none, unless it may find
+        # a feature that matters.
+        is_blind = misses_season(series.axis, settled + 1, len(series.axis))
+        if needs_halves or not is_blind or len(series.columns) > 1:
+            return _problems_with_halves(series, choice, request, settled)
     except TooShortError:
         if needs_halves:
             raise
-        return _short_problems(series, choice, request)
-    # A choice that is blind to the season is worse than none, unless it finds features.
-    is_blind = misses_season(series.axis, settled + 1, len(series.axis))
-    if is_blind and len(series.columns) == 1 and not needs_halves:
-        return _short_problems(series, choice, request)
+    return _short_problems(series, choice, request)
 
+
+def _longest_first(request: BacktestRequest) -> list[tuple[int, int]]:
+    """Return each horizon and its delay, so that a refusal says what all need."""
+    return list(reversed(request.delays.items()))
+
+
+def _first_half_end(series: Measurements, request: BacktestRequest) -> int:
+    """Return the last step of the shortest first half, if no feature has a gap."""
+    return min(
+        first_half_end(series, horizon, delay, request.context_length)
+        for horizon, delay in _longest_first(request)
+    )
+
+
+def _problems_with_halves(
+    series: Measurements,
+    choice: RequestedFeatures,
+    request: BacktestRequest,
+    settled: int,
+) -> list[ForecastProblem]:
+    """Return the problems of a record whose first half ends by the step `settled`."""
     while True:
         events = _events(series, choice, request, settled, is_short=False)
-        problems = [
-            pose(
+        problems = []
+        for horizon, delay in _longest_first(request):
+            problem = pose(
                 series,
                 events,
                 choice,
                 horizon=horizon,
                 delay=delay,
-                length=length,
+                length=request.context_length,
                 is_part_of_path=request.is_path,
                 is_later_lead=horizon > min(request.delays),
             )
-            for horizon, delay in delays
-        ]
+            problems.append(problem)
         # Gaps in the features may end a first half before the events were settled.
         earliest = min(problem.timeline.settled for problem in problems)
         if earliest >= settled:
@@ -207,14 +226,15 @@ def _short_problems(
     series: Measurements, choice: RequestedFeatures, request: BacktestRequest
 ) -> list[ForecastProblem]:
     """Return the problems of a record that is too short for two halves."""
-    settled = settling_step(series, first_test_step(series, request.delays))
+    settled = first_test_step(series, request.delays)
     # Only a column whose future is known can act, as an event does.
     usable = [series.target, *choice.known]
     columns = {name: each for name, each in series.columns.items() if name in usable}
     narrowed = series._replace(columns=columns)
     events = _events(narrowed, choice, request, settled, is_short=True)
-    return [
-        pose_short(
+    problems = []
+    for horizon, delay in request.delays.items():
+        problem = pose_short(
             series,
             events,
             horizon=horizon,
@@ -222,8 +242,8 @@ def _short_problems(
             settled=settled,
             is_part_of_path=request.is_path,
         )
-        for horizon, delay in request.delays.items()
-    ]
+        problems.append(problem)
+    return problems
 
 
 def _latenesses(request: BacktestRequest) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from iclab._series.backtest.backtester import Backtester, CandidateForecast
-from iclab._series.backtest.intervals import half_widths
+from iclab._series.backtest.intervals import NORMAL_QUANTILE, half_widths
 from iclab._series.backtest.past import SeriesPast
 from iclab._series.backtest.problem import ForecastProblem
 from iclab._series.backtest.scoring import Band
@@ -25,8 +25,6 @@ UNTESTED_LEAD = Caveat(
     "Use more rows, or forecast less far.",
 )
 
-# A 90% interval reaches this many standard deviations to either side.
-_NORMAL_QUANTILE = 1.645
 # A lead can be tested if the rows after the first context span this many such leads.
 _FEWEST_LEADS_IN_RECORD = 5
 
@@ -70,7 +68,7 @@ def prediction_table(
     The scored rows come from the band `scored`, and the rows to forecast from `ending`.
     """
     timeline = problem.literal
-    widths_from_guesses = _NORMAL_QUANTILE * np.sqrt(problem.guess_variances)
+    widths_from_guesses = NORMAL_QUANTILE * np.sqrt(problem.guess_variances)
     widths = np.hypot(ending.widths, widths_from_guesses)
     ahead = Band.around(ending.forecast.means, widths, problem, adds_events=True)
     band = np.array(scored)

@@ -45,7 +45,7 @@ _LARGEST_SCALE = 1e100
 
 
 class TooShortError(InputError):
-    """The target has too few values for a first half that chooses a predictor."""
+    """The first half holds too little of the target to choose a predictor."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -392,7 +392,7 @@ def require_target(series: Measurements) -> None:
 def _require_variation(first_half_labels: np.ndarray, target: str) -> None:
     """Refuse a target that is constant in the first half."""
     if np.ptp(first_half_labels) == 0:
-        raise InputError(
+        raise TooShortError(
             f"the target {target} is constant in the first half, so nothing can be "
             "fitted there: give the part of the record in which it varies"
         )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from iclab._series.backtest.events import Events
+from iclab._series.backtest.events import Events, settling_step
 from iclab._series.backtest.problem import ForecastProblem
 from iclab._series.backtest.timeline import Timeline
 from iclab._support.caveats import Caveat
@@ -30,7 +30,7 @@ _NO_ROOM = "the record is too short to learn its effect"
 
 
 def first_test_step(series: Measurements, delays: dict[int, int]) -> int:
-    """Return the step of the target's middle value, from which the tests start.
+    """Return the step from which the tests start, which is about the record's middle.
 
     Raises:
         InputError: If the record is too short even for this kind of test.
@@ -61,7 +61,7 @@ def first_test_step(series: Measurements, delays: dict[int, int]) -> int:
             f"labels this late leave under half of the {len(steps):,} values of "
             f"{target} known: give a longer record, or a shorter --label-delay"
         )
-    return middle
+    return min(settling_step(series, middle), int(steps[-1]) - lateness)
 
 
 def pose_short(
