@@ -24,8 +24,9 @@ from iclab._series.backtest.sources import STACKED
 from iclab._series.backtest.wording import candidate_title, in_words, miss_text
 from iclab._support.wording import counted
 
-# A candidate did far worse than another if it typically missed by a quarter more.
-_FAR_WORSE = 1.25**2
+# A candidate did clearly worse than another if it typically missed by 5% more. A lower
+# number would replace more candidates by luck.
+_CLEARLY_WORSE = 1.05**2
 # Over n independent rows, luck moves the logarithm of a ratio of two errors by about
 # this over √n. A smaller gap replaces no candidate.
 _LUCK = 1.0
@@ -50,7 +51,7 @@ class ForecastComparison:
         last_label: The naive rule that repeats the newest label.
         best_naive: The naive rule with the least error in the second half.
         forecaster: The candidate that makes the forecast. It is the chosen one, unless
-            that did far worse than the one that the second half bears out.
+            that did clearly worse than the one that the second half bears out.
     """
 
     def __init__(
@@ -97,7 +98,7 @@ class ForecastComparison:
             verdict = self._verdict_without_gain()
         if self.forecaster is self.chosen:
             return verdict
-        cause = f"{_title(self.chosen)} did far worse"
+        cause = f"{_title(self.chosen)} did clearly worse"
         if len(self.chosen.calm_losses) < len(self.chosen.covered):
             cause += " on the rows without outliers"
         source = _title(self.forecaster)
@@ -144,7 +145,7 @@ class ForecastComparison:
         return verdict
 
     def _borne_out(self) -> Losses:
-        """Return the chosen candidate, or what replaces it if it did far worse.
+        """Return the chosen candidate, or what replaces it if it did clearly worse.
 
         The rows that a shock touches do not count, since one outlier would decide.
         """
@@ -159,7 +160,7 @@ class ForecastComparison:
         if independent_rows == 0:
             return self.chosen
         by_luck = math.exp(_LUCK / math.sqrt(independent_rows))
-        if self.chosen.calm_error > max(_FAR_WORSE, by_luck) * rival.calm_error:
+        if self.chosen.calm_error > max(_CLEARLY_WORSE, by_luck) * rival.calm_error:
             return rival
         return self.chosen
 

@@ -1,7 +1,7 @@
 """This module chooses the earlier rows from which a row is predicted.
 
 The row to predict is the *query*, and the chosen rows are its *context*. The section
-"Contexts" of docs/backtest.md lists the kinds.
+"Contexts" of docs/backtest-methods.md lists the kinds.
 """
 
 from dataclasses import dataclass

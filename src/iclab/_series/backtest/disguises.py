@@ -2,7 +2,7 @@
 
 Such a feature is the target in disguise: a copy of the label in other units or
 through a monotone function, or one term of a sum that equals the label. The section
-"The protocol" of docs/backtest.md says what becomes of it.
+"The protocol" of docs/backtest-methods.md says what becomes of it.
 """
 
 import numpy as np

@@ -1,8 +1,8 @@
 """This module fits the description of `relation` to the first half of a record.
 
 The fit maximises the marginal likelihood of a few windows of rows, under a weak prior,
-as "The fitted description" in docs/backtest.md says. It works on the logarithms of the
-description's six numbers. K stands for the covariance of a window's labels.
+as "The fitted description" in docs/backtest-methods.md says. It works on the logarithms
+of the description's six numbers. K stands for the covariance of a window's labels.
 """
 
 import math

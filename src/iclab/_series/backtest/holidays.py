@@ -2,7 +2,7 @@
 
 No list of holidays is used. A day counts as one if the same day stood out in earlier
 years. The predictor `stacked` takes these effects out before it smooths the target:
-see "Predictors" in docs/backtest.md.
+see "Predictors" in docs/backtest-methods.md.
 """
 
 import math

@@ -102,7 +102,8 @@ def _calibrated_widths(
     span = _SIZE_SPAN * math.sqrt(timeline.delay)
     sizes = at(running_mean(misses / deviations[:count], span), newest)
     units = deviations * (sizes + _TINY)
-    latest = pd.Series(misses / units[:count]).rolling(_CALIBRATION_ROWS, min_periods=1)
+    in_units = pd.Series(misses / units[:count], copy=False)
+    latest = in_units.rolling(_CALIBRATION_ROWS, min_periods=1)
     quantiles = latest.quantile(COVERAGE, interpolation="higher").to_numpy()
     # Until a miss has been measured in its unit, the misses count as Gaussian.
     quantiles = np.where(np.isnan(quantiles), NORMAL_QUANTILE / _MEAN_MISS, quantiles)
@@ -115,7 +116,8 @@ def _least_widths(timeline: Timeline, misses: np.ndarray) -> np.ndarray:
 
     It is the finest step between labels, or the root mean square miss if that is less.
     """
-    finest_step = np.diff(np.unique(timeline.y[: timeline.fit_end])).min()
+    gaps = np.diff(np.sort(timeline.y[: timeline.fit_end]))
+    finest_step = gaps.min(where=gaps > 0, initial=np.inf)
     mean_squares = at(running_mean(misses**2, math.inf), timeline.known - 1)
     return np.minimum(finest_step, np.sqrt(mean_squares))
 

@@ -1,5 +1,7 @@
 """This module computes running means of values that may have gaps."""
 
+import math
+
 import numpy as np
 from scipy.signal import lfilter
 
@@ -34,13 +36,17 @@ def _mean_without_gaps(values: np.ndarray, span: float) -> np.ndarray:
         return values.astype(float)
     fading = np.array([1, 1 / span - 1])
     sums = lfilter(_UNIT, fading, values, axis=0)
-    total_weights = lfilter(_UNIT, fading, np.ones(len(values)))
+    total_weights = np.arange(1.0, len(values) + 1)
+    if span < math.inf:
+        # This is the sum of a geometric series.
+        total_weights = -span * np.expm1(total_weights * math.log1p(-1 / span))
     return (sums.T / total_weights).T
 
 
 def seasonal_mean(values: np.ndarray, period: int, span: float) -> np.ndarray:
     """Return at each step the running mean of it and the steps whole periods before."""
-    padding = np.full(-len(values) % period, np.nan)
+    # The padding comes last, so it enters no mean that is kept.
+    padding = np.zeros(-len(values) % period)
     cycles = np.append(values, padding).reshape(-1, period)
     return running_mean(cycles, span).ravel()[: len(values)]
 
@@ -50,4 +56,6 @@ def at(values: np.ndarray, places: np.ndarray) -> np.ndarray:
 
     A negative place gives NaN, and one beyond the end gives the last value.
     """
-    return np.where(places >= 0, values.take(places, mode="clip"), np.nan)
+    found = values.take(places, mode="clip")
+    found[places < 0] = np.nan
+    return found

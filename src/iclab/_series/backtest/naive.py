@@ -1,7 +1,7 @@
 """This module computes the naive rules, which every other predictor has to beat.
 
 Each rule returns a standardised prediction for every row of a timeline, from the
-target's past alone. The section "Predictors" of docs/backtest.md lists them.
+target's past alone. The section "Predictors" of docs/backtest-methods.md lists them.
 """
 
 import math

@@ -28,13 +28,21 @@ class SeriesPast:
     """This class serves the timeline of each lead, in that timeline's own units.
 
     It is computed on `base`, which may know no more than any of those timelines, and
-    must reach as far ahead.
+    must reach as far ahead. The holidays are learnt from the target `with_shocks`, if
+    that is given, since the first time of a holiday is a shock.
     """
 
-    def __init__(self, base: Timeline, seasons: Seasons, axis: TimeAxis) -> None:
+    def __init__(
+        self,
+        base: Timeline,
+        seasons: Seasons,
+        axis: TimeAxis,
+        with_shocks: np.ndarray | None = None,
+    ) -> None:
         self.seasons = seasons
         self._base = base
         self._axis = axis
+        self._with_shocks = with_shocks
 
     def calendar_effects(self, timeline: Timeline) -> np.ndarray:
         """Return what holidays and trading days together add at each step."""
@@ -61,7 +69,10 @@ class SeriesPast:
     @cached_property
     def _effects(self) -> np.ndarray:
         effects = trading_day_effects(self._base, self._axis)
-        holidays = holiday_effects(self._base, self._axis)
+        timeline = self._base
+        if self._with_shocks is not None:
+            timeline = timeline.with_values(self._with_shocks)
+        holidays = holiday_effects(timeline, self._axis)
         effects[: len(holidays)] += holidays
         return effects
 

@@ -1,9 +1,9 @@
 """This module computes `fitted-bayes`: a label's posterior, given its context.
 
 The prior is the Gaussian of `relation`, which "The fitted description" in
-docs/backtest.md gives. One Cholesky factorisation yields both the posterior's mean and
-its standard deviation, if the covariance is *bordered* by the labels as a last row and
-column.
+docs/backtest-methods.md gives. One Cholesky factorisation yields both the posterior's
+mean and its standard deviation, if the covariance is *bordered* by the labels as a last
+row and column.
 """
 
 import numpy as np

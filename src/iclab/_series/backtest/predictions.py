@@ -80,7 +80,7 @@ def prediction_table(
     rows = slice(timeline.split, None)
     columns = {
         "time": times.stamps[timeline.times[rows]],
-        "truth": problem.truth[rows],
+        "truth": problem.truth[rows].copy(),
         "prediction": means[rows],
         "lower": lower[rows],
         "upper": upper[rows],
@@ -96,7 +96,7 @@ def prediction_table(
             "upper": float(upper[row]),
         }
         forecast.append(entry)
-    return pd.DataFrame(columns), tuple(forecast)
+    return pd.DataFrame(columns, copy=False), tuple(forecast)
 
 
 def at_their_leads(

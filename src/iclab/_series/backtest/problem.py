@@ -88,6 +88,8 @@ class ForecastProblem:
         event_effects: What the events add to a prediction of `timeline`.
         is_calm: For each row, whether no shock touches its prediction or its label.
         axis: The record's time axis, which names the steps.
+        with_shocks: The target at each step, in its own units, with no event but its
+            shocks.
         name: The name of the series, if the table holds several.
         target: The name of the column to predict.
         truth: Each row's label as it was given, or NaN for a row to forecast.
@@ -104,6 +106,7 @@ class ForecastProblem:
     event_effects: EventEffects
     is_calm: np.ndarray
     axis: TimeAxis
+    with_shocks: np.ndarray
     name: str | None
     target: str
     truth: np.ndarray
@@ -142,6 +145,7 @@ class ForecastProblem:
             event_effects=EventEffects(*effects),
             is_calm=events.is_calm(timeline.cutoffs, timeline.targets),
             axis=series.axis,
+            with_shocks=events.with_shocks,
             name=series.name,
             target=target,
             truth=ahead(values, timeline.horizon)[timeline.times],
@@ -285,14 +289,15 @@ def _usable_features(
         warnings += left_out(unfit)
         if not unfit:
             timeline = Timeline.of(features, values, horizon, delay)
-            unfit, disguise_warnings = find_disguises(
-                timeline,
-                list(columns),
-                features[first_half],
-                target,
-                are_kept=choice.is_explicit,
-            )
-            warnings += disguise_warnings
+            if list(columns) != [target]:
+                unfit, disguise_warnings = find_disguises(
+                    timeline,
+                    list(columns),
+                    features[first_half],
+                    target,
+                    are_kept=choice.is_explicit,
+                )
+                warnings += disguise_warnings
             if choice.is_explicit or not unfit:
                 return _UsableFeatures(
                     columns=columns,

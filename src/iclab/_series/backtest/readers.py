@@ -1,6 +1,6 @@
 """This module lets the predictors that `evaluate` takes read a timeline's contexts.
 
-The section "Predictors" of docs/backtest.md says what each kind is given.
+The section "Predictors" of docs/backtest-methods.md says what each kind is given.
 """
 
 from collections.abc import Sequence

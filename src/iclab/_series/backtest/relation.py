@@ -7,7 +7,7 @@ features z, their covariance is
 
 The first term is a linear task whose weights partly last and partly drift. The next two
 are slow and white noise, and the 1 is an unknown intercept. The section "The fitted
-description" of docs/backtest.md has the same formula.
+description" of docs/backtest-methods.md has the same formula.
 """
 
 from typing import NamedTuple

@@ -48,7 +48,7 @@ class Backtest(Record):
         recommended: The entry of `results` that the first half chose. In a short
             record, it is `smoothing`.
         forecaster: The entry of `results` that made the forecast. It is the
-            recommended one, unless that did far worse in the second half.
+            recommended one, unless that did clearly worse in the second half.
         results: A dict for each candidate, with the recommended first. It has
             `predictor`, `context`, the second half's `typical_miss`, its `error` with
             a 95% `interval`, the paired `difference` from the recommended with its
@@ -165,7 +165,7 @@ class Backtests(Record):
             of `Backtest.results`, with the errors of all leads together. It and the
             next two are empty for a long table.
         forecaster: The candidate that forecast the path. It is the recommended one,
-            unless that did far worse in the second half.
+            unless that did clearly worse in the second half.
         best_naive: The naive rule with the least error over the whole path.
         beats_naive: Whether the recommended candidate beats that, beyond chance. It is
             None for a long table.

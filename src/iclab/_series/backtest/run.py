@@ -10,9 +10,12 @@ from iclab._series.backtest.result import Backtest, Backtests
 from iclab._series.backtest.sources import Predictors, thread_count
 from iclab._series.backtest.testers import HalvesTester, ShortTester, Tester
 from iclab._support.progress import progress_bar
-from iclab._support.threads import threaded
+from iclab._support.threads import single_blas_thread, threaded
 from iclab._tables.options import ReadOptions
 from iclab._tables.sources import TableSource
+
+# The imports above load SciPy's own BLAS, whose threads would slow small solves down.
+single_blas_thread.cover_new_libraries()
 
 
 def backtest(

@@ -1,8 +1,8 @@
 """This module finds the seasons of a target, from the first half of its record.
 
 The calendar's day, week and year are always tried. Any other period must stand out in
-the autocorrelation of the target's changes, as "Contexts" in docs/backtest.md says.
-All periods are in steps of the time axis.
+the autocorrelation of the target's changes, as "Contexts" in docs/backtest-methods.md
+says. All periods are in steps of the time axis.
 """
 
 import math

@@ -1,7 +1,7 @@
 """This module reports a fitted description, in numbers with intervals and in words.
 
 The words claim only what the intervals allow. The section "The fitted description" of
-docs/backtest.md names the numbers.
+docs/backtest-methods.md names the numbers.
 """
 
 from collections.abc import Callable

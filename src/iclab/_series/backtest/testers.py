@@ -46,7 +46,8 @@ class HalvesTester:
         self._series = series
         self._request = request
         self._apply = apply
-        self._past = SeriesPast(series.base, series.seasons, series.axis)
+        with_shocks = series.backtesters[0].problem.with_shocks
+        self._past = SeriesPast(series.base, series.seasons, series.axis, with_shocks)
 
     def scores(self, advance: Advance) -> list[LeadScores]:
         first, *others = self._series.backtesters

@@ -2,7 +2,7 @@
 
 Months differ in their numbers of each weekday, in the leap day, and in holding Easter.
 The predictor `stacked` takes these effects out before it smooths the target: see
-"Predictors" in docs/backtest.md.
+"Predictors" in docs/backtest-methods.md.
 """
 
 import numpy as np

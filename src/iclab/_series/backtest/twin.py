@@ -1,7 +1,7 @@
 """This module turns a fitted description into an experiment, the record's *twin*.
 
-It follows the section "A synthetic twin" of docs/backtest.md. Numbers are rounded, so
-that the twin's experiment file is easy to read.
+It follows the section "A synthetic twin" of docs/backtest-methods.md. Numbers are
+rounded, so that the twin's experiment file is easy to read.
 """
 
 import math
