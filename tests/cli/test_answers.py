@@ -48,6 +48,8 @@ def test_the_full_table_has_every_field_of_the_json(command, cli):
         ("theory --tau inf --kappa inf", "endless prompts, each with a new task"),
         ("theory --test-alpha 8", "4,096 prompts of 128 examples"),
         ("simulate --dim 4 --task sign --repeats 2", "Its accuracy is 0."),
+        ("simulate --dim 2 --mix context_length=3,9", "3 to 9 examples in 2 dim"),
+        ("evaluate --predictor zero --mix dim=2,3", "8 to 12 examples in 2 to 3 dim"),
         ("design length --target-error 0.001", "No context length"),
         ("design depth --target-error 0.001", "No number of steps"),
     ],

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Iterable
 
 from iclab._experiment.experiment import Experiment
+from iclab._experiment.mixed import values_of
+from iclab._experiment.prompts import PromptDistribution
 from iclab._support.wording import counted, printable
 
 # A fixed width keeps the output the same in every terminal, file and manual page.
@@ -16,9 +18,18 @@ _GLUE = "\N{NO-BREAK SPACE}"
 
 def prompt_size(experiment: Experiment) -> str:
     """Return a sentence about the size of a test prompt."""
-    test = experiment.test
-    examples = counted(test.context_length, "example")
-    return f"A test prompt has {examples} in {counted(test.dim, 'dimension')}."
+    examples = _size(experiment.test, "context_length", "example")
+    dimensions = _size(experiment.test, "dim", "dimension")
+    return f"A test prompt has {examples} in {dimensions}."
+
+
+def _size(prompts: PromptDistribution, setting: str, noun: str) -> str:
+    """Return a size with its noun. A mixture may have a range, as in "3 to 9 rows"."""
+    sizes = values_of(prompts._content[setting])
+    largest = counted(max(sizes), noun)
+    if min(sizes) == max(sizes):
+        return largest
+    return f"{min(sizes):,} to {largest}"
 
 
 def pretraining_size(experiment: Experiment) -> str:
@@ -27,9 +38,9 @@ def pretraining_size(experiment: Experiment) -> str:
         prompts = "endless prompts"
     else:
         prompts = counted(int(experiment.n_prompts), "prompt")
-    length = experiment.train.context_length
-    if length != experiment.test.context_length:
-        prompts += f" of {counted(length, 'example')}"
+    examples = _size(experiment.train, "context_length", "example")
+    if examples != _size(experiment.test, "context_length", "example"):
+        prompts += f" of {examples}"
     if math.isinf(experiment.n_tasks):
         return f"Pretraining has {prompts}, each with a new task."
     tasks = counted(int(experiment.n_tasks), "task")
