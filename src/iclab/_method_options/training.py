@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from iclab._method_options.shared import MAX_TEST_PROMPTS
+from iclab._method_options.shared import scored_prompts_option, seed_option
 from iclab._support import checks
 from iclab._support.errors import InputError
 from iclab._support.option_schema import Options, option
@@ -152,12 +152,7 @@ class TrainingOptions(Options):
         f"{DEPENDS_ON_MODEL}",
         topic=_RUN,
     )
-    seed: int = option(
-        0,
-        lambda name, value: checks.seed(value),
-        "The same seed gives the same random numbers, and so the same result.",
-        topic=_RUN,
-    )
+    seed: int = seed_option(topic=_RUN)
     curriculum: bool = option(
         False,
         checks.switch,
@@ -246,9 +241,8 @@ class TrainingOptions(Options):
         swept=False,
         topic=_CHECKPOINTS,
     )
-    test_prompts: int = option(
+    test_prompts: int = scored_prompts_option(
         10_000,
-        partial(checks.integer, high=MAX_TEST_PROMPTS),
         f"The number of test prompts for each run. {DEPENDS_ON_MODEL}",
         topic=_TEST,
     )
