@@ -168,7 +168,7 @@ def test_a_sweep_with_two_workers_agrees_with_the_cpu(device):
     expected = iclab.sweep(EXPERIMENT, vary, "linear", **OPTIONS)
     with device():
         table = iclab.sweep(EXPERIMENT, vary, "linear", workers=2, **OPTIONS)
-    assert list(table["status"]) == list(expected["status"]) == ["ok", "ok"]
+    assert list(table["status"]) == list(expected["status"]) == ["done", "done"]
     assert table["device"].str.startswith(device.platform).all()
     np.testing.assert_allclose(
         table["icl_error"], expected["icl_error"], rtol=SOME_STEPS
