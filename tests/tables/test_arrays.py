@@ -87,6 +87,13 @@ def test_matrices_as_people_save_them(tmp_path, text):
         ("1.251;980;2.101", "thousands"),
         pytest.param('"a' * 100_000 + "\n1\n2", "field larger", id="huge cell"),
         ("1\nnan", "line 2: 'nan'"),
+        ("\n2\n1\n0.5", "line 1: ''"),
+        ('""\n2\n1\n0.5', "line 1: ''"),
+        ("value\n\n2\n1\n0.5", "line 2: ''"),
+        ("value\n4.O\n2\n1", "line 2: '4.O'"),
+        ("l.5\n1\n0.5", "line 1: 'l.5'"),
+        ("1-Jan\n1\n0.5", "line 1: '1-Jan'"),
+        ("-\n1\n0.5", "line 1: '-'"),
     ],
 )
 def test_ambiguous_and_broken_files_are_refused(tmp_path, text, message):
@@ -106,6 +113,9 @@ def test_ambiguous_and_broken_files_are_refused(tmp_path, text, message):
         ("2,1\n1,2", [[2, 1], [1, 2]]),
         ("lag,c\nh,-\n0,1\n1,0.5\n2,0.25", [1, 0.5, 0.25]),
         ("3,2", [3, 2]),
+        ("V1\n3\n2", [3, 2]),
+        ("2024 spectrum\n3\n2\n1.5", [3, 2, 1.5]),
+        ("# a comment\n\n3\n2", [3, 2]),
         ("a,3\nb,2\nc,1", [3, 2, 1]),
         ("c,1,0.5", [1, 0.5]),
         (",0\n0,1.0\n1,0.5\n2,0.25", [1, 0.5, 0.25]),

@@ -33,7 +33,7 @@ def test_flagged_values_are_read(saved, flag, layout):
     assert warned(found, f"{len(rows)} values", "flag")
 
 
-@pytest.mark.parametrize("word", ["T", "<0.5", "closed", "-", "3 kg"])
+@pytest.mark.parametrize("word", ["T", "<0.5", "closed", "-", "3 kg", "3 d", "9 s"])
 def test_text_in_many_cells_of_the_target_needs_a_meaning(saved, word):
     rows = np.arange(5, 200, 10)
     path = saved(table_with(word, rows).to_csv(index=False))
@@ -51,7 +51,7 @@ def test_text_in_many_cells_of_the_target_needs_a_meaning(saved, word):
 
 
 @pytest.mark.parametrize(
-    ("word", "count"), [("NA", 20), (":", 20), ("..", 20), ("oops", 2)]
+    ("word", "count"), [("NA", 20), (":", 20), ("..", 20), ("\\N", 20), ("oops", 2)]
 )
 def test_plain_gaps_and_slips_need_no_question(saved, word, count):
     rows = 5 + 9 * np.arange(count)
@@ -91,3 +91,15 @@ def test_a_trace_is_neither_true_nor_a_heading(saved):
     for data in (dry, saved(table[["y"]].to_csv(index=False))):
         with pytest.raises(InputError, match="text in 7 of 200 cells"):
             measured(data, "y")
+
+
+def test_days_and_seconds_are_told_from_flags():
+    mixed = [f"{value} {'ds'[row % 2]}" for row, value in enumerate(VALUES)]
+    with pytest.raises(InputError, match="holds no numbers"):
+        measured(table_with(mixed, range(200)), "y")
+    for cells, values in (
+        (["4.4 d", "4.5 d", "4.1 s"], [4.4, 4.5, 4.1]),
+        (["4 d", "5 d", "4 p"], [4, 5, 4]),
+    ):
+        found = measured(table_with(cells, [197, 198, 199]), "y")
+        assert found.columns["y"][197:].tolist() == values

@@ -160,15 +160,74 @@ def test_a_column_of_ones_counts_the_rows():
     assert found.columns["units"].tolist() == full["units"].tolist()
 
 
-@pytest.mark.parametrize("kind", ["hours", "revenue"])
+@pytest.mark.parametrize("kind", ["hours", "revenue", "one price", "a return"])
 def test_other_records_that_skip_their_zeros(kind):
     full = sales(0.4)
     if kind == "hours":
         full["date"] = pd.date_range("2024", periods=300, freq="h")
+    elif kind == "one price":
+        full["units"] *= 19.99
+    elif kind == "a return":
+        full.loc[100, "units"] = -1
     else:
         full["units"] *= np.random.default_rng(0).gamma(2, 20, 300)
-    table = full[full["units"] > 0].reset_index(drop=True)
+    table = full[full["units"] != 0].reset_index(drop=True)
     with pytest.raises(InputError, match="--absent zero"):
         measured(table, "units")
     filled = measured(table, "units", absent="zero").columns["units"]
     assert filled.tolist() == full["units"].tolist()
+
+
+@pytest.mark.parametrize("kind", ["holidays", "humidity", "visits", "on change"])
+def test_ordinary_records_need_no_question(kind):
+    rng = np.random.default_rng(0)
+    if kind == "holidays":
+        times = pd.bdate_range("2020", periods=700).delete(np.arange(9, 700, 26))
+        values = rng.poisson(4, len(times)) + 1
+    elif kind == "humidity":
+        times = days(400)[rng.random(400) < 0.8]
+        values = rng.integers(30, 100, len(times))
+    elif kind == "visits":
+        times = days(4000)[rng.integers(20, 45, 80).cumsum()]
+        values = rng.lognormal(0, 1, 80)
+    else:
+        seconds = rng.exponential(300, 400).cumsum()
+        times = pd.Timestamp("2024") + pd.to_timedelta(seconds, "s")
+        values = 20 + rng.normal(0, 0.1, 400).cumsum()
+    found = measured(pd.DataFrame({"time": times, "y": values}), "y").columns["y"]
+    assert found[~np.isnan(found)].tolist() == values.tolist()
+
+
+def test_closed_weekdays_get_no_sums():
+    table = orders().query("when.dt.day_of_week < 5").reset_index(drop=True)
+    expected = table.resample("B", on="when")["amount"].sum()
+    found = measured(table, "amount", sum_by="day")
+    assert found.columns["amount"].tolist() == expected.tolist()
+    assert found.axis.stamps(np.array([len(expected)]))[0] == pd.Timestamp("2024-07-01")
+
+
+def test_a_sum_that_lacks_many_amounts_is_a_gap():
+    table = sales()[:182].astype({"units": float})
+    expected = table.groupby(table["date"].dt.month)["units"].sum().to_numpy(copy=True)
+    table.loc[40:50, "units"] = np.nan
+    expected[1] = np.nan
+    found = measured(table, "units", sum_by="month")
+    np.testing.assert_array_equal(found.columns["units"], expected)
+
+
+def test_a_last_day_with_an_early_last_order_is_whole():
+    hours = np.tile([9.0, 17.0], 200)
+    hours[41::40] = 13
+    hours[-1] = 14
+    when = days(200).repeat(2) + pd.to_timedelta(hours, "h")
+    table = pd.DataFrame({"when": when, "amount": np.arange(400) % 7})
+    assert len(measured(table, "amount", sum_by="day").axis) == 200
+
+
+def test_the_column_of_dates_can_be_chosen():
+    table = sales()
+    table.insert(0, "due", table["date"] + pd.Timedelta(days=30))
+    assert measured(table, "units").axis.name == "due"
+    assert measured(table, "units", exclude="due").axis.name == "date"
+    stored = table.rename(columns={"due": "loaded_at"})
+    assert measured(stored, "units").axis.name == "date"

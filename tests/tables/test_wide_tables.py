@@ -13,6 +13,7 @@ VALUES = np.random.default_rng(0).integers(100, 900, (6, 30))
 NAMES = ["01", "1.10", "Land C", "Land D", "Land E", "Land F"]
 YEARS = np.arange(1990, 2020)
 MONTHS = pd.date_range("2020-01", periods=30, freq="MS")
+QUARTERS = pd.period_range("2010Q1", periods=30, freq="Q")
 
 
 def wide(header=YEARS):
@@ -42,7 +43,19 @@ def assert_all(table):
         (MONTHS.strftime("%Y-%m"), pd.Timestamp("2022-07")),
         (MONTHS.strftime("%Y%m"), pd.Timestamp("2022-07")),
         (MONTHS.strftime("%b-%y"), pd.Timestamp("2022-07")),
-        (pd.period_range("2010Q1", periods=30, freq="Q"), pd.Timestamp("2017-07")),
+        (QUARTERS, pd.Timestamp("2017-07")),
+        ([f"{year}.0" for year in YEARS], 2020),
+        ([f"gdp_{year}" for year in YEARS], 2020),
+        ([*YEARS[:-3], "2017 (p)", "2018*", "2019f"], 2020),
+        (MONTHS.strftime("%Y %b"), pd.Timestamp("2022-07")),
+        (MONTHS.strftime("%Y.%m"), pd.Timestamp("2022-07")),
+        (MONTHS.strftime("%Y_%m"), pd.Timestamp("2022-07")),
+        (MONTHS.strftime("%Y%m%d"), pd.Timestamp("2022-07")),
+        (MONTHS.strftime("X%Y.%m.%d"), pd.Timestamp("2022-07")),
+        (QUARTERS.strftime("Q%q %Y"), pd.Timestamp("2017-07")),
+        (QUARTERS.strftime("%Y Q%q"), pd.Timestamp("2017-07")),
+        (QUARTERS.strftime("%qQ%y"), pd.Timestamp("2017-07")),
+        (days(30).strftime("%Y%m%d"), pd.Timestamp("2024-01-31")),
         (days(30), pd.Timestamp("2024-01-31")),
         (days(30).strftime("%m/%d/%y"), pd.Timestamp("2024-01-31")),
     ],
@@ -117,3 +130,24 @@ def test_words_name_the_series_rather_than_a_latitude():
         name=list("aaabbb"), unit=list("xyzxyz"), lat=np.arange(6) ** 0.5
     )
     assert read(table)[1].name == "a/y"
+
+
+def test_years_that_sum_up_quarters_are_left_out():
+    table = wide([*map(str, QUARTERS[:24]), *range(2010, 2016)])
+    first, *_ = read(table)
+    assert first.columns["value"].tolist() == VALUES[0, :24].tolist()
+    assert warned(first, "left out", "2010, 2011")
+
+
+def test_one_of_several_measurements_must_be_chosen():
+    table = wide([f"{what}_{year}" for what in ("gdp", "pop") for year in YEARS[:15]])
+    with pytest.raises(InputError, match="--target gdp_1990"):
+        read(table)
+    first, *_ = read(table, target="pop_2000")
+    assert first.columns["value"].tolist() == VALUES[0, 15:].tolist()
+
+
+def test_numbered_sensors_are_no_years():
+    table = pd.DataFrame(VALUES.T, columns=[f"sensor_{n}" for n in range(2001, 2007)])
+    [found] = read(table, target="sensor_2003")
+    assert found.columns["sensor_2003"].tolist() == VALUES[2].tolist()

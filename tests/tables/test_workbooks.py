@@ -1,9 +1,11 @@
 """Excel workbooks as people lay them out."""
 
 import datetime
+from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from series.samples import days, measured, readings, warned
 
@@ -114,3 +116,76 @@ def test_the_command_reads_a_sheet(cli, workbook):
     path = workbook(old=[HEADER, *ROWS[:30]], new=[HEADER, *ROWS])
     answer = cli("diagnose --json --context-length 8 --sheet new", path)
     assert answer.json["rows"] == 60
+
+
+@pytest.mark.parametrize("suffix", ["xls", "ods"])
+def test_other_formats(suffix):
+    """The files were written by xlwt, with merged codes, and by odfpy."""
+    path = Path(__file__).parent / "workbooks" / f"sales.{suffix}"
+    first, second = read_series(path, target="y")
+    assert (first.name, second.name) == ("01", "1")
+    assert second.columns["y"].tolist() == (100.5 + np.arange(12) * 7 % 11).tolist()
+    assert second.axis.stamps(np.arange(12)).tolist() == days(12).tolist()
+
+
+@pytest.mark.parametrize("index", [["shop", "date"], ["date", "shop"]])
+@pytest.mark.parametrize("shops", [["01", "NA"], [101, 7]])
+def test_merged_labels_hold_for_all_their_rows(tmp_path, index, shops):
+    parts = [FRAME.assign(date=days(60), shop=shop) for shop in shops]
+    table = pd.concat(parts).sort_values(index[0], kind="stable")
+    table.set_index(index).to_excel(tmp_path / "t.xlsx")
+    found = read_series(tmp_path / "t.xlsx", target="temp")
+    assert {each.name for each in found} == set(map(str, shops))
+    assert_whole(found[1])
+
+
+def test_a_merged_amount_counts_once(workbook):
+    path = workbook(data=[["date", "y"], *([day, 3] for day in days(30).repeat(2))])
+    book = openpyxl.load_workbook(path)
+    book.active.merge_cells("B4:B5")
+    book.save(path)
+    sums = measured(path, "y", sum_by="week").columns["y"]
+    assert sums.tolist() == [39, 42, 42, 42]
+
+
+def test_headings_that_are_merged_over_columns(tmp_path):
+    table = FRAME.iloc[:, [0, 1, 2, 0]].set_axis(days(60))
+    table.columns = pd.MultiIndex.from_product([["North", "South"], ["a", "b"]])
+    table.to_excel(tmp_path / "t.xlsx")
+    found = measured(tmp_path / "t.xlsx", "South a")
+    assert found.columns["South a"].tolist() == FRAME.iloc[:, 2].tolist()
+
+
+def test_a_hidden_sheet_is_not_chosen(workbook):
+    path = workbook(data=[HEADER, *ROWS], lookup=[HEADER, *ROWS[:30]])
+    book = openpyxl.load_workbook(path)
+    book["lookup"].sheet_state = "hidden"
+    book.save(path)
+    assert_whole(measured(path))
+    assert len(measured(path, sheet="lookup").axis) == 30
+
+
+def test_formulas_that_were_never_computed(workbook):
+    path = workbook(data=[[*HEADER, "y"], *([*row, "=B2*2"] for row in ROWS)])
+    with pytest.raises(InputError, match="save that in Excel"):
+        measured(path, "y")
+
+
+def test_text_with_a_comma_among_numbers_is_in_doubt(workbook):
+    rows = [[day, y] for day, y, *_ in ROWS]
+    rows[7][1] = "4,599"
+    path = workbook(data=[["date", "y"], *rows])
+    with pytest.raises(InputError, match="--decimal"):
+        measured(path)
+    assert measured(path, decimal=",").columns["y"][7] == 4.599
+
+
+def test_dates_with_day_and_month_swapped_are_refused(workbook):
+    rows = []
+    for day, *values in ROWS:
+        if day.day > 12:
+            rows.append([f"{day:%d/%m/%Y}", *values])
+        else:
+            rows.append([datetime.date(day.year, day.day, day.month), *values])
+    with pytest.raises(InputError, match="swapped"):
+        measured(workbook(data=[HEADER, *rows]))

@@ -19,10 +19,10 @@ from iclab._tables.options import NeedsOption
 # such as #DIV/0! or #WERT!.
 SPREADSHEET_ERROR = r"#(N/[A-Z]|N[AV]|I/T|Н/Д)\b|#[¡¿A-ZÀ-Я][A-ZÀ-Я/0.]*[!?]"
 # These stand for no finite value, as in NA, null, --, -inf and Err:502. The World Bank
-# writes two points, and Eurostat writes a colon that may have a flag.
+# writes two points, Eurostat writes a colon that may have a flag, and databases \N.
 _NO_VALUE = (
     r"n/?a|n\.a\.|#n/a|<na>|-?nan|nat|null|none|--?|[?…]|\.{1,3}|:( [a-z]{1,3})?"
-    r"|[-+]?inf(inity)?|err:\d+"
+    r"|[-+]?inf(inity)?|err:\d+|\\N"
 )
 _MISSING = re.compile(rf"(?i:{_NO_VALUE})|({SPREADSHEET_ERROR}).*")
 

@@ -30,6 +30,12 @@ DROPPED_COLUMNS = Caveat(
 
 _DIGIT = re.compile(r"\d")
 
+# A target that is unusable for one of these reasons may have a further remedy.
+_OTHER_REMEDIES = {
+    "constant": ", or add up the rows of each day with --sum-by day",
+    "empty": ". If it holds a workbook's formulas, open and save that in Excel first",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnRoles:
@@ -110,9 +116,10 @@ def choose_features(
     reasons = unusable | unwanted
     dropped = {name: reasons[name] for name in (*names, *columns) if name in reasons}
     if roles.target in dropped:
+        reason = dropped[roles.target]
         raise InputError(
-            f"the target {roles.target} is {dropped[roles.target]}: "
-            "choose a column of numbers that vary"
+            f"the target {roles.target} is {reason}: choose a column of numbers that "
+            f"vary{_OTHER_REMEDIES.get(reason, '')}"
         )
     columns = {name: values for name, values in columns.items() if name not in dropped}
     require_columns(len(columns), dropped)

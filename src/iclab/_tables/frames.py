@@ -28,6 +28,11 @@ _SAMPLE_CELLS = 500
 _NUMBER_TYPES = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 # A string such as 007 is a code, although it could be read as a number.
 _PADDED_CODE = re.compile(r"0\d+")
+# This is a date that starts with its day and its month, in either order.
+_DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d\d")
+_LAST_MONTH = 12
+# Fewer dates that are stored as text may be slips of a typist.
+_FEWEST_TEXT_DATES = 5
 
 
 class ArrowTable(Protocol):
@@ -75,8 +80,9 @@ def _as_frame(data: TableInMemory) -> pd.DataFrame:
     library = type(data).__module__.partition(".")[0]
     if library == "polars":
         return _from_polars(data)
-    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "type"):
-        # A single column of Arrow has a `type`, and NumPy takes it for a vector.
+    # A single column of Arrow has a `type`, and NumPy takes it for a vector.
+    is_one_column = library == "pyarrow" and hasattr(data, "type")
+    if hasattr(data, "__arrow_c_stream__") and not is_one_column:
         return _from_arrow(data)
     return _from_array(data)
 
@@ -178,7 +184,7 @@ def typed_column(name: str, series: pd.Series, decimal: str | None) -> Column:
         column = number_column(series.to_numpy(float, na_value=np.nan))
         # A float cannot hold every digit of a long integer that names a series.
         return column if kind == "f" else column._replace(written=series.array)
-    return _object_column(series.to_numpy(object, na_value=None), decimal)
+    return _object_column(name, series.to_numpy(object, na_value=None), decimal)
 
 
 def _category_column(name: str, series: pd.Series, decimal: str | None) -> Column:
@@ -192,7 +198,7 @@ def _category_column(name: str, series: pd.Series, decimal: str | None) -> Colum
     return column.take(codes)._replace(is_category=column.kind == "number")
 
 
-def _object_column(cells: np.ndarray, decimal: str | None) -> Column:
+def _object_column(name: str, cells: np.ndarray, decimal: str | None) -> Column:
     """Return a column of Python's objects, in which None is an empty cell."""
     is_filled = pd.notna(cells)
     filled = cells[is_filled]
@@ -210,14 +216,39 @@ def _object_column(cells: np.ndarray, decimal: str | None) -> Column:
     if held == "string":
         return _string_column(cells, decimal)
 
+    _refuse_swapped_dates(name, filled)
     # Numbers stay as they are, and everything else is read from its text.
     is_number = is_filled & [isinstance(cell, Real) for cell in cells]
     texts = np.full(len(cells), None)
     texts[is_filled] = list(map(as_text, filled))
-    column = _string_column(np.where(is_number, np.array(None), texts), decimal)
+    # The numbers stand in as 0, so that the text 1,250 among them is in doubt.
+    column = _string_column(np.where(is_number, np.array("0", object), texts), decimal)
     values[is_number] = cells[is_number].astype(float)
-    values = np.where(np.isfinite(values), values, column.values)
+    values[np.isinf(values)] = np.nan
+    values = np.where(is_number, values, column.values)
     return column._replace(values=values, written=texts)
+
+
+def _refuse_swapped_dates(name: str, cells: np.ndarray) -> None:
+    """Refuse dates that a spreadsheet has read with the day and the month swapped.
+
+    Where 05/01/2024 has become the first of May, 13/01/2024 has remained text. So all
+    the dates then have a day up to 12, and all the texts have a later one.
+    """
+    days = {cell.day for cell in cells if isinstance(cell, datetime.date)}
+    if len(days) < 2 or max(days) > _LAST_MONTH:
+        return
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    dates = list(filter(None, map(_DAY_AND_MONTH.match, texts)))
+    if len(dates) < _FEWEST_TEXT_DATES:
+        return
+    if all(max(map(int, date.groups())) > _LAST_MONTH for date in dates):
+        raise InputError(
+            f"{name} has dates up to the 12th of a month, and only text such as "
+            f"{dates[0].string} for later days, so a spreadsheet has probably swapped "
+            "days and months: give the original text file, or import it again with "
+            "the right order of day and month"
+        )
 
 
 def as_text(cell: object) -> str:

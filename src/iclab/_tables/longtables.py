@@ -18,6 +18,8 @@ from iclab._tables.timeaxis import Clock
 
 MAX_SERIES = 100_000
 _MOST_KEYS = 3
+# This stands for an empty cell in the name of a series.
+BLANK_NAME = "-"
 
 # This name suggests a key, as "unique id", "series name" and "item id" do.
 _KEY_NAME = re.compile(r"(unique )?id|(time ?)?series( id| name)?|item id")
@@ -30,7 +32,8 @@ _UNEXPLAINED_SHARE = 0.05
 # The keys must give fewer series than this many times the most rows at one time. Else a
 # measurement, which differs in every row, would pass for a key.
 _SERIES_FACTOR = 3
-# A key must be empty in less than this share of the rows.
+# A key of numbers must be empty in less than this share of the rows. Where one of
+# several keys is empty more often, that is a name too, as for a country's province.
 _EMPTY_KEY_SHARE = 0.01
 
 
@@ -82,6 +85,10 @@ def _codes(column: Column) -> np.ndarray:
     return codes
 
 
+def _is_nearly_full(codes: np.ndarray) -> bool:
+    return bool(np.mean(codes < 0) < _EMPTY_KEY_SHARE)
+
+
 def _stands_in_runs(table: Sheet, name: str) -> bool:
     """Return whether the rows of each level of a column stand together."""
     codes, _ = table.columns[name].levels()
@@ -108,6 +115,7 @@ class _KeyTrial(NamedTuple):
     """This class ranks a column as the next key. The least trial is the best."""
 
     repeats_left: int
+    has_gaps: bool
     lacks_key_name: bool
     is_numeric: bool
 
@@ -135,11 +143,11 @@ def _keys_by_times(
         return []
     series_limit = _SERIES_FACTOR * np.bincount(times).max()
     # One is added to each code, so that an empty cell has the code 0.
-    unused = {
-        name: each[rows] + 1
-        for name, each in codes.items()
-        if each.max() < series_limit and np.mean(each < 0) < _EMPTY_KEY_SHARE
-    }
+    unused = {}
+    for name, each in codes.items():
+        may_name = _is_nearly_full(each) or table.columns[name].is_text()
+        if may_name and each.max() < series_limit:
+            unused[name] = each[rows] + 1
 
     def divided(series: np.ndarray, name: str) -> np.ndarray:
         """Return each row's series once this column is a key as well."""
@@ -155,6 +163,7 @@ def _keys_by_times(
             left = len(rows) - len(pd.unique(pairs))
         return _KeyTrial(
             repeats_left=left,
+            has_gaps=not _is_nearly_full(codes[name]),
             lacks_key_name=name != named,
             is_numeric=not table.columns[name].is_text(),
         )
@@ -204,13 +213,20 @@ def split_series(
     levels = {}
     for key in keys:
         codes[key], levels[key] = table.columns[key].levels()
-    has_name = np.logical_and.reduce([codes[key] >= 0 for key in keys])
+    needed = [key for key in keys if _is_nearly_full(codes[key])]
+    if not needed:
+        needed = keys
+    has_name = np.logical_and.reduce([codes[key] >= 0 for key in needed])
+    for key in keys:
+        # The code of an empty cell is -1, which picks this name.
+        levels[key].append(BLANK_NAME)
     has_value = np.logical_or.reduce([~np.isnan(each) for each in columns.values()])
     is_nameless = has_value & ~has_name
     if is_nameless.any():
         raise InputError(
             f"{listed(keys)} names no series on {table.name_rows(is_nameless)}: "
-            "fill in the names"
+            "fill in the names. If pandas has read a name such as NA as missing, give "
+            "it keep_default_na=False"
         )
 
     rows = np.flatnonzero(has_name)
@@ -231,12 +247,20 @@ def split_series(
         )
     grouped = rows[np.argsort(series, kind="stable")]
     ends = np.cumsum(np.bincount(series))
-    found = []
-    for own_rows in np.split(grouped, ends[:-1]):
-        first = own_rows[0]
-        name = "/".join(levels[key][codes[key][first]] for key in keys)
-        found.append((name, own_rows))
-    return found
+    rows_by_series = np.split(grouped, ends[:-1])
+    cells = []
+    for own_rows in rows_by_series:
+        cells.append([levels[key][codes[key][own_rows[0]]] for key in keys])
+    return list(zip(_joined_names(cells), rows_by_series, strict=True))
+
+
+def _joined_names(cells: list[list[str]]) -> list[str]:
+    """Return a name for each series, given the cells of its keys."""
+    names = ["/".join(own) for own in cells]
+    if len(set(names)) == len(names):
+        return names
+    # Only quotes tell the cells a/b and c from the cells a and b/c.
+    return ["/".join(map(repr, own)) for own in cells]
 
 
 def _folded(levels: list[str]) -> np.ndarray:

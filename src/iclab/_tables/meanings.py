@@ -37,6 +37,8 @@ _MOST_WORDS_SHOWN = 4
 
 # Accounts and statistical tables write a dash for zero as often as for no value.
 _DASHES = ("-", "--")
+# These flags of Eurostat are also the units for days and seconds.
+_FLAGS_OR_UNITS = ("d", "s")
 _DIGIT = re.compile(r"\d")
 
 
@@ -102,11 +104,42 @@ def _without_flags(column: Column) -> Column:
         return column
     rows = np.flatnonzero(column.unread)
     codes, words = pd.factorize(column.words[rows])
-    values = numbers(list(map(without_flag, words)), column.decimal)[codes]
+    values = numbers(list(map(without_flag, words)), column.decimal)
+    values[_have_units(words, values, column)] = np.nan
+    values = values[codes]
     is_read = np.isfinite(values)
     if not is_read.any():
         return column
     return _with_values(column, rows[is_read], values[is_read])
+
+
+def _have_units(words: np.ndarray, values: np.ndarray, column: Column) -> np.ndarray:
+    """Return whether each word may be an amount such as "3 d", and no flagged number.
+
+    `words` are the column's different texts, and `values` are their numbers. Such a
+    letter is dropped only if every cell has it, if the column has other marks of a
+    statistical office, or if its numbers look like the plain ones of the column.
+    """
+    endings = np.array([word.split()[-1] for word in words])
+    is_number = np.isfinite(values)
+    is_doubtful = is_number & np.isin(endings, _FLAGS_OR_UNITS)
+    if not is_doubtful.any():
+        return is_doubtful
+    has_colon = any(word.startswith(":") for word in words)
+    has_other_flag = (is_number & ~is_doubtful).any()
+    plain = column.values[np.isfinite(column.values)]
+    if len(plain):
+        usual = np.median(values[is_doubtful])
+        margin = np.ptp(plain)
+        is_near = plain.min() - margin <= usual <= plain.max() + margin
+        have_decimals = all(column.decimal in word for word in words[is_doubtful])
+        is_harmless = is_near and have_decimals
+    else:
+        has_digit = np.array([bool(_DIGIT.search(word)) for word in words])
+        is_harmless = len(set(endings[has_digit])) == 1
+    if has_colon or has_other_flag or is_harmless:
+        return np.zeros(len(words), bool)
+    return is_doubtful
 
 
 def _with_values(column: Column, rows: np.ndarray, new: np.ndarray | float) -> Column:
@@ -161,12 +194,15 @@ def require_read_target(table: Sheet, target: str) -> None:
     words = [word for word, _ in unknown.most_common()]
     shown = listed(map(checks.shown, words), _MOST_WORDS_SHOWN)
     first_row = np.flatnonzero(column.words == words[0])[:1]
+    other_remedy = ""
+    if len(words) > _MOST_WORDS_SHOWN and _DIGIT.search(words[0]):
+        other_remedy = ". If the cells have units, write them as numbers in one unit"
     raise InputError(
         f"the target {target} has text in {unknown.total():,} of {len(filled):,} cells "
         f"({shown}, as on {table.name_rows(first_row)}), and to leave them out could "
         "bias the forecast: give the number that each text stands for, as in "
         f"--replace={shlex.quote(words[0] + '=0')}, or say that it is unknown, as in "
-        f"--missing={shlex.quote(words[0])}"
+        f"--missing={shlex.quote(words[0])}{other_remedy}"
     )
 
 

@@ -36,7 +36,8 @@ from iclab._tables.widetables import as_long_table
 _NO_OPTIONS = ReadOptions()
 _NO_NUMBERS = (
     ". Found no rows of numbers: "
-    "if there are some, set --separator, --skip-rows or --encoding"
+    "if there are some, set --separator, --skip-rows or --encoding, "
+    "and remove any unit such as kg from their cells"
 )
 # Each series of a long table may have warnings of its own, so only so many are kept.
 _MOST_TOKEN_WARNINGS = 20
@@ -179,9 +180,9 @@ def _require_plain_steps(
     if options.sum_by is not None:
         return
     axes = [each.axis for each in series]
-    transactions.refuse_transactions(axes)
+    values = [each.columns[target] for each in series]
+    transactions.refuse_transactions(values, axes)
     if options.absent is None:
-        values = [each.columns[target] for each in series]
         transactions.refuse_absent_zeros(target, values, axes)
 
 

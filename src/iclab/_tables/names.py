@@ -14,12 +14,16 @@ from iclab._tables.cells import Kind, kind_of
 _MOST_OFFERED = 200
 # This is the place between two words in a name such as "dayOfWeek".
 _CHANGE_OF_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
-# This is a year that may have a month and a day, as in 2024, 202401 and 20240131.
-_NUMBERED_PERIOD = re.compile(r"(1[89]\d\d|20\d\d|2100)(0[1-9]|1[012])?([0-3]\d)?")
+# This is a year that may have a month and a day, as in 2024, 2024.0, 202401, 2024.01
+# and 20240131.
+NUMBERED_PERIOD = re.compile(
+    r"(1[89]\d\d|20\d\d|2100) (?: \.0 | \.?(0[1-9]|1[012]) ([0-3]\d)? )?", re.VERBOSE
+)
 # Fewer times than this along a header may be chance, or the names of a few features.
 FEWEST_TIMES_IN_HEADER = 4
-# Years along a header lie at most so far apart, as those of a census do.
-_LONGEST_STEP_IN_YEARS = 10
+# Years along a header lie at most so far apart, as those of a census do. So do months
+# and days.
+_LONGEST_STEP = 10
 _LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
 
 
@@ -48,15 +52,27 @@ def are_numbered_periods(cells: Iterable[str]) -> bool:
     numbers = [cell for cell in cells if kind_of(cell) == Kind.NUMBER]
     if len(numbers) < FEWEST_TIMES_IN_HEADER:
         return False
-    if not all(map(_NUMBERED_PERIOD.fullmatch, numbers)):
+    matches = list(filter(None, map(NUMBERED_PERIOD.fullmatch, numbers)))
+    if len(matches) < len(numbers):
         return False
-    periods = list(map(int, numbers))
+    periods = _counted_periods(matches)
     if periods[0] > periods[-1]:
         periods.reverse()
     steps = [later - earlier for earlier, later in pairwise(periods)]
     usual_step = statistics.mode(steps)
     is_even = steps.count(usual_step) > len(steps) / 2
-    return min(steps) > 0 and is_even and usual_step <= _LONGEST_STEP_IN_YEARS
+    return min(steps) > 0 and is_even and usual_step <= _LONGEST_STEP
+
+
+def _counted_periods(matches: list[re.Match[str]]) -> list[int]:
+    """Return a count for each period, in days, months or years as the periods need."""
+    fields = [tuple(map(int, match.groups(default="0"))) for match in matches]
+    months = [12 * year + month for year, month, _ in fields]
+    if len(set(months)) < len(months):
+        return [31 * (12 * year + month) + day for year, month, day in fields]
+    if any(month for _, month, _ in fields):
+        return months
+    return [year for year, _, _ in fields]
 
 
 def default_name(place: int) -> str:

@@ -41,8 +41,12 @@ _MONTHS_BY_PERIOD = {"month": 1, "quarter": 3, "year": 12}
 # Weeks begin on Mondays, and 5 January 1970 was one.
 _FIRST_MONDAY = 4 * DAY
 # The first or last period is incomplete if its rows leave more of it uncovered than
-# those of this share of the other periods do.
-_COVERED_QUANTILE = 0.9
+# those of this share of the other periods do, by at least this share of its length.
+# Smaller shares would more often leave out a whole period whose last order came early.
+_COVERED_QUANTILE = 0.99
+_UNCOVERED_MARGIN = 0.02
+# A sum is unknown if more than this share of the period's rows has no amount.
+_MOST_BLANK_SHARE = 0.1
 # A period is too short if so many have rows, and no two of them are neighbours.
 _FEWEST_LONE_PERIODS = 20
 
@@ -161,12 +165,15 @@ def _periods_of(
     steps = numbers - first
     is_added = has_amount[has_time]
     partial = _incomplete(wall[is_added], steps[is_added], starts)
-    steps[np.isin(steps, partial) & is_added] = -1
-    of_row = np.full(len(has_time), -1)
-    of_row[has_time] = steps
-
     times = from_wall(starts[:-1], zone)
-    notes = [f"added up {counted(has_amount.sum(), 'row')} by {period}"]
+    is_open = _open_periods(clock._replace(times=times), steps)
+    open_steps = np.cumsum(is_open)[steps] - 1
+    open_steps[np.isin(steps, partial) & is_added] = -1
+    of_row = np.full(len(has_time), -1)
+    of_row[has_time] = open_steps
+
+    added = counted(has_amount.sum(), "row")
+    notes = [f"added up {added} by {period}, with the times in column {clock.name}"]
     for step in partial:
         start = str(to_moments(times[[step]], clock.zone).tz_localize(None)[0])
         notes.append(
@@ -177,9 +184,25 @@ def _periods_of(
     blank = table.labels[~has_amount & (of_row >= 0) & (of_row <= last)]
     if len(blank):
         notes.append(
-            f"the sums lack {name_rows(unit, np.unique(blank))}, for want of a value"
+            f"there is no amount on {name_rows(unit, np.unique(blank))}, and a "
+            f"{period} that lacks over {_MOST_BLANK_SHARE:.0%} of its amounts is a gap"
         )
-    return _Steps(clock._replace(times=times), of_row, last, notes)
+    return _Steps(clock._replace(times=times[is_open]), of_row, last, notes)
+
+
+def _open_periods(periods: Clock, steps: np.ndarray) -> np.ndarray:
+    """Return whether each period is open, given the period of each row.
+
+    A weekday or an hour is closed, and so no time step, if it never has a row and
+    chance does not explain that.
+    """
+    used = np.unique(steps)
+    found = find_steps(periods.times[used], periods.is_dated, periods.zone)
+    if found is None or found.calendar.open_slots is None:
+        return np.ones(len(periods.times), bool)
+    within_week = to_wall(periods.times, periods.zone) % WEEK
+    ever_has_row = np.isin(within_week, within_week[used])
+    return ever_has_row | np.isin(periods.times, found.step_times)
 
 
 def _period_numbers(wall: np.ndarray, period: str) -> np.ndarray:
@@ -220,10 +243,11 @@ def _incomplete(wall: np.ndarray, steps: np.ndarray, starts: np.ndarray) -> list
     periods = ends.index.to_numpy()
     before_first_row = ends["min"].to_numpy() - starts[periods]
     after_last_row = starts[periods + 1] - ends["max"].to_numpy()
+    margin = _UNCOVERED_MARGIN * (starts[1] - starts[0])
     partial = []
     for edge, uncovered in ((0, before_first_row), (-1, after_last_row)):
         usual = np.quantile(uncovered[1:-1], _COVERED_QUANTILE, method="higher")
-        if uncovered[edge] > usual:
+        if uncovered[edge] > usual + margin:
             partial.append(int(periods[edge]))
     return partial
 
@@ -278,9 +302,12 @@ def _summed(
     for name, values in series.columns.items():
         counts = np.bincount(groups, weights=~np.isnan(values))
         sums = np.bincount(groups, weights=np.nan_to_num(values))
-        if name not in amounts:
+        if name in amounts:
+            is_known = counts >= (1 - _MOST_BLANK_SHARE) * np.bincount(groups)
+        else:
+            is_known = counts > 0
             sums = sums / counts.clip(1)
-        columns[name] = np.where(counts > 0, sums, np.nan)
+        columns[name] = np.where(is_known, sums, np.nan)
     rows = Rows(columns, steps.clock.take(own_steps), series.labels[first_rows])
     return rows, own_steps
 

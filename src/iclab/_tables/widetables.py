@@ -4,7 +4,7 @@ Each row of a wide table is a series. See the section "Wide tables" of docs/file
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,9 @@ from iclab._support.caveats import Caveat
 from iclab._support.errors import InputError
 from iclab._support.wording import listed
 from iclab._tables.cells import Kind, kind_of
-from iclab._tables.names import (
-    FEWEST_TIMES_IN_HEADER,
-    are_numbered_periods,
-    clean_name,
-    resolve_names,
-)
+from iclab._tables.headertimes import written_times
+from iclab._tables.longtables import BLANK_NAME
+from iclab._tables.names import clean_name, resolve_names
 from iclab._tables.options import ReadOptions
 from iclab._tables.sheets import Column, Sheet, joined_column, number_column
 from iclab._tables.timeaxis import Clock
@@ -37,12 +34,8 @@ WIDE_TABLE = Caveat(
 # This is the name of the one column of measurements in the long table.
 VALUE = "value"
 
-# This is a year as exports write it, such as 1960, X1960 or "1960 [YR1960]".
-_YEAR = re.compile(r"(?i:[xyf]|yr|fy|year)?[ _]?(\d{4})(?:\.0| \[YR\d{4}\])?")
-# This is a month or a day without marks, such as 202401 or 20240131.
-_DIGITS_OF_DATE = re.compile(r"(\d{4})(\d\d)(\d\d)?")
-# This looks like a date, but is more likely a range of ages or a code, as in "10-14".
-_TWO_NUMBERS = re.compile(r"\d{1,3}\W\d{1,3}")
+# A name such as sensor_2001 has a year only if some other column names the rows.
+_NUMBERED_THING = re.compile(r"(?i)(?!year)[a-z]{3,}[ _]?\d{4}")
 
 
 class LongTable(NamedTuple):
@@ -59,50 +52,31 @@ class LongTable(NamedTuple):
     keys: list[str]
 
 
-def has_times_along(names: Iterable[str]) -> bool:
-    """Return whether most of the cells of a header are years or dates."""
-    filled = [name for name in names if name]
-    return len(_written_times(filled)) > len(filled) / 2
-
-
-def _written_times(names: list[str]) -> dict[str, str]:
-    """Return the time that each name spells, if enough of them spell one."""
-    matches = {name: _YEAR.fullmatch(name) for name in names}
-    years = {name: match[1] for name, match in matches.items() if match}
-    if are_numbered_periods(years.values()):
-        return years
-
-    dates = {}
-    are_numbered = are_numbered_periods(names)
-    for name in names:
-        digits = _DIGITS_OF_DATE.fullmatch(name)
-        if digits and are_numbered:
-            dates[name] = "-".join(filter(None, digits.groups()))
-        elif kind_of(name) == Kind.DATE and not _TWO_NUMBERS.fullmatch(name):
-            dates[name] = name
-    return dates if len(dates) >= FEWEST_TIMES_IN_HEADER else {}
-
-
 def as_long_table(
     table: Sheet, options: ReadOptions, target: str | int | None
 ) -> LongTable | None:
     """Return the long form of a wide table, or None if the table is not wide."""
-    names = table.value_names()
-    written = _written_times(names)
-    others = [name for name in table.columns if name not in written]
+    groups = written_times(table.value_names())
+    if not groups:
+        return None
+    every_time = {name for group in groups for name in group}
+    others = [name for name in table.columns if name not in every_time]
     measured = [name for name in others if _holds_numbers(table.columns[name])]
-    if len(written) <= len(measured) or _has_time_in_rows(table, others):
+    if len(every_time) <= len(measured) or _has_time_in_rows(table, others):
         return None
     named = None if target is None else clean_name(target)
     if named is not None and named.lower() in map(str.lower, measured):
         # The user wants another column predicted from those of the times.
         return None
+    if not others and all(map(_NUMBERED_THING.fullmatch, every_time)):
+        return None
+    unwanted = _unwanted(options, table.columns)
+    written = _chosen_group(groups, named, unwanted)
     clock = _clock_of_header(written, options.time_format)
     if clock is None:
         return None
 
     time_names = list(written)
-    unwanted = _unwanted(options, table.columns)
     order = np.argsort(clock.times)
     order = order[[time_names[place] not in unwanted for place in order]]
     chosen = [time_names[place] for place in order]
@@ -119,8 +93,35 @@ def as_long_table(
         keys = _distinguishing(table, others)
     else:
         keys = resolve_names(options.series, others)
-    table = table.with_note(_wide_note(table, chosen, named, written))
+    chooses_group = len(groups) > 1 and named in written
+    idle_target = None if chooses_group else named
+    table = table.with_note(_wide_note(table, chosen, idle_target, written))
+    used = {*written, *keys, *unwanted}
+    unused = [name for name in table.columns if name not in used]
+    unused = [name for name in unused if _holds_numbers(table.columns[name])]
+    if unused:
+        note = f"left out the numbers in {listed(unused)}: only those times are read"
+        table = table.with_note(WIDE_TABLE(note))
     return _melted(table, chosen, clock.take(order), keys)
+
+
+def _chosen_group(
+    groups: list[dict[str, str]], target: str | None, unwanted: set[str]
+) -> dict[str, str]:
+    """Return the times among which the target is, or else the most that are wanted."""
+    for group in groups:
+        if target in group:
+            return group
+    sizes = [len(group.keys() - unwanted) for group in groups]
+    largest = [group for group in groups if len(group.keys() - unwanted) == max(sizes)]
+    if len(largest) > 1:
+        firsts = [next(iter(group)) for group in largest]
+        raise InputError(
+            f"the header has times for several measurements ({listed(firsts)}): choose "
+            f"one by any of its columns, as in --target {firsts[0]}, or give a table "
+            "that has only one"
+        )
+    return largest[0]
 
 
 def _holds_numbers(column: Column) -> bool:
@@ -189,7 +190,7 @@ def _distinguishing_among(table: Sheet, names: list[str]) -> list[str]:
     # A column with gaps is tried last.
     unused = sorted(names, key=lambda name: (codes[name] < 0).any())
     for name in unused:
-        if not codes[name].duplicated().any():
+        if codes[name].min() >= 0 and not codes[name].duplicated().any():
             return [name]
 
     keys: list[str] = []
@@ -259,4 +260,4 @@ def _melted(table: Sheet, names: list[str], clock: Clock, keys: list[str]) -> Lo
 def _as_names(column: Column) -> Column:
     """Return a column in which a blank cell is a name too, as a country's province."""
     codes, levels = column.levels()
-    return column._replace(written=np.array([*levels, "-"], object)[codes])
+    return column._replace(written=np.array([*levels, BLANK_NAME], object)[codes])

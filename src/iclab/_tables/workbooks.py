@@ -6,6 +6,7 @@ section "Excel workbooks" of docs/files.md.
 
 import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,12 @@ from iclab._support.errors import InputError
 from iclab._support.wording import listed, name_rows
 from iclab._tables.cells import Kind, kind_of, without_flag
 from iclab._tables.frames import as_text, typed_column
+from iclab._tables.headertimes import has_times_along
 from iclab._tables.names import unique_names
 from iclab._tables.options import ReadOptions
 from iclab._tables.sheets import Sheet, check_size
 from iclab._tables.text.footers import without_footer
 from iclab._tables.text.layout import SKIPPED_ROWS
-from iclab._tables.widetables import has_times_along
 
 # The section "Limits" of docs/files.md states this. A workbook is compressed, and takes
 # about thirty times its size in memory.
@@ -31,17 +32,37 @@ _HEAD_ROWS = 200
 _FEWEST_TABLE_ROWS = 5
 
 
+class _Grid(NamedTuple):
+    """This class holds the cells of a sheet, whose rows have Excel's numbers.
+
+    Attributes:
+        cells: The cells. A merged one has its value at its top left only.
+        merged: The first and the last cell of each merged one, as places from 0.
+        is_hidden: Whether the workbook hides the sheet.
+    """
+
+    cells: pd.DataFrame
+    merged: list[tuple[tuple[int, int], tuple[int, int]]]
+    is_hidden: bool
+
+
 def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     """Return the table on the sheet that the user chose, or on the only one."""
-    grid = _chosen_sheet(_read_sheets(path, options.sheet))
-    grid = grid.iloc[options.skip_rows :]
+    sheet = _chosen_sheet(_read_sheets(path, options.sheet))
+    grid = _filled_down(sheet).iloc[options.skip_rows :]
     head = grid.dropna(how="all").head(_HEAD_ROWS)
     header, first = _header_and_first_row(head, options.header_rows)
-    body = grid.loc[first:].iloc[: options.max_rows].dropna(axis=1, how="all")
-
-    written = [""] * body.shape[1]
+    all_names = [""] * grid.shape[1]
     if header is not None:
-        written = [_text(cell) for cell in grid.loc[header, body.columns]]
+        header_rows, all_names = _names_of(_filled_across(head, sheet), header)
+        header = header_rows[0]
+        first = max(first, header_rows[-1] + 1)
+        head = head.drop(index=header_rows[1:])
+    body = grid.loc[first:].iloc[: options.max_rows]
+    # A column with a name and no values may hold formulas that were never computed.
+    is_used = body.notna().any().to_numpy() | (np.array(all_names) != "")
+    body = body.loc[:, is_used]
+    written = [all_names[place] for place in body.columns]
     names = unique_names(written)
 
     def table_of(rows: pd.DataFrame) -> Sheet:
@@ -56,21 +77,28 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     return table_of(body.loc[trimmed.labels])._replace(notes=notes)
 
 
-def _read_sheets(path: Path, wanted: str | None) -> dict[str, pd.DataFrame]:
-    """Return the cells of the wanted sheet, or of all, with Excel's row numbers."""
-    from python_calamine import CalamineError, CalamineWorkbook
+def _read_sheets(path: Path, wanted: str | None) -> dict[str, _Grid]:
+    """Return the cells of the wanted sheet, or of all."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    # The library cannot tell which cells of an OpenDocument file are merged.
+    knows_merged = path.suffix.lower() != ".ods"
     grids = {}
     try:
         with CalamineWorkbook.from_path(path) as book:
             names = book.sheet_names
+            visibility = {each.name: each.visible for each in book.sheets_metadata}
             for name in names if wanted is None else [_sheet_name(wanted, names)]:
-                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=knows_merged)
                 check_size(sheet.height, sheet.width)
                 grid = pd.DataFrame(
                     sheet.to_python(skip_empty_area=False), dtype=object
                 )
-                grids[name] = grid.mask(grid == "").set_axis(grid.index + 1)
+                grids[name] = _Grid(
+                    cells=grid.mask(grid == "").set_axis(grid.index + 1),
+                    merged=sheet.merged_cell_ranges if knows_merged else [],
+                    is_hidden=visibility[name] != SheetVisibleEnum.Visible,
+                )
     except CalamineError as error:
         raise InputError(
             f"cannot read {path} as a workbook ({error}): save it again without a "
@@ -89,10 +117,10 @@ def _sheet_name(wanted: str, names: list[str]) -> str:
     raise checks.unknown("sheet", wanted, names)
 
 
-def _chosen_sheet(grids: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def _chosen_sheet(grids: dict[str, _Grid]) -> _Grid:
     """Return the only sheet that has a table. A sheet of notes does not count."""
     counts = {
-        name: _have_values(grid.dropna(how="all").head(_HEAD_ROWS)).sum()
+        name: _have_values(grid.cells.dropna(how="all").head(_HEAD_ROWS)).sum()
         for name, grid in grids.items()
     }
     enough = min(_FEWEST_TABLE_ROWS, max(counts.values(), default=0))
@@ -102,12 +130,74 @@ def _chosen_sheet(grids: dict[str, pd.DataFrame]) -> pd.DataFrame:
             "--sheet, or save the workbook in Excel so that its formulas have values"
         )
     names = [name for name, count in counts.items() if count >= enough]
+    shown = [name for name in names if not grids[name].is_hidden]
+    if shown:
+        names = shown
     if len(names) > 1:
         raise InputError(
             f"the workbook has tables on {len(names)} sheets ({listed(names)}): "
             f"choose one, as in --sheet {checks.shown(names[0])}"
         )
     return grids[names[0]]
+
+
+def _filled_down(sheet: _Grid) -> pd.DataFrame:
+    """Return the cells, with a label that is merged over several rows in each of them.
+
+    A number is such a label only if it is whole, as a year is, and if all the columns
+    on its left have merged cells too. To repeat an amount would count it twice.
+    """
+    cells = sheet.cells.to_numpy(copy=True)
+    height, width = cells.shape
+    tall = [(start, end) for start, end in sheet.merged if start[0] < end[0]]
+    is_plain = sheet.cells.notna().any().to_numpy(copy=True)
+    is_plain[[left for (_, left), _ in tall if left < width]] = False
+    is_leading = ~np.logical_or.accumulate(is_plain)
+    for (top, left), (bottom, _) in tall:
+        if top >= height or left >= width:
+            continue
+        cell = cells[top, left]
+        is_number = isinstance(cell, int | float)
+        if not is_number or (is_leading[left] and cell % 1 == 0):
+            cells[top : bottom + 1, left] = cell
+    return pd.DataFrame(cells, index=sheet.cells.index, dtype=object)
+
+
+def _filled_across(head: pd.DataFrame, sheet: _Grid) -> pd.DataFrame:
+    """Return the first rows, with a heading in each column that it is merged over."""
+    filled = head.copy()
+    for (top, left), (_, right) in sheet.merged:
+        if top + 1 in head.index and left < min(right, head.shape[1]):
+            filled.loc[top + 1, left:right] = head.loc[top + 1, left]
+    return filled
+
+
+def _names_of(head: pd.DataFrame, header: int) -> tuple[list[int], list[str]]:
+    """Return the numbers of the rows that give the names, and each column's name.
+
+    Where names repeat, a neighbouring row may tell them apart, as "North" and "South"
+    do above two columns of "units". The names then have both parts.
+    """
+    names = list(map(_text, head.loc[header]))
+    if _are_different(names):
+        return [header], names
+    for rows in ([header - 1, header], [header, header + 1]):
+        if not set(rows) <= set(head.index):
+            continue
+        if rows[1] != header and _have_values(head.loc[rows[1:]])[0]:
+            continue
+        joined = []
+        for _, cells in head.loc[rows].items():
+            parts = dict.fromkeys(map(_text, cells))
+            joined.append(" ".join(parts).strip())
+        if _are_different(joined):
+            return rows, joined
+    return [header], names
+
+
+def _are_different(names: list[str]) -> bool:
+    filled = [name for name in names if name]
+    return len(set(filled)) == len(filled)
 
 
 def _text(cell: object) -> str:
@@ -204,7 +294,14 @@ def _place_of_names(head: pd.DataFrame, start: int) -> int | None:
         if count > most or (count == most and wins_tie):
             best = place
             most = count
-    return best
+    if best is not None:
+        return best
+    # Under headings such as "North" and "South", a few names come again and again.
+    for place in reversed(range(start)):
+        cells = head.iloc[place, is_used]
+        if cells.count() > most and cells.nunique() > 1:
+            return place
+    return None
 
 
 def _notes_on_head(

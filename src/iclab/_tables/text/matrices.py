@@ -21,6 +21,10 @@ from iclab._tables.text.lines import COMMENT, NumberedLine, numbered_lines, read
 
 # A remark may follow the values of a line, as in "0.5  # lag 1".
 _REMARK = re.compile(rf"\s(?!{SPREADSHEET_ERROR})#.*")
+# A cell with a digit is a spoilt number, as 1.O and 1-Jan are, unless it has a word of
+# its own or is a name such as x1.
+_DIGIT = re.compile(r"\d")
+_WORD_OR_NAME = re.compile(r"(^|[ _])\W?[^\W\d_]{3}|^[^\W\d]+[ (\[]?\d+[)\]]?$")
 # The decimal mark is judged on so many cells with a mark, sought among so many cells,
 # and on so many of the first cells. More would be surer, and slower.
 _MARKED_CELLS = 2000
@@ -55,11 +59,37 @@ def read_matrix(path: Path, longest_line: int) -> np.ndarray:
         row, column = faults[0]
         line = row_lines[row]
         raise _not_finite(path, line, rows[line][column])
+    is_one_column = len(layout.rows[-1].kinds) == 1
+    if is_one_column:
+        _refuse_lost_first_value(path, dict(lines), layout, row_lines)
     # In a single column, an empty line is an empty cell.
     has_gap = bool(empty_lines) and empty_lines[0] < row_lines[-1]
     if matrix.shape[1] == 1 and has_gap and not _is_double_spaced(row_lines):
         raise _not_finite(path, empty_lines[0], "")
     return _without_counter(matrix)
+
+
+def _refuse_lost_first_value(
+    path: Path, lines: dict[int, str], layout: Layout, row_lines: list[int]
+) -> None:
+    """Refuse a single column if the line above it may be its first value.
+
+    To take an empty or spoilt value for a title would shift all the others.
+    """
+    number = row_lines[0] - 1
+    if number not in lines or COMMENT.match(lines[number]):
+        return
+    cell = "".join(layout.split(lines[number])).strip()
+    if not cell:
+        follows_comment = COMMENT.match(lines.get(number - 1, ""))
+        is_lost = not follows_comment and not _is_double_spaced(row_lines)
+    elif _DIGIT.search(cell):
+        is_lost = kind_of(cell) == Kind.DATE or not _WORD_OR_NAME.search(cell)
+    else:
+        # Under a name, a dash is the unit of a column that has none.
+        is_lost = cell == "-" and number == 1
+    if is_lost:
+        raise _not_finite(path, number, cell)
 
 
 def _without_remark(line: str) -> str:

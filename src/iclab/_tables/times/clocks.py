@@ -38,6 +38,8 @@ _LAST_UNDATED_YEAR = 1000
 # No part of the calendar that goes round often, such as the minute, exceeds this.
 _LARGEST_ROUND = 60
 
+# A column such as loaded_at says when a database stored the row.
+_STORAGE_WORD = re.compile(r"\b(updated|modified|loaded|inserted|ingested|synced)\b")
 _DIGIT = re.compile(r"\d")
 # Four letters in a row make a word, as in "Total 2024", and not a spoilt time.
 _WORD = re.compile(r"[^\W\d]{4}")
@@ -68,7 +70,7 @@ def find_clock(
         for name, role in roles.items()
         if not (role.doubt and name in excluded)
     }
-    names = _column_of_each_part(roles)
+    names = _column_of_each_part(roles, excluded)
     combination = _combine({part: roles[name].values for part, name in names.items()})
     if combination is None:
         _refuse_doubts(roles, sources=[], combination=None)
@@ -88,26 +90,32 @@ def find_clock(
     return clock, sources
 
 
-def _column_of_each_part(roles: dict[str, TimeRole]) -> dict[str | None, str]:
+def _column_of_each_part(
+    roles: dict[str, TimeRole], excluded: Collection[str]
+) -> dict[str | None, str]:
     """Return the name of the column to use for each part, which is mostly the first."""
     names: dict[str | None, str] = {}
     for name, role in roles.items():
         names.setdefault(role.part, name)
     dated = {name: role for name, role in roles.items() if role.part == "date"}
     if len(dated) > 1:
-        names["date"] = _main_dates(dated)
+        names["date"] = _main_dates(dated, excluded)
     return names
 
 
-def _main_dates(roles: dict[str, TimeRole]) -> str:
+def _main_dates(roles: dict[str, TimeRole], excluded: Collection[str]) -> str:
     """Return the first column of dates with half as many different ones as any other.
 
     Unix time under a name that does not suggest time comes last. Beside full dates,
-    those without a year are taken for codes, such as the product MAR1.
+    those without a year are taken for codes, such as the product MAR1. An
+    excluded column, or one that says when a row was stored, serves only as the last.
     """
-    with_years = {name: role for name, role in roles.items() if role.doubt != NO_YEAR}
-    if with_years:
-        roles = with_years
+    yearless = [name for name, role in roles.items() if role.doubt == NO_YEAR]
+    stored = [name for name in roles if _STORAGE_WORD.search(words_of(name))]
+    for unfit in (yearless, excluded, stored):
+        others = {name: role for name, role in roles.items() if name not in unfit}
+        if others:
+            roles = others
 
     def is_unnamed_unix(name: str) -> bool:
         return roles[name].reason == "Unix time" and not is_time_name(words_of(name))
