@@ -248,6 +248,15 @@ def test_smoothing_is_holt_winters(monkeypatch, cutoff, lead):
     assert found.average[cutoff] == pytest.approx(np.mean(halves), abs=1e-4)
 
 
+def test_an_unstable_model_of_smoothing_stays_in_range():
+    values = np.random.default_rng(0).standard_normal(40_000)
+    smoothing = Smoothing(values, (24,), 0.0, 100)
+    cutoffs = np.arange(0, 40_000, 100)
+    found = smoothing.forecasts(cutoffs, cutoffs + 1)
+    assert 100 < np.abs(found.by_model).max() < 1e6
+    assert np.abs(found.average[10:]).max() < 1
+
+
 def test_a_weighted_average_row_by_row(monkeypatch):
     monkeypatch.setattr("iclab._series.backtest.averaging._MEMORY", np.inf)
     noise = np.random.default_rng(0).standard_normal((len(GAPPY.y), 3))

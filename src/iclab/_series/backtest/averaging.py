@@ -3,6 +3,7 @@
 The predictor `stacked` uses it at every level: see docs/backtest-methods.md.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -22,6 +23,8 @@ _HEAD_START = 4
 _USUAL_SPAN = 50
 # This keeps a ratio finite where a forecast is exact.
 _TINY = 1e-30
+# This many rows are sorted at a time, so that the sorted copy takes little memory.
+_SORTED_ROWS = 4096
 
 
 def weighted_average(
@@ -44,9 +47,7 @@ def weighted_average(
     rows = slice(start, learnt[-1])
     errors = forecasts[rows] - labels[rows, None].astype(forecasts.dtype)
     np.square(errors, out=errors)
-    # Sorting is the quickest way to the median of many short rows.
-    medians = np.sort(errors, axis=1)[:, errors.shape[1] // 2]
-    gains = 1 / (running_mean(medians, _USUAL_SPAN) + _TINY)
+    gains = 1 / (running_mean(_medians(errors), _USUAL_SPAN) + _TINY)
 
     losses = np.zeros((len(learnt), forecasts.shape[1]))
     rows_seen = np.zeros(len(learnt))
@@ -63,7 +64,17 @@ def weighted_average(
     ratios = (losses + _TINY) / (losses.min(axis=1, keepdims=True) + _TINY)
     weights = ratios ** -(_BOLDNESS * independent_rows[:, None] / 2)
     weights /= weights.sum(axis=1, keepdims=True)
-    by_row = weights.astype(forecasts.dtype).repeat(np.diff(edges), axis=0)
     average = np.full(len(forecasts), np.nan)
-    average[start:] = np.vecdot(forecasts[start:], by_row)
+    blocks = itertools.pairwise(edges.tolist())
+    for (first, end), own in zip(blocks, weights.astype(forecasts.dtype), strict=True):
+        average[first:end] = forecasts[first:end] @ own
     return average
+
+
+def _medians(errors: np.ndarray) -> np.ndarray:
+    """Return each row's median. Sorting is the quickest way for many short rows."""
+    medians = np.empty(len(errors))
+    for first in range(0, len(errors), _SORTED_ROWS):
+        rows = slice(first, first + _SORTED_ROWS)
+        medians[rows] = np.sort(errors[rows], axis=1)[:, errors.shape[1] // 2]
+    return medians

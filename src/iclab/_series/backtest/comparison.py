@@ -108,8 +108,8 @@ class ForecastComparison:
         """Return a phrase that sets the chosen one's miss beside the naive rule's."""
         naive = self.best_naive
         return (
-            f"typically misses by {_miss(self.chosen)}. The best naive rule, "
-            f"{_words(naive)}, misses by {_miss(naive)}"
+            f"typically misses by {_miss(self.chosen)}. The best naive rule is "
+            f"{_words(naive)}, which misses by {_miss(naive)}"
         )
 
     def _verdict_on_short(self) -> str:

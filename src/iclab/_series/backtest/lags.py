@@ -81,7 +81,8 @@ class LagInputs:
         self._add_harmonics(columns)
         columns.others.append(self.calendar_effect)
         columns.others.append(at(effects, timeline.cutoffs))
-        self.inputs = _zero_if_unknown(np.array(columns.main + columns.others).T)
+        self.inputs = np.array(columns.main + columns.others).T
+        self.inputs[np.isnan(self.inputs)] = 0
         self.main_count = len(columns.main)
 
     def _add_target(self, columns: InputColumns) -> None:

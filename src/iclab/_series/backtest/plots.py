@@ -50,6 +50,9 @@ _WIDEST_LINEAR_RANGE = 5
 _MISS_ROOM = 1.3
 # A legend above the lines takes this share of their height.
 _LEGEND_ROOM = 0.12
+# An axis of time has about this many labels. More would overlap in a narrow panel.
+_FEWEST_DATES = 3
+_MOST_DATES = 8
 # The histogram of coverage starts at this percentage, or lower if it must.
 _LOWEST_PERCENT_SHOWN = 70
 
@@ -175,7 +178,7 @@ def _draw_predictions(
 
     `after_gaps` lists the rows that follow a gap, which no line crosses.
     """
-    from matplotlib.dates import ConciseDateFormatter
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
     stamps = predictions["target_time"]
     is_dated = stamps.dtype.kind == "M"
@@ -196,7 +199,8 @@ def _draw_predictions(
     means = broken("prediction")
     panel.plot(times, means, color=_CHOSEN_COLOUR, linewidth=1.2, label="prediction")
     if is_dated:
-        locator = panel.xaxis.get_major_locator()
+        locator = AutoDateLocator(minticks=_FEWEST_DATES, maxticks=_MOST_DATES)
+        panel.xaxis.set_major_locator(locator)
         panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     panel.set_xlabel("time")
     # The legend gets room of its own above the lines.

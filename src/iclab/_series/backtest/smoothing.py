@@ -30,8 +30,10 @@ _SHORTEST_CYCLE = 8
 _LONGEST_RESTARTED = 1000
 # States are recorded for this many steps at a time. They are kept for the next lead
 # only in a record of up to the second number, which trades memory against time.
-_STRETCH = 4096
+_STRETCH = 1024
 _LONGEST_KEPT = 10_000
+# A model has diverged if its level is this many times the largest value so far.
+_DIVERGED = 1000
 # The target has fallen through the floor if its mean over this span is below it.
 _FALL_SPAN = 4
 # A model of logarithms forecasts at most this many times the largest known value.
@@ -109,6 +111,7 @@ class Smoothing:
             self._has_fallen = running_mean(values, _FALL_SPAN) - zero < self._floor
             headroom = self._size * math.log(_LARGEST_GROWTH)
             self._ceilings = np.fmax.accumulate(logarithms) + headroom
+        self._largest = 1 + np.fmax.accumulate(np.abs(self.series).max(axis=1))
         self.grid = ModelGrid.of(self.series.shape[1], len(periods))
         self._kept: list[_Stretch] | None = None
 
@@ -196,9 +199,23 @@ class Smoothing:
             known = slice(self._first, restart + 1)
             phases = [each[known] for each in self._phases]
             state = starting_state(self.grid, self.series[known], self._periods, phases)
-            self._run(state, range(self._first, restart), None)
-            for start in range(restart, end, _STRETCH):
-                yield self._recorded(state, range(start, min(end, start + _STRETCH)))
+            for steps in _in_stretches(self._first, restart):
+                self._run(state, steps, None)
+                self._reset_diverged(state, steps.stop)
+            for steps in _in_stretches(restart, end):
+                yield self._recorded(state, steps)
+                self._reset_diverged(state, steps.stop)
+
+    def _reset_diverged(self, state: SmoothingState, end: int) -> None:
+        """Set the models that have diverged before the step `end` back to 0.
+
+        A fast slope beside a long season is unstable. Such a model has no weight, but
+        in a long record it would overflow, and so spoil every average.
+        """
+        has_diverged = np.abs(state.level) > _DIVERGED * self._largest[end - 1]
+        if has_diverged.any():
+            for part in (state.level, state.slope, *state.tables):
+                part[..., has_diverged] = 0
 
     def _recorded(self, state: SmoothingState, steps: range) -> _Stretch:
         """Move the state on through these steps, and return what it was after each."""
@@ -275,6 +292,12 @@ class Smoothing:
         # model gives way to its counterpart on the values.
         has_fallen = self._has_fallen[cutoffs.clip(0)]
         found[has_fallen, half:] = found[has_fallen, :half]
+
+
+def _in_stretches(start: int, end: int) -> list[range]:
+    """Return the steps from `start` up to `end`, cut into stretches."""
+    firsts = range(start, end, _STRETCH)
+    return [range(first, min(end, first + _STRETCH)) for first in firsts]
 
 
 def _weights(scores: np.ndarray, is_theta: np.ndarray) -> np.ndarray:

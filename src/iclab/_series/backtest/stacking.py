@@ -186,14 +186,18 @@ def _standard_inputs(
     if from_context is not None:
         beyond_smoothing = from_context - lags.smoothed + lags.calendar_effect
         beyond_smoothing[np.isnan(beyond_smoothing)] = 0
-    raw = np.column_stack([beyond_smoothing, lags.inputs])
-    sampled = raw[sample]
+    # The inputs are changed in place, since a long record's take much memory.
+    standard = np.column_stack(
+        [np.ones(len(lags.inputs)), beyond_smoothing, lags.inputs]
+    )
+    inputs = standard[:, 1:]
+    sampled = inputs[sample]
     gains = _reciprocal(sampled.std(axis=0))
     gains[0] *= _CONTEXT_GAIN
     # Holidays are too rare to be standardised.
     gains[-CALENDAR_INPUTS:] = 1
-    standard = np.ones((len(raw), 1 + raw.shape[1]))
-    standard[:, 1:] = (raw - sampled.mean(axis=0)) * gains
+    inputs -= sampled.mean(axis=0)
+    inputs *= gains
     return standard
 
 
