@@ -3,8 +3,11 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import run_python
+
+from iclab._support.files import export_table
 
 ROWS = "a,b\n" + "".join(
     f"{a:.3f},{b:.3f}\n" for a, b in np.random.default_rng(0).normal(size=(400, 2))
@@ -70,3 +73,10 @@ except OSError:
     print(np.load("a.npy").shape, [name for name in os.listdir() if "partial" in name])
 """
     assert run_python(code).strip() == "(3,) []"
+
+
+def test_a_signed_number_keeps_its_spelling_in_a_csv_and_a_formula_does_not(tmp_path):
+    names = pd.DataFrame({"name": ["-5", "+1.5", "-5+A1", "-A1"]})
+    export_table(names, tmp_path / "names.csv")
+    written = (tmp_path / "names.csv").read_text().split()
+    assert written == ["name", "-5", "+1.5", "'-5+A1", "'-A1"]

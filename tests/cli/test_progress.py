@@ -35,7 +35,7 @@ def announcements(printed):
 
 def test_long_work_is_announced_once_within_seconds(work):
     assert announcements(work([1] * 600)) == {
-        3: "working: this will take about 10 minutes"
+        4: "working: this will take about 10 minutes"
     }
 
 
@@ -43,8 +43,14 @@ def test_a_slow_start_does_not_make_short_work_look_long(work):
     assert announcements(work([20] + [0.1] * 300)) == {}
 
 
+def test_two_long_compilations_do_not_count_towards_the_pace(work):
+    (line,) = announcements(work([70, 40] + [0.02] * 20_000)).values()
+    assert line.endswith("about 9 minutes")
+
+
 def test_work_that_slows_down_is_announced_when_it_does(work):
-    assert list(announcements(work([0.1] * 50 + [10] * 50))) == [52]
+    (place,) = announcements(work([0.1] * 50 + [10] * 50))
+    assert 50 <= place < 55
 
 
 def test_one_long_piece_is_enough_for_an_estimate(work):

@@ -6,6 +6,7 @@ so that none of them overwrites an input or another output.
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -216,6 +217,9 @@ def _join_list(cell: object) -> object:
 def _escape_formula(cell: object) -> object:
     """Put a quote before text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
+        return cell
+    if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]+)?", cell):
+        # A spreadsheet reads this as a number, and a quote would change a series' name.
         return cell
     has_operator = cell.lstrip().startswith(("=", "+", "-", "@"))
     if has_operator or cell.startswith(("\t", "\r")):

@@ -3,12 +3,13 @@
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from iclab._support.wording import duration_text, printable
 
@@ -20,9 +21,14 @@ _FIRST_LINE_SECONDS = 2
 _LINE_SECONDS = 15
 # Work is announced if it will take longer than this.
 _LONG_SECONDS = 60
-# A pace is trusted once it has been watched for this long.
+# The progress is marked at most this often. A pace is trusted once it rests on so many
+# marks and so many seconds, without the early share of the work that is done.
+_MARK_SECONDS = 0.1
+_FEWEST_MARKS = 3
 _WATCHED_SECONDS = 3
-# A first piece of work that takes this long is more than a slow start.
+_EARLY_SHARE = 0.3
+# If this share of the work has taken this long, that is more than a slow start.
+_LARGE_SHARE = 0.005
 _SLOW_START_SECONDS = 30
 
 
@@ -109,39 +115,50 @@ def _reporting(
         yield _Progress(label, totals, writes_lines=True).advance
 
 
-@dataclass
+class _Mark(NamedTuple):
+    """This class says how much work was done after so many seconds."""
+
+    done: float
+    seconds: float
+
+
 class _Pace:
     """This class estimates how long the rest of one kind of work will take.
 
-    The first piece of work also pays for starting up, such as compiling. So the pace
-    is that of the pieces after it, unless the first is long and is all there is.
+    The early work also pays for starting up, such as compiling. So the pace is that of
+    the later part of what is done, unless one long piece is all there is.
     """
 
-    total: float
-    done: float = 0.0
-    seconds: float = 0.0
-    first_done: float = 0.0
-    first_seconds: float = 0.0
+    def __init__(self, total: float) -> None:
+        self.total = total
+        self.done = 0.0
+        self._seconds = 0.0
+        self._marks: deque[_Mark] = deque()
 
     def add(self, amount: float, seconds: float) -> None:
         """Note that so much more work was done, in so many seconds."""
-        if not self.done:
-            self.first_done = amount
-            self.first_seconds += seconds
         self.done += amount
-        self.seconds += seconds
+        self._seconds += seconds
+        marks = self._marks
+        if not marks or self._seconds - marks[-1].seconds >= _MARK_SECONDS:
+            marks.append(_Mark(self.done, self._seconds))
+        while marks and marks[0].done < _EARLY_SHARE * self.done:
+            marks.popleft()
 
     def seconds_left(self) -> float | None:
         """Return how long the rest will take, or None if it is too early to tell."""
         rest = self.total - self.done
         if rest <= 0:
             return 0.0
-        later_done = self.done - self.first_done
-        later_seconds = self.seconds - self.first_seconds
-        if later_done > 0 and later_seconds >= _WATCHED_SECONDS:
+        if len(self._marks) >= _FEWEST_MARKS:
+            later_done = self.done - self._marks[0].done
+            later_seconds = self._seconds - self._marks[0].seconds
+            if later_done <= 0 or later_seconds < _WATCHED_SECONDS:
+                return None
             return rest * later_seconds / later_done
-        if self.done > 0 and self.first_seconds >= _SLOW_START_SECONDS:
-            return rest * self.seconds / self.done
+        is_under_way = self.done >= _LARGE_SHARE * self.total
+        if is_under_way and self._seconds >= _SLOW_START_SECONDS:
+            return rest * self._seconds / self.done
         return None
 
 
