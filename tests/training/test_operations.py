@@ -47,6 +47,10 @@ def test_muon_treats_padded_stacks_of_matrices_as_optax_does_each_alone():
     arrays = {
         name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()
     }
+    # Gradients often have a low rank, or singular values that fall very quickly.
+    left, _, right = np.linalg.svd(rng.standard_normal((64, 256)), full_matrices=False)
+    spectra = [np.arange(64) < 1, np.arange(64) < 6, np.geomspace(1, 1e-8, 64), 0]
+    arrays["long"] = np.float32([left * values @ right for values in spectra])
     axes = optax.contrib.MuonDimensionNumbers(reduction_axis=2, output_axis=1)
     muon = optax.contrib.muon(1, muon_weight_dimension_numbers=axes)
 
@@ -55,8 +59,10 @@ def test_muon_treats_padded_stacks_of_matrices_as_optax_does_each_alone():
         return optimizers._orthogonalised(arrays), changes
 
     directions, changes = jax.jit(both, compiler_options=QUICK)()
-    for name in shapes:
-        np.testing.assert_allclose(directions[name], -changes[name], atol=1e-3)
+    for name in arrays:
+        np.testing.assert_allclose(
+            directions[name], -changes[name], atol=1e-3, err_msg=name
+        )
 
 
 @pytest.mark.parametrize("model", ["gpt", "delta"])

@@ -1,4 +1,4 @@
-"""This module takes one step of plain descent, or of Optax's AdamW or Muon.
+"""This module takes one step of plain descent, or of AdamW or Muon as in Optax.
 
 It also updates the moving average of the weights. docs/networks.md describes both,
 under "Protocol".
@@ -8,11 +8,11 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from optax.contrib import MuonDimensionNumbers, scale_by_muon
 
 from iclab._training.architectures.base import AnyArray, Architecture
 from iclab._training.state import OptimizerState
@@ -23,6 +23,14 @@ ADAM_SHARE = 0.5  # The weights that Muon leaves to Adam get this share of its r
 # Muon pads each side of a matrix to a multiple of this. A larger one leaves fewer
 # shapes to compile, and wastes more arithmetic.
 _SIDE_MULTIPLE = 32
+
+# These are Optax's numbers for Muon's Newton–Schulz iteration.
+_COEFFICIENTS = (3.4445, -4.775, 2.0315)
+_ITERATIONS = 5
+_LEAST_NORM = 1e-8
+
+# From this ratio of its sides on, a matrix is cheaper to treat by its Gram matrix.
+_LONG_MATRIX = 2
 
 
 class StepRates(NamedTuple):
@@ -133,7 +141,9 @@ def _orthogonalised(matrices: dict[str, Array]) -> dict[str, Array]:
 
     directions = {}
     for group in by_shape.values():
-        stacked = _newton_schulz(jnp.stack(list(group.values())))
+        # Without the barrier, XLA would stack the matrices anew for each use.
+        stacked = jax.lax.optimization_barrier(jnp.stack(list(group.values())))
+        stacked = _newton_schulz(stacked)
         for name, padded in zip(group, jnp.unstack(stacked), strict=True):
             rows, columns = matrices[name].shape[-2:]
             if rows > columns:
@@ -152,9 +162,43 @@ def _wide_and_padded(matrix: Array) -> Array:
 
 
 def _newton_schulz(matrices: Array) -> Array:
-    """Bring the singular values of each matrix near 1, by Muon without momentum."""
-    batch = matrices.reshape(-1, *matrices.shape[-2:])
-    axes = MuonDimensionNumbers(reduction_axis=1, output_axis=2)
-    muon = scale_by_muon(beta=0, nesterov=False, weight_dimension_numbers=axes)
-    directions, _ = muon.update(batch, muon.init(batch))
-    return directions.reshape(matrices.shape)
+    """Bring the singular values of each wide matrix near 1, as Optax's Muon does.
+
+    An iteration multiplies a matrix X by a polynomial of its Gram matrix X Xᵀ.
+    """
+    norms = jnp.linalg.matrix_norm(matrices, keepdims=True)
+    matrices = matrices / (norms + _LEAST_NORM)
+    rows, columns = matrices.shape[-2:]
+    if columns >= _LONG_MATRIX * rows:
+        # Rounding errors grow 100,000-fold on this way, too much for coarser products.
+        with jax.default_matmul_precision("highest"):
+            return _product_of_factors(matrices @ matrices.mT) @ matrices
+
+    def iterate(_: Array, matrices: Array) -> Array:
+        return _factor(matrices @ matrices.mT) @ matrices
+
+    return jax.lax.fori_loop(0, _ITERATIONS, iterate, matrices)
+
+
+def _factor(gram: Array) -> Array:
+    constant, linear, quadratic = _COEFFICIENTS
+    identity = jnp.eye(gram.shape[-1], dtype=gram.dtype)
+    return constant * identity + linear * gram + quadratic * (gram @ gram)
+
+
+def _product_of_factors(gram: Array) -> Array:
+    """Return what all the iterations multiply X by, from its Gram matrix G alone.
+
+    A factor F turns G into F G F, so no product has the long side of X.
+    """
+
+    def iterate(_: Array, carried: tuple[Array, Array]) -> tuple[Array, Array]:
+        product, gram = carried
+        factor = _factor(gram)
+        return factor @ product, factor @ gram @ factor
+
+    # The first iteration has no product to extend, and the last needs no new G.
+    first = _factor(gram)
+    start = (first, first @ gram @ first)
+    product, gram = jax.lax.fori_loop(1, _ITERATIONS - 1, iterate, start)
+    return _factor(gram) @ product
