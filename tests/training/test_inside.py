@@ -21,9 +21,9 @@ LINEAR, SOFTMAX = LinearAttention(), SoftmaxAttention()
 SHORT = EXPERIMENT.replace(context_length=2)
 
 
-def untrained(model, experiment=SHORT, scales=None, size=0.5):
+def untrained(model, experiment=SHORT, scales=None, size=0.5, **options):
     """Return a model with random weights of about this size."""
-    architecture = plan_run(experiment, model, {}).architecture
+    architecture = plan_run(experiment, model, options).architecture
     if scales is not None:
         architecture = architecture.with_scales(scales)
     weights = size * np.random.default_rng(0).standard_normal(architecture.size, "f4")
