@@ -113,6 +113,9 @@ class TableNetwork(eqx.Module):
             log_size = jnp.log(prompts.label_size)[:, None]
             rows = tokens.rows + self.frame["label_size"][:, None] * log_size
             tokens = tokens._replace(rows=rows)
+        if self.table.distances:
+            # Its layers are quicker to compute again for the gradient than to keep.
+            layer = jax.checkpoint(layer, prevent_cse=False)
         _, by_layer = jax.lax.scan(layer, tokens, self.layers)
         predictions, attention = by_layer
         # No row attends to a query, so the queries' columns of the maps are 0.
