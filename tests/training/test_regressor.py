@@ -13,7 +13,14 @@ from iclab._training.scales import Scales
 from iclab.models import Table
 from training.test_inside import untrained
 
-EXPERIMENT = iclab.Experiment(dim=10, context_length=64, noise_var=0.5)
+# Real features are correlated, so the model learns on such features too.
+EXPERIMENT = iclab.Experiment(
+    dim=10,
+    context_length=64,
+    noise_var=0.5,
+    feature_cov="powerlaw:1",
+    rotation="random",
+)
 
 
 @pytest.fixture(scope="module")
