@@ -82,6 +82,8 @@ def test_a_file_needs_no_task_class_but_a_blocks(tmp_path):
         for each in (TrainedModel.load(file), model)
     )
     assert (found.icl_error, codes(found)) == (expected.icl_error, [])
+    batch = iclab.sample_prompts(model.experiment.test, 50)[:3]
+    np.testing.assert_array_equal(TrainedModel.load(file)(*batch), model(*batch))
     untrained(MODELS["causal"]).save(file)
     with pytest.raises(InputError, match="holds your own Products"):
         TrainedModel.load(file)
@@ -131,14 +133,18 @@ def test_a_file_has_its_suffix_and_one_model(tmp_path):
         ("table", lambda x, y, q: (3 * x, y, 3 * q), "the context's features"),
         ("table", lambda x, y, q: (x / 10, y, q / 10), "the context's features"),
         ("table", lambda x, y, q: (x, y, q + 5), "the queries' features"),
-        ("table", lambda x, y, q: (x, y + 150, q), "labels lie around 150"),
+        ("table", lambda x, y, q: (x, y + 150, q), "the labels lie further"),
+        ("gram", lambda x, y, q: (x, y + 1.5, q), "the labels lie further"),
+        ("gram", lambda x, y, q: (x / 2 + 1.2, y, q), "the features lie further"),
+        ("gram", lambda x, y, q: (x * [2, 0.01, 0.01], y, q), "one feature"),
         ("gram", lambda x, y, q: (x, 30 * y, q), "the labels have"),
         ("gram", lambda x, y, q: (x, y / 1000, q), "the labels have"),
     ],
 )
 def test_a_call_far_off_the_scale_of_training_warns(name, change, words):
-    model = untrained(MODELS[name], EXPERIMENT, Scales(2.0, 0.5), size=0.3)
-    x, y, queries, *_ = iclab.sample_prompts(EXPERIMENT.test, 20)
+    experiment = EXPERIMENT.replace(context_length=32)
+    model = untrained(MODELS[name], experiment, Scales(2.0, 0.5), size=0.3)
+    x, y, queries, *_ = iclab.sample_prompts(experiment.test, 20)
     x, y, queries = change(2 * x, y / 2, 2 * queries)
     with pytest.warns(RuntimeWarning, match=f"{words}.*as_regressor") as caught:
         model.predict(x[0], y[0], queries)
@@ -155,7 +161,7 @@ def test_single_prompts_of_its_own_training_hardly_ever_warn(settings):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for prompt in zip(x[:, None], y[:, None], queries[:, None], strict=True):
-            warn_if_off_scale(architecture, QueryBatch(*prompt))
+            warn_if_off_scale(architecture, experiment.train, QueryBatch(*prompt))
     assert len(caught) < 10
 
 

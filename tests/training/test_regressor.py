@@ -61,7 +61,9 @@ def test_it_equals_the_model_on_data_that_are_scaled_by_hand():
         for rows in regressor.contexts_
     ]
     means = np.mean([part.mean for part in parts], axis=0)
-    variances = np.mean([part.variance for part in parts], axis=0)
+    of_each = np.mean([part.variance for part in parts], axis=0)
+    among = np.var([part.mean for part in parts], axis=0)
+    variances = np.maximum(of_each - among, of_each / 3)
     np.testing.assert_allclose(mean - y.mean(), 2 * y.std() * means, rtol=1e-4)
     np.testing.assert_allclose(std, 2 * y.std() * np.sqrt(variances), rtol=1e-4)
 
@@ -72,7 +74,8 @@ def test_constant_columns_and_labels_are_harmless(model):
     regressor = model.as_regressor().fit(x, x[:, 0])
     moved = x.copy()
     moved[:, 2] = 7
-    np.testing.assert_array_equal(regressor.predict(moved), regressor.predict(x))
+    without = model.as_regressor().fit(x[:, :2], x[:, 0]).predict(x[:, :2])
+    np.testing.assert_allclose(regressor.predict(moved), without, atol=1e-6)
     np.testing.assert_allclose(regressor.fit(x, x[:, 2]).predict(x), 0.1)
 
 

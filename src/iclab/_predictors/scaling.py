@@ -109,7 +109,14 @@ class Scaling:
         return Prediction(mean, np.square(self.label_units) * prediction.variance)
 
 
+def varying_columns(x: np.ndarray) -> np.ndarray:
+    """Return the indices of the columns of `x[rows, d]` that are not constant."""
+    return np.flatnonzero(_spreads(x[None], x.mean(axis=0)))
+
+
 def _spreads(values: np.ndarray, means: np.ndarray) -> np.ndarray:
     """Return the standard deviations along the rows, with 0 for a constant column."""
-    spreads = values.std(axis=1, keepdims=True)
+    # Each column is first brought near 1, so that its squares cannot overflow.
+    peaks = np.abs(values).max(axis=1, keepdims=True)
+    spreads = peaks * (values / np.where(peaks > 0, peaks, 1)).std(1, keepdims=True)
     return np.where(spreads > _ROUNDING * np.abs(means), spreads, 0)

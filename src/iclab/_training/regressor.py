@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from iclab._experiment.prompts import longest_context
 from iclab._predictors.prediction import Prediction
-from iclab._predictors.scaling import Scaling, units_of
+from iclab._predictors.scaling import Scaling, units_of, varying_columns
 from iclab._support import checks
 from iclab._support.errors import DivergenceError, InputError
 from iclab._training.inputs import QueryBatch
@@ -62,10 +62,13 @@ class InContextRegressor(RegressorMixin, BaseEstimator):
         """Keep the rows `X[n, d]` and their labels `y[n]`, and return the regressor."""
         x, labels = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         labels = labels.astype(float)
-        self._architecture = self.model._architecture.for_dim(x.shape[1])
-        self._check_features(x.shape[1])
+        self._columns = varying_columns(x)
+        if len(self._columns) == 0:
+            self._columns = np.arange(1)  # A prompt needs a feature, even if it is 0.
+        self._architecture = self.model._architecture.for_dim(len(self._columns))
+        self._check_features(len(self._columns))
         units = units_of(self.model, self._architecture.dim)
-        self._scaling = Scaling.of(x[None], labels[None], units)
+        self._scaling = Scaling.of(x[None][..., self._columns], labels[None], units)
 
         self.contexts_ = self._dealt(len(labels))
         self._x = self._as_tokens(x)[self.contexts_]
@@ -105,8 +108,8 @@ class InContextRegressor(RegressorMixin, BaseEstimator):
 
     def _as_tokens(self, x: np.ndarray) -> np.ndarray:
         """Return scaled rows, with zeros for any further features of the model."""
-        (scaled,) = self._scaling.features(x[None])
-        missing = self._architecture.dim - x.shape[1]
+        (scaled,) = self._scaling.features(x[None][..., self._columns])
+        missing = self._architecture.dim - len(self._columns)
         return np.pad(scaled, ((0, 0), (0, missing)))
 
     def _prediction(self, X: ArrayLike) -> Prediction:
@@ -118,13 +121,13 @@ class InContextRegressor(RegressorMixin, BaseEstimator):
             batch = QueryBatch(x[None], y[None], queries[None])
             part = self.model._of_one_context(self._architecture, batch)
             parts.append(part.map(lambda array: array[None]))
-        mean = Prediction.joined(parts).map(lambda array: array.mean(0, keepdims=True))
-        if not np.isfinite(mean.mean).all():
+        averaged = _averaged(Prediction.joined(parts))
+        if not np.isfinite(averaged.mean).all():
             raise DivergenceError(
                 "the model's predictions overflow on some rows: look for outliers, "
                 "or use --model table"
             )
-        return self._scaling.restored(mean).map(lambda array: array[0])
+        return self._scaling.restored(averaged).map(lambda array: array[0])
 
 
 class GaussianInContextRegressor(InContextRegressor):
@@ -136,7 +139,7 @@ class GaussianInContextRegressor(InContextRegressor):
         """Return the predicted label of each row of `X[m, d]`.
 
         With `return_std`, also return each label's standard deviation, which includes
-        its noise. With several contexts, it is the root of their mean variance.
+        its noise.
         """
         prediction = self._prediction(X)
         if not return_std:
@@ -144,6 +147,20 @@ class GaussianInContextRegressor(InContextRegressor):
         if prediction.variance is None:
             raise _no_variance_error()
         return prediction.mean, np.sqrt(prediction.variance)
+
+
+def _averaged(prediction: Prediction) -> Prediction:
+    """Return the mean [1, m] of the contexts' predictions, with that mean's variance.
+
+    The contexts' mean squared error is that of their mean, plus the variance among
+    them. So the latter is taken off, but no more than independent errors would allow.
+    """
+    mean = prediction.mean.mean(axis=0, keepdims=True)
+    if prediction.variance is None:
+        return Prediction(mean)
+    of_each = prediction.variance.mean(axis=0, keepdims=True)
+    least = of_each / len(prediction.mean)
+    return Prediction(mean, np.maximum(least, of_each - prediction.mean.var(axis=0)))
 
 
 def _no_variance_error() -> InputError:

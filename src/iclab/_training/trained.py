@@ -186,7 +186,7 @@ class TrainedModel(FittedModel):
     def __call__(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> np.ndarray:
         """Return the predicted label of each prompt's query, computed in float32."""
         architecture, batch = self._prepared(x, y, x_query)
-        warn_if_off_scale(architecture, batch)
+        warn_if_off_scale(architecture, self.experiment.train, batch)
         from iclab._training import predicting
 
         return predicting.labels(architecture, self._weights, batch)
@@ -198,7 +198,7 @@ class TrainedModel(FittedModel):
         query. The context passes through the network once for hundreds of queries.
         """
         architecture, batch = self._prepared_context(x, y, x_queries)
-        warn_if_off_scale(architecture, batch)
+        warn_if_off_scale(architecture, self.experiment.train, batch)
         return self._of_one_context(architecture, batch).mean
 
     def distribution(
@@ -211,7 +211,7 @@ class TrainedModel(FittedModel):
         Whatever the model does not predict is None.
         """
         architecture, batch = self._prepared_context(x, y, x_queries)
-        warn_if_off_scale(architecture, batch)
+        warn_if_off_scale(architecture, self.experiment.train, batch)
         return self._of_one_context(architecture, batch)
 
     def by_position(
@@ -226,7 +226,7 @@ class TrainedModel(FittedModel):
                 "give (batch, ℓ, d) and (batch, ℓ + 1, d)"
             )
         architecture, batch = self._prepared(x, y, x_queries[:, -1])
-        warn_if_off_scale(architecture, batch)
+        warn_if_off_scale(architecture, self.experiment.train, batch)
         return self._at_every_position(batch.x, batch.y, x_queries).mean
 
     def as_regressor(self) -> "InContextRegressor":
