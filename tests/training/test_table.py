@@ -82,7 +82,8 @@ def test_it_serves_every_position_without_seeing_ahead(trained):
     queries = np.random.default_rng(0).standard_normal((20, 7, 3))
     found = model.by_position(x, y, queries)
     np.testing.assert_allclose(found[:, 6], model(x, y, queries[:, 6]), atol=1e-5)
-    x[:, 4:], y[:, 4:] = 5, -5
+    x[:, 4:] = 0.5
+    y[:, 4:] *= -1
     assert np.flatnonzero(
         (model.by_position(x, y, queries) != found).any(0)
     ).tolist() == [5, 6]
