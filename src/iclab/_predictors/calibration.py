@@ -11,7 +11,7 @@ import numpy as np
 
 from iclab._predictors.prediction import Prediction
 from iclab._predictors.scores import covered
-from iclab._predictors.tally import Tally
+from iclab._predictors.tally import Tally, mean_of_last_axis
 from iclab._support.plotting import literal
 
 if TYPE_CHECKING:
@@ -59,8 +59,8 @@ class CalibrationTally:
         self._n_queries += labels.size
         probability = prediction.probability
         if probability is None:
-            by_level = [covered(prediction, labels, level) for level in _LEVELS]
-            self._tally.add(np.stack(by_level, axis=2).mean(axis=1))
+            by_level = covered(prediction, labels, _LEVELS[:, None, None])
+            self._tally.add(mean_of_last_axis(by_level).T)
             return
         self._is_of_classes = True
         bins = np.minimum(probability * _PROBABILITY_BINS // 1, _PROBABILITY_BINS - 1)

@@ -57,8 +57,9 @@ class GaussianMixture(NamedTuple):
         from scipy.special import ndtr
 
         counts = self.log_weights > _NEGLIGIBLE_LOG_WEIGHT
-        is_point = self.variances <= 0
-        variances = np.where(is_point, np.inf, self.variances)
+        variances = _without_repeats(self.variances)
+        is_point = variances <= 0
+        variances = np.where(is_point, np.inf, variances)
         deviations = (labels[..., None] - self.means) / np.sqrt(variances)
         deviances = np.square(deviations) + np.log(2 * math.pi * variances)
         log_density = log_total(self.log_weights - deviances / 2)
@@ -67,9 +68,10 @@ class GaussianMixture(NamedTuple):
         below[counts] = np.exp(self.log_weights[counts]) * ndtr(deviations[counts])
         rank = below.sum(axis=-1)
 
-        has_no_density = (counts & is_point).any(axis=-1)
-        log_density[has_no_density] = np.nan
-        rank[has_no_density] = np.nan
+        if is_point.any():
+            has_no_density = (counts & is_point).any(axis=-1)
+            log_density[has_no_density] = np.nan
+            rank[has_no_density] = np.nan
         return log_density, rank
 
 
@@ -78,6 +80,12 @@ def log_total(logarithms: np.ndarray) -> np.ndarray:
     largest = logarithms.max(axis=-1)
     shift = np.where(np.isfinite(largest), largest, 0)
     return largest + np.log(_exp(logarithms - shift[..., None]).sum(axis=-1))
+
+
+def _without_repeats(values: np.ndarray) -> np.ndarray:
+    """Return a view with one entry along each axis that was only broadcast."""
+    kept = [slice(None) if stride else slice(1) for stride in values.strides]
+    return values[tuple(kept)]
 
 
 def _exp(exponents: np.ndarray) -> np.ndarray:

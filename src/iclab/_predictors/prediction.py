@@ -93,8 +93,11 @@ class Prediction(NamedTuple, Generic[ArrayT]):
 
     def arrays(self: "Prediction[Any]") -> dict[str, Any]:
         """Return those of its arrays that have one entry a query, by their names."""
-        fields = self._replace(mixture=None)._asdict()
-        return {name: array for name, array in fields.items() if array is not None}
+        return {
+            name: array
+            for name, array in zip(self._fields, self, strict=True)
+            if array is not None and name != "mixture"
+        }
 
     def map(
         self: "Prediction[Any]", function: Callable[[Any], Any]

@@ -18,6 +18,9 @@ from iclab._support.threads import single_blas_thread
 # Rows are eliminated in panels of this many, so that most work is matrix products.
 _PANEL_ROWS = 16
 
+# Up to this many labels, a call of LAPACK for each prompt costs more than it saves.
+_FEW_LABELS = 12
+
 # A label's novelty is the share of its variance that the earlier labels leave. Below
 # the first bound it is rounding. Below the second, ridge's fast path loses digits.
 _NO_NOVELTY = 1e-11
@@ -86,10 +89,12 @@ def whitened(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return L⁻¹[labels, cross] for each covariance LLᵀ, and the pivots.
 
-    LAPACK is two or three times faster, so `_eliminate` serves only the prompts in
-    which a label must be passed over.
+    LAPACK is two or three times faster on large matrices. Of those, `_eliminate` serves
+    only the prompts in which a label must be passed over.
     """
     count, size = labels.shape
+    if size <= _FEW_LABELS:
+        return _whitened_by_elimination(covariance, labels, cross, variances)
     factors = np.array(covariance, float, order="C")
     white = np.empty((count, size, 1 + cross.shape[2]))
     white[:, :, 0] = labels
@@ -100,11 +105,18 @@ def whitened(
     is_new = pivots > _NO_NOVELTY * variances
     singular = np.flatnonzero(has_failed | ~is_new.all(axis=1))
     if len(singular):
-        parts = [covariance[singular], labels[singular, :, None], cross[singular]]
-        rows = np.concatenate(parts, axis=2)
-        pivots[singular] = _eliminate(rows, variances[singular])
-        white[singular] = rows[:, :, size:]
+        parts = (part[singular] for part in (covariance, labels, cross, variances))
+        white[singular], pivots[singular] = _whitened_by_elimination(*parts)
     return white, pivots
+
+
+def _whitened_by_elimination(
+    covariance: np.ndarray, labels: np.ndarray, cross: np.ndarray, variances: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `whitened` does, by steps that each serve all the prompts."""
+    rows = np.concatenate([covariance, labels[:, :, None], cross], axis=2, dtype=float)
+    pivots = _eliminate(rows, variances)
+    return rows[:, :, labels.shape[1] :], pivots
 
 
 def _factor_and_solve(matrices: np.ndarray, columns: np.ndarray) -> np.ndarray:

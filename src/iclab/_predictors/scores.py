@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from iclab._experiment.prompts import PromptDistribution, has_binary_labels
 from iclab._predictors.prediction import ArrayT, Prediction
 from iclab._support import checks
@@ -192,17 +194,21 @@ class Coverage(Score):
         return _has_density(prediction) and not has_binary_labels(prompts)
 
 
-def covered(prediction: Prediction[ArrayT], labels: ArrayT, level: float) -> ArrayT:
+def covered(
+    prediction: Prediction[ArrayT], labels: ArrayT, level: float | np.ndarray
+) -> ArrayT:
     """Return 1 where a label lies in its central interval of this probability, or 0.
 
-    The value is NaN where the prediction has no density.
+    The value is NaN where the prediction has no density. An array of levels is
+    broadcast against the labels.
     """
     xp = prediction.mean.__array_namespace__()
     rank = prediction.given(labels).rank
     if rank is not None:
         return xp.where(xp.isnan(rank), math.nan, abs(2 * rank - 1) <= level)
     assert prediction.variance is not None
-    deviations = NormalDist().inv_cdf((1 + level) / 2)
+    quantiles = [NormalDist().inv_cdf((1 + each) / 2) for each in np.ravel(level)]
+    deviations = np.reshape(quantiles, np.shape(level))
     is_inside = (labels - prediction.mean) ** 2 <= deviations**2 * prediction.variance
     return xp.where(prediction.variance > 0, is_inside, math.nan)
 

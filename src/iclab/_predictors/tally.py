@@ -30,8 +30,9 @@ _ROUNDING = 1e-14
 _LARGEST_VALUE = 1e140
 
 # Larger groups of values are summed faster, and take more memory.
-_GROUP_VALUES = 4096
+_GROUP_VALUES = 2**14
 _FEWEST_GROUP_ROWS = 64
+_MOST_GROUP_ROWS = 4096
 
 _MOST_POSITIONS_NAMED = 8
 _UNRELIABLE = (
@@ -41,24 +42,83 @@ _UNRELIABLE = (
 
 
 class _RunningMoments(NamedTuple):
-    """These are the count of some values, their mean and their squared deviations."""
+    """These sum up some values, with an entry for each position if they are rows.
+
+    Attributes:
+        size: How many prompts gave them.
+        mean: Their mean.
+        squared_deviations: The sum of their squared distances from the mean.
+        largest: The greatest of their absolute values.
+    """
 
     size: int
     mean: np.ndarray
     squared_deviations: np.ndarray
+    largest: np.ndarray
 
     def including(self, group: np.ndarray) -> "_RunningMoments":
         """Return the moments of these values together with the rows of `group`."""
         if not len(group):
             return self
+        # NumPy sums far faster along the last axis, where the rows are short.
+        columns = np.ascontiguousarray(np.moveaxis(group, 0, -1))
+        mean = columns.mean(axis=-1)
+        deviations = columns - mean[..., None]
         total = self.size + len(group)
-        shift = group.mean(axis=0) - self.mean
-        spread = group.var(axis=0) + shift**2 * self.size / total
+        shift = mean - self.mean
+        within = np.square(deviations).sum(axis=-1)
+        between = shift**2 * len(group) * self.size / total
         return _RunningMoments(
             size=total,
             mean=self.mean + shift * len(group) / total,
-            squared_deviations=self.squared_deviations + len(group) * spread,
+            squared_deviations=self.squared_deviations + within + between,
+            largest=np.maximum(self.largest, np.abs(columns).max(axis=-1)),
         )
+
+
+class _Stream:
+    """A stream sums up rows in groups of a fixed size, however they arrive.
+
+    Args:
+        together: How many consecutive rows are averaged into one first. The rows of an
+            unfinished run count for nothing.
+    """
+
+    def __init__(self, together: int = 1) -> None:
+        self._together = together
+        self._waiting: list[np.ndarray] = []
+        self._n_waiting = 0
+        zero = np.zeros(())
+        self._summed = _RunningMoments(0, zero, zero, zero)
+
+    def add(self, values: np.ndarray) -> None:
+        """Take more rows, which the caller must not change afterwards."""
+        self._waiting.append(values)
+        self._n_waiting += len(values)
+        rows = max(_FEWEST_GROUP_ROWS, _GROUP_VALUES // values[0].size)
+        rows = min(rows, _MOST_GROUP_ROWS)
+        rows = self._together * math.ceil(rows / self._together)
+        if self._n_waiting < rows:
+            return
+        held = np.concatenate(self._waiting)
+        while len(held) >= rows:
+            self._summed = self._summed.including(self._run_means(held[:rows]))
+            held = held[rows:]
+        self._waiting = [held.copy()]
+        self._n_waiting = len(held)
+
+    def moments(self) -> _RunningMoments:
+        """Return the moments of all the rows so far."""
+        if not self._n_waiting:
+            return self._summed
+        return self._summed.including(self._run_means(np.concatenate(self._waiting)))
+
+    def _run_means(self, rows: np.ndarray) -> np.ndarray:
+        if self._together == 1:
+            return rows
+        n_runs = len(rows) // self._together
+        in_runs = rows[: n_runs * self._together]
+        return in_runs.reshape(n_runs, self._together, *rows.shape[1:]).mean(axis=1)
 
 
 class Tally:
@@ -78,69 +138,52 @@ class Tally:
     def __init__(self, together: int = 1, allow_nan: bool = False) -> None:
         self._allow_nan = allow_nan
         self._together = together
-        self._run_means = Tally(1, allow_nan) if together > 1 else None
-        self._open_run = np.empty(0)
-        self._waiting = np.empty(0)
-        self._summed = _RunningMoments(0, np.zeros(()), np.zeros(()))
-        self._largest = np.zeros(())
+        self._count = 0
+        self._prompts = _Stream()
+        self._runs = _Stream(together) if together > 1 else self._prompts
 
     def add(self, values: np.ndarray) -> None:
         """Take the values of more prompts, which lie along the first axis."""
-        self._track_largest(values)
-        self._waiting = _appended(self._waiting, values)
-        rows = max(_FEWEST_GROUP_ROWS, _GROUP_VALUES // values[0].size)
-        while len(self._waiting) >= rows:
-            self._summed = self._summed.including(self._waiting[:rows])
-            self._waiting = self._waiting[rows:]
-        if self._run_means is not None:
-            self._close_runs(values, self._run_means)
+        values = np.array(values, float)
+        self._check_size(values)
+        self._count += len(values)
+        self._prompts.add(values)
+        if self._together > 1:
+            self._runs.add(values)
 
-    def _track_largest(self, values: np.ndarray) -> None:
-        largest = np.abs(values).max(axis=0)
-        self._largest = np.maximum(self._largest, largest, dtype=float)
-        is_undefined = values.ndim == 1 and not self._allow_nan and np.isnan(largest)
-        if is_undefined or np.any(self._largest >= _LARGEST_VALUE):
+    def _check_size(self, values: np.ndarray) -> None:
+        may_be_nan = values.ndim > 1 or self._allow_nan
+        is_undefined = not may_be_nan and np.isnan(values).any()
+        if is_undefined or (np.abs(values) >= _LARGEST_VALUE).any():
             raise DivergenceError(
                 "the predictions are too large for their error to be computed: "
                 "rescale them"
             )
 
-    def _close_runs(self, values: np.ndarray, run_means: "Tally") -> None:
-        """Pass the mean of each run that `values` complete to the tally of runs."""
-        held = _appended(self._open_run, values)
-        end = len(held) - len(held) % self._together
-        self._open_run = held[end:]
-        if end:
-            runs = held[:end].reshape(-1, self._together, *values.shape[1:])
-            run_means.add(runs.mean(axis=1))
-
     @property
     def count(self) -> int:
         """This is the number of prompts so far."""
-        return self._summed.size + len(self._waiting)
+        return self._count
 
     @property
     def mean(self) -> Any:
         """The mean is a float, or an array if each prompt gave a row."""
-        return float_if_scalar(self._summed.including(self._waiting).mean)
+        return float_if_scalar(self._prompts.moments().mean)
 
     @property
     def stderr(self) -> Any:
         """The standard error has the mean's shape. It is None for a single prompt."""
-        if self._run_means is not None:
-            in_closed_runs = self._run_means.count * self._together
-            return self._run_means.stderr * math.sqrt(in_closed_runs / self.count)
-        if self.count < 2:
+        runs = self._runs.moments()
+        if runs.size < 2:
             return None
-        moments = self._summed.including(self._waiting)
-        deviation = np.sqrt(moments.squared_deviations / (self.count - 1))
-        return float_if_scalar(deviation / math.sqrt(self.count))
+        variance = runs.squared_deviations / (runs.size - 1)
+        return float_if_scalar(np.sqrt(variance * self._together / self.count))
 
     def is_dominated(self, least_size: float = 0) -> np.ndarray:
         """Say where one prompt dominates the mean, whose size is at least as given."""
         size = np.maximum(np.abs(self.mean), least_size)
         multiple = max(_DOMINANT_MULTIPLE, DOMINANT_SHARE * self.count)
-        return (size > _ROUNDING) & (self._largest > multiple * size)
+        return (size > _ROUNDING) & (self._prompts.moments().largest > multiple * size)
 
     def warnings(self, subject: str, least_size: float = 0) -> list[str]:
         """Return a warning if one prompt dominates the mean, which is the `subject`."""
@@ -149,7 +192,7 @@ class Tally:
             return _curve_warnings(subject, is_dominated)
         if not is_dominated:
             return []
-        part = self._largest / self.count
+        part = self._prompts.moments().largest / self.count
         finding = f"one prompt of {self.count:,} adds {part:.2g} to {subject}"
         if not least_size:
             share = part / self.mean
@@ -219,9 +262,9 @@ def float_if_scalar(value: np.ndarray) -> float | np.ndarray:
     return value if np.ndim(value) else float(value)
 
 
-def _appended(held: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Return the rows of `held`, which may be empty, followed by those of `values`."""
-    return np.concatenate([held.reshape(-1, *values.shape[1:]), values])
+def mean_of_last_axis(values: np.ndarray) -> np.ndarray:
+    """Return the mean along the last axis, at no cost if that has one entry."""
+    return values[..., 0] if values.shape[-1] == 1 else values.mean(axis=-1)
 
 
 def listed_positions(is_meant: np.ndarray) -> str:
