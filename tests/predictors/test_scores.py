@@ -113,3 +113,9 @@ def test_repeats_give_their_own_standard_error_unless_there_is_one():
     both = over_repeats([first, second])
     assert (both["icl_error"], both["icl_stderr"]) == (2, 1)
     np.testing.assert_allclose(both["position_accuracy_stderrs"], [0.1, np.nan])
+
+
+def test_repeats_that_agree_by_chance_keep_the_error_of_their_prompts():
+    first = {"icl_error": 1.0, "icl_stderr": 0.3}
+    second = {"icl_error": 1.001, "icl_stderr": 0.4}
+    assert over_repeats([first, second])["icl_stderr"] == pytest.approx(0.25)

@@ -9,6 +9,7 @@ from iclab import Experiment, InputError, baselines
 from iclab._experiment.streams import draw_prompts
 from iclab._predictors.medians import MedianTally
 from iclab._predictors.prediction import Prediction
+from iclab._support.wording import with_stderr
 
 linear_model = pytest.importorskip("sklearn.linear_model")
 
@@ -77,6 +78,57 @@ def test_a_density_is_not_scored_on_binary_labels():
     assert result.accuracy == 0.5
     assert result.versus_accuracy > 0
     assert result.to_dict().keys().isdisjoint({"log_loss", "coverage"})
+    (warning,) = result.warnings
+    assert "prior gives a variance, but labels of ±1 need a probability" in warning
+
+
+def test_a_probability_is_not_scored_on_real_labels():
+    def toss(x, y, x_query):
+        return Prediction.from_probability(np.full(len(y), 0.5))
+
+    result = iclab.evaluate(REAL, "bayes", versus=toss, test_prompts=20)
+    assert result.versus_log_loss is None
+    (warning,) = result.warnings
+    assert "toss gives a probability" in warning
+
+
+def test_one_variance_may_serve_every_query():
+    def steady(x, y, x_query):
+        return np.zeros(len(y)), 2.0
+
+    result = iclab.evaluate(REAL, steady, test_prompts=20)
+    labels = draw_prompts(REAL.test, 20, 0, "test").y_query
+    expected = -stats.norm.logpdf(labels, scale=2**0.5).mean()
+    assert result.log_loss == pytest.approx(expected)
+
+
+class Stubborn:
+    """This classifier always gives the same probabilities."""
+
+    def __init__(self, probabilities):
+        self.probabilities = probabilities
+
+    def fit(self, x, y):
+        return self
+
+    def predict(self, x):
+        return np.ones(len(x))
+
+    def predict_proba(self, x):
+        return np.array([self.probabilities])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_tiny_probability_of_either_class_keeps_its_digits(sign):
+    experiment = BINARY.replace(context_length=40)
+    classifier = Stubborn([1e-30, 1.0][::sign])
+    result = iclab.evaluate(experiment, classifier, test_prompts=20)
+    assert result.log_loss == pytest.approx((1 - result.accuracy) * 30 * np.log(10))
+
+
+def test_a_classifier_must_give_both_probabilities():
+    with pytest.raises(InputError, match=r"^Stubborn.predict_proba .* \(1, 2\)$"):
+        iclab.evaluate(BINARY, Stubborn([0.7]), test_prompts=20)
 
 
 def test_return_std_is_used_also_through_a_pipeline():
@@ -196,6 +248,21 @@ def test_the_command_words_and_draws_every_score(cli, tmp_path):
 )
 def test_the_command_refuses_what_it_cannot_score(cli, flags, words):
     assert cli(f"evaluate --dim 3 --predictor zero {flags}").refused(*words)
+
+
+def test_the_answer_gives_the_rivals_median_and_the_scores_on_the_pool(cli):
+    flags = "evaluate --dim 2 --predictor bayes --versus pool-posterior "
+    flags += "--in-distribution --test-prompts 200"
+    options = {"versus": "pool-posterior", "in_distribution": True, "test_prompts": 200}
+    result = iclab.evaluate(Experiment(dim=2), "bayes", **options)
+    median = with_stderr(result.versus_median_error, result.versus_median_stderr)
+    own = with_stderr(result.idg_coverage, result.idg_coverage_stderr)
+    rival = with_stderr(result.idg_versus_log_loss, result.idg_versus_log_loss_stderr)
+    text = " ".join(cli(flags).out.split())
+    assert f"The median squared error of pool-posterior is {median}." in text
+    assert f"On those prompts, the coverage of bayes is {own}." in text
+    assert f"On those prompts, the log loss of pool-posterior is {rival} nats." in text
+    assert text.index("On the same prompts") < text.index("On new prompts")
 
 
 def test_a_plot_needs_its_score():

@@ -193,3 +193,9 @@ def test_a_saved_model_brings_its_experiment(cli, tmp_path):
     for rival in (("--versus", tmp_path), ("--vary", f"versus={tmp_path}")):
         (row,) = cli(line, "--method", "zero", *rival).json
         assert row["versus_error"] == direct
+
+
+def test_the_printed_table_names_the_rival(cli):
+    flags = "--dim 2 --vary noise_var=0.1,1 --method ridge --test-prompts 20"
+    assert "\nversus: nearest:3" in cli(f"sweep {flags} --versus nearest").out
+    assert "versus" not in cli(f"sweep {flags}").out

@@ -13,12 +13,14 @@ from scipy import stats
 import iclab
 from iclab import InputError, TrainedModel
 from iclab._experiment.streams import sequence_blocks
-from iclab._training import stepping
+from iclab._predictors.scoring import Scorer
+from iclab._training import doubts, stepping
 from iclab._training.architectures.causal import CausalArchitecture
 from iclab._training.architectures.diagonal import DiagonalArchitecture
 from iclab._training.architectures.papers import PapersArchitecture
 from iclab._training.outputs import GAUSSIAN, MEAN, OUTPUTS, PROBABILITY
 from iclab._training.scales import Scales
+from iclab._training.scoring import CheckpointScores
 from iclab.models import (
     MLP,
     CausalAttention,
@@ -361,3 +363,22 @@ def test_a_module_that_cannot_give_a_log_loss_is_refused(
     monkeypatch.delattr(stepping, "take_steps")
     with pytest.raises(InputError, match=message):
         train(module, experiment)
+
+
+def test_a_variance_on_labels_of_two_classes_says_that_it_is_not_scored(saved):
+    run, _ = saved
+    shifted = run.score(BINARY.test, test_prompts=100)
+    assert shifted.log_loss is None
+    assert "unscored-uncertainty" in codes(shifted)
+    assert "unscored-uncertainty" not in codes(run)
+
+
+def test_a_log_loss_near_zero_is_no_sign_of_heavy_tails():
+    labels = np.random.default_rng(0).standard_normal(2000)
+    # A calibrated prediction with this variance has a log loss of 0.
+    variance = 1 / (2 * math.pi * math.e)
+    labels *= math.sqrt(variance / np.mean(labels**2))
+    scorer = Scorer(NOISY.test)
+    scorer.add(iclab.Prediction(0 * labels, np.full_like(labels, variance)), labels)
+    assert scorer.report()["log_loss"] == pytest.approx(0, abs=1e-12)
+    assert doubts.score_doubts([CheckpointScores(scorer, variance)]) == []

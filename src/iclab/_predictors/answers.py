@@ -55,6 +55,8 @@ def _read(answer: object) -> Prediction:
     if isinstance(answer, tuple) and len(answer) == 2:
         mean, variance = map(_real_array, answer)
         if mean.ndim:  # Otherwise these are the labels of two prompts.
+            if not variance.ndim:  # One variance serves every query.
+                variance = np.full_like(mean, variance)
             return Prediction(mean, variance)
     return Prediction(_real_array(answer))
 
@@ -68,7 +70,7 @@ def _real_array(answer: object) -> np.ndarray:
     if values is None or values.dtype.kind not in REAL_KINDS:
         raise InputError(
             f"the predictor returned {checks.shown(answer)}: "
-            "return an array of real numbers"
+            "return an array of real numbers, or a tuple (mean, variance) of two"
         )
     return values.astype(float)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from iclab._predictors.reports import ComponentRow, component_keys
-from iclab._predictors.scores import SQUARED_ERROR, Score
+from iclab._predictors.scores import COVERAGE, NOMINAL_COVERAGE, SQUARED_ERROR, Score
 from iclab._support.plotting import Look, literal, log_axis
 from iclab._support.wording import cell_text
 
@@ -66,6 +66,7 @@ def draw_components(
             capsize=2,
             label=literal(label),
         )
+    mark_ideal(panel, score)
     if is_numeric and _is_wide(places) and "xscale" not in look:
         log_axis(panel, "x")
     errors = np.concatenate([_column(components, pair.mean) for pair in pairs])
@@ -76,6 +77,12 @@ def draw_components(
             panel.set_ylim(bottom=0)
     panel.set(xlabel=literal(" / ".join(keys)), ylabel=score.axis_label)
     panel.legend()
+
+
+def mark_ideal(panel: "Axes", score: Score) -> None:
+    """Draw the line of a calibrated predictor, if the score is the coverage."""
+    if score == COVERAGE:
+        panel.axhline(NOMINAL_COVERAGE, color="grey", ls="--", label="calibrated")
 
 
 def _column(components: Sequence[ComponentRow], key: str) -> np.ndarray:

@@ -144,6 +144,8 @@ def evaluate(
         warnings += scorer.warnings()
     warnings += _short_context_warnings(named, report)
     for index, each in enumerate(named):
+        if not each.is_built_in:
+            warnings += scorers[0].unscored_warnings(each.label, is_rival=index > 0)
         if each.may_not_answer:
             missed = sum(comparison.unanswered[index] for comparison in comparisons)
             n_answers = sum(comparison.n_answers for comparison in comparisons)

@@ -7,16 +7,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from iclab._predictors.calibration import Calibration, draw_calibration
-from iclab._predictors.component_plot import draw_components
+from iclab._predictors.component_plot import draw_components, mark_ideal
 from iclab._predictors.reports import ScoredResult, curve_keys
-from iclab._predictors.scores import (
-    ACCURACY,
-    COVERAGE,
-    NOMINAL_COVERAGE,
-    SQUARED_ERROR,
-    Score,
-    score_named,
-)
+from iclab._predictors.scores import ACCURACY, SQUARED_ERROR, Score, score_named
 from iclab._support.errors import InputError
 from iclab._support.files import PathLike, export_table
 from iclab._support.plotting import Look, drawing, literal
@@ -264,8 +257,7 @@ class Evaluation(ScoredResult):
             if means is not None:
                 _draw_curve(panel, label, score, means, getattr(self, keys.stderr))
                 curves.append(means)
-        if score == COVERAGE:
-            panel.axhline(NOMINAL_COVERAGE, color="grey", ls="--", label="calibrated")
+        mark_ideal(panel, score)
         panel.set(xlabel="context tokens seen", ylabel=score.axis_label)
         panel.locator_params(axis="x", integer=True)
         if "yscale" not in look and score == SQUARED_ERROR:

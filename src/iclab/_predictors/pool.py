@@ -64,7 +64,7 @@ class PoolPosterior(Baseline):
         if isinstance(family, tasks.Stochastic) and not is_logistic:
             raise InputError(
                 "pool-posterior has no likelihood for the random labels of "
-                f"{spelling.named(family)}: use gaussian-process, ridge or nearest"
+                f"{spelling.named(family)}: use ridge or nearest"
             )
         if pool is None:
             raise InputError(

@@ -31,7 +31,7 @@ _TOKENS_FOR_A_QUERY = 2
 _MOST_QUERIES_BESIDE_A_BASELINE = 8
 
 # A prompt is asked at about this many positions before the last, if each costs a pass.
-_EARLIER_POSITIONS = 4
+_EARLIER_POSITIONS = 3
 
 # This many consecutive prompts are asked at the same positions, so that they make one
 # call. It is also the least number of prompts that any position gets.

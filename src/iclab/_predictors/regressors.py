@@ -67,6 +67,8 @@ class EstimatorBaseline(Baseline):
         for tokens, labels, query in zip(x, y, x_query, strict=True):
             try:
                 answer = ask(self._renewed(estimator), tokens, labels, query[None])
+            except InputError:
+                raise
             except ValueError as error:
                 reason = " ".join(str(error).split()).rstrip(".")
                 raise _refusal(estimator, len(labels), reason) from error
@@ -126,15 +128,30 @@ def _ask_classifier(
     if np.ptp(classes) == 0:
         if not has_probabilities:
             return Prediction(classes[:1])
-        n_positive = np.sum(classes > 0)
-        return Prediction.from_probability(np.array([n_positive + 1]) / (len(y) + 2))
+        counts = np.array([np.sum(classes < 0), np.sum(classes > 0)])
+        return _of_both_classes((counts[None] + 1) / (len(y) + 2))
     if not has_probabilities:
         return _ask_for_mean(estimator, x, classes, query)
     estimator.fit(x, classes)
-    # The columns follow the sorted classes, so the last is that of +1.
-    return Prediction.from_probability(
-        np.asarray(estimator.predict_proba(query))[:, -1]
-    )
+    probabilities = np.asarray(estimator.predict_proba(query), float)
+    if probabilities.shape != (1, 2):
+        raise InputError(
+            f"{type(estimator).__name__}.predict_proba returned the shape "
+            f"{probabilities.shape} for one query: return a row with the probabilities "
+            "of −1 and of +1, in the shape (1, 2)"
+        )
+    return _of_both_classes(probabilities)
+
+
+def _of_both_classes(probabilities: np.ndarray) -> Prediction:
+    """Return the prediction from rows with the probabilities of −1 and of +1.
+
+    The log odds take both, since a tiny probability is lost in 1 minus the other.
+    """
+    of_minus, of_plus = probabilities.T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log_odds = np.log(of_plus) - np.log(of_minus)
+    return Prediction.from_probability(of_plus)._replace(log_odds=log_odds)
 
 
 def _refusal(estimator: Estimator, length: int, reason: str) -> InputError:

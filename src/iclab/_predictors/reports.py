@@ -5,7 +5,6 @@ A report is a flat dictionary from the keys of a result, such as `icl_error` and
 component of a mixture, with that component's settings and its own scores.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,9 +54,10 @@ def curve_keys() -> list[str]:
 def over_repeats(reports: Sequence[Mapping[str, Any]]) -> Report:
     """Return the mean of the reports of independent repeats, such as seeds.
 
-    Each standard error is that among the repeats. A single repeat keeps its own, which
-    covers the draw of the test prompts alone. Keys that belong to no score are left
-    out, so a report may be a result's `to_dict()`.
+    Each standard error is that among the repeats, but at least what the draw of their
+    test prompts alone gives. A single repeat keeps its own, which covers only that
+    draw. Keys that belong to no score are left out, so a report may be a result's
+    `to_dict()`.
     """
     first = reports[0]
     combined: Report = {}
@@ -74,12 +74,27 @@ def over_repeats(reports: Sequence[Mapping[str, Any]]) -> Report:
         if len(reports) == 1:
             combined[pair.stderr] = first.get(pair.stderr)
         else:
-            stderr = values.std(axis=0, ddof=1) / math.sqrt(len(reports))
-            combined[pair.stderr] = float_if_scalar(stderr)
+            own_stderrs = [report.get(pair.stderr) for report in reports]
+            combined[pair.stderr] = _stderr_of_mean(values, own_stderrs)
     if first.get("components") is not None:
         by_component = zip(*(report["components"] for report in reports), strict=True)
         combined["components"] = [_row_over_repeats(rows) for rows in by_component]
     return combined
+
+
+def _stderr_of_mean(
+    values: np.ndarray, own_stderrs: Sequence[Reading]
+) -> float | np.ndarray:
+    """Return the standard error of the mean of the repeats' values.
+
+    Two or three repeats often agree closely by chance. Their own standard errors show
+    how much they must differ at least.
+    """
+    variance = values.var(axis=0, ddof=1)
+    if all(own is not None for own in own_stderrs):
+        own_variances = np.nan_to_num(np.array(own_stderrs, float)) ** 2
+        variance = np.maximum(variance, own_variances.mean(axis=0))
+    return float_if_scalar(np.sqrt(variance / len(values)))
 
 
 def _pairs_that_may_be_undefined() -> list[KeyPair]:

@@ -22,7 +22,12 @@ from iclab._predictors.reports import (
     Report,
 )
 from iclab._predictors.scores import LOG_LOSS, SQUARED_ERROR, KeyPair, Score, scores_for
-from iclab._predictors.tally import CurveTally, Tally, listed_positions
+from iclab._predictors.tally import (
+    CurveTally,
+    Tally,
+    listed_positions,
+    mean_of_last_axis,
+)
 from iclab._support.caveats import Caveat
 
 NO_LOG_LOSS = Caveat(
@@ -30,6 +35,20 @@ NO_LOG_LOSS = Caveat(
     "A predictor states a variance of 0, or rules out a label that occurs, so it has "
     "no finite log loss.",
     "Give the labels some noise, or compare squared errors and accuracies.",
+)
+UNSCORED = Caveat(
+    "unscored-uncertainty",
+    "A predictor gives a variance for labels of ±1, or a probability for real labels, "
+    "so it has no log loss.",
+    "Predict a probability for labels of ±1, and a variance for real labels.",
+)
+_NEEDS_PROBABILITY = (
+    "gives a variance, but labels of ±1 need a probability, so it has no log loss: use "
+    "a classifier, train on such labels, or return iclab.Prediction.from_probability(p)"
+)
+_NEEDS_VARIANCE = (
+    "gives a probability, but the labels are not all ±1, so it has no log loss: test "
+    "on --task logistic or --task sign, or predict a mean and a variance"
 )
 _WITHOUT_DENSITY = (
     "a predicted variance is 0, or too small to compute, so there is neither a density "
@@ -78,6 +97,7 @@ class Scorer:
         # The keys of these say whether the tally is the rival's.
         self._calibrations: dict[bool, CalibrationTally] = {}
         self._scores_of: dict[bool, list[Score]] = {}
+        self._says_how_sure: dict[bool, bool] = {}
         # This takes each squared error as if it had a prompt of its own.
         self._lone_errors = Tally()
         self._of_components: list[Scorer] = []
@@ -149,6 +169,9 @@ class Scorer:
         """Tally one predictor's scores, and return their values for each prompt."""
         if is_rival not in self._scores_of:
             self._scores_of[is_rival] = scores_for(self._prompts, prediction)
+            self._says_how_sure[is_rival] = (
+                prediction.variance is not None or prediction.probability is not None
+            )
         overall = {}
         for score in self._scores_of[is_rival]:
             values = _values_of(score, prediction, labels)
@@ -156,7 +179,7 @@ class Scorer:
             self._tally(self._overall_keys(score, is_rival), score).add(overall[score])
             if positions is not None:
                 curve = self._curve(_curve_keys(score, is_rival))
-                curve.add(values.mean(axis=2), positions)
+                curve.add(mean_of_last_axis(values), positions)
             if score == SQUARED_ERROR:
                 self._add_errors(values, is_rival)
             if score == LOG_LOSS:
@@ -164,7 +187,7 @@ class Scorer:
         return overall
 
     def _of_each_prompt(self, values: np.ndarray) -> np.ndarray:
-        return values[:, self._counted].mean(axis=(1, 2))
+        return mean_of_last_axis(values[:, self._counted].reshape(len(values), -1))
 
     def _add_errors(self, errors: np.ndarray, is_rival: bool) -> None:
         """Tally what needs the squared error of each single query."""
@@ -252,23 +275,34 @@ class Scorer:
             rows.append(row | dict.fromkeys(SQUARED_ERROR.keys.overall) | scores)
         return rows
 
-    def warnings(self) -> list[str]:
-        """Return a warning for each mean that is absent, or that a prompt dominates."""
+    def warnings(self, whose: str = "the") -> list[str]:
+        """Return a warning for each mean that is absent, or that a prompt dominates.
+
+        `whose` stands before the name of a score, as "seed 1's" might.
+        """
         found: list[str] = []
         for is_rival, scores in self._scores_of.items():
             for score in scores:
+                subject = self._subject(whose, score, is_rival)
                 if math.isinf(score.highest):
-                    found += self._tail_warnings(score, is_rival)
-            if LOG_LOSS in scores:
-                found += self._missing_log_loss_warnings(is_rival)
+                    found += self._tail_warnings(subject, score, is_rival)
+                if score == LOG_LOSS:
+                    found += self._missing_log_loss_warnings(subject, is_rival)
         return found
 
-    def _subject(self, score: Score, is_rival: bool) -> str:
-        noun = f"IDG {score.noun}" if self._in_distribution else score.noun
-        return f"the {noun} of versus" if is_rival else f"the {noun}"
+    def unscored_warnings(self, name: str, is_rival: bool = False) -> list[str]:
+        """Return a warning if a predictor's uncertainty does not suit the labels."""
+        if LOG_LOSS in self._scores_of[is_rival] or not self._says_how_sure[is_rival]:
+            return []
+        if has_binary_labels(self._prompts):
+            return [UNSCORED(f"{name} {_NEEDS_PROBABILITY}")]
+        return [UNSCORED(f"{name} {_NEEDS_VARIANCE}")]
 
-    def _tail_warnings(self, score: Score, is_rival: bool) -> list[str]:
-        subject = self._subject(score, is_rival)
+    def _subject(self, whose: str, score: Score, is_rival: bool) -> str:
+        noun = f"IDG {score.noun}" if self._in_distribution else score.noun
+        return f"{whose} {noun} of versus" if is_rival else f"{whose} {noun}"
+
+    def _tail_warnings(self, subject: str, score: Score, is_rival: bool) -> list[str]:
         # A score of either sign may have a mean near 0, which any value would dominate.
         least_size = 1.0 if score.lowest < 0 else 0.0
         tally = self._tallies[self._overall_keys(score, is_rival)]
@@ -278,7 +312,7 @@ class Scorer:
             found += curve.warnings(subject, least_size)
         return found
 
-    def _missing_log_loss_warnings(self, is_rival: bool) -> list[str]:
+    def _missing_log_loss_warnings(self, subject: str, is_rival: bool) -> list[str]:
         """Return a warning if the log loss is absent where the squared error is not."""
         where = ""
         if not math.isnan(self._tallies[self._overall_keys(LOG_LOSS, is_rival)].mean):
@@ -292,7 +326,6 @@ class Scorer:
                 return []
             where = f" at {listed_positions(is_missing)} tokens"
         cause = _RULED_OUT if has_binary_labels(self._prompts) else _WITHOUT_DENSITY
-        subject = self._subject(LOG_LOSS, is_rival)
         return [NO_LOG_LOSS(f"{subject} is left out{where}: {cause}")]
 
 
@@ -319,4 +352,4 @@ def _curve_keys(score: Score, is_rival: bool) -> KeyPair:
 
 
 def _with_three_axes(values: np.ndarray) -> np.ndarray:
-    return np.expand_dims(values, tuple(range(values.ndim, 3)))
+    return values.reshape(values.shape + (1,) * (3 - values.ndim))

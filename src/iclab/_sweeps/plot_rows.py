@@ -128,7 +128,7 @@ def _over_training(table: "pd.DataFrame") -> "pd.DataFrame":
 def _without_blank_methods(layout: PlotLayout, y: str) -> PlotLayout:
     """Leave out the methods that have no y, or no x although they move along it."""
     table = layout.table
-    left_out = []
+    left_out: dict[str, list[str]] = {}  # The keys are the columns that they lack.
     for name, rows in layout.table.groupby("method", observed=True):
         has_y = rows[y].notna().any() or diverged_rows(rows, y).any()
         lacks_x = rows[layout.along].notna().any() and rows[layout.x].isna().all()
@@ -137,15 +137,15 @@ def _without_blank_methods(layout: PlotLayout, y: str) -> PlotLayout:
         table = table.drop(rows.index)
         # A method without a finished cell has been reported already.
         if "status" not in rows or (rows["status"] == "done").any():
-            left_out.append(str(name))
+            lacking = layout.x if has_y else y
+            left_out.setdefault(lacking, []).append(str(name))
 
     if table[layout.x].isna().all():
         raise InputError(
             f"no row has both {layout.x} and {y}: "
             "choose other columns, or other methods"
         )
-    if left_out:
-        names = ", ".join(left_out)
-        message = f"the plot leaves out {names}, for lack of {layout.x} or {y}"
+    for lacking, names in left_out.items():
+        message = f"the plot leaves out {', '.join(names)}, for lack of {lacking}"
         warnings.warn(message, SweepWarning, stacklevel=_USERS_FRAME)
     return replace(layout, table=table)

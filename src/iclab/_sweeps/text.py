@@ -62,6 +62,9 @@ def as_text(
     if fixed:
         text += f"\nsizes: {cell_text(fixed)}"
     text += _common_mixtures(rows)
+    rivals = {row.get("versus") for row in rows} - {None}
+    if len(rivals) == 1:
+        text += f"\nversus: {cell_text(rivals.pop())}"
     if len(stoppings) == 1:
         text += f"\nstopping: {stoppings.pop()}"
     finer = [_component_table(rows, keys, full), _position_table(rows, keys, full)]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from iclab._experiment.streams import prompt_blocks
-from iclab._predictors.scores import LOG_LOSS, SQUARED_ERROR
 from iclab._predictors.tally import Tally
 from iclab._support.caveats import Caveat
 from iclab._training.plan import RunPlan
@@ -249,15 +248,10 @@ def above_floor(plan: RunPlan, error: float, floor: Tally) -> list[str]:
     return [ABOVE_FLOOR(text)]
 
 
-def heavy_tails(by_seed: Sequence[CheckpointScores], kind: str) -> list[str]:
-    """Warn of the first seed whose error or log loss one prompt dominates."""
+def score_doubts(by_seed: Sequence[CheckpointScores]) -> list[str]:
+    """Warn of the first seed with a score that is absent, or that one prompt sways."""
     for seed, scores in enumerate(by_seed):
-        reported = scores.selected.report()
-        warnings = []
-        for score in (SQUARED_ERROR, LOG_LOSS):
-            if score.keys.overall.mean in reported or score.keys.idg.mean in reported:
-                subject = f"seed {seed}'s {kind} {score.noun}"
-                warnings += scores.selected.overall(score).warnings(subject)
+        warnings = scores.selected.warnings(f"seed {seed}'s")
         if warnings:
             return warnings
     return []

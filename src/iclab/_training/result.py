@@ -245,12 +245,13 @@ def result_of(
     floor = floor_scorer(plan.experiment.test, options.test_prompts, options.seed)
 
     for_any_test = [*warnings, *doubts.training_doubts(plan, states)]
-    for_any_test += doubts.heavy_tails(idg, "IDG")
+    for_any_test += doubts.score_doubts(idg)
     for_this_test = []
     is_unfinished = doubts.STILL_FALLING.code in map(code_of, for_any_test)
     if floor is not None and not is_unfinished:
         for_this_test += doubts.above_floor(plan, errors["icl_error"], floor.overall())
-    for_this_test += doubts.heavy_tails(icl, "ICL")
+    for_this_test += doubts.score_doubts(icl)
+    for_this_test += icl[0].selected.unscored_warnings("the model")
 
     return Training(
         **errors,

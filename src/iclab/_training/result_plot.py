@@ -7,7 +7,7 @@ import numpy as np
 
 from iclab._experiment.prompts import by_size
 from iclab._support.plotting import COLOURS, literal
-from iclab._support.wording import counted
+from iclab._support.wording import counted, with_stderr
 from iclab._training.outputs import GAUSSIAN, MEAN
 from iclab._training.plan import RunPlan
 from iclab._training.state import SeedState
@@ -110,17 +110,13 @@ def _title(run: "Training") -> str:
 def _final_score(run: "Training") -> str:
     """Return the log loss on the test, or else the ICL error, beside its floor."""
     if run.log_loss is None:
-        text = f"ICL error {run.icl_error:.3g}"
-        stderr = run.icl_stderr
+        text = f"ICL error {with_stderr(run.icl_error, run.icl_stderr)}"
         floor = run.bayes_error
     else:
-        text = f"log loss {run.log_loss:.3g}"
-        stderr = run.log_loss_stderr
+        text = f"log loss {with_stderr(run.log_loss, run.log_loss_stderr)}"
         floor = run.bayes_log_loss
-    if stderr is not None:
-        text += f" ± {stderr:.2g}"
-        if run.seeds == 1:
-            text += f" ({run.stderr_covers})"
+    if run.seeds == 1 and run.icl_stderr is not None:
+        text += f" ({run.stderr_covers})"
     if floor is not None:
         text += f", floor {round(floor, _FLOOR_DECIMALS):.3g}"
     return text

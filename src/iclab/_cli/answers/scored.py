@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Any
 from iclab._cli.answers.common import laid_out, pretraining_size, prompt_size
 from iclab._cli.answers.theory import error_sentence, fit_sentences, floor_sentence
 from iclab._predictors import scores
-from iclab._predictors.reports import MEDIAN_ERROR, ScoredResult, component_keys
+from iclab._predictors.reports import (
+    MEDIAN_ERROR,
+    VERSUS_MEDIAN_ERROR,
+    ScoredResult,
+    component_keys,
+)
 from iclab._predictors.scores import (
     ACCURACY,
     COVERAGE,
@@ -57,17 +62,18 @@ def simulation_answer(result: "Simulation") -> str:
 def evaluation_answer(result: "Evaluation") -> str:
     """Return a predictor's scores, beside those of any rival."""
     values = result._shown()
-    name, *rivals = result._labels
+    names = [_in_a_sentence(label) for label in result._labels]
+    name, *rivals = names
     findings = [
         error_sentence(name, result.icl_error, result.icl_stderr),
         *_median_sentences(values),
         *_other_score_sentences(values),
-        *_pool_sentences(result),
     ]
     for rival in rivals:
         findings += _rival_sentences(values, name, rival)
-    tables = _position_tables(values, result._labels)
-    tables += _component_tables(result, result._labels)
+    findings += _pool_sentences(result, names)
+    tables = _position_tables(values, names)
+    tables += _component_tables(result, names)
     prompts = counted(result.test_prompts, "test prompt")
     if result.test_queries is not None:
         prompts += f" with {result.test_queries} queries each"
@@ -78,6 +84,14 @@ def evaluation_answer(result: "Evaluation") -> str:
     if result.from_position is not None:
         findings.insert(0, _averaging_sentence(result.from_position, values))
     return laid_out(findings, background, tables)
+
+
+def _in_a_sentence(label: str) -> str:
+    """Return a predictor's label, with any sizes of a network in brackets."""
+    kind, _, sizes = label.partition(", ")
+    if not sizes or "(" in kind:
+        return label
+    return f"{kind} ({sizes})"
 
 
 def _averaging_sentence(first: int, values: Values) -> str:
@@ -97,13 +111,13 @@ def training_answer(result: "Training") -> str:
     findings = [
         error_sentence("The trained model", result.icl_error, result.icl_stderr),
         *_other_score_sentences(values),
-        *_pool_sentences(result),
     ]
     if result.bayes_error is not None:
         findings.append(floor_sentence(result.bayes_error, result.bayes_stderr))
     if values.get(_BAYES_LOG_LOSS.mean) is not None and result.log_loss is not None:
         reading = _score_reading(values, LOG_LOSS, _BAYES_LOG_LOSS)
         findings.append(f"The best possible log loss is {reading}.")
+    findings += _pool_sentences(result)
     if result.seeds > 1:
         runs = (
             f"in each of {result.seeds:,} runs, and ± is the standard error over them"
@@ -155,16 +169,30 @@ def _other_score_sentences(values: Values) -> list[str]:
     ]
 
 
-def _pool_sentences(result: ScoredResult) -> list[str]:
-    """Give the error on the distribution of pretraining, if that is not the test's."""
+def _pool_sentences(result: ScoredResult, names: Sequence[str] = ()) -> list[str]:
+    """Give the scores on the distribution of pretraining, if that is not the test's.
+
+    The `names` are those of the predictor and of any rival.
+    """
     values = result._shown()
     keys = SQUARED_ERROR.keys
     if values.get(keys.idg.mean) in (None, values[keys.overall.mean]):
         return []
-    reading = _reading(values, keys.idg)
+    prompts = "On new prompts with the tasks of pretraining"
     if math.isinf(result.experiment.n_tasks):
-        return [f"On new prompts like those of pretraining, its error is {reading}."]
-    return [f"On new prompts with the tasks of pretraining, its error is {reading}."]
+        prompts = "On new prompts like those of pretraining"
+    rivals = names[1:]
+
+    sentences = []
+    for score in _present_scores(values, "idg"):
+        subject = f"the {score.noun} of {names[0]}" if rivals else f"its {score.noun}"
+        reading = _score_reading(values, score, score.keys.idg)
+        sentences.append(f"{prompts}, {subject} is {reading}.")
+        prompts = "On those prompts"
+    for score in _present_scores(values, "idg_versus"):
+        reading = _score_reading(values, score, score.keys.idg_versus)
+        sentences.append(f"{prompts}, the {score.noun} of {rivals[0]} is {reading}.")
+    return sentences
 
 
 def _rival_sentences(values: Values, name: str, rival: str) -> list[str]:
@@ -173,6 +201,8 @@ def _rival_sentences(values: Values, name: str, rival: str) -> list[str]:
     sentences = [
         f"On the same prompts, {rival} has an error of {_reading(values, keys.versus)}."
     ]
+    median = _reading(values, VERSUS_MEDIAN_ERROR)
+    sentences.append(f"The median squared error of {rival} is {median}.")
     for score in _present_scores(values, "versus"):
         if score != SQUARED_ERROR:
             reading = _score_reading(values, score, score.keys.versus)
