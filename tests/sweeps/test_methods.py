@@ -346,9 +346,10 @@ def test_versus_and_by_position_give_what_evaluate_gives(cli):
     assert reduced["prediction_gap"] == pytest.approx(
         (one.prediction_gap + other.prediction_gap) / 2
     )
-    assert reduced["position_stderrs"] == pytest.approx(
-        abs(one.position_errors - other.position_errors) / 2
-    )
+    among_fits = abs(one.position_errors - other.position_errors) / 2
+    of_prompts = np.hypot(one.position_stderrs, other.position_stderrs) / 2
+    expected = np.maximum(among_fits, of_prompts)
+    assert reduced["position_stderrs"] == pytest.approx(expected)
     assert "versus" not in theory
     assert {"prediction_gap", "position"} <= set(cli(line).out.split())
 

@@ -14,6 +14,7 @@ import iclab
 from iclab import InputError, TrainedModel
 from iclab._experiment.streams import sequence_blocks
 from iclab._predictors.scoring import Scorer
+from iclab._support.wording import with_stderr
 from iclab._training import doubts, stepping
 from iclab._training.architectures.causal import CausalArchitecture
 from iclab._training.architectures.diagonal import DiagonalArchitecture
@@ -195,7 +196,8 @@ def test_the_curves_and_their_plot_are_of_the_log_loss(saved):
     assert abs(run.training_losses[0, -1] - run.log_loss) < margin
     (axes,) = run.plot().axes
     assert (axes.get_ylabel(), axes.get_yscale()) == ("log loss (nats)", "linear")
-    assert f"log loss {run.log_loss:.3g}" in axes.get_title()
+    reading = with_stderr(run.log_loss, run.log_loss_stderr)
+    assert f"log loss {reading} (test prompts)" in axes.get_title()
     (floor,) = [line for line in axes.lines if line.get_label() == "Bayes floor"]
     assert floor.get_ydata()[0] == run.bayes_log_loss
 

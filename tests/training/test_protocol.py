@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from scipy import stats
 
 import iclab
 from iclab import ComputationError
@@ -124,7 +125,12 @@ def test_the_results_agree_with_their_evidence(run):
     assert run.training_losses.shape == run.validation_errors.shape == (2, 9)
     assert np.isnan(run.training_losses[:, 0]).all()
     assert run.icl_error == pytest.approx(run.icl_errors.mean())
-    assert run.icl_stderr == pytest.approx(np.ptp(run.icl_errors) / 2)
+    own_stderrs = []
+    for repeat, model in enumerate(run.models):
+        prompts = draw_prompts(EXPERIMENT.test, 300, 0, "test", repeat)
+        own_stderrs.append(stats.sem((model(*prompts[:3]) - prompts.y_query) ** 2))
+    gap = max(np.ptp(run.icl_errors), np.hypot(*own_stderrs))
+    assert run.icl_stderr == pytest.approx(gap / 2, rel=1e-4)
     assert run.idg_error == pytest.approx(run.idg_errors.mean())
     for repeat, model in enumerate(run.models):
         assert mean_loss(model, 300, "test", repeat) == pytest.approx(
