@@ -36,7 +36,7 @@ _TARGET = Parameter(
 _HORIZON = Parameter(
     help="How many rows ahead to predict. A range such as 1:7 forecasts each of the "
     "next seven rows. With 0, the target is predicted from the other columns of its "
-    "own row.",
+    "own row. That is the default.",
     group=_QUESTION,
 )
 _KNOWN = Parameter(
@@ -69,7 +69,7 @@ _CONTEXT_LENGTH = Parameter(
     "is short.",
     group=_CANDIDATES,
 )
-_SEED = Parameter(help="The seed of all random choices.", group=_CANDIDATES)
+_SEED = Parameter(help="The seed of all random choices. Default 0.", group=_CANDIDATES)
 _FORECAST = output("--forecast", "Write only the forecast to a .csv or .parquet file.")
 _PREDICTIONS = output(
     "--predictions",
@@ -104,8 +104,8 @@ def backtest(
 ) -> None:
     """Forecast a column of your table, with the predictor that did best on its past.
 
-    The first half of the record chooses a predictor, and the second half tests it. For
-    the next seven rows, give --horizon 1:7.
+    The first half of the record chooses a predictor, and the second half tests it.
+    For the next seven rows, give --horizon 1:7.
     """
     for table_path in (forecast, predictions):
         if table_path is not None:

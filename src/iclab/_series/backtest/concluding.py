@@ -18,12 +18,15 @@ from iclab._series.backtest.scoring import LeadScores, pooled
 from iclab._series.backtest.short import short_record_warning
 from iclab._series.backtest.sources import needs_fit
 from iclab._series.backtest.summary import summarise
-from iclab._series.backtest.testers import Tester
+from iclab._series.backtest.testers import SeriesTester
 from iclab._support.progress import Advance
 
 
 def conclude(
-    series: PlannedSeries, tester: Tester, request: BacktestRequest, advance: Advance
+    series: PlannedSeries,
+    tester: SeriesTester,
+    request: BacktestRequest,
+    advance: Advance,
 ) -> Backtest | Backtests:
     """Test one series, and return its result at its horizon or along its path."""
     base = series.base

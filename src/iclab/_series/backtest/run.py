@@ -8,7 +8,7 @@ from iclab._series.backtest.plan import BacktestPlan, plan_backtest
 from iclab._series.backtest.request import BacktestRequest
 from iclab._series.backtest.result import Backtest, Backtests
 from iclab._series.backtest.sources import Predictors, thread_count
-from iclab._series.backtest.testers import HalvesTester, ShortTester, Tester
+from iclab._series.backtest.testers import HalvesTester, SeriesTester, ShortTester
 from iclab._support.progress import progress_bar
 from iclab._support.threads import single_blas_thread, threaded
 from iclab._tables.options import ReadOptions
@@ -163,7 +163,7 @@ def run_plan(plan: BacktestPlan, *, progress: bool) -> Backtest | Backtests:
     ):
         advance = threads.stoppable(show_progress)
         for series in plan.series:
-            tester: Tester
+            tester: SeriesTester
             if series.base.is_short:
                 tester = ShortTester(series)
             else:

@@ -21,7 +21,7 @@ from iclab._support.progress import Advance
 from iclab._support.threads import Mapper
 
 
-class Tester(Protocol):
+class SeriesTester(Protocol):
     """A tester scores, chooses and forecasts for all the leads of one series."""
 
     def scores(self, advance: Advance) -> list[LeadScores]:
