@@ -44,8 +44,8 @@ def test_a_slow_start_does_not_make_short_work_look_long(work):
 
 
 def test_two_long_compilations_do_not_count_towards_the_pace(work):
-    (line,) = announcements(work([70, 40] + [0.02] * 20_000)).values()
-    assert line.endswith("about 9 minutes")
+    (line,) = announcements(work([70, 40] + [0.02] * 25_000)).values()
+    assert line.endswith("about 10 minutes")
 
 
 def test_work_that_slows_down_is_announced_when_it_does(work):
