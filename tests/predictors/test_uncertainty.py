@@ -271,3 +271,12 @@ def test_a_plot_needs_its_score():
         result.plot(y="coverage")
     with pytest.raises(InputError, match="--loss log"):
         result.plot_calibration()
+
+
+def test_the_log_losses_of_real_and_binary_components_add_up():
+    mixed = Experiment(dim=3, mix={"task": ["linear", "sign"]})
+    result = iclab.evaluate(mixed, prior, by_component=True, test_prompts=100)
+    table = result.to_frame("components")
+    for key in ("log_loss", "coverage"):
+        mean = np.average(table[key], weights=table["prompts"])
+        assert mean == pytest.approx(getattr(result, key))

@@ -13,6 +13,7 @@ from sklearn.linear_model import Ridge
 
 import iclab
 from iclab import Experiment, InputError, baselines, load_sweep, models, sweep
+from iclab._predictors.evaluate import evaluate_on_repeat
 from iclab._sweeps.grid import plan_grid
 from iclab._sweeps.table import rows_of
 from iclab.methods import FittedMethod, Method, as_method
@@ -339,8 +340,8 @@ def test_versus_and_by_position_give_what_evaluate_gives(cli):
     assert direct.to_dict().items() <= baseline.items()
     simulation = iclab.simulate(experiment, repeats=2)
     one, other = (
-        iclab.evaluate(experiment, model, **asked, test_prompts=20, seed=seed)
-        for seed, model in enumerate(simulation.models)
+        evaluate_on_repeat(experiment, model, **asked, test_prompts=20, repeat=repeat)
+        for repeat, model in enumerate(simulation.models)
     )
     assert reduced["icl_error"] == simulation.icl_error
     assert reduced["prediction_gap"] == pytest.approx(

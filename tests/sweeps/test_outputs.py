@@ -4,12 +4,14 @@ import json
 import math
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import ICLAB
 
 import iclab
 from iclab import Experiment, load_sweep, plot_sweep, sweep
+from iclab._experiment.streams import draw_prompts
 
 # The formula is rough at the longer correlation, and good without any.
 ROUGH = Experiment(dim=8, kernel="exponential:20", query="correlated")
@@ -60,9 +62,26 @@ def test_a_difference_is_the_rows_error_minus_its_rivals(method, options):
     table = sweep(TINY, {}, method, versus="bayes-ridge", test_prompts=60, **options)
     (row,) = table.itertuples()
     assert row.difference == pytest.approx(row.icl_error - row.versus_error, abs=1e-12)
-    if not math.isnan(row.icl_stderr):
+    if method == "simulate" and not math.isnan(row.icl_stderr):
         expected = math.hypot(row.icl_stderr, row.versus_stderr)
         assert row.difference_stderr == pytest.approx(expected)
+
+
+def test_each_trained_model_meets_its_rival_on_the_prompts_of_its_own_test():
+    options = {"seeds": 2, "steps": 5, "test_prompts": 60}
+    table = sweep(TINY, {}, "linear", versus="zero", by_position=True, **options)
+    (row,) = table.itertuples()
+    differences = []
+    for repeat, model in enumerate(iclab.train(TINY, "linear", **options).models):
+        prompts = draw_prompts(TINY.test, 60, 0, "test", repeat)
+        labels = prompts.y_query
+        differences.append((model(*prompts[:3]) - labels) ** 2 - labels**2)
+    assert row.difference == pytest.approx(np.mean(differences), rel=1e-3)
+    among_seeds = np.var(np.mean(differences, axis=1), ddof=1)
+    of_prompts = np.var(differences, axis=1, ddof=1).mean() / 60
+    expected = math.sqrt(max(among_seeds, of_prompts) / 2)
+    assert row.difference_stderr == pytest.approx(expected, rel=1e-3)
+    assert row.position_errors[-1] == pytest.approx(row.icl_error, rel=1e-4)
 
 
 def test_other_scores_reach_the_table_and_the_plot(cli):

@@ -97,6 +97,7 @@ class PredictorComparison:
         experiment: Its test gives the prompts.
         options: The options of the evaluation.
         pools: The pools of training tasks.
+        repeat: Which of the seed's independent sets of prompts to take.
         keep_predictions: Whether to keep every answer.
         may_stop_early: Whether prompts with several queries may stop once they are
             worth `test_prompts` prompts with one.
@@ -117,6 +118,7 @@ class PredictorComparison:
         options: EvaluationOptions,
         pools: Pools,
         *,
+        repeat: int = 0,
         keep_predictions: bool = False,
         may_stop_early: bool = False,
     ) -> None:
@@ -124,6 +126,7 @@ class PredictorComparison:
         self._experiment = experiment
         self._options = options
         self._pools = pools
+        self._repeat = repeat
         self.kept = (
             KeptPredictions(named, experiment.test) if keep_predictions else None
         )
@@ -187,12 +190,13 @@ class PredictorComparison:
             by_component=options.by_component,
             from_position=options.from_position,
         )
-        shares = shares_by_size(test, count, options.seed, "test")
+        shares = shares_by_size(test, count, options.seed, "test", self._repeat)
         for size, share in enumerate(shares):
             rules = self._rules[size]
-            for batch, done in self._batches(
-                share, scorer, rows, prompts_each, advance
-            ):
+            batches = self._batches(
+                share, scorer, rows, prompts_each, advance, self._repeat
+            )
+            for batch, done in batches:
                 if self.uses_pool and done % prompts_each == 0:
                     rules = self._rules_for(size, self._pool(done // prompts_each))
                 self._score(rules, batch, done, share.group, scorer)
@@ -210,11 +214,12 @@ class PredictorComparison:
         for index, start in enumerate(range(0, count, prompts_each)):
             pool = None if are_fresh else self._pool(index)
             served = min(prompts_each, count - start)
-            shares = shares_by_size(train, served, self._options.seed, "idg", index)
+            repeat = self._repeat + index
+            shares = shares_by_size(train, served, self._options.seed, "idg", repeat)
             for size, share in enumerate(shares):
                 rules = self._rules_for(size, pool)
                 batches = self._batches(
-                    share, scorer, rows, served, advance, index, pool
+                    share, scorer, rows, served, advance, repeat, pool
                 )
                 for batch, done in batches:
                     self._score(rules, batch, done, share.group, scorer)
@@ -227,7 +232,7 @@ class PredictorComparison:
         rows: int,
         period: int,
         advance: Advance,
-        repeat: int = 0,
+        repeat: int,
         pool: Pool | None = None,
     ) -> Iterator[tuple[Prompts | Sequences, int]]:
         """Yield a share's batches, each with the number of prompts before it.

@@ -98,6 +98,30 @@ def evaluate(
     >>> result.difference > 10 * result.difference_stderr
     True
     """
+    return evaluate_on_repeat(
+        experiment,
+        predictor,
+        repeat=0,
+        versus=versus,
+        keep_predictions=keep_predictions,
+        chunk_size=chunk_size,
+        progress=progress,
+        **options,
+    )
+
+
+def evaluate_on_repeat(
+    experiment: Experiment,
+    predictor: PredictorLike,
+    *,
+    repeat: int,
+    versus: PredictorLike | None = None,
+    keep_predictions: bool = False,
+    chunk_size: int | None = None,
+    progress: bool = False,
+    **options: Unpack[EvaluationKeywords],
+) -> Evaluation:
+    """Do what `evaluate` does, on the prompts that test this repeat of a training."""
     experiment = check_experiment(experiment)
     named = [resolve(predictor)]
     if versus is not None:
@@ -120,6 +144,7 @@ def evaluate(
         PredictorComparison,
         named,
         pools=pools,
+        repeat=repeat,
         may_stop_early="test_prompts" not in options,
     )
     on_test = compare(experiment, chosen, keep_predictions=keep_predictions)

@@ -103,7 +103,7 @@ class Scorer:
         self._of_components: list[Scorer] = []
         if by_component:
             self._of_components = [
-                _ComponentScorer(each.prompts, from_position=from_position)
+                _ComponentScorer(each.prompts, prompts, from_position)
                 for each in prompts.components
             ]
 
@@ -168,7 +168,7 @@ class Scorer:
     ) -> dict[Score, np.ndarray]:
         """Tally one predictor's scores, and return their values for each prompt."""
         if is_rival not in self._scores_of:
-            self._scores_of[is_rival] = scores_for(self._prompts, prediction)
+            self._scores_of[is_rival] = self._scores_for(prediction)
             self._says_how_sure[is_rival] = (
                 prediction.variance is not None or prediction.probability is not None
             )
@@ -185,6 +185,9 @@ class Scorer:
             if score == LOG_LOSS:
                 self._add_to_calibration(prediction, labels, is_rival)
         return overall
+
+    def _scores_for(self, prediction: Prediction) -> list[Score]:
+        return scores_for(self._prompts, prediction)
 
     def _of_each_prompt(self, values: np.ndarray) -> np.ndarray:
         return mean_of_last_axis(values[:, self._counted].reshape(len(values), -1))
@@ -330,7 +333,23 @@ class Scorer:
 
 
 class _ComponentScorer(Scorer):
-    """This scorer takes one component's prompts, whose calibration nobody reads."""
+    """This scorer takes one component's prompts, whose calibration nobody reads.
+
+    It has every score of the whole mixture too, so the components add up to those.
+    """
+
+    def __init__(
+        self,
+        prompts: PromptDistribution,
+        mixture: PromptDistribution,
+        from_position: int | None,
+    ) -> None:
+        super().__init__(prompts, from_position=from_position)
+        self._mixture = mixture
+
+    def _scores_for(self, prediction: Prediction) -> list[Score]:
+        own = super()._scores_for(prediction)
+        return list(dict.fromkeys(own + scores_for(self._mixture, prediction)))
 
     def _add_to_calibration(
         self, prediction: Prediction, labels: np.ndarray, is_rival: bool

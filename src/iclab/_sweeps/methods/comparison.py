@@ -176,18 +176,19 @@ def _users_object_in(named: "NamedPredictor") -> object:
 
 
 def evaluated(
-    experiment: Experiment, predictor: "PredictorLike", **options: Any
+    experiment: Experiment, predictor: "PredictorLike", repeat: int = 0, **options: Any
 ) -> NamedValues:
     """Return the columns of `iclab.evaluate`, by default with the IDG error.
 
     If the predictors do not cover the training prompts, a warning takes its place.
     """
+    from iclab._predictors.evaluate import evaluate_on_repeat
+
+    evaluate = partial(evaluate_on_repeat, experiment, predictor, repeat=repeat)
     if "in_distribution" in options:
-        return iclab.evaluate(experiment, predictor, **options).to_dict()
+        return evaluate(**options).to_dict()
     refusal = _refusal_of_training_prompts(experiment, predictor, options)
-    result = iclab.evaluate(
-        experiment, predictor, in_distribution=refusal is None, **options
-    )
+    result = evaluate(in_distribution=refusal is None, **options)
     if refusal is None:
         return result.to_dict()
     warning = NO_IDG(f"there is no idg_error, since on the training prompts {refusal}")
@@ -220,6 +221,7 @@ def with_comparison(
 
     A run has a model for each of its seeds or repeats. Each model is evaluated on
     `test_prompts` prompts of its own, and the new columns are means over the models.
+    For a trained model these are the prompts that its run was tested on.
     """
     if "versus" not in options and not _breakdowns(options):
         return run
@@ -231,8 +233,8 @@ def with_comparison(
         asked["in_distribution"] = False
     asked["test_prompts"] = test_prompts
     evaluations = [
-        evaluated(run.experiment, model, seed=seed + index, **asked)
-        for index, model in enumerate(run.models)
+        evaluated(run.experiment, model, repeat, seed=seed, **asked)
+        for repeat, model in enumerate(run.models)
     ]
 
     columns = run.to_dict()
@@ -261,8 +263,8 @@ def _difference(
 ) -> NamedValues:
     """Return the run's own score minus the rival's, with its standard error.
 
-    The `sampled` difference would not do. It starts from the models' score on the
-    rival's prompts, while the run's own score is exact or comes from other prompts.
+    The `sampled` difference would not do for a simulation. It starts from the models'
+    score on the rival's prompts, while the run's own is exact or from other prompts.
     """
     own = columns[keys.overall.mean]
     rival = sampled.get(keys.versus.mean)
