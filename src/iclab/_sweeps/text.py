@@ -11,7 +11,7 @@ from iclab._predictors.reports import (
     component_columns,
     key_pairs,
 )
-from iclab._predictors.scores import SCORES
+from iclab._predictors.scores import SCORES, SQUARED_ERROR
 from iclab._support.wording import cell_text, table_text, with_stderr
 from iclab._sweeps.columns import (
     ERROR_COLUMNS,
@@ -154,6 +154,7 @@ def _result_columns(
         candidates += ["source", "formula_icl_error"]
     for score in SCORES:
         candidates += [*score.keys.overall, score.keys.versus.mean]
+    candidates += SQUARED_ERROR.keys.difference
     candidates += [*PREDICTION_GAP, IDG_PREDICTION_GAP.mean, *wanted, "behaviour"]
     if with_folders:
         candidates.append("model_folder")

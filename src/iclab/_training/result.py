@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
@@ -35,6 +36,11 @@ from iclab._training.trained import TrainedModel
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from iclab._training.costs import RunCosts
+
+# Counting these traces the network once more, so they are worked out on first use.
+COST_NAMES = ("tokens_seen", "flops")
 
 # These are in inches.
 _PANEL_WIDTH = 6.4
@@ -96,9 +102,6 @@ class Training(ScoredResult):
         parameters: Its number of weights.
         steps: The number of steps that each seed took.
         seeds: The number of seeds.
-        tokens_seen: The tokens that one seed was trained on, which are ℓ + 1 for each
-            prompt of each step. A prompt counts each time that it is met.
-        flops: The arithmetic operations in one seed's forward and backward passes.
         device: What JAX computed on: "cpu", or a platform and its kind of device.
         icl_errors: Each seed's ICL error.
         idg_errors: Each seed's IDG error.
@@ -106,8 +109,6 @@ class Training(ScoredResult):
         last_idg_errors: Each seed's IDG error at the last checkpoint.
         models: Each seed's `TrainedModel`.
         curve_steps: The steps of the checkpoints, from 0.
-        curve_tokens_seen: What `tokens_seen` has reached at each checkpoint.
-        curve_flops: What `flops` has reached at each.
         training_losses: The mean loss of the batches since the checkpoint before, in an
             array [seed, checkpoint]. It is NaN at step 0.
         validation_errors: The loss of each checkpoint's own weights on fresh tasks, in
@@ -135,8 +136,6 @@ class Training(ScoredResult):
     parameters: int
     steps: int
     seeds: int
-    tokens_seen: int
-    flops: float
     device: str
     icl_errors: np.ndarray = field(repr=False)
     idg_errors: np.ndarray = field(repr=False)
@@ -144,14 +143,49 @@ class Training(ScoredResult):
     last_idg_errors: np.ndarray = field(repr=False)
     models: tuple[TrainedModel, ...] = field(repr=False)
     curve_steps: np.ndarray = field(repr=False)
-    curve_tokens_seen: np.ndarray = field(repr=False)
-    curve_flops: np.ndarray = field(repr=False)
     training_losses: np.ndarray = field(repr=False)
     validation_errors: np.ndarray = field(repr=False)
     pool_validation_errors: np.ndarray = field(repr=False)
     _run: _FinishedRun = field(repr=False)
     # These are the warnings that hold for any test.
     _training_warnings: tuple[str, ...] = field(repr=False)
+
+    @cached_property
+    def _costs(self) -> "RunCosts":
+        from iclab._training.costs import run_costs  # It imports JAX.
+
+        return run_costs(self._run.plan)
+
+    @property
+    def tokens_seen(self) -> int:
+        """The number of tokens that one seed was trained on.
+
+        Each prompt of each step has ℓ + 1, and counts each time that it is met.
+        """
+        return int(self.curve_tokens_seen[-1])
+
+    @property
+    def flops(self) -> float:
+        """The arithmetic operations in one seed's forward and backward passes."""
+        return float(self.curve_flops[-1])
+
+    @property
+    def curve_tokens_seen(self) -> np.ndarray:
+        """What `tokens_seen` has reached at each checkpoint."""
+        return self._costs.tokens_seen
+
+    @property
+    def curve_flops(self) -> np.ndarray:
+        """What `flops` has reached at each checkpoint."""
+        return self._costs.flops
+
+    def _shown(self) -> dict[str, Any]:
+        shown: dict[str, Any] = {}
+        for name, value in super()._shown().items():
+            if name == "device":
+                shown |= {cost: getattr(self, cost) for cost in COST_NAMES}
+            shown[name] = value
+        return shown
 
     def score(
         self,
@@ -298,9 +332,6 @@ def _floor_fields(floor: Scorer | None, model: Scorer) -> dict[str, Any]:
 
 def _run_fields(plan: RunPlan, states: Sequence[SeedState]) -> dict[str, Any]:
     """Return the fields of a `Training` that describe its models and its curves."""
-    from iclab._training.costs import run_costs  # It imports JAX.
-
-    costs = run_costs(plan)
     rule = doubts.selecting_rule(plan)
     models = [
         TrainedModel(FittedNetwork.of_seed(plan, repeat, state))
@@ -316,11 +347,7 @@ def _run_fields(plan: RunPlan, states: Sequence[SeedState]) -> dict[str, Any]:
         "parameters": plan.architecture.size,
         "steps": plan.options.steps,
         "seeds": plan.options.seeds,
-        "tokens_seen": int(costs.tokens_seen[-1]),
-        "flops": float(costs.flops[-1]),
         "models": tuple(models),
-        "curve_tokens_seen": costs.tokens_seen,
-        "curve_flops": costs.flops,
         "curve_steps": curves[0].steps,
         "training_losses": np.array([each.training_loss for each in curves]),
         "validation_errors": np.array([each.fresh_error for each in curves]),

@@ -44,7 +44,7 @@ Values = Mapping[str, Any]
 
 def simulation_answer(result: "Simulation") -> str:
     """Return the error of the simulated fits."""
-    values = result._shown()
+    values = _values(result)
     findings = [
         error_sentence("Linear attention", result.icl_error, result.icl_stderr),
         *_other_score_sentences(values),
@@ -61,7 +61,7 @@ def simulation_answer(result: "Simulation") -> str:
 
 def evaluation_answer(result: "Evaluation") -> str:
     """Return a predictor's scores, beside those of any rival."""
-    values = result._shown()
+    values = _values(result)
     names = [_in_a_sentence(label) for label in result._labels]
     name, *rivals = names
     findings = [
@@ -107,7 +107,7 @@ def _median_sentences(values: Values) -> list[str]:
 
 def training_answer(result: "Training") -> str:
     """Return a trained model's scores, beside the best possible error."""
-    values = result._shown()
+    values = _values(result)
     findings = [
         error_sentence("The trained model", result.icl_error, result.icl_stderr),
         *_other_score_sentences(values),
@@ -131,6 +131,11 @@ def training_answer(result: "Training") -> str:
         pretraining_size(result.experiment),
     ]
     return laid_out(findings, background, _component_tables(result, ["model"]))
+
+
+def _values(result: ScoredResult) -> Values:
+    """Return a result's fields, without any that it works out only on demand."""
+    return ScoredResult._shown(result)
 
 
 def _reading(values: Values, keys: KeyPair) -> str:
@@ -174,7 +179,7 @@ def _pool_sentences(result: ScoredResult, names: Sequence[str] = ()) -> list[str
 
     The `names` are those of the predictor and of any rival.
     """
-    values = result._shown()
+    values = _values(result)
     keys = SQUARED_ERROR.keys
     if values.get(keys.idg.mean) in (None, values[keys.overall.mean]):
         return []

@@ -171,7 +171,10 @@ class TrainingMethod(ComparableMethod, FittedMethod):
         return columns_of(result) | {"curves": curves}
 
     def result_columns(self) -> list[str]:
-        return [*shown_fields(iclab.Training), *super().result_columns()]
+        from iclab._training.result import COST_NAMES
+
+        fields = shown_fields(iclab.Training)
+        return [*fields, *COST_NAMES, *super().result_columns()]
 
 
 def _curves_of_run(run: "iclab.Training", experiment: Experiment) -> NamedValues:
