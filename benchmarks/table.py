@@ -8,8 +8,9 @@ from threadpoolctl import threadpool_limits
 
 import iclab
 
-LENGTHS = (24, 96)
+LENGTHS = (24, 64, 128)
 PROMPTS = 1024
+RUNS = 3
 
 
 def trained_table():
@@ -21,11 +22,16 @@ def trained_table():
 
 @threadpool_limits.wrap(1)  # Idle BLAS threads spin, and would be counted.
 def timed(experiment, model, **options):
-    """Return the CPU seconds of an evaluation without compiling, and its result."""
-    iclab.evaluate(experiment, model, **options | {"test_prompts": 2})
-    start = time.process_time()
-    result = iclab.evaluate(experiment, model, **options)
-    return time.process_time() - start, result
+    """Return the least CPU seconds of an evaluation, and its result.
+
+    Only the first run compiles.
+    """
+    times = []
+    for _ in range(RUNS):
+        start = time.process_time()
+        result = iclab.evaluate(experiment, model, **options)
+        times.append(time.process_time() - start)
+    return min(times), result
 
 
 def position_row(model, length):

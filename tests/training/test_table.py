@@ -1,5 +1,7 @@
 """The table model: its literal twin, its symmetries, and its use once trained."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -164,3 +166,14 @@ def test_the_loss_decides_how_many_prompts_keep_their_length(loss, share):
 def test_what_a_table_cannot_be_is_refused(model, options, words):
     with pytest.raises(InputError, match=words):
         iclab.train(EXPERIMENT, model, **options)
+
+
+def test_the_neural_process_recipe_has_the_published_problem(cli):
+    recipe = Path(__file__).parents[2] / "examples/published/neural-process.toml"
+    found = cli(
+        "evaluate",
+        recipe,
+        "--predictor oracle --from-position 3 --test-prompts 300 --json",
+    ).json
+    # A separate program found 1.520 for the oracle of the paper's own generator.
+    assert abs(found["log_loss"] + 1.520) < 4 * found["log_loss_stderr"] < 0.15
