@@ -77,6 +77,8 @@ def test_constant_columns_and_labels_are_harmless(model):
     without = model.as_regressor().fit(x[:, :2], x[:, 0]).predict(x[:, :2])
     np.testing.assert_allclose(regressor.predict(moved), without, atol=1e-6)
     np.testing.assert_allclose(regressor.fit(x, x[:, 2]).predict(x), 0.1)
+    with pytest.raises(InputError, match="all equal"):
+        regressor.predict(x, return_std=True)
 
 
 def test_it_keeps_at_most_so_many_contexts(model):

@@ -170,10 +170,7 @@ def test_what_a_table_cannot_be_is_refused(model, options, words):
 
 def test_the_neural_process_recipe_has_the_published_problem(cli):
     recipe = Path(__file__).parents[2] / "examples/published/neural-process.toml"
-    found = cli(
-        "evaluate",
-        recipe,
-        "--predictor oracle --from-position 3 --test-prompts 300 --json",
-    ).json
+    command = "evaluate --predictor oracle --from-position 3 --test-prompts 300 --json"
+    found = cli(command, recipe).json
     # A separate program found 1.520 for the oracle of the paper's own generator.
     assert abs(found["log_loss"] + 1.520) < 4 * found["log_loss_stderr"] < 0.15

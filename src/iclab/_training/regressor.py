@@ -146,6 +146,11 @@ class GaussianInContextRegressor(InContextRegressor):
             return prediction.mean
         if prediction.variance is None:
             raise _no_variance_error()
+        if not np.any(self._scaling.label_units):
+            raise InputError(
+                "the labels that it was fitted on are all equal, so they say nothing "
+                "of a label's spread: fit on more rows, or leave out return_std"
+            )
         return prediction.mean, np.sqrt(prediction.variance)
 
 
