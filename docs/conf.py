@@ -130,8 +130,7 @@ def typeset_indices(app, tree, name):
 def link_pictures(app, tree, name):
     """Give each picture a width, so that Sphinx links it to its full-size file."""
     for image in tree.findall(nodes.image):
-        if image["uri"].startswith("images/"):
-            image["width"] = "100%"
+        image["width"] = "100%"
 
 
 def omit_constructor(app, what, name, value, options, signature, returned):

@@ -53,18 +53,16 @@ def page(browser):
     assert all(url.startswith(SITE.as_uri()) for url in requests)
 
 
-# This lists whatever scrolls sideways, except code, with the kind of its shadows.
-SCROLLING = """[
-    ...document.querySelectorAll(
-        "article .formula, article .table-wrapper, article .cell_output *"
-    )
-]
+# This lists the selected boxes that scroll sideways, with the kind of their shadows.
+SCROLLING = """selector => [...document.querySelectorAll(selector)]
     .filter(box => box.scrollWidth > box.clientWidth + 1)
     .filter(box => getComputedStyle(box).overflowX !== "visible")
     .map(box => [
         box.textContent.trim().slice(0, 40),
         getComputedStyle(box).backgroundAttachment,
     ])"""
+# On a laptop, a long line of code may scroll, but these may not.
+MUST_FIT = "article .formula, article .table-wrapper, article .cell_output *"
 
 
 def test_every_page_loads_offline_and_fits_a_phone_and_a_laptop(page):
@@ -76,11 +74,11 @@ def test_every_page_loads_offline_and_fits_a_phone_and_a_laptop(page):
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), (
             path.name
         )
-        assert all("local" in shadows for _, shadows in page.evaluate(SCROLLING)), (
-            path.name
-        )
+        scrolling = page.evaluate(SCROLLING, f"{MUST_FIT}, article pre")
+        unmarked = [text for text, shadows in scrolling if "local" not in shadows]
+        assert unmarked == [], path.name
         page.set_viewport_size({"width": 1280, "height": 800})
-        assert page.evaluate(SCROLLING) == [], path.name
+        assert page.evaluate(SCROLLING, MUST_FIT) == [], path.name
 
 
 def test_search_finds_prose_and_names(page):
@@ -155,5 +153,8 @@ def test_formulas_are_typeset():
 @pytest.mark.parametrize("notebook", ["first-curve", "your-own", "your-series"])
 def test_notebooks_show_their_pictures_and_no_warning(notebook, page):
     page.goto((SITE / f"tutorial/{notebook}.html").as_uri())
-    assert page.locator(".cell_output img").count() >= 2
+    pictures = page.locator(".cell_output img")
+    assert pictures.count() >= 2
+    # On a phone a picture is small, so it links to its full-size file.
+    assert page.locator(".cell_output a > img").count() == pictures.count()
     assert page.locator(".cell_output .stderr").all_inner_texts() == []
