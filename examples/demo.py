@@ -40,16 +40,17 @@ most_correlated = experiment.replace(kernel=f"exponential:{LONGEST}")
 worth = iclab.theory(most_correlated, formula_only=True).effective_length
 
 print(f"""\
-A linear attention model reads 128 examples of a linear function that it has never
-seen, and predicts the function's value at one more point, the query. Guessing 0 has
-an error of about 1. The model's error is:
+A tiny transformer (linear attention) reads 128 examples of a linear function
+that it has never seen, and predicts its value at one more point, the query.
+Guessing 0 has a mean squared error of about 1. The model's error is:
 
   {independent:.2f}  when the examples are independent.
-  {correlated:.2f}  when each resembles the {LONGEST} or so before it. \
-The 128 are then worth {worth:.0f}.
-  {continued:.2f}  when the query continues that series, which wins some back.
+  {correlated:.2f}  when each resembles the {LONGEST} or so before it.
+        The 128 examples then teach as much as {worth:.0f} independent ones.
+  {continued:.2f}  when the query also continues that series, and so resembles the
+        last few examples.
 
-{PICTURE} draws this against the correlation's length. Points are simulations.
-Solid lines are the formula, here within {gap:.1%} of every point, and dashed lines
-are its limit of infinite dimension.
+{PICTURE} draws the error as the examples grow more alike. Points are
+simulations. Solid lines are the formula, which is within {gap:.1%} of every point.
+Dashed lines are the formula's limit for infinitely many dimensions.
 Next: docs/tutorial/first-curve.nb.md""")
