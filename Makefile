@@ -4,7 +4,7 @@ READY := .venv/.ready
 SITE_READY := .venv/.site-ready
 PRETRAINED_READY := .venv/.pretrained-ready
 TESTED_MODELS := chronos:amazon/chronos-2 chronos:amazon/chronos-bolt-tiny language:distilbert/distilgpt2
-BENCHMARKS := theory attention simulation accuracy neglected training_time convergence sweeps training causal models evaluation series series_findings backtest
+BENCHMARKS := theory attention simulation accuracy neglected training_time convergence sweeps training causal models table evaluation series series_findings backtest
 
 .PHONY: setup demo test lint bytecode bench docs site pretrained
 

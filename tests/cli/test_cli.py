@@ -127,3 +127,26 @@ def test_results_print_well():
     assert "(20 in all)" in repr(
         asymptotics.curve(result.experiment, alpha=range(1, 21))
     )
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("theory --vary dim=8,16", "a flag of `iclab sweep`"),
+        ("simulate --steps=100", "takes no --steps, which is a flag of `iclab train`"),
+        ("design ridge --model gpt", "`iclab design ridge --help`"),
+        ("sweep --model gpt", "with --method"),
+        ("theory --kernal ar1:0.5", "--kernel"),
+        ("evaluate lasso", "needs its flag"),
+        ("theory --kernel exponential 5", "holds no space"),
+        ("theory sales.csv", "`iclab backtest`"),
+        ("theory --noise 0.1", "use --noise-var 0.1"),
+        ("theory --tokens 100", "use --context-length 100"),
+        ("theory --predictor lasso", "has no formula: score it with `iclab evaluate`"),
+        ("evaluate --predictor gpt", "`iclab train --model gpt"),
+        ("evaluate --predictor attention", "`iclab simulate`"),
+        ("evaluate --predictor model.pt", "mine:model"),
+    ],
+)
+def test_a_newcomers_slip_gets_its_direct_remedy(line, remedy, cli):
+    assert cli(line).refused(remedy)

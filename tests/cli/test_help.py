@@ -10,7 +10,13 @@ import pytest
 
 from iclab._cli import app
 
-COMMANDS = [*app._COMMANDS, "design spectrum", "design ridge", "design length"]
+COMMANDS = [
+    *app._COMMANDS,
+    "design spectrum",
+    "design ridge",
+    "design length",
+    "design depth",
+]
 ONLY_PARSED = (
     "figure",
     "explore",

@@ -24,7 +24,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # Each command is described here, so that listing the commands imports none of them.
 _COMMANDS = {
     "theory": "Predict the error of linear attention or of a baseline from a formula.",
-    "simulate": "Fit linear attention at finite size, and measure its error.",
+    "simulate": "Fit linear attention to random prompts, and measure its error.",
     "train": "Train an attention network or a small GPT, and report its error.",
     "evaluate": "Score a baseline, a saved model or your own predictor.",
     "sweep": "Run any of those over a grid of settings, here or on a cluster.",
@@ -48,6 +48,7 @@ _EXAMPLES = (
     "design spectrum --kappa 0.5 --test-task-cov powerlaw:1 --plot best.png",
     "design ridge --tau 1.2 --noise-var 0.5",
     "design length --target-error 0.2 --kernel exponential:3",
+    "design depth --target-error 0.1 --kernel exponential:10",
     "diagnose readings.csv --context-length 32 --plot worth.png",
     "backtest readings.csv --target load --horizon 1:7 --plot backtest.png",
     "figure double-descent --quick",
@@ -93,7 +94,7 @@ def _is_interrupt(error: BaseException | None) -> bool:
 
 def _run(arguments: Sequence[str]) -> int:
     """Run a command, and report a failure that users can meet in one line."""
-    from cyclopts import CycloptsError, ValidationError
+    from cyclopts import CycloptsError, UnknownOptionError, ValidationError
 
     from iclab._cli.output import discard_output, note
     from iclab._support.errors import ComputationError, InputError
@@ -114,6 +115,11 @@ def _run(arguments: Sequence[str]) -> int:
         # The parser wraps the message of iclab's own check in one of its own.
         reason = error if error.__cause__ is None else error.__cause__
         note(f"error: {reason}")
+        return _BAD_INPUT
+    except UnknownOptionError as error:
+        from iclab._cli.slips import unknown_flag_text
+
+        note(f"error: {unknown_flag_text(error, app, list(_COMMANDS))}")
         return _BAD_INPUT
     except (InputError, CycloptsError) as error:
         note(f"error: {error}")

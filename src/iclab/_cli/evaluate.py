@@ -162,7 +162,17 @@ def find_predictor(
 
     `others` are further names that the caller knows, for the message about a wrong one.
     """
-    return resolve_flag(text, _load_model, file=file, others=others)
+    try:
+        return resolve_flag(text, _load_model, file=file, others=others)
+    except InputError:
+        from iclab._training.architectures.registry import MODEL_NAMES
+
+        if text in MODEL_NAMES and not Path(str(text)).exists():
+            raise InputError(
+                f"{text} must be trained first: run `iclab train --model {text} --out "
+                "FOLDER`, and then name that folder"
+            ) from None
+        raise
 
 
 def _load_model(path: Path, index: int) -> FittedModel:

@@ -40,14 +40,16 @@ from iclab._sweeps.stopping import early_stopped_twins, mismatch_warnings
 from iclab._sweeps.workers import share_the_gpu
 
 _VARY_HELP = (
-    "KEY=A,B,C, KEY=START:STOP:STEP (stop included) or KEY=log:START:STOP:COUNT. "
-    "A+B=1/2,3/4 moves two keys together. Repeat it for a grid. METHOD.NAME sets or "
-    "varies an option or parameter of one method, as in gpt.steps=500."
+    "The setting to vary and its values, written as KEY=A,B,C, as KEY=START:STOP:STEP "
+    "with the stop included, or as KEY=log:START:STOP:COUNT. Repeat the flag for a "
+    "grid. To move two settings together, write A+B=1/2,3/4. To set an option of only "
+    "one method, put its name first, as in gpt.steps=500."
 )
 _METHOD_HELP = (
-    "theory (default), finite-size (its formula alone), asymptotic, theory:PREDICTOR, "
-    "simulate, a model as for train, a predictor as for evaluate, or "
-    "package.module:name. Repeatable."
+    "How to get each error. The default is theory. The others are finite-size (the "
+    "formula alone), asymptotic, theory:PREDICTOR, simulate, a model that train takes, "
+    "a predictor that evaluate takes, and your own package.module:name. Repeat the "
+    "flag to compare methods."
 )
 _VERSUS_HELP = (
     "A predictor with which to compare each model and predictor, on the same prompts."
@@ -56,9 +58,10 @@ _CONTROL_HELP = (
     "Beside each cell, run the independent prompts of the same effective length."
 )
 _IDG_HELP = (
-    "Predictors give idg_error unless this is off. With it on, so do stored cells that "
-    "lack it."
+    "Also score each predictor on the tasks of training (idg_error), which is the "
+    "default. If you give this flag, stored cells that lack that score get it too."
 )
+_KEEP_HELP = "Keep every fit in the folder of --out, and not only the trained networks."
 _REMEDY = "give --training-time best to stop them alike, or inf to keep this"
 _WITH_TWINS = (
     "compare linear with the early-stopped rows at the end, or give --training-time "
@@ -103,15 +106,13 @@ def sweep(
         Path | None,
         output("--out", "Keep each cell in this folder, and reuse those there."),
     ] = None,
-    keep_models: Annotated[
-        bool, Parameter(help="Keep every fit there, and not only the trained networks.")
-    ] = False,
+    keep_models: Annotated[bool, Parameter(help=_KEEP_HELP)] = False,
     outputs: Outputs = TABLE_ONLY,
     flags: ExperimentFlags = NO_FLAGS,
     method_flags: MethodFlags = _NO_METHOD_FLAGS,
     placement: PlacementFlags = HERE,
 ) -> int:
-    """Run methods over a grid of experiments."""
+    """Repeat an experiment over a grid of settings, and give a table of the errors."""
     if placement.workers > 1:
         share_the_gpu()  # The user's modules may compute with JAX as they are imported.
     typed = {

@@ -52,8 +52,8 @@ class PlotFlags(Flags):
     x: Annotated[
         str | None,
         _flag(
-            "The column along the bottom, or step for the learning curves. The default "
-            "is the key with most values."
+            "The column on the horizontal axis, or step for the learning curves. By "
+            "default it is the setting with the most values."
         ),
     ] = None
     y: Annotated[
@@ -67,7 +67,8 @@ class PlotFlags(Flags):
         str | None, _flag("A column, each of whose values gets a panel.")
     ] = None
     heatmap: Annotated[
-        str | None, _flag("A second setting, up the side. --y becomes the colour.")
+        str | None,
+        _flag("Draw a heat map of --y, with this setting on the vertical axis."),
     ] = None
     floor: Annotated[
         bool | None, Parameter(help="Also draw the Bayes floor.", group=_PLOT)
@@ -75,18 +76,19 @@ class PlotFlags(Flags):
     title: Annotated[
         str | None, _flag("Text above the plot. In all labels, $...$ is TeX.")
     ] = None
-    xlabel: Annotated[str | None, _flag("Text along the bottom.")] = None
-    ylabel: Annotated[str | None, _flag("Text along the side.")] = None
+    xlabel: Annotated[str | None, _flag("The title of the horizontal axis.")] = None
+    ylabel: Annotated[str | None, _flag("The title of the vertical axis.")] = None
     xscale: Annotated[
-        str | None, _flag("linear, log or symlog. The default suits the values.")
+        str | None, _flag("The scale of the horizontal axis: linear, log or symlog.")
     ] = None
-    yscale: Annotated[str | None, _flag("The scale up the side, as for --xscale.")] = (
-        None
-    )
+    yscale: Annotated[str | None, _flag("The scale of the vertical axis.")] = None
     xlim: Annotated[
-        str | None, _flag("The ends of the bottom, as LOW,HIGH. Either may be empty.")
+        str | None,
+        _flag("The ends of the horizontal axis, as LOW,HIGH. Either may be empty."),
     ] = None
-    ylim: Annotated[str | None, _flag("The ends of the side, as for --xlim.")] = None
+    ylim: Annotated[
+        str | None, _flag("The ends of the vertical axis, as for --xlim.")
+    ] = None
     clim: Annotated[
         str | None, _flag("The ends of a heat map's colours, as for --xlim.")
     ] = None

@@ -24,20 +24,24 @@ class PlacementFlags:
     """These flags choose local workers, or describe a Slurm job."""
 
     workers: Annotated[
-        int, _flag("Local processes, which share the cores. Default 1.")
+        int, _flag("The number of local processes, which share the cores. Default 1.")
     ] = 1
     slurm: Annotated[
         bool,
         _flag("Submit a Slurm job array. The flags below describe each of its tasks."),
     ] = False
-    partition: Annotated[str | None, _flag("Slurm partition.")] = None
-    account: Annotated[str | None, _flag("Slurm account.")] = None
+    partition: Annotated[str | None, _flag("The Slurm partition to run in.")] = None
+    account: Annotated[str | None, _flag("The Slurm account to charge.")] = None
     time: Annotated[
         str | None, _flag("Time limit, in minutes or as sbatch takes it. Default 60.")
     ] = None
-    memory: Annotated[str | None, _flag("Memory, such as 16G.")] = None
-    cpus: Annotated[int | None, _flag("Cores. Default 1.")] = None
-    gpus: Annotated[int | None, _flag("GPUs. Default 0.")] = None
+    memory: Annotated[str | None, _flag("The memory of each task, such as 16G.")] = None
+    cpus: Annotated[
+        int | None, _flag("The number of cores for each task. Default 1.")
+    ] = None
+    gpus: Annotated[
+        int | None, _flag("The number of GPUs for each task. Default 0.")
+    ] = None
     max_jobs: Annotated[
         int | None, _flag("Pack the cells into at most this many tasks.")
     ] = None

@@ -5,6 +5,7 @@ mixture, and `[vary]` a sweep. See "Experiment files" in docs/experiments.md.
 """
 
 import json
+import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ from iclab._support.errors import InputError
 FORMAT_VERSION = 1
 
 MAX_BYTES = 100 * 10**6
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 
 # A file may also hold these flags. Each command takes its own and passes over the rest.
 COMMAND_KEYS = (
@@ -94,6 +96,16 @@ def _is_json(path: Path) -> bool:
 
 def _parse_file(path: Path) -> dict[str, Any]:
     """Return the keys and values of a file as they are written."""
+    if not path.suffix and not os.path.exists(path):
+        raise InputError(
+            f"there is no file {checks.shown(str(path))}. If that is a value, it needs "
+            "its flag and holds no space, as in --dim 8 or --kernel exponential:5"
+        )
+    if path.suffix.lower() in _TABLE_SUFFIXES:
+        raise InputError(
+            f"{path} is a table, and this command takes an experiment file in TOML or "
+            "JSON: give a table to `iclab diagnose` or `iclab backtest`"
+        )
     text = files.read_text(path, MAX_BYTES)
     try:
         written = json.loads(text) if _is_json(path) else tomllib.loads(text)

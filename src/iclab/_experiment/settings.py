@@ -7,6 +7,7 @@ the typed keywords and the docs' table.
 """
 
 import dataclasses
+import re
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -15,10 +16,18 @@ from iclab._experiment import sizes
 from iclab._experiment.catalogue import Catalogue
 from iclab._experiment.spelling import COVARIANCES, KERNELS, NOISES, TASKS, TOKENS
 from iclab._support import checks
-from iclab._support.errors import about
+from iclab._support.errors import InputError, about
 from iclab._support.option_schema import Check
 
 QUERIES = ("independent", "correlated", "orthogonal", "repeated")
+
+# Each of these settings is easily taken for another one, which takes a number.
+_NUMERIC_NAMESAKES = {
+    "noise": "noise_var",
+    "tokens": "context_length",
+    "task": "n_tasks",
+}
+_NUMBER = re.compile(r"\d*\.?\d+(e-?\d+)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +64,19 @@ class Setting:
         if type(value) in self.parser.kinds.values():  # This is the quick, usual case.
             return value
         with about(self.name):
+            self._refuse_number(value)
             return self.parser.read(value)
+
+    def _refuse_number(self, value: object) -> None:
+        """Refuse a number, where the user must have meant a setting of similar name."""
+        meant = _NUMERIC_NAMESAKES.get(self.name)
+        if meant is None or not isinstance(value, int | float | str):
+            return
+        if _NUMBER.fullmatch(str(value)):
+            raise InputError(
+                f"this setting takes a name, and {value} is a number: use "
+                f"{checks.flag(meant)} {value}"
+            )
 
     @cached_property
     def default_value(self) -> Any:
@@ -92,8 +113,8 @@ PROMPT_SETTINGS = (
         name="noise_var",
         default=0.01,
         parser=partial(checks.number, low=0, high=checks.MAX_SCALE),
-        help="The variance ρ of the noise that is added to each label. For logistic "
-        "tasks it is 0.",
+        help="The variance ρ of the noise that is added to each label. By default it "
+        "is 0.01, or 0 for logistic tasks.",
         example=0.5,
     ),
     Setting(
@@ -109,8 +130,8 @@ PROMPT_SETTINGS = (
         parser=partial(checks.choice, known=QUERIES),
         help="How the query, whose label is to be predicted, relates to the examples. "
         "It is independent (a fresh token), correlated (the next token in their "
-        "sequence), orthogonal (to all of them) or repeated (one of them again). For "
-        "autoregressive tasks the default is correlated.",
+        "sequence), orthogonal (to all of them) or repeated (one of them again). By "
+        "default it is independent, or correlated for autoregressive tasks.",
         example="repeated",
     ),
     Setting(
@@ -140,7 +161,7 @@ PROMPT_SETTINGS = (
         default="constant:1",
         parser=KERNELS,
         help="How strongly the tasks at two positions of a prompt are correlated (D). "
-        "By default a prompt keeps one task throughout.",
+        "By default it is constant:1, so a prompt keeps one task throughout.",
         example="ar1:0.8",
     ),
     Setting(
@@ -232,7 +253,7 @@ def described(setting: Setting) -> str:
         return setting.help
     first = next(other for other in PROMPT_SETTINGS if other.catalogue is catalogue)
     if first is not setting:
-        return f"{setting.help} It is written like {first.name}."
+        return f"{setting.help} It is written like {checks.flag(first.name)}."
     forms = catalogue.forms
     if catalogue.from_terms:
         forms += ", or a weighted sum A@WEIGHT+B@WEIGHT"

@@ -15,9 +15,10 @@ class EvaluationOptions(Options):
     # A squared error's standard deviation is about 1.5 times its mean.
     test_prompts: int = scored_prompts_option(
         25_000,
-        "The number of prompts to score. With 25,000, the standard error is about 1% "
-        "of the error. By default a pretrained model gets 200, or 20 with "
-        "`--by-position`, and prompts with several queries stop at the same precision.",
+        "The number of prompts to score. By default it is 25,000, which gives a "
+        "standard error of about 1% of the error. Prompts with several queries stop "
+        "at the same precision. A pretrained model gets 200 prompts, or 20 with "
+        "`--by-position`.",
     )
     test_queries: int | None = option(
         None,

@@ -78,6 +78,7 @@ BASELINES = Catalogue(
 _BASELINE_NAMES = {kind: name for name, kind in BASELINES.kinds.items()}
 
 _MODEL_SUFFIX = ".safetensors"
+_PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".joblib")
 _SAVED_MODELS = (
     f"a folder that `iclab train --out` wrote, a model's {_MODEL_SUFFIX} file"
 )
@@ -287,6 +288,20 @@ def _unknown(text: str, others: Iterable[str]) -> InputError:
     return checks.unknown("predictor", text, known)
 
 
+def _refuse_other_kinds(text: str, others: Iterable[str]) -> None:
+    """Say how to score something that users take for a predictor, but is none."""
+    if text == "attention" and text not in others:
+        raise InputError(
+            "attention must be fitted first, which `iclab simulate` does. For its "
+            "formula, use `iclab theory`"
+        )
+    if Path(text).suffix in _PICKLE_SUFFIXES:
+        raise InputError(
+            f"iclab does not open {text}, since such a file can run code: load it in a "
+            "Python file mine.py as `model`, and give mine:model"
+        )
+
+
 def resolve_flag(
     text: object,
     load: Callable[[Path, int], FittedModel],
@@ -320,6 +335,7 @@ def resolve_flag(
         index = checks.integer("the seed", path.stem.removeprefix("seed-"), 0)
         return resolve(load(path.parent, index))
     if not is_reference(text):
+        _refuse_other_kinds(text, others)
         raise InputError(
             f"{_unknown(text, others)}, {_SAVED_MODELS}, or package.module:name"
         )

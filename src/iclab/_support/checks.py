@@ -140,9 +140,9 @@ def unknown(kind: str, value: object, known: Iterable[str]) -> InputError:
     names = list(known)
     typed = str(value)[:_MAX_MATCHED].lower()
     nearest = difflib.get_close_matches(typed, names, n=1)
-    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    hint = f": did you mean {nearest[0]!r}?" if nearest else "."
     return InputError(
-        f"unknown {kind} {shown(value)}: {hint}Choose from {', '.join(names)}"
+        f"unknown {kind} {shown(value)}{hint} Choose from {', '.join(names)}"
     )
 
 

@@ -95,8 +95,11 @@ def _table_of(options: type[Options]) -> tuple[Option, ...]:
 
 
 def with_default(text: str, default: object) -> str:
-    """Return help text followed by the default, unless that goes without saying."""
-    if default is None or default is False:
+    """Return help text followed by the default, unless that goes without saying.
+
+    Text that explains its own default, in the words "By default", gets no second one.
+    """
+    if default is None or default is False or "By default" in text:
         return text
     if isinstance(default, float):
         return f"{text} Default {default:g}."

@@ -137,6 +137,9 @@ def curve_colours(layout: PlotLayout, names: GroupNames) -> dict[str, Any]:
 
     combinations = [values for values, _ in groups(layout.table, layout.curves)]
     labels = [names.of(values) for values in combinations if values]
+    if list(layout.curves) == ["control"]:
+        # As in the gallery, green is the effective length, and orange a kind of query.
+        return dict(zip(labels, (COLOURS[0], COLOURS[2]), strict=False))
     if len(labels) <= len(_CLEAR_COLOURS):
         return dict(zip(labels, _CLEAR_COLOURS, strict=False))
     shades = colormaps["viridis"](np.linspace(0, _COLOUR_MAP_END, len(labels)))

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # than this factor below them is left out, since it would flatten them.
 _WIDE_RANGE = 10
 _FLOOR_DECIMALS = 9  # A floor below this is only rounding, and is shown as 0.
+# The palette's second colour, orange, stands for a correlated query in the manual.
+_TRAINING_LOSS_COLOUR = COLOURS[3]
 
 
 def draw_curves(
@@ -71,7 +73,7 @@ def _curves(run: "Training", plan: RunPlan) -> dict[str, tuple[np.ndarray, str]]
     if plan.architecture.causal or plan.architecture.skips_blank_rows:
         loss_label += " (mean over positions)"
     curves = {
-        loss_label: (run.training_losses, COLOURS[1]),
+        loss_label: (run.training_losses, _TRAINING_LOSS_COLOUR),
         "validation, fresh tasks": (run.validation_errors, COLOURS[0]),
     }
     if plan.has_pool and not np.isnan(run.pool_validation_errors).all():

@@ -68,7 +68,7 @@ def spectrum_answer(result: "SpectrumDesign") -> str:
     findings = [
         f"The best pretraining tasks give a mean squared error of {error}.",
         f"Pretraining on tasks like the test's gives {baseline}.",
-        f"The best power law, with the power {result.power:.3g}, gives {power_law}.",
+        f"The best power law, with the power {result.power:z.2f}, gives {power_law}.",
         f"The best variances are {listed(map(rounded, result.spectrum))}.",
     ]
     if result.simulated_error is not None and result.source != "simulation":
