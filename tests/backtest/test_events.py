@@ -198,7 +198,7 @@ def test_late_weights_are_a_regression_on_the_misses_of_smoothing(monkeypatch):
         return np.array(found)
 
     term = Term("promo", promo, slips=STEPS[:0], lag=0, is_known=True, first_slope=0)
-    late = LateEffects(values, [term], None, 0)
+    late = LateEffects(values, [term], [], 0, 0)
     cutoff = np.flatnonzero(promo == 0)[-1]
     x, y = misses(promo)[: cutoff + 1], misses(values)[: cutoff + 1]
     added, half_width = late.forecast(np.array([cutoff]), np.array([ROWS - 1]))
@@ -308,7 +308,7 @@ def test_no_event_sees_a_later_value(freq, rows):
     record = table(values, freq, promo=promo, spend=spend, heat=noise(rows, 3))
     record.iloc[-6, -1] = 500
     before = events_of(record, ["promo"], (1, 2))
-    assert before.added(steps[:-1], steps[1:]).any()
+    assert before.effects(steps[:-1], steps[1:]).terms.any()
 
     for cutoff in np.linspace(rows // 2, rows - 3, 6).astype(int):
         other = record.copy()
@@ -318,12 +318,10 @@ def test_no_event_sees_a_later_value(freq, rows):
         for name, column in before.series.columns.items():
             expected = pytest.approx(column[: cutoff + 1])
             assert after.series.columns[name][: cutoff + 1] == expected
-        known = steps[rows // 2 : cutoff + 1, None]
-        targets = known + np.array([1, 2])
-        for method in ("added", "reach"):
-            expected = np.array(getattr(before, method)(known, targets))
-            found = np.array(getattr(after, method)(known, targets))
-            assert found == pytest.approx(expected)
+        known = np.repeat(steps[rows // 2 : cutoff + 1], 2)
+        targets = known + np.resize([1, 2], len(known))
+        expected = np.vstack(before.effects(known, targets))
+        assert np.vstack(after.effects(known, targets)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("before", [np.nan, 0])

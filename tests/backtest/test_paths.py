@@ -96,7 +96,9 @@ def test_a_far_worse_predictor_does_not_make_the_forecast(horizon):
     )
     assert result.recommended["predictor"] != "last-label"
     assert result.forecaster["predictor"] == "last-label"
-    assert result.verdict.endswith("clearly worse, the forecast comes from last-label.")
+    assert result.verdict.endswith(
+        "clearly worse, the forecast comes from the last known value."
+    )
     assert path_of(result) == pytest.approx(load[-1])
     assert all(row["upper"] - row["lower"] < 12 for row in result.forecast)
 

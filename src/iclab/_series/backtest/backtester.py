@@ -194,7 +194,7 @@ class Backtester:
             assert past is not None
             lags = LagInputs(self.timeline, past)
 
-        floors = self.problem.literal.floors - self.problem.event_effects.added
+        floors = self.problem.event_effects.without(self.problem.literal.floors)
         forecasts = []
         for candidate in candidates:
             means, deviations = self._predict(candidate, readings, past, lags)

@@ -102,6 +102,8 @@ class ForecastComparison:
         if len(self.chosen.calm_losses) < len(self.chosen.covered):
             cause += " on the rows without outliers"
         source = _title(self.forecaster)
+        if self.forecaster.candidate.is_naive:
+            source = _words(self.forecaster)
         return f"{verdict} Since {cause}, the forecast comes from {source}."
 
     def _against_naive(self) -> str:
@@ -136,9 +138,10 @@ class ForecastComparison:
             verdict = f"Nothing chosen in advance beats {rule} beyond chance."
         verdict += f" That rule typically misses by {_miss(self.best_naive)}."
         if self.chosen is not self.best_naive:
+            role = " and makes any forecast" if self.forecaster is self.chosen else ""
             verdict += (
                 f" The first half of the record chose {_words(self.chosen)}, which "
-                f"misses by {_miss(self.chosen)}."
+                f"misses by {_miss(self.chosen)}{role}."
             )
         if winner is not None:
             verdict += f" In hindsight, {_words(winner)} misses by {_miss(winner)}."

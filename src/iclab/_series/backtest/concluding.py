@@ -11,12 +11,18 @@ from iclab._series.backtest.comparison import ForecastComparison
 from iclab._series.backtest.doubts import context_doubts, length_doubts, score_doubts
 from iclab._series.backtest.joining import join_leads
 from iclab._series.backtest.plan import PlannedSeries
-from iclab._series.backtest.predictions import Ending, StepTimes, prediction_table
+from iclab._series.backtest.predictions import (
+    Ending,
+    StepTimes,
+    ending_band,
+    prediction_table,
+)
 from iclab._series.backtest.request import BacktestRequest
 from iclab._series.backtest.result import Backtest, Backtests
 from iclab._series.backtest.scoring import LeadScores, pooled
 from iclab._series.backtest.short import short_record_warning
 from iclab._series.backtest.sources import needs_fit
+from iclab._series.backtest.stale import guarded
 from iclab._series.backtest.summary import summarise
 from iclab._series.backtest.testers import SeriesTester
 from iclab._support.progress import Advance
@@ -79,11 +85,14 @@ def _lead_result(
         whole.forecaster.candidate,
     )
     rows = comparison.rows
-    predictions, forecast = prediction_table(problem, chosen.band, ending, times)
-
+    ahead = ending_band(problem, ending)
     warnings = [*problem.warnings, *series_doubts, *backtester.warnings]
+    if len(timeline.leads) > 0:
+        ahead, changes = guarded(problem, ahead, ending.widths)
+        warnings += changes
+    predictions, forecast = prediction_table(problem, chosen.band, ahead, times)
     if not timeline.is_short:
-        warnings += score_doubts(problem, chosen)
+        warnings += score_doubts(problem, scores[whole.forecaster.candidate])
     return Backtest(
         name=problem.name,
         verdict=comparison.verdict(),

@@ -124,13 +124,25 @@ def find_slips(split: SplitFeatures, name: str, lag: int, settled: int) -> np.nd
     return np.flatnonzero((sizes > allowed) & (allowed > 0))
 
 
-def as_departures(features: Columns, names: Collection[str]) -> SplitFeatures:
-    """Return the named features as nothing but departures from their first values."""
+def as_departures(
+    features: Columns, names: Collection[str], settled: int
+) -> SplitFeatures:
+    """Return the named features as nothing but departures from their usual values.
+
+    The usual value is the median of the settled ones, or else the first there is.
+    """
     departures = {}
     for name, values in features.items():
         if name in names:
-            departures[name] = values - values[np.isfinite(values).argmax()]
+            first_step = int(np.isfinite(values).argmax())
+            first = values[: max(settled, first_step) + 1]
+            departures[name] = values - np.nanquantile(first, 0.5, method="lower")
     return SplitFeatures({}, departures, {})
+
+
+def with_departures(split: SplitFeatures, more: SplitFeatures) -> SplitFeatures:
+    """Return the parts of `split`, with the departures of other columns besides."""
+    return split._replace(departures=split.departures | more.departures)
 
 
 def from_first_departure(features: Columns, split: SplitFeatures) -> SplitFeatures:

@@ -87,10 +87,13 @@ def context_doubts(problem: ForecastProblem, contexts: Iterable[Context]) -> lis
 def score_doubts(problem: ForecastProblem, chosen: ScoredForecast) -> list[str]:
     """Return the warnings about the chosen candidate's error and intervals."""
     delay = problem.timeline.delay
+    # A few wild rows raise the error too, but they are no sign of a changing record.
+    about_size = _wild_errors(chosen, problem)
+    if not about_size:
+        about_size = _changed_error(chosen, delay)
     return [
         *_few_blocks(chosen, delay),
-        *_wild_errors(chosen, problem),
-        *_changed_error(chosen, delay),
+        *about_size,
         *_missed_coverage(chosen, delay),
     ]
 
@@ -105,8 +108,8 @@ def _few_blocks(chosen: ScoredForecast, delay: int) -> list[str]:
     if has_enough_blocks(rows, delay):
         return []
     text = (
-        f"the {rows:,} scored rows span only {rows / delay:.2g} times the label delay, "
-        "so all intervals may be too narrow: give a longer record or a shorter horizon"
+        f"the {rows:,} scored rows amount to only about {rows / delay:.2g} independent "
+        "tests, so all intervals may be too narrow: give a longer record"
     )
     return [FEW_BLOCKS(text)]
 
@@ -120,10 +123,11 @@ def _wild_errors(chosen: ScoredForecast, problem: ForecastProblem) -> list[str]:
         return []
     share = losses[worst].sum() / losses.sum()
     steps = chosen.second_steps[worst]
+    other_error = np.delete(losses, worst).mean()
     text = (
-        f"{share:.0%} of the error of {_title(chosen)} comes from "
-        f"{counted(count, 'row')}, so its interval is rough: see "
-        f"{problem.axis.name_steps(steps)}"
+        f"{share:.0%} of the squared error of {_title(chosen)} comes from "
+        f"{counted(count, 'row')}, and on the other rows it typically misses by "
+        f"{miss_text(other_error)}: see {problem.axis.name_steps(steps)}"
     )
     return [WILD_ERRORS(text)]
 

@@ -34,7 +34,11 @@ def from_launch(series: Measurements) -> Measurements:
     target = str(series.target)
     values = series.columns[target]
     steps = np.flatnonzero(np.isfinite(values))
-    wait = _wait(values[steps] != values[steps[0]])
+    has_moved = values[steps] != values[steps[0]]
+    # One stray value in a record that stands still above 0 is an outlier.
+    if has_moved.sum() == 1 and values[steps[0]] != 0:
+        return series
+    wait = _wait(has_moved)
     if wait < max(_SHORTEST_WAIT, _SHARE_OF_RECORD * len(steps)):
         return series
     skipped = min(wait, len(steps) - _FEWEST_VALUES)

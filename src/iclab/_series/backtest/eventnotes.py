@@ -65,8 +65,8 @@ def shock_warnings(series: Measurements, shocks: Shocks) -> list[str]:
     if len(starts) > 0:
         text = (
             f"{series.target} jumps far more than usual on "
-            f"{series.axis.name_steps(starts)}: the fits leave such a jump out, and "
-            "the predictions follow it for as long as it lasts"
+            f"{series.axis.name_steps(starts)}. The forecast ignores a jump that "
+            "was undone, and keeps one that lasted: if a value is wrong, blank it"
         )
         warnings.append(SHOCK(text))
     return warnings
@@ -125,19 +125,21 @@ def untried_warnings(
 
 
 def departure_warnings(
-    series: Measurements, split: SplitFeatures, late: LateEffects
+    series: Measurements, split: SplitFeatures, late: LateEffects, settled: int
 ) -> list[str]:
     """Say what became of the features that depart within the record."""
     firsts = split.first_steps()
     last_step = _last_step(series)
     tried = [name for name, step in firsts.items() if step <= last_step]
+    # A column that acts only as an event may have varied all along, which is no news.
+    tried = [name for name in tried if name in split.ordinary or firsts[name] > settled]
     used = [name for name in tried if name in late.first_uses]
     ignored = [name for name in tried if name not in late.first_uses]
     warnings: list[str] = []
     if used:
         text = (
-            "the first half says too little about values like those of "
-            f"{_named(series, firsts, used)}, so their effect is learnt from there on"
+            f"values like those of {_named(series, firsts, used)} are new in the "
+            "second half of the record, so their effect is learnt from there on"
         )
         warnings.append(LATE_FEATURE(text))
     if ignored:

@@ -24,8 +24,10 @@ from iclab._series.backtest.departures import (
     find_slips,
     from_first_departure,
     split_features,
+    with_departures,
 )
 from iclab._series.backtest.drivers import Drivers
+from iclab._series.backtest.effects import EventEffects
 from iclab._series.backtest.eventnotes import (
     departure_warnings,
     shock_warnings,
@@ -33,6 +35,7 @@ from iclab._series.backtest.eventnotes import (
     yearly_warnings,
 )
 from iclab._series.backtest.lateeffects import LateEffects, Term
+from iclab._series.backtest.proportions import EventScale
 from iclab._series.backtest.shocks import Shocks, find_shocks
 from iclab._series.backtest.yearly import YearlyEvents
 from iclab._tables.measurements import Measurements
@@ -52,6 +55,13 @@ _LONGEST_WAIT = 26
 _MONTHS = 12
 # Up to this many steps, the predictors learn a year step by step, with its events.
 _LONGEST_LEARNT_YEAR = 60
+# From a first half of fewer values than this, the predictors learn a known feature
+# worse than one plain regression does.
+_FEWEST_VALUES_FOR_KNOWN = 64
+# For this many steps after a shift, the predictors may not have rescaled the season.
+_STEPS_TO_RESCALE = 24
+# This keeps an event's factor finite.
+_LARGEST_LOG_FACTOR = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,33 +72,36 @@ class Events:
 
     Attributes:
         series: The ordinary series, which the predictors see.
+        with_shocks: Its target with the shocks, such as a holiday's first time.
         columns_used: The columns that act as events, and that `series` lacks.
         warnings: What the user should know about the events.
     """
 
     series: Measurements
+    with_shocks: np.ndarray
     columns_used: tuple[str, ...]
     warnings: tuple[str, ...]
+    _scale: EventScale
     _late: LateEffects
     _yearly: YearlyEvents | None
     _shocks: Shocks
 
-    @property
-    def with_shocks(self) -> np.ndarray:
-        """The ordinary target with its shocks, such as a holiday's first time."""
-        return self.series.columns[str(self.series.target)] + self._shocks.excess
-
-    def added(self, cutoffs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Return what events add at the steps `targets`, as seen from the `cutoffs`."""
-        added, _, _ = self._forecast(cutoffs, targets)
-        return added
-
-    def reach(
-        self, cutoffs: np.ndarray, targets: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return how much less, and how much more, the events may add than that."""
-        added, least, most = self._forecast(cutoffs, targets)
-        return added - least, most - added
+    def effects(self, cutoffs: np.ndarray, targets: np.ndarray) -> EventEffects:
+        """Return what events do at the steps `targets`, as seen from the `cutoffs`."""
+        shocks = self._shocks
+        by_kind = [shocks.expected, shocks.least, shocks.most]
+        measured = np.array([each.take(cutoffs, mode="clip") for each in by_kind])
+        late, half_widths = self._late.forecast(cutoffs, targets)
+        measured += [late, late - half_widths, late + half_widths]
+        yearly = np.zeros(measured.shape)
+        if self._yearly is not None:
+            yearly = self._yearly.forecast(cutoffs, targets)
+        no_doubts = np.zeros((2, len(cutoffs)))
+        if self._scale.is_proportional:
+            factors = np.exp(measured.clip(-_LARGEST_LOG_FACTOR, _LARGEST_LOG_FACTOR))
+            return EventEffects(factors, yearly, *no_doubts)
+        doubts = self._doubts(cutoffs, late) if self._scale.least > 0 else no_doubts
+        return EventEffects(np.ones(measured.shape), measured + yearly, *doubts)
 
     def is_calm(self, cutoffs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return whether no shock is open at the cutoff, or comes by the target."""
@@ -97,20 +110,28 @@ class Events:
         at_cutoff = shocks.excess.take(cutoffs, mode="clip")
         return ~is_open & (shocks.excess.take(targets, mode="clip") == at_cutoff)
 
-    def _forecast(self, cutoffs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Return what the events add, the least and the most, on a new first axis."""
-        cutoffs, targets = np.broadcast_arrays(cutoffs, targets)
-        shape = cutoffs.shape
-        cutoffs = cutoffs.ravel()
-        targets = targets.ravel()
+    def _doubts(self, cutoffs: np.ndarray, late: np.ndarray) -> np.ndarray:
+        """Return the last two fields of `EventEffects`, given the features' effects.
+
+        An effect e that was measured at the level L would add e·m/L to the prediction m
+        if it multiplied. That is e·m/L − e more than is expected.
+        """
+        ordinary = self.series.columns[str(self.series.target)]
+        levels = np.fmax(ordinary, self._scale.least)
+        now = cutoffs.clip(0, len(levels) - 1)
+        weights = np.abs(self._late.taken) * np.isfinite(ordinary)
+        sums = np.cumsum(weights * levels)[now]
+        slopes = np.zeros(len(now))
+        np.divide(late * weights.cumsum()[now], sums, out=slopes, where=sums > 0)
+        terms = np.where(sums > 0, -late, 0)
+
         shocks = self._shocks
-        by_kind = [shocks.expected, shocks.least, shocks.most]
-        found = np.array([each.take(cutoffs, mode="clip") for each in by_kind])
-        effects, half_widths = self._late.forecast(cutoffs, targets)
-        found += [effects, effects - half_widths, effects + half_widths]
-        if self._yearly is not None:
-            found += self._yearly.forecast(cutoffs, targets)
-        return found.reshape(3, *shape)
+        for start in shocks.starts[shocks.starts > 0].tolist():
+            is_recent = (now >= start) & (now < start + _STEPS_TO_RESCALE)
+            kept = shocks.expected[now] - shocks.excess[start - 1]
+            slopes += np.where(is_recent, kept / levels[start], 0)
+            terms -= np.where(is_recent, kept, 0)
+        return np.array([slopes, terms])
 
 
 # A wild value may overflow when it is squared. It is then refused with the problem.
@@ -123,6 +144,7 @@ def find_events(
     lateness: int,
     settled: int,
     is_short: bool = False,
+    may_take_known: bool = False,
 ) -> Events:
     """Return the events of a series.
 
@@ -135,34 +157,46 @@ def find_events(
             up to it may be judged by later ones.
         is_short: Whether the predictors will read no features. Each known feature then
             acts as an event.
+        may_take_known: Whether a known feature may act as an event in any other record,
+            where the predictors would learn it badly.
     """
     target = str(series.target)
     values = series.columns[target]
     features = {name: each for name, each in series.columns.items() if name != target}
     lags = {name: [0] if name in known else horizons[:_MOST_LAGS] for name in features}
     first_lags = {name: each[0] for name, each in lags.items()}
+    periods = _learnt_periods(values, series.axis, settled)
+    first_known = [features[name][: settled + 1] for name in features if name in known]
+    flags = [each for each in first_known if _is_flag(each)]
+    scale = EventScale.of(values, flags, periods, settled)
+    measured = scale.measured(values)
+    taken: list[str] = []
     if is_short:
-        split = as_departures(features, known)
+        split = as_departures(features, known, settled)
     else:
-        split = split_features(features, values, first_lags, settled)
+        if may_take_known:
+            taken = _hard_to_learn(series, known, scale, settled)
+        others = {name: each for name, each in features.items() if name not in taken}
+        split = split_features(others, measured, first_lags, settled)
+        split = with_departures(split, as_departures(features, taken, settled))
         if horizons[0] == 0 and not split.ordinary:
             # The target's past is no feature here, so the predictors need the others.
             split = from_first_departure(features, split)
     drivers = Drivers.of([split.ordinary], lags, len(values))
-    periods = _learnt_periods(values, series.axis, settled)
 
     slips = {
         name: find_slips(split, name, first_lags[name], settled)
         for name in split.departures
     }
-    late = LateEffects(values, [], None, lateness)
+    late = LateEffects(measured, [], periods, lateness, settled)
     if split.departures:
         # The target's own outliers would spoil the regression on the departures.
         all_parts = Drivers.of([split.ordinary, split.departures], lags, len(values))
-        outliers = find_shocks(values, periods, settled, drivers=all_parts)
+        outliers = find_shocks(measured, periods, settled, drivers=all_parts)
         terms = _terms(split, slips, lags, known)
-        late = LateEffects(values - outliers.excess, terms, outliers.period, lateness)
-    ordinary = values - late.taken
+        calm = measured - outliers.excess
+        late = LateEffects(calm, terms, periods, lateness, settled)
+    ordinary = scale.less(values, late.taken)
 
     yearly = None
     may_start = np.ones(len(values), bool)
@@ -177,11 +211,10 @@ def find_events(
         may_start = ~yearly.is_event
         may_start[1:] &= ~yearly.is_event[:-1]
     shocks = find_shocks(
-        ordinary, periods, settled, drivers=drivers, may_start=may_start
+        scale.measured(ordinary), periods, settled, drivers=drivers, may_start=may_start
     )
-    ordinary = ordinary - shocks.excess
 
-    parts = split.ordinary | {target: ordinary}
+    parts = split.ordinary | {target: scale.less(ordinary, shocks.excess)}
     columns = {name: parts[name] for name in series.columns if name in parts}
     removed = [name for name in features if name not in columns]
     unused = [name for name in removed if name not in late.first_uses]
@@ -192,11 +225,13 @@ def find_events(
         *untried_warnings(series, split, slips, late),
     ]
     if not is_short:
-        warnings += departure_warnings(series, split, late)
+        warnings += departure_warnings(series, split, late, settled)
     return Events(
         series=series._replace(columns=columns, dropped=series.dropped | dropped),
+        with_shocks=ordinary,
         columns_used=tuple(name for name in removed if name in late.first_uses),
         warnings=tuple(warnings),
+        _scale=scale,
         _late=late,
         _yearly=yearly,
         _shocks=shocks,
@@ -220,6 +255,27 @@ def settling_step(series: Measurements, settled: int) -> int:
         if np.isin(early, find_shocks(values, periods, step).starts).all():
             return step
     return settled
+
+
+def _hard_to_learn(
+    series: Measurements, known: Collection[str], scale: EventScale, settled: int
+) -> list[str]:
+    """Return the known features that the predictors would learn badly.
+
+    These are all of them if the first half is small. In a proportional target they are
+    the flags, whose effect the predictors would take for a fixed amount.
+    """
+    first = {name: each[: settled + 1] for name, each in series.columns.items()}
+    names = [name for name in known if name in first and np.isfinite(first[name]).any()]
+    if np.isfinite(first[str(series.target)]).sum() < _FEWEST_VALUES_FOR_KNOWN:
+        return names
+    if not scale.is_proportional:
+        return []
+    return [name for name in names if _is_flag(first[name])]
+
+
+def _is_flag(values: np.ndarray) -> bool:
+    return len(np.unique(values[np.isfinite(values)])) == 2
 
 
 def _terms(

@@ -79,7 +79,7 @@ def _verdict(results: Sequence[Backtest | Backtests]) -> str:
     wins = sum(bool(result.beats_naive) for result in results)
     verdict = (
         f"In {wins:,} of {len(results):,} series, the recommended predictor beats the "
-        "best naive rule beyond chance, which luck alone does in up to 1 of 40."
+        "best naive rule beyond chance. Luck alone would give up to 1 such win in 40."
     )
     # A miss that is 0, or that could not be tested, has no logarithm.
     ratios = []
@@ -91,4 +91,7 @@ def _verdict(results: Sequence[Backtest | Backtests]) -> str:
     if not ratios:
         return verdict
     ratio = math.exp(np.log(ratios).mean())
-    return f"{verdict} Its typical miss is {ratio:.2f} times that rule's."
+    return (
+        f"{verdict} On average, the predictor's typical miss is {ratio:.2f} times the "
+        "naive rule's."
+    )

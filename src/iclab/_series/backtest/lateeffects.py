@@ -22,6 +22,8 @@ from iclab._series.backtest.shocks import changes
 # these shares at each update. They are fixed here, between noise and a random walk.
 _LEVEL_MEMORY = 0.6
 _SEASON_MEMORY = 0.85
+# A filter with a season is used once it has left this many values.
+_FEWEST_SEASONAL_VALUES = 6
 # The weight of a step halves over this many steps.
 _HALF_LIFE = 2000
 # An effect is used while it lies this many standard errors from 0. Effects that come
@@ -79,11 +81,24 @@ class _LearntTerm(NamedTuple):
     effects: np.ndarray
 
 
+class _Fit(NamedTuple):
+    """This class holds a regression after one filter, for each step and each term.
+
+    Attributes:
+        weights: The term's weight, or 0 if its effect is not clear.
+        variances: The variance of that weight, or ∞ if nothing has tried the term.
+    """
+
+    weights: np.ndarray
+    variances: np.ndarray
+
+
 class LateEffects:
     """This class holds the effects of some terms on a target.
 
-    `period` is the target's season, if it has one. A prediction knows the features up
-    to `lateness` steps after the newest target that it knows.
+    `periods` are the seasons that the target may have. A prediction knows the features
+    up to `lateness` steps after the newest target that it knows. The steps up to
+    `settled` share the weights of that step.
 
     Attributes:
         taken: What the terms together have added to the target at each step.
@@ -94,13 +109,14 @@ class LateEffects:
         self,
         target: np.ndarray,
         terms: Sequence[Term],
-        period: int | None,
+        periods: Sequence[int],
         lateness: int,
+        settled: int,
     ) -> None:
         self._lateness = lateness
         terms = [_without_idle_slips(term, target) for term in terms]
         terms = [term for term in terms if _may_be_used(term)]
-        self._learnt = _learn(target, terms, period) if terms else []
+        self._learnt = _learn(target, terms, periods, settled) if terms else []
         self.taken = np.zeros(len(target))
         self.first_uses: dict[str, int] = {}
         for each in self._learnt:
@@ -175,35 +191,76 @@ def _may_be_used(term: Term) -> bool:
 
 
 def _learn(
-    target: np.ndarray, terms: Sequence[Term], period: int | None
+    target: np.ndarray, terms: Sequence[Term], periods: Sequence[int], settled: int
 ) -> list[_LearntTerm]:
-    """Return the terms that ever have a weight, with their weights at each step."""
+    """Return the terms that ever have a weight, with their weights at each step.
+
+    A filter is tried without a season, and one with each period. At each step, a weight
+    comes from the filter that measures it best.
+    """
     inputs = np.column_stack([delayed(term.values, term.lag) for term in terms])
     inputs[np.isnan(target)] = np.nan
     present = target[np.isfinite(target)]
     # Small values can be squared in any unit. The scales cancel in the weights.
     target_unit = _unit(present - present[0])
     units = np.array([_unit(term.values) for term in terms])
-    y = _filtered(_filled(target - present[0]) / target_unit, period)
-    levels = _filled(inputs) / units
-    x = _filtered(levels, period)
+    values = _filled(target - present[0]) / target_unit
+    levels = _filled(inputs - _first_values(inputs)) / units
+    is_lagged = np.array([term.lag > 0 for term in terms])
+    is_present = np.isfinite(target)
+
+    weights, variances = _fit(values, levels, is_present, is_lagged, None)
+    for period in periods:
+        seasonal = _fit(values, levels, is_present, is_lagged, period)
+        weights = np.where(seasonal.variances < variances, seasonal.weights, weights)
+        variances = np.minimum(seasonal.variances, variances)
+    weights[:settled] = weights[settled]
+    variances[:settled] = variances[settled]
+
+    learnt = []
+    for place, term in enumerate(terms):
+        scale = target_unit / units[place]
+        has_moved = np.isfinite(variances[:, place])
+        own = np.where(has_moved, weights[:, place] * scale, term.first_slope)
+        if own.any():
+            effects = _effects(_acting(term), own)
+            own_vars = np.where(weights[:, place] == 0, 0, variances[:, place])
+            learnt.append(_LearntTerm(term, own, own_vars * scale**2, effects))
+    return learnt
+
+
+def _fit(
+    values: np.ndarray,
+    levels: np.ndarray,
+    is_present: np.ndarray,
+    is_lagged: np.ndarray,
+    period: int | None,
+) -> _Fit:
+    """Regress the target's `values` on the terms' `levels`, after one filter."""
+    is_present = is_present.copy()
+    first_step = 0
+    if period is not None:
+        # The first cycle has none before it, and so tells nothing.
+        first_step = int(is_present.argmax())
+        is_present[: first_step + period + 1] = False
+    y = _filtered(values[:, None], period, first_step)[:, 0]
+    x = _filtered(levels, period, first_step)
 
     norms = _fading_sums(x**2)
     moments = _fading_sums(x * y[:, None])
     slopes = _ratio(moments, norms)
     explained = slopes * moments
-    noise_vars = _noise_variances(x, y, slopes, np.isfinite(target))
+    noise_vars = _noise_variances(x, y, slopes, is_present)
     noise_vars = noise_vars.clip(_TINY * explained)
     is_clear = explained > _CLEAR_EFFECT**2 * noise_vars
     is_clear_later = explained > _CLEAR_LAGGED_EFFECT**2 * noise_vars
     is_clear_later &= _has_many_changes(levels)
-    is_clear = np.where([term.lag > 0 for term in terms], is_clear_later, is_clear)
+    is_clear = np.where(is_lagged, is_clear_later, is_clear)
 
     ever_clear = np.flatnonzero(is_clear.any(axis=0))
     by_first_step = np.argsort(is_clear[:, ever_clear].argmax(axis=0), kind="stable")
     used = ever_clear[by_first_step][:_MOST_TERMS]
     weights = np.zeros_like(x)
-    variances = np.zeros_like(x)
     if len(used) > 0:
         is_used = is_clear[:, used]
         # A weight is shrunk by its own share of noise, which also parts like terms.
@@ -213,18 +270,11 @@ def _learn(
         weights[:, used] = _joint_weights(
             x[:, used], moments[:, used], is_used, penalties
         )
-        variances[:, used] = np.where(is_used, _ratio(noise_vars, norms)[:, used], 0)
 
-    learnt = []
-    for place, term in enumerate(terms):
-        scale = target_unit / units[place]
-        has_moved = norms[:, place] > 0
-        own = np.where(has_moved, weights[:, place] * scale, term.first_slope)
-        if own.any():
-            effects = _effects(_acting(term), own)
-            own_vars = variances[:, place] * scale**2
-            learnt.append(_LearntTerm(term, own, own_vars, effects))
-    return learnt
+    variances = np.where(norms > 0, _ratio(noise_vars, norms), np.inf)
+    if period is not None:
+        variances[is_present.cumsum() < _FEWEST_SEASONAL_VALUES] = np.inf
+    return _Fit(weights, variances)
 
 
 def _noise_variances(
@@ -264,8 +314,7 @@ def _effects(acting: np.ndarray, weights: np.ndarray) -> np.ndarray:
     the past as it was, and makes no jump in the ordinary target.
     """
     sums = np.cumsum(weights * np.diff(acting, prepend=0))
-    last_zero = np.maximum.accumulate(np.where(acting == 0, np.arange(len(acting)), 0))
-    return sums - sums[last_zero]
+    return sums - _filled(np.where(acting == 0, sums, np.nan))
 
 
 def _has_many_changes(levels: np.ndarray) -> np.ndarray:
@@ -290,19 +339,33 @@ def _filled(values: np.ndarray) -> np.ndarray:
     return pd.DataFrame(values).ffill().fillna(0).to_numpy().reshape(values.shape)
 
 
+def _first_values(values: np.ndarray) -> np.ndarray:
+    """Return the first value of each column that is not missing."""
+    return values[np.isfinite(values).argmax(axis=0), np.arange(values.shape[1])]
+
+
 def _unit(values: np.ndarray) -> float:
     """Return a power of 2 near the first value that is not 0, or else 1."""
     sizes = np.abs(values[np.abs(values) > 0])
     return float(2 ** np.round(np.log2(sizes[0]))) if len(sizes) > 0 else 1.0
 
 
-def _filtered(values: np.ndarray, period: int | None) -> np.ndarray:
-    """Return what exponential smoothing misses, down the first axis."""
-    misses = lfilter([1, -1], [1, -_LEVEL_MEMORY], values, axis=0)
-    if period is None:
-        return misses
-    between = [0] * (period - 1)
-    return lfilter([1, *between, -1], [1, *between, -_SEASON_MEMORY], misses, axis=0)
+def _filtered(values: np.ndarray, period: int | None, first_step: int) -> np.ndarray:
+    """Return what exponential smoothing misses, down each column.
+
+    With a period, each change is taken less its mean in the earlier cycles, which start
+    after `first_step`. The first cycle then counts as 0.
+    """
+    moves = np.diff(values, axis=0, prepend=0)
+    if period is not None:
+        later = moves[first_step + 1 :]
+        padded = np.pad(later, ((0, -len(later) % period), (0, 0)))
+        cycles = pd.DataFrame(padded.reshape(-1, period * values.shape[1]))
+        usual = cycles.ewm(alpha=1 - _SEASON_MEMORY).mean().shift()
+        unusual = (cycles - usual).fillna(0).to_numpy().reshape(padded.shape)
+        moves[: first_step + 1] = 0
+        moves[first_step + 1 :] = unusual[: len(later)]
+    return lfilter([1], [1, -_LEVEL_MEMORY], moves, axis=0)
 
 
 def _fading_sums(values: np.ndarray) -> np.ndarray:

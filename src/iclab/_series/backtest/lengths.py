@@ -30,7 +30,7 @@ def errors_by_length(backtester: Backtester) -> dict[str, dict[int, float]]:
             # Each copy is made from the one before, and so inherits its fit.
             backtester = backtester.on_second_half(length)
             for forecast in backtester.run(candidates, apply=threads.map):
-                means = forecast.means + problem.event_effects.added
+                means = problem.event_effects.on(forecast.means)
                 means = np.maximum(means, timeline.floors)
                 misses = (means[scored] - timeline.y[scored]) * timeline.scale
                 error = float(np.square(misses).mean())

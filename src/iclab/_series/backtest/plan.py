@@ -32,6 +32,7 @@ from iclab._series.backtest.timeline import Timeline
 from iclab._support.errors import InputError
 from iclab._support.progress import progress_bar
 from iclab._support.threads import single_blas_thread
+from iclab._support.wording import listed
 from iclab._tables.measurements import Measurements, read_series
 from iclab._tables.sources import TableSource
 from iclab._tables.timeaxis import TimeAxis
@@ -174,10 +175,24 @@ def _problems(
         is_blind = misses_season(series.axis, settled + 1, len(series.axis))
         if needs_halves or not is_blind or len(series.columns) > 1:
             return _problems_with_halves(series, choice, request, settled)
-    except TooShortError:
+    except TooShortError as error:
         if needs_halves:
-            raise
+            raise TooShortError(f"{error}{_short_route(choice, request)}") from None
     return _short_problems(series, choice, request)
+
+
+def _short_route(choice: RequestedFeatures, request: BacktestRequest) -> str:
+    """Return a sentence on how to have a short record forecast by smoothing."""
+    if 0 in request.delays:
+        return ". With --horizon 1, exponential smoothing forecasts a short record"
+    given = {
+        "--predictor": request.names_predictors,
+        "--context": request.contexts is not None,
+        "--context-length": request.context_length is not None,
+        "the target's --exclude": not choice.uses_present,
+    }
+    flags = listed(flag for flag, is_given in given.items() if is_given)
+    return f". Or leave out {flags}, and exponential smoothing forecasts the record"
 
 
 def _longest_first(request: BacktestRequest) -> list[tuple[int, int]]:
@@ -267,6 +282,7 @@ def _events(
         lateness=min(_latenesses(request)),
         settled=settled,
         is_short=is_short,
+        may_take_known=choice.uses_present and not request.needs_halves,
     )
 
 

@@ -60,17 +60,21 @@ class StepTimes:
         return str(stamp.date() if self._is_daily else stamp)
 
 
+def ending_band(problem: ForecastProblem, ending: Ending) -> Band:
+    """Return the band of an ending, with the events and the guessed features."""
+    widths_from_guesses = NORMAL_QUANTILE * np.sqrt(problem.guess_variances)
+    widths = np.hypot(ending.widths, widths_from_guesses)
+    return Band.around(ending.forecast.means, widths, problem, adds_events=True)
+
+
 def prediction_table(
-    problem: ForecastProblem, scored: Band, ending: Ending, times: StepTimes
+    problem: ForecastProblem, scored: Band, ahead: Band, times: StepTimes
 ) -> tuple[pd.DataFrame, tuple[dict[str, Any], ...]]:
     """Return `Backtest.predictions` and `Backtest.forecast`.
 
-    The scored rows come from the band `scored`, and the rows to forecast from `ending`.
+    The scored rows come from the band `scored`, and the rows to forecast from `ahead`.
     """
     timeline = problem.literal
-    widths_from_guesses = NORMAL_QUANTILE * np.sqrt(problem.guess_variances)
-    widths = np.hypot(ending.widths, widths_from_guesses)
-    ahead = Band.around(ending.forecast.means, widths, problem, adds_events=True)
     band = np.array(scored)
     band[:, timeline.future] = np.array(ahead)[:, timeline.future]
     # A value on the floor must come out as 0 exactly.

@@ -8,11 +8,11 @@ import dataclasses
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from iclab._series.backtest.disguises import find_disguises
+from iclab._series.backtest.effects import EventEffects
 from iclab._series.backtest.events import Events
 from iclab._series.backtest.features import guess_blanks, linear_weights
 from iclab._series.backtest.timeline import (
@@ -64,20 +64,6 @@ class RequestedFeatures:
     uses_present: bool
 
 
-class EventEffects(NamedTuple):
-    """This class holds what events add to each row's standardised prediction.
-
-    Attributes:
-        added: What they are expected to add.
-        below: How much less they may add.
-        above: How much more they may add.
-    """
-
-    added: np.ndarray
-    below: np.ndarray
-    above: np.ndarray
-
-
 @dataclass(frozen=True, kw_only=True)
 class ForecastProblem:
     """This class holds a timeline, and what a report says of its rows and columns.
@@ -85,7 +71,7 @@ class ForecastProblem:
     Attributes:
         timeline: The standardised rows without their events, which predictors see.
         literal: The same rows with the true values, on which predictors are scored.
-        event_effects: What the events add to a prediction of `timeline`.
+        event_effects: What the events do to a prediction of `timeline`.
         is_calm: For each row, whether no shock touches its prediction or its label.
         axis: The record's time axis, which names the steps.
         with_shocks: The target at each step, in its own units, with no event but its
@@ -135,14 +121,12 @@ class ForecastProblem:
         values = series.columns[target]
         literal = timeline.with_values(values)
         require_range(literal, features, target)
-        added = events.added(timeline.cutoffs, timeline.targets)
-        below, above = events.reach(timeline.cutoffs, timeline.targets)
-        effects = np.array([added, below, above]) / timeline.scale
+        effects = events.effects(timeline.cutoffs, timeline.targets)
         own_columns = features if features else [target]
         return cls(
             timeline=timeline,
             literal=literal,
-            event_effects=EventEffects(*effects),
+            event_effects=effects.standardised(timeline.zero, timeline.scale),
             is_calm=events.is_calm(timeline.cutoffs, timeline.targets),
             axis=series.axis,
             with_shocks=events.with_shocks,

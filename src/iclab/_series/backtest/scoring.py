@@ -34,15 +34,10 @@ class Band(NamedTuple):
         adds_events: bool,
     ) -> "Band":
         """Return the band that reaches `widths` to either side of the means."""
-        lower = means - widths
-        upper = means + widths
+        band = np.array([means, means - widths, means + widths])
         if adds_events:
-            effects = problem.event_effects
-            means = means + effects.added
-            lower += effects.added - effects.below
-            upper += effects.added + effects.above
-        floors = problem.literal.floors
-        return cls(*(np.maximum(each, floors) for each in (means, lower, upper)))
+            band = problem.event_effects.on_band(band)
+        return cls(*np.maximum(band, problem.literal.floors))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

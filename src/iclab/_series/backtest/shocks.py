@@ -28,6 +28,10 @@ _VERY_LATEST_MOVES = 12
 _VERY_LATEST_SHARE = 0.75
 # In a very short record it is at most this many times the median move.
 _MOST_MEDIANS = 4
+# A column that has stood still for this many values has no moves to go by. This share
+# of its level then counts as a usual move.
+_FEWEST_STILL_VALUES = 3
+_SHARE_IF_STILL = 0.1
 # A shock is this many usual moves, which is about six standard deviations of Gaussian
 # ones. A lower bar would catch smaller outliers, but also take noise for them.
 _SHOCK = 4.5
@@ -82,7 +86,6 @@ class Shocks(NamedTuple):
         expected: What they are expected to add at later steps.
         least: The least that they may add at later steps.
         most: The most that they may add at later steps.
-        period: The season that was allowed for, in steps, or None.
     """
 
     starts: np.ndarray
@@ -90,7 +93,6 @@ class Shocks(NamedTuple):
     expected: np.ndarray
     least: np.ndarray
     most: np.ndarray
-    period: int | None
 
 
 def find_shocks(
@@ -114,6 +116,7 @@ def find_shocks(
     if period is not None:
         plain = _usual_sizes(changes(values), settled)
         usual = np.fmax(usual, _LEAST_SHARE_OF_CHANGE * plain)
+    usual = np.where(np.isnan(usual), _usual_if_still(values), usual)
     is_large = np.abs(moves) > _SHOCK * usual * np.sqrt(_steps_since_value(values))
     # A seasonal peak that is up to twice its usual height is no shock.
     is_large &= np.abs(moves) > np.abs(changes(values) - moves)
@@ -135,7 +138,7 @@ def find_shocks(
             continue
         if drivers is None or not drivers.explain(moves, step, newest):
             resume = tracker.follow(step)
-    return tracker.shocks(period, settled)
+    return tracker.shocks(settled)
 
 
 def changes(values: np.ndarray) -> np.ndarray:
@@ -216,7 +219,7 @@ class _ShockTracker:
             self._write(step, excess, share=1, unrest=0 if is_calm else abs(move))
         return len(self._values)
 
-    def shocks(self, period: int | None, settled: int) -> Shocks:
+    def shocks(self, settled: int) -> Shocks:
         """Return the shocks that were followed."""
         rows = pd.DataFrame(self._rows).ffill().to_numpy()
         # The ordinary level is the one at which the settled steps mostly lie. That
@@ -232,7 +235,6 @@ class _ShockTracker:
             expected=expected,
             least=least,
             most=most,
-            period=period,
         )
 
     def _write(self, step: int, excess: float, share: float, unrest: float) -> None:
@@ -289,6 +291,19 @@ def _usual_sizes(moves: np.ndarray, settled: int) -> np.ndarray:
             first_size = min(first_size, _MOST_MEDIANS * median)
         by_step[: first_ones.index[-1] + 1, 0] = first_size
     return np.fmax(*by_step.T)
+
+
+def _usual_if_still(values: np.ndarray) -> np.ndarray:
+    """Return a usual size for the moves of a column that has hardly moved, or NaN.
+
+    It is a share of the column's level, so a column that stands at 0 has none.
+    """
+    before = pd.Series(values).ffill().shift()
+    windows = before.rolling(_LEVEL_SPAN, min_periods=_FEWEST_STILL_VALUES)
+    levels = windows.median().abs()
+    moves = before.diff().abs().rolling(_LEVEL_SPAN, min_periods=1)
+    is_still = (moves.median() == 0) & (levels > 0)
+    return (_SHARE_IF_STILL * levels).where(is_still).to_numpy()
 
 
 def _season(

@@ -115,7 +115,10 @@ def short_record_warning(problems: Sequence[ForecastProblem]) -> str:
     unused = [name for name, reason in dropped.items() if reason == _NO_ROOM]
     if unused:
         text += f". The forecast makes no use of {listed(unused)}"
-    return FEW_TESTS(f"{text}: give a longer record, or a shorter --horizon")
+    remedy = "give a longer record"
+    if last.horizon > 1:
+        remedy += ", or a shorter --horizon"
+    return FEW_TESTS(f"{text}: {remedy}")
 
 
 def _tests_at(timeline: Timeline) -> str:

@@ -155,12 +155,13 @@ def _same_weeks(scores: np.ndarray, years: np.ndarray) -> np.ndarray:
     """Return for each week the same week of each earlier year, or a negative number.
 
     A year is a little over 52 weeks, so a date slips into the next week about once in
-    six years. Before last year, the week that stood out more of the two is taken.
+    six years. Before last year, the week that stood out more of the two is taken. That
+    holds only for last year's peak itself, or the week after it would repeat it too.
     """
     weeks = np.arange(len(scores))[:, None] - _WEEKS_IN_YEAR * years
     sizes = np.nan_to_num(np.abs(scores))
     has_slipped = sizes[(weeks - 1).clip(0)] > sizes[weeks.clip(0)]
-    has_slipped[:, 0] = False
+    has_slipped &= ~has_slipped[:, :1]
     return np.where(has_slipped, weeks - 1, weeks)
 
 

@@ -50,6 +50,7 @@ _SIGHTINGS_TO_LEARN = 3
 # the second it widens no interval.
 _TRUST_TO_FORECAST = 0.25
 _TRUST_TO_WIDEN = 0.05
+_MONTHS = 12
 
 
 class _Evidence(NamedTuple):
@@ -103,6 +104,7 @@ class YearlyEvents:
         self._stride = round(axis.seasons.get("week", 1))
         self._leaves_events = is_long and self._stride > 1
         self._strictness = _STRICTNESS if is_long and self._stride == 1 else 1
+        self._may_slip = self._stride == 1 and axis.seasons["year"] > _MONTHS
         self._levels = like_medians(values, self._stride, _LEVEL_STEPS)
         self._is_positive = np.fmin.accumulate(values) >= 0
         year = axis.seasons["year"]
@@ -226,11 +228,14 @@ class YearlyEvents:
         # An event may scale with the level, add a fixed amount, or on another kind of
         # day lead to the same value as before.
         seen = self._values[evidence.typical]
-        is_certain = evidence.is_confirmed & ~evidence.is_unlike
+        # Among weeks, any event may slip into the next one.
+        is_certain = evidence.is_confirmed & ~evidence.is_unlike & (not self._may_slip)
+        on_any_day = np.zeros(len(levels), bool)
         possible = [
             (1 - _SPREAD) * effects,
             (1 + _SPREAD) * effects,
             self._effects(evidence.largest, levels, evidence.is_unlike),
+            self._effects(evidence.typical, levels, on_any_day),
             seen - self._anomalies.levels[evidence.typical],
             np.where(evidence.is_unlike, seen - levels, effects),
             np.where(is_certain, effects, 0),
