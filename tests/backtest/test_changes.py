@@ -7,7 +7,16 @@ import pandas as pd
 import pytest
 
 from backtest.records import codes
-from backtest.test_events import changed, last, noise, promotions, run, table
+from backtest.test_events import (
+    changed,
+    is_christmas,
+    last,
+    noise,
+    promotions,
+    riders,
+    run,
+    table,
+)
 from iclab import InputError, backtest
 
 
@@ -136,3 +145,22 @@ def test_one_outlier_is_not_called_a_change_of_the_record():
 def test_a_refusal_of_a_short_record_names_the_flag_to_leave_out():
     with pytest.raises(InputError, match="leave out --predictor"):
         run(table(noise(20), "MS"), 3, predictor="ridge")
+
+
+def test_a_known_column_that_never_varies_is_left_out():
+    record = table(changed(100 + noise(), -1, np.nan), promo=np.zeros(200))
+    result = run(record, known="promo")
+    assert result.columns_dropped == {"promo": "constant"}
+    assert result.forecast[-1]["prediction"] == pytest.approx(100, abs=1)
+
+
+def test_the_first_time_of_a_holiday_is_not_called_an_ignored_jump():
+    record = riders("2021-06-01", "2023-12-22", is_christmas, 0.25)
+    assert "shock" not in codes(run(record, 3))
+
+
+def test_a_shift_is_measured_against_a_season_that_the_first_half_cannot_show():
+    steps = np.arange(47)
+    truth = 100 + 40 * (steps % 7 > 4) + 300 * (steps >= 33)
+    result = run(table(truth[:44] + noise(44)), "1:3")
+    assert column(result, "prediction") == pytest.approx(truth[44:], abs=4)

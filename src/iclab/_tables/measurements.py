@@ -75,6 +75,11 @@ class Measurements(NamedTuple):
             names += self.features[source]
         return [name for name in dict.fromkeys(names) if name in self.columns]
 
+    def is_constant(self, text: str) -> bool:
+        """Return whether the column that a user names was left out as constant."""
+        sources = resolve_names([text], self.features)
+        return all(self.dropped.get(source) == "constant" for source in sources)
+
     def matrix(self) -> np.ndarray:
         """Return the features side by side, with a row for each step."""
         return np.column_stack(list(self.columns.values()))

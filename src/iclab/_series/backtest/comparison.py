@@ -138,7 +138,7 @@ class ForecastComparison:
             verdict = f"Nothing chosen in advance beats {rule} beyond chance."
         verdict += f" That rule typically misses by {_miss(self.best_naive)}."
         if self.chosen is not self.best_naive:
-            role = " and makes any forecast" if self.forecaster is self.chosen else ""
+            role = ", and iclab keeps it" if self.forecaster is self.chosen else ""
             verdict += (
                 f" The first half of the record chose {_words(self.chosen)}, which "
                 f"misses by {_miss(self.chosen)}{role}."

@@ -49,8 +49,14 @@ def _last_step(series: Measurements) -> int:
     return int(np.flatnonzero(np.isfinite(series.columns[str(series.target)]))[-1])
 
 
-def shock_warnings(series: Measurements, shocks: Shocks) -> list[str]:
-    """Warn of a shock that the record ends in, and of the earlier ones."""
+def shock_warnings(
+    series: Measurements, shocks: Shocks, yearly: YearlyEvents | None, horizon: int
+) -> list[str]:
+    """Warn of a shock that the record ends in, and of the earlier ones.
+
+    The first time of a yearly event is a shock too. The forecast does not ignore it, so
+    it gets no such warning.
+    """
     warnings: list[str] = []
     starts = shocks.starts
     last_step = _last_step(series)
@@ -62,6 +68,9 @@ def shock_warnings(series: Measurements, shocks: Shocks) -> list[str]:
         )
         warnings.append(OPEN_SHOCK(text))
         starts = starts[:-1]
+    if yearly is not None:
+        starts = np.setdiff1d(starts, yearly.confirmed_sightings())
+        starts = np.setdiff1d(starts, _lone_sightings(series, yearly, horizon))
     if len(starts) > 0:
         text = (
             f"{series.target} jumps far more than usual on "
@@ -72,15 +81,22 @@ def shock_warnings(series: Measurements, shocks: Shocks) -> list[str]:
     return warnings
 
 
+def _lone_sightings(
+    series: Measurements, yearly: YearlyEvents, horizon: int
+) -> np.ndarray:
+    """Return the steps that stood out once, and on which a forecast rests."""
+    last_step = _last_step(series)
+    end = max(len(series.axis), last_step + horizon + 1)
+    return yearly.lone_sightings(np.arange(last_step + 1, end))
+
+
 def yearly_warnings(
     series: Measurements, yearly: YearlyEvents | None, horizon: int
 ) -> list[str]:
     """Warn if a forecast rests on what only one earlier year shows."""
     if yearly is None:
         return []
-    last_step = _last_step(series)
-    end = max(len(series.axis), last_step + horizon + 1)
-    sightings = yearly.lone_sightings(np.arange(last_step + 1, end))
+    sightings = _lone_sightings(series, yearly, horizon)
     if len(sightings) == 0:
         return []
     text = (

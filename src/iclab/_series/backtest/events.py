@@ -220,7 +220,7 @@ def find_events(
     unused = [name for name in removed if name not in late.first_uses]
     dropped = dict.fromkeys(unused, "without a clear effect")
     warnings = [
-        *shock_warnings(series, shocks),
+        *shock_warnings(series, shocks, yearly, horizons[-1]),
         *yearly_warnings(series, yearly, horizons[-1]),
         *untried_warnings(series, split, slips, late),
     ]

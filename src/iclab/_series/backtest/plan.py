@@ -146,7 +146,8 @@ def _known_features(table: Sequence[Measurements], typed: tuple[str, ...]) -> li
         matches: list[str] = []
         for series in table:
             matches += series.named([text])
-        if not matches:
+        # A promotion that was never run, and is not planned, is no mistake.
+        if not matches and not table[0].is_constant(text):
             raise InputError(
                 f"--known {text} names no feature: it is left out, or it tells the time"
             )

@@ -15,6 +15,7 @@ import pandas as pd
 # must be nearer to 1 than to 0, and have at most this standard error.
 _LARGEST_ERROR = 0.25
 _FEWEST_CHANGES = 12
+_FEWEST_CYCLES = 5
 # The level is the median of this many values, so that no promotion counts as a level.
 _LEVEL_SPAN = 13
 # The sizes of the changes are cut at this quantile, so that no outlier decides.
@@ -54,6 +55,7 @@ class EventScale(NamedTuple):
             is_raised = flag[: settled + 1] != np.nanmedian(flag[: settled + 1])
             first = np.where(is_raised, np.nan, first)
         fits = [_growth(first, lag) for lag in [1, *periods]]
+        fits += [_growth_of_season(first, period) for period in periods]
         growth, error = min(fits, key=lambda fit: fit[1])
         return cls(least, is_proportional=growth > 1 / 2 and error < _LARGEST_ERROR)
 
@@ -72,10 +74,7 @@ class EventScale(NamedTuple):
 
 
 def _growth(values: np.ndarray, lag: int) -> tuple[float, float]:
-    """Return the growth of the changes over `lag` steps, and its standard error.
-
-    It is the slope of a regression of their relative sizes on the level's logarithm.
-    """
+    """Return the growth of the changes over `lag` steps, and its standard error."""
     windows = pd.Series(values).ffill().rolling(_LEVEL_SPAN, center=True)
     levels = np.log(windows.median().to_numpy())[lag:]
     sizes = np.abs(values[lag:] - values[:-lag])
@@ -84,7 +83,22 @@ def _growth(values: np.ndarray, lag: int) -> tuple[float, float]:
     sizes = sizes[is_change]
     if len(sizes) < _FEWEST_CHANGES or np.ptp(levels) == 0:
         return 0.0, np.inf
-    sizes = sizes.clip(max=np.quantile(sizes, _LARGEST_QUANTILE))
+    return _slope(sizes.clip(max=np.quantile(sizes, _LARGEST_QUANTILE)), levels)
+
+
+def _growth_of_season(values: np.ndarray, period: int) -> tuple[float, float]:
+    """Return the growth of each cycle's mean change, and its standard error."""
+    cycles = values[len(values) % period :].reshape(-1, period)
+    cycles = cycles[np.isfinite(cycles).all(axis=1)]
+    sizes = np.abs(np.diff(cycles, axis=1)).mean(axis=1)
+    levels = np.log(cycles).mean(axis=1)
+    if len(cycles) < _FEWEST_CYCLES or np.ptp(levels) == 0 or not sizes.any():
+        return 0.0, np.inf
+    return _slope(sizes, levels)
+
+
+def _slope(sizes: np.ndarray, levels: np.ndarray) -> tuple[float, float]:
+    """Regress relative sizes on logarithms of levels, and return slope and error."""
     sizes = sizes / sizes.mean() - 1
     levels = levels - levels.mean()
     slope = levels @ sizes / (levels @ levels)

@@ -109,11 +109,11 @@ def find_shocks(
     explain a move. If `may_start` is given, a shock can come only at the steps that it
     marks.
     """
-    period, seasonal_path = _season(values, periods, settled)
+    seasonal_path = _seasonal_path(values, periods, settled)
     path = values - seasonal_path
     moves = changes(path)
     usual = _usual_sizes(moves, settled)
-    if period is not None:
+    if seasonal_path.any():
         plain = _usual_sizes(changes(values), settled)
         usual = np.fmax(usual, _LEAST_SHARE_OF_CHANGE * plain)
     usual = np.where(np.isnan(usual), _usual_if_still(values), usual)
@@ -306,28 +306,29 @@ def _usual_if_still(values: np.ndarray) -> np.ndarray:
     return (_SHARE_IF_STILL * levels).where(is_still).to_numpy()
 
 
-def _season(
+def _seasonal_path(
     values: np.ndarray, periods: Sequence[int], settled: int
-) -> tuple[int | None, np.ndarray]:
-    """Return the period that explains the settled changes best, and its path.
+) -> np.ndarray:
+    """Return the sum of the usual changes so far, which is 0 if no period helps.
 
-    The path is the sum of the usual changes so far. It is 0 if no period helps.
+    The period is the one that explains the settled changes best. If these are too few
+    to judge a period, it is judged as soon as it can be, and counts from then on.
     """
     plain = np.diff(values, prepend=np.nan)
-    best_period = None
     best_changes = np.zeros(len(values))
     for period in periods:
         warm_up = _FEWEST_CYCLES * period
-        judged = slice(warm_up + 1, settled + 1)
+        judged_at = max(settled, warm_up + _FEWEST_MOVES)
+        judged = slice(warm_up + 1, judged_at + 1)
         if np.isfinite(plain[judged]).sum() < _FEWEST_MOVES:
             continue
         usual_changes = _usual_changes(plain, period)
         so_far = np.nanquantile(np.abs(plain - best_changes)[judged], _USUAL_QUANTILE)
         left = np.nanquantile(np.abs(plain - usual_changes)[judged], _USUAL_QUANTILE)
         if left < _SEASON_GAIN * so_far:
-            best_period = period
-            best_changes = usual_changes
-    return best_period, best_changes.cumsum()
+            first = 0 if judged_at == settled else judged_at + 1
+            best_changes[first:] = usual_changes[first:]
+    return best_changes.cumsum()
 
 
 def _usual_changes(plain: np.ndarray, period: int) -> np.ndarray:

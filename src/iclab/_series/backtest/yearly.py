@@ -171,6 +171,14 @@ class YearlyEvents:
             sightings.append(evidence.typical[is_lone])
         return np.unique(np.concatenate(sightings))
 
+    def confirmed_sightings(self) -> np.ndarray:
+        """Return the sightings from which confirmed events come."""
+        sightings = [np.zeros(0, int)]
+        for evidence, _ in self._found:
+            sightings.append(evidence.typical[evidence.is_confirmed])
+            sightings.append(evidence.largest[evidence.is_confirmed])
+        return np.unique(np.concatenate(sightings))
+
     def _unexplained_anomalies(
         self, values: np.ndarray, year: float, drivers: Drivers
     ) -> Anomalies:
