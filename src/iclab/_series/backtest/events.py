@@ -166,9 +166,7 @@ def find_events(
     lags = {name: [0] if name in known else horizons[:_MOST_LAGS] for name in features}
     first_lags = {name: each[0] for name, each in lags.items()}
     periods = _learnt_periods(values, series.axis, settled)
-    first_known = [features[name][: settled + 1] for name in features if name in known]
-    flags = [each for each in first_known if _is_flag(each)]
-    scale = EventScale.of(values, flags, periods, settled)
+    scale = _event_scale(series, known, periods, settled)
     measured = scale.measured(values)
     taken: list[str] = []
     if is_short:
@@ -198,14 +196,9 @@ def find_events(
         late = LateEffects(calm, terms, periods, lateness, settled)
     ordinary = scale.less(values, late.taken)
 
-    yearly = None
+    yearly = _yearly_events(ordinary, series.axis, horizons[-1], settled, drivers)
     may_start = np.ones(len(values), bool)
-    if _has_yearly_events(values, series.axis, settled):
-        count = len(values) + horizons[-1]
-        is_long = _learns_year(values, series.axis, settled)
-        yearly = YearlyEvents(
-            ordinary, series.axis, count, settled, drivers, is_long=is_long
-        )
+    if yearly is not None:
         ordinary = ordinary - yearly.taken
         # Neither a yearly event nor the way back from it is a shock.
         may_start = ~yearly.is_event
@@ -255,6 +248,26 @@ def settling_step(series: Measurements, settled: int) -> int:
         if np.isin(early, find_shocks(values, periods, step).starts).all():
             return step
     return settled
+
+
+def _event_scale(
+    series: Measurements, known: Collection[str], periods: Sequence[int], settled: int
+) -> EventScale:
+    """Return the scale on which the target's events are measured."""
+    first = {name: each[: settled + 1] for name, each in series.columns.items()}
+    flags = [each for name, each in first.items() if name in known and _is_flag(each)]
+    return EventScale.of(series.columns[str(series.target)], flags, periods, settled)
+
+
+def _yearly_events(
+    values: np.ndarray, axis: TimeAxis, horizon: int, settled: int, drivers: Drivers
+) -> YearlyEvents | None:
+    """Return the yearly events up to the horizon, if the record may have any."""
+    if not _has_yearly_events(values, axis, settled):
+        return None
+    is_long = _learns_year(values, axis, settled)
+    count = len(values) + horizon
+    return YearlyEvents(values, axis, count, settled, drivers, is_long=is_long)
 
 
 def _hard_to_learn(
