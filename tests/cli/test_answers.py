@@ -44,7 +44,7 @@ def test_the_full_table_has_every_field_of_the_json(command, cli):
             "lowers the error by 0.197",
         ),
         ("theory --tau 1.03125 --formula-only", "an infinite mean squared error"),
-        ("theory --dim 4 --kappa 0.5", "simulated, since the formula"),
+        ("theory --dim 8 --kappa 0.5", "simulated, since the formula"),
         ("theory --tau inf --kappa inf", "endless prompts, each with a new task"),
         ("theory --test-alpha 8", "4,096 prompts of 128 examples"),
         ("simulate --dim 4 --task sign --repeats 2", "Its accuracy is 0."),

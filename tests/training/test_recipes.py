@@ -357,7 +357,7 @@ def test_a_context_past_the_learned_positions_is_refused():
     longer = FRESH.replace(test_context_length=13)
     with pytest.raises(
         InputError,
-        match="positions for at most 12 tokens, not 13: lower --test-context-length",
+        match=r"positions for at most 12 tokens, not 13: train .* --no-positions",
     ):
         check_training(longer, "gpt+delta")
     check_training(longer, "gated+delta")
