@@ -1,5 +1,8 @@
 """Everything public is documented."""
 
+import ast
+import builtins
+import doctest
 import inspect
 import re
 from pathlib import Path
@@ -43,6 +46,34 @@ def test_everything_public_is_documented(name, value):
     assert not inspect.isclass(value) or all(
         inspect.getdoc(member) for member in members(value)
     )
+
+
+def undefined_names(docstring):
+    """Return the names that a docstring's examples read, but neither import nor set."""
+    examples = doctest.DocTestParser().get_examples(docstring)
+    read = set()
+    defined = set(dir(builtins))
+    for node in ast.walk(ast.parse("".join(each.source for each in examples))):
+        if isinstance(node, ast.Name):
+            (read if isinstance(node.ctx, ast.Load) else defined).add(node.id)
+        elif isinstance(node, ast.alias):
+            defined.add(node.asname or node.name)
+        elif isinstance(node, ast.ClassDef | ast.FunctionDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.arg):
+            defined.add(node.arg)
+    return read - defined
+
+
+def test_an_example_that_leans_on_its_module_is_found():
+    assert undefined_names(">>> import iclab\n>>> Experiment(dim=2)") == {"Experiment"}
+
+
+@pytest.mark.parametrize(("name", "value"), [*public_objects()])
+def test_each_example_can_be_pasted_as_it_stands(name, value):
+    owners = [value, *members(value)] if inspect.isclass(value) else [value]
+    for owner in owners:
+        assert not undefined_names(inspect.getdoc(owner))
 
 
 def test_the_api_page_has_every_namespace():

@@ -39,8 +39,11 @@ class Kernel(abc.ABC):
     To add one, implement `evaluate`. Make it a dataclass, and a sweep can vary its
     fields as `kernel.FIELD`.
 
+    >>> from dataclasses import dataclass
+    >>> import numpy as np
+    >>> import iclab
     >>> @dataclass(frozen=True)
-    ... class Triangle(Kernel):
+    ... class Triangle(iclab.kernels.Kernel):
     ...     width: float
     ...
     ...     def evaluate(self, lags):
@@ -127,7 +130,11 @@ class Mixture(Kernel):
     The arguments are pairs of a kernel and its weight p_i. The weights must sum to 1.
     Every prompt has this one kernel. With `mix={...}`, each draws its own.
 
-    >>> Mixture((Constant(1), 0.75), (Independent(), 0.25)).evaluate(np.arange(3.0))
+    >>> import numpy as np
+    >>> import iclab
+    >>> shared = (iclab.kernels.Constant(1), 0.75)
+    >>> own = (iclab.kernels.Independent(), 0.25)
+    >>> iclab.kernels.Mixture(shared, own).evaluate(np.arange(3.0))
     array([1.  , 0.75, 0.75])
     """
 

@@ -21,10 +21,10 @@ class Distribution(abc.ABC):
 
     Make it a dataclass, and a sweep can vary its fields as `noise.FIELD`.
 
-    >>> class Laplace(Distribution):
+    >>> import iclab
+    >>> class Laplace(iclab.noise.Distribution):
     ...     def draw(self, rng, shape):
     ...         return rng.laplace(scale=0.5**0.5, size=shape)
-    >>> import iclab
     >>> experiment = iclab.Experiment(dim=2, noise=Laplace(), noise_var=3)
     >>> round(iclab.evaluate(experiment, "zero").icl_error)
     4

@@ -35,7 +35,9 @@ class Spectrum(abc.ABC):
     A spectrum is scaled to the trace d. To add one, implement `evaluate`. Make it a
     dataclass, and a sweep can vary its fields as `task_cov.FIELD`.
 
-    >>> class Halving(Spectrum):
+    >>> import numpy as np
+    >>> import iclab
+    >>> class Halving(iclab.spectra.Spectrum):
     ...     def evaluate(self, dim):
     ...         return 0.5 ** np.arange(dim)
     >>> Halving().variances(2).round(3)
@@ -135,7 +137,8 @@ class Mixture(Spectrum):
     a single pair scales a spectrum. Every prompt has this one covariance. With
     `mix={...}`, each draws its own.
 
-    >>> Mixture((Isotropic(), 9)).variances(2)
+    >>> import iclab
+    >>> iclab.spectra.Mixture((iclab.spectra.Isotropic(), 9)).variances(2)
     array([9., 9.])
     """
 

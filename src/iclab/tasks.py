@@ -54,13 +54,15 @@ class Family(abc.ABC):
     To add one, implement `label`. Implement `draw` too, unless a task is one vector
     w ~ N(0, C). Make it a dataclass, and a sweep can vary its fields as `task.FIELD`.
 
+    >>> from dataclasses import dataclass
+    >>> import numpy as np
+    >>> import iclab
     >>> @dataclass(frozen=True)
-    ... class Wave(Family):
+    ... class Wave(iclab.tasks.Family):
     ...     frequency: float = 1.0
     ...
     ...     def label(self, tasks, x):
     ...         return np.sin(self.frequency * np.vecdot(x, tasks[:, None]))
-    >>> import iclab
     >>> prompts = iclab.PromptDistribution(dim=3, task=Wave(2))
     >>> iclab.sample_prompts(prompts, 5).y.shape
     (5, 12)
@@ -99,13 +101,14 @@ class Stochastic(Family):
 
     In this example, each label is the sign of x·w, flipped one time in ten.
 
-    >>> class Flipped(Stochastic):
+    >>> import numpy as np
+    >>> import iclab
+    >>> class Flipped(iclab.tasks.Stochastic):
     ...     binary = True
     ...
     ...     def draw_labels(self, rng, tasks, x):
     ...         signs = np.where(np.vecdot(x, tasks[:, None]) > 0, 1, -1)
     ...         return np.where(rng.random(signs.shape) < 0.1, -signs, signs)
-    >>> import iclab
     >>> prompts = iclab.PromptDistribution(dim=3, task=Flipped())
     >>> np.unique(iclab.sample_prompts(prompts, 5).y)
     array([-1.,  1.])
@@ -140,13 +143,14 @@ class Process(Family):
 
     This example predicts the first coordinate of a point that turns by the angle w_1.
 
-    >>> class Rotation(Process):
+    >>> import numpy as np
+    >>> import iclab
+    >>> class Rotation(iclab.tasks.Process):
     ...     def run(self, rng, tasks, steps, dim):
     ...         start = rng.uniform(0, 2 * np.pi, (len(tasks), 1))
     ...         angles = start + tasks[:, :1] * np.arange(steps + 1)
     ...         points = np.stack([np.cos(angles), np.sin(angles)], axis=2)
     ...         return points[:, :-1], points[:, 1:, 0]
-    >>> import iclab
     >>> prompts = iclab.PromptDistribution(dim=2, task=Rotation())
     >>> iclab.sample_prompts(prompts, 5).x.shape
     (5, 8, 2)
@@ -303,8 +307,10 @@ class GaussianProcess(Stochastic):
     The function is drawn jointly at a prompt's tokens and nowhere else, so no pool can
     hold it. In a batch, a task is the row (length, scale).
 
+    >>> import numpy as np
+    >>> import iclab
     >>> x = np.array([[0.0], [0.5]])
-    >>> GaussianProcess(length=0.5, scale=2).covariance(x, x).round(2)
+    >>> iclab.tasks.GaussianProcess(length=0.5, scale=2).covariance(x, x).round(2)
     array([[4.  , 2.43],
            [2.43, 4.  ]])
     """

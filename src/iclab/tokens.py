@@ -35,10 +35,11 @@ class Distribution(abc.ABC):
 
     Make it a dataclass, and a sweep can vary its fields as `tokens.FIELD`.
 
-    >>> class Binary(Distribution):
+    >>> import numpy as np
+    >>> import iclab
+    >>> class Binary(iclab.tokens.Distribution):
     ...     def draw(self, rng, gaussian):
     ...         return np.sign(gaussian)
-    >>> import iclab
     >>> prompts = iclab.PromptDistribution(dim=4, tokens=Binary())
     >>> np.unique(iclab.sample_prompts(prompts, 5).x)
     array([-0.5,  0.5])

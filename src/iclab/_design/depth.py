@@ -83,7 +83,8 @@ def depth(
         predictor: The kind of descent: best-descent, gradient-descent or gdpp.
         finite_size: Answer for the stated d. Turned off, give the limit d → ∞.
 
-    >>> depth(Experiment(dim=8), target_error=0.05).steps
+    >>> import iclab
+    >>> iclab.design.depth(iclab.Experiment(dim=8), target_error=0.05).steps
     3
     """
     target = checks.positive("target_error", target_error)

@@ -97,7 +97,8 @@ def length(
         seed: Fixes any simulation.
         progress: Show the progress of any simulation on standard error.
 
-    >>> length(Experiment(), target_error=0.2).context_length
+    >>> import iclab
+    >>> iclab.design.length(iclab.Experiment(), target_error=0.2).context_length
     223
     """
     target = checks.positive("target_error", target_error)

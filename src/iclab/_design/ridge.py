@@ -83,7 +83,8 @@ def ridge(
         seed: Fixes any simulation.
         progress: Show the progress of any simulation on standard error.
 
-    >>> best = ridge(Experiment(tau=1.5))
+    >>> import iclab
+    >>> best = iclab.design.ridge(iclab.Experiment(tau=1.5))
     >>> round(best.icl_error, 2), round(best.baseline_error, 2)
     (0.45, 0.77)
     """

@@ -103,8 +103,10 @@ def spectrum(
         seed: Fixes any simulation.
         progress: Show the progress of any simulation on standard error.
 
-    >>> few_tasks = Experiment(dim=100, alpha=1, kappa=0.2, task_cov="powerlaw:0.9")
-    >>> best = spectrum(few_tasks, finite_size=False)
+    >>> import iclab
+    >>> sizes = iclab.Experiment(dim=100, alpha=1, kappa=0.2)
+    >>> few_tasks = sizes.replace(task_cov="powerlaw:0.9")
+    >>> best = iclab.design.spectrum(few_tasks, finite_size=False)
     >>> round(best.baseline_error, 3), round(best.power_law_error, 3)
     (0.782, 0.645)
     >>> round(best.icl_error, 3)

@@ -77,16 +77,17 @@ class Experiment(ExperimentAttributes):
         kappa: k/d. If neither is given it is 10, but a causal model takes fresh tasks,
             and `gp` tasks are always fresh.
 
-    >>> experiment = Experiment(dim=10, kappa=2, test_task_cov="spike:3")
+    >>> import iclab
+    >>> experiment = iclab.Experiment(dim=10, kappa=2, test_task_cov="spike:3")
     >>> experiment.n_prompts, experiment.n_tasks, experiment.test_task_cov
     (400, 20, Spike(direction=3))
 
     Equal experiments give equal results. A causal model tells a number of prompts or
     tasks that was left unset from its default, and so equality does too.
 
-    >>> Experiment(dim=10, tau=4) == Experiment(dim=10, n_prompts=400)
+    >>> iclab.Experiment(dim=10, tau=4) == iclab.Experiment(dim=10, n_prompts=400)
     True
-    >>> Experiment(dim=10, tau=4) == Experiment(dim=10)
+    >>> iclab.Experiment(dim=10, tau=4) == iclab.Experiment(dim=10)
     False
     """
 

@@ -63,13 +63,14 @@ class PromptDistribution(PromptFields):
     attribute. `iclab.kernels`, `spectra`, `tasks`, `tokens` and `noise` hold the
     classes behind the names.
 
-    >>> PromptDistribution(dim=10, alpha=2, kernel="exponential:4").context_length
+    >>> import iclab
+    >>> iclab.PromptDistribution(dim=10, alpha=2, kernel="exponential:4").context_length
     20
 
     With `mix`, each prompt first draws one of the `components`. A setting that differs
     between them has no one value, so reading it raises an `InputError`.
 
-    >>> mixture = PromptDistribution(mix={"noise_var": [0.1, 0.9]})
+    >>> mixture = iclab.PromptDistribution(mix={"noise_var": [0.1, 0.9]})
     >>> [(each.settings, each.weight) for each in mixture.components]
     [({'noise_var': 0.1}, 0.5), ({'noise_var': 0.9}, 0.5)]
     """

@@ -88,7 +88,9 @@ def sample_prompts(
             with replacement. By default each prompt has a fresh task.
         dtype: float32 or float64.
 
-    >>> sample_prompts(PromptDistribution(dim=3, context_length=5), 2).x.shape
+    >>> import iclab
+    >>> prompts = iclab.PromptDistribution(dim=3, context_length=5)
+    >>> iclab.sample_prompts(prompts, 2).x.shape
     (2, 5, 3)
     """
     n_prompts = checks.integer("n_prompts", n_prompts)
@@ -110,7 +112,9 @@ def prompt_batches(
     never those on which `evaluate` tests. The memory in use does not grow. Each array
     is contiguous and writable, as `torch.from_numpy` wants it.
 
-    >>> batches = prompt_batches(PromptDistribution(dim=3, context_length=5), 64)
+    >>> import iclab
+    >>> prompts = iclab.PromptDistribution(dim=3, context_length=5)
+    >>> batches = iclab.prompt_batches(prompts, 64)
     >>> next(batches).y.shape
     (64, 5)
     """

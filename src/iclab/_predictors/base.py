@@ -266,11 +266,12 @@ class Baseline(abc.ABC):  # noqa: B024
     To add one, implement `predictor`. A predictor that need not know the experiment
     needs no class, since `iclab.evaluate` takes any function.
 
-    >>> class ShrunkLastLabel(Baseline):
+    >>> import numpy as np
+    >>> import iclab
+    >>> class ShrunkLastLabel(iclab.baselines.Baseline):
     ...     def predictor(self, experiment, *, seed=0):
     ...         gain = experiment.test.kernel.evaluate(np.ones(1))[0]
     ...         return lambda x, y, x_query: gain * y[:, -1]
-    >>> import iclab
     >>> experiment = iclab.Experiment(dim=2, kernel="ar1:0.9", query="correlated")
     >>> round(iclab.evaluate(experiment, ShrunkLastLabel()).icl_error, 1)
     0.2

@@ -65,7 +65,7 @@ class Bayes(Baseline):
 
     >>> import iclab
     >>> experiment = iclab.Experiment(dim=4, alpha=2, mix={"noise_var": [0.01, 1]})
-    >>> result = iclab.evaluate(experiment, Bayes(), versus=Oracle())
+    >>> result = iclab.evaluate(experiment, iclab.baselines.Bayes(), versus="oracle")
     >>> 0 < result.prediction_gap < 0.01  # This is the cost of not being told.
     True
     """

@@ -39,7 +39,9 @@ class Prediction(NamedTuple, Generic[ArrayT]):
             mixture.
         rank: The probability of a label below the true one, read off likewise.
 
-    >>> Prediction.from_probability(np.array([0.75])).mean
+    >>> import numpy as np
+    >>> import iclab
+    >>> iclab.Prediction.from_probability(np.array([0.75])).mean
     array([0.5])
     """
 

@@ -44,10 +44,12 @@ def theory(
         ComputationError: If the formula has no solution, and a simulation is not
             allowed or would take too long.
 
-    >>> result = theory(Experiment(kernel="exponential:3", query="correlated"))
+    >>> import iclab
+    >>> experiment = iclab.Experiment(kernel="exponential:3", query="correlated")
+    >>> result = iclab.theory(experiment)
     >>> result.source, round(result.icl_error, 2)
     ('formula', 0.54)
-    >>> theory(Experiment(dim=8, kernel="exponential:20", query="correlated")).source
+    >>> iclab.theory(experiment.replace(dim=8, kernel="exponential:20")).source
     'simulation'
     """
     checked = checked_options(options)

@@ -362,8 +362,10 @@ class ReducedModel(FittedModel):
     Args:
         weights: The matrix Γ, of shape d×(d+1).
 
-    >>> one_step = ReducedModel(np.eye(32, 33))
-    >>> round(one_step.risk(PromptDistribution(noise_var=0)), 6)  # (d + 1)/ℓ
+    >>> import numpy as np
+    >>> import iclab
+    >>> one_step = iclab.ReducedModel(np.eye(32, 33))
+    >>> round(one_step.risk(iclab.PromptDistribution(noise_var=0)), 6)  # (d + 1)/ℓ
     0.257812
     """
 

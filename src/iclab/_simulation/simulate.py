@@ -63,7 +63,8 @@ def simulate(
         progress: Show progress on standard error.
         **options
 
-    >>> result = simulate(Experiment(dim=8), repeats=5)
+    >>> import iclab
+    >>> result = iclab.simulate(iclab.Experiment(dim=8), repeats=5)
     >>> result.converged, result.weights.shape, result.icl_path
     (True, (5, 8, 9), 'exact')
     """

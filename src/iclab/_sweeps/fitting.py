@@ -49,7 +49,7 @@ def fit_power_laws(
     >>> import iclab
     >>> vary = {"alpha": "log:100:10000:6"}
     >>> table = iclab.sweep(iclab.Experiment(kappa="inf"), vary, "asymptotic")
-    >>> fit = fit_power_laws(table).iloc[0]
+    >>> fit = iclab.fit_power_laws(table).iloc[0]
     >>> print(f"{fit['exponent']:.1f}", fit["bends"])
     1.0 False
     """

@@ -93,8 +93,9 @@ def sweep(
         **options: The methods' own arguments, such as `ridge`, `training_time`,
             `repeats`, `steps` and `seed`.
 
-    >>> experiment = Experiment(kernel="exponential:1")
-    >>> table = sweep(experiment, {"kernel.length": [0, 2]}, "asymptotic")
+    >>> import iclab
+    >>> experiment = iclab.Experiment(kernel="exponential:1")
+    >>> table = iclab.sweep(experiment, {"kernel.length": [0, 2]}, "asymptotic")
     >>> table[["kernel.length", "method", "icl_error"]].round(3)
        kernel.length      method  icl_error
     0              0  asymptotic      0.290

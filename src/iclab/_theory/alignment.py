@@ -50,7 +50,9 @@ class Alignment(ExperimentResult):
 def alignment(experiment: Experiment, *, ridge: float = 0.0) -> Alignment:
     """Return the alignment paper's measures, for any experiment that the theory covers.
 
-    >>> round(alignment(Experiment(task_cov="linear")).inverse_trace, 9)
+    >>> import iclab
+    >>> measures = iclab.asymptotics.alignment(iclab.Experiment(task_cov="linear"))
+    >>> round(measures.inverse_trace, 9)
     1.0
     """
     resolvent = solve_fixed_point(problem_of(experiment, ridge))

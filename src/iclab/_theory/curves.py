@@ -197,10 +197,13 @@ def curve(
     A list of experiments is one more array, along which the noise, kernels, task or
     lengths may change. For attention, they must share the dimension and covariances.
 
-    >>> curve(Experiment(), tau=[0.5, 1, 4], finite_size=False).icl_error.round(3)
+    >>> import iclab
+    >>> experiment = iclab.Experiment()
+    >>> limit = iclab.asymptotics.curve(experiment, tau=[0.5, 1, 4], finite_size=False)
+    >>> limit.icl_error.round(3)
     array([0.828,   inf, 0.29 ])
-    >>> noisy = [Experiment(noise_var=noise) for noise in (0.1, 1)]
-    >>> curve(noisy, predictor="bayes-ridge").icl_error.round(2)
+    >>> noisy = [iclab.Experiment(noise_var=noise) for noise in (0.1, 1)]
+    >>> iclab.asymptotics.curve(noisy, predictor="bayes-ridge").icl_error.round(2)
     array([0.13, 1.24])
     """
     if isinstance(experiment, list | tuple) and len(experiment) > 0:

@@ -77,8 +77,9 @@ def train(
     Raises:
         ComputationError: If the loss diverges. The message names the step and a remedy.
 
-    >>> experiment = Experiment(dim=3, context_length=12, n_prompts=500)
-    >>> run = train(experiment, "linear", steps=500, seeds=1, test_prompts=2000)
+    >>> import iclab
+    >>> experiment = iclab.Experiment(dim=3, context_length=12, n_prompts=500)
+    >>> run = iclab.train(experiment, "linear", steps=500, seeds=1, test_prompts=2000)
     >>> run.icl_error < 0.5  # Predicting zero scores 1.01.
     True
     """

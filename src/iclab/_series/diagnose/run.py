@@ -108,10 +108,12 @@ def diagnose(
         InputError: If the table cannot be read, is ambiguous or is too short. The
             message names the remedy.
 
+    >>> import iclab
     >>> import numpy as np
     >>> from scipy.signal import lfilter
     >>> shocks = np.random.default_rng(0).standard_normal((20_000, 4))
-    >>> result = diagnose(lfilter([1], [1, -0.8], shocks, axis=0), context_length=64)
+    >>> series = lfilter([1], [1, -0.8], shocks, axis=0)
+    >>> result = iclab.diagnose(series, context_length=64)
     >>> round(result.k2, 1), round(result.law_length), result.verdict[:13]
     (4.5, 14, 'The law holds')
     """

@@ -24,7 +24,7 @@ class Method(abc.ABC):
             change it whenever the results would change.
 
     >>> import iclab
-    >>> class NoiseFloor(Method):
+    >>> class NoiseFloor(iclab.methods.Method):
     ...     def run(self, experiment, *, margin=0.0):
     ...         return {"icl_error": experiment.test.noise_var + margin}
     >>> table = iclab.sweep(iclab.Experiment(), {"margin": [0, 1]}, NoiseFloor())
@@ -56,7 +56,7 @@ class FittedMethod(Method):
     settings, or in the options of `score`, share one call of `fit`.
 
     >>> import iclab
-    >>> class Shrunk(FittedMethod):
+    >>> class Shrunk(iclab.methods.FittedMethod):
     ...     def fit(self, experiment, *, seed=0):
     ...         return iclab.simulate(experiment, repeats=1, seed=seed).models[0]
     ...

@@ -29,8 +29,10 @@ def as_method(method: MethodLike) -> Method:
     """Return the `Method` that a sweep makes of a name, a model or a predictor.
 
     >>> import iclab
-    >>> as_method(iclab.baselines.Nearest(5)).name, as_method("Linear+Softmax").name
-    ('nearest:5', 'linear+softmax')
+    >>> iclab.methods.as_method(iclab.baselines.Nearest(5)).name
+    'nearest:5'
+    >>> iclab.methods.as_method("Linear+Softmax").name
+    'linear+softmax'
     """
     if isinstance(method, Method):
         return method
