@@ -40,6 +40,11 @@ class _TrainingRequest(NamedTuple):
     start: WarmStart | None
 
 
+# A batch of the test has one query and no backward pass, so for a deep model it takes
+# about this share of a step's time. It serves only the estimate of the time left.
+_STEPS_A_TEST_BATCH = 0.15
+
+
 @takes(TrainingOptions)
 def train(
     experiment: Experiment,
@@ -157,10 +162,11 @@ def _finished(
     def train_seed(repeat: int, advance: Advance) -> SeedState:
         return loop.finish(plan, repeat, saved[repeat], folder, advance)
 
-    # Progress is counted in batches, and each seed is tested on two kinds of prompts.
+    # Progress is counted in steps, and each seed is tested on two kinds of prompts.
     test_batches = 2 * options.test_prompts / options.batch_size
+    test_work = _STEPS_A_TEST_BATCH * test_batches
     steps_done = [state.step for state in saved if state is not None]
-    total = options.seeds * (loop.work_until(plan, options.steps) + test_batches)
+    total = options.seeds * (loop.work_until(plan, options.steps) + test_work)
     total -= sum(loop.work_until(plan, steps) for steps in steps_done)
     label = "resuming" if any(steps_done) else "training"
     with progress_bar(label, total, progress) as advance:
@@ -173,4 +179,8 @@ def _finished(
                 # The remedy for divergence is another setting, in the same folder.
                 folder.release_if_empty()
             raise
-        return result_of(plan, states, warnings, advance)
+
+        def advance_test(batches: float) -> None:
+            advance(_STEPS_A_TEST_BATCH * batches)
+
+        return result_of(plan, states, warnings, advance_test)
