@@ -132,7 +132,7 @@ def test_vary(cli, text, values):
         ("--plot a.png --ylim 1", "LOW,HIGH"),
         ("--plot a.png --panels kapa", "did you mean 'kappa'"),
         ("--plot a.png --x efective_length", "did you mean 'effective_length'"),
-        ("--method theory:lasso", "unknown predictor"),
+        ("--method theory:lasso", "lasso has no formula"),
         ("--slurm --out a --sbatch array=1-3", "following its jobs"),
         ("--slurm --out a --sbatch mem=1G", "--memory"),
         ("--vary kernel.length=1", "--kernel exponential:1"),

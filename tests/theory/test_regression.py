@@ -236,5 +236,5 @@ def test_refusals(cli):
     assert cli("theory --predictor ridge:1 --noise student:4").refused(
         "--test-noise student:4"
     )
-    with pytest.raises(InputError, match="unknown predictor"):
+    with pytest.raises(InputError, match="has no formula"):
         theory(Experiment(), predictor=baselines.Zero())
