@@ -68,8 +68,8 @@ def checked_options(given: TheoryKeywords) -> TheoryOptions:
         if named.is_built_in and _kind_of(named.label) in FORMULAS:
             return TheoryOptions.of({**given, "predictor": named.label})
         raise InputError(
-            f"{named.label} has no formula: score it with `iclab evaluate`, or choose "
-            f"from attention, {', '.join(FORMULAS)}"
+            f"{_kind_of(named.label)} has no formula: score it with `iclab evaluate`, "
+            f"or choose from attention, {', '.join(FORMULAS)}"
         )
     unknown = checks.unknown("predictor", predictor, ["attention", *FORMULAS])
     raise InputError(f"{unknown}. `iclab evaluate` scores any other")
