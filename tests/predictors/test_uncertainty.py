@@ -145,6 +145,8 @@ def test_return_std_is_used_also_through_a_pipeline():
 @pytest.mark.parametrize(
     ("dim", "length", "penalty"), [(3, 20, 0.1), (8, 4, 1), (4, 12, 1e-4)]
 )
+# From version 1.10, scikit-learn spells the penalty in a way that earlier ones refuse.
+@pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning")
 def test_logistic_is_scikit_learns(dim, length, penalty):
     experiment = Experiment(dim=dim, context_length=length, task="sign")
     x, y, x_query = iclab.sample_prompts(experiment.test, 12)[:3]

@@ -111,13 +111,13 @@ def training_answer(result: "Training") -> str:
     findings = [
         error_sentence("The trained model", result.icl_error, result.icl_stderr),
         *_other_score_sentences(values),
+        *_pool_sentences(result),
     ]
     if result.bayes_error is not None:
         findings.append(floor_sentence(result.bayes_error, result.bayes_stderr))
     if values.get(_BAYES_LOG_LOSS.mean) is not None and result.log_loss is not None:
         reading = _score_reading(values, LOG_LOSS, _BAYES_LOG_LOSS)
         findings.append(f"The best possible log loss is {reading}.")
-    findings += _pool_sentences(result)
     if result.seeds > 1:
         runs = (
             f"in each of {result.seeds:,} runs, and ± is the standard error over them"
