@@ -1,6 +1,7 @@
 """Each prompt of a mixture draws its own settings."""
 
 import copy
+import math
 import pickle
 from dataclasses import dataclass
 
@@ -12,9 +13,8 @@ from support import assert_mean, assert_same_means
 import iclab
 from iclab import Experiment, InputError, PromptDistribution, kernels, spectra, tasks
 from iclab._experiment.experiment import content_labels, sizes_used, with_test
-from iclab._experiment.labelling import pool_of, task_pool
+from iclab._experiment.labelling import one_task, pool_of, task_pool
 from iclab._experiment.prompts import by_size, task_covariance, token_correlation
-from iclab._experiment.sampler import tasks_of
 from iclab._experiment.settings import PROMPT_KEYS, SETTINGS
 from iclab._experiment.streams import draw_prompts, regrouped, sequence_blocks
 
@@ -24,6 +24,14 @@ NOISES = {"noise_var": [0.1, 0.9]}
 class Slope(spectra.Spectrum):
     def evaluate(self, dim):
         return np.arange(1.0, dim + 1)
+
+
+def tasks_of(batch, prompts, index):
+    """Return the tasks of one component's prompts, in the shape of their family."""
+    shape = one_task(prompts.components[index].prompts).shape
+    tasks = batch.tasks[batch.component == index]
+    flat = tasks.reshape(len(tasks), math.prod(tasks.shape[1:]))
+    return flat[:, : math.prod(shape)].reshape(len(tasks), *shape)
 
 
 @dataclass(frozen=True)

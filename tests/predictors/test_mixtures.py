@@ -13,7 +13,7 @@ from iclab import Experiment, InputError, baselines
 from iclab._experiment.prompts import feature_covariance, task_covariance
 from iclab._experiment.streams import sequence_blocks
 from iclab._predictors import label_evidence
-from iclab._predictors.floor import sampled_floor
+from iclab._predictors.floor import floor_scorer
 from iclab._predictors.reports import over_repeats
 from iclab._predictors.resolve import BASELINES
 
@@ -216,7 +216,7 @@ def test_bayes_refuses_what_it_cannot_compute(settings, words):
     experiment = SMALL.replace(**settings)
     with pytest.raises(InputError, match=words):
         iclab.evaluate(experiment, "bayes")
-    assert sampled_floor(experiment.test, 10, 0) is None
+    assert floor_scorer(experiment.test, 10, 0) is None
 
 
 def test_the_oracle_refuses_bare_arrays():
@@ -228,7 +228,7 @@ def test_the_oracle_refuses_bare_arrays():
 def test_the_floor_is_the_error_of_bayes_on_the_same_prompts(mix):
     experiment = SMALL.replace(mix=mix)
     result = iclab.evaluate(experiment, "bayes", test_prompts=300, seed=3)
-    assert sampled_floor(experiment.test, 300, 3).mean == pytest.approx(
+    assert floor_scorer(experiment.test, 300, 3).overall().mean == pytest.approx(
         result.icl_error
     )
 

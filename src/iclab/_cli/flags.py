@@ -229,15 +229,19 @@ def gather(
     return _on_top_of(in_file, typed), options_in_file | _without_none(options)
 
 
+def key_and_values(flag: str, text: str) -> tuple[str, str]:
+    """Split what follows `--vary` or `--mix` at its equals sign, or refuse it."""
+    key, equals, values = text.partition("=")
+    if not equals:
+        raise InputError(f"write {flag} {text!r} as KEY=A,B,C or KEY=START:STOP:STEP")
+    return key, values
+
+
 def _typed_mix(flag: str, texts: list[str]) -> Mix:
     """Return the mix of a repeated flag, whose values may name a user's objects."""
     table = {}
     for text in texts:
-        name, equals, values = text.partition("=")
-        if not equals:
-            raise InputError(
-                f"write {flag} {text!r} as KEY=A,B,C or KEY=START:STOP:STEP"
-            )
+        name, values = key_and_values(flag, text)
         if name in table:
             raise InputError(
                 f"{flag} {name} is given twice: list all its values in one"

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from iclab._cli.flags import over_saved, typed_setting
+from iclab._cli.flags import key_and_values, over_saved, typed_setting
 from iclab._cli.output import note
 from iclab._experiment import sizes
 from iclab._experiment.axes import TextReader, keys_of
@@ -168,11 +168,7 @@ def _typed_axes(typed: list[str], fixed: Collection[str]) -> dict[str, str]:
     """Return the text of each axis of `--vary`, under the one spelling of its name."""
     axes = {}
     for text in typed:
-        given, equals, values = text.partition("=")
-        if not equals:
-            raise InputError(
-                f"write --vary {text!r} as KEY=A,B,C or KEY=START:STOP:STEP"
-            )
+        given, values = key_and_values("--vary", text)
         keys = keys_of(given)
         name = "+".join(keys)
         if name in axes:

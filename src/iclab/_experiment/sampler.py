@@ -18,7 +18,7 @@ from iclab._experiment.batches import (
     with_components,
 )
 from iclab._experiment.combinations import takes_noise
-from iclab._experiment.labelling import Pool, one_task, pool_of
+from iclab._experiment.labelling import Pool, pool_of
 from iclab._experiment.plain_sampler import PlainSampler, RowSettings, Sources
 from iclab._experiment.prompts import (
     PromptDistribution,
@@ -193,11 +193,3 @@ def _place(target: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
     target[rows] = np.nan
     corner = (slice(None), *(slice(size) for size in values.shape[1:]))
     target[corner][rows] = values
-
-
-def tasks_of(batch: Prompts, prompts: PromptDistribution, index: int) -> np.ndarray:
-    """Return the tasks of one component's prompts, in the shape of their family."""
-    shape = one_task(prompts.components[index].prompts).shape
-    tasks = batch.tasks[batch.component == index]
-    flat = tasks.reshape(len(tasks), math.prod(tasks.shape[1:]))
-    return flat[:, : math.prod(shape)].reshape(len(tasks), *shape)

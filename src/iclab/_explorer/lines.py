@@ -43,6 +43,11 @@ class ChartLine:
         """Return whether the line's value depends on when training stops."""
         return self.is_attention and self.field != "effective_length"
 
+    @property
+    def stderr_field(self) -> str:
+        """Return the name under which a result has any standard error of the field."""
+        return f"{self.field.removesuffix('_error')}_stderr"
+
     def is_for_stated_d(self, choices: Choices) -> bool:
         """Return whether these choices make the line one for the stated d."""
         if self.finite_size is None:

@@ -17,12 +17,6 @@ from iclab._explorer.reasons import codes_of, reason
 REPEATS = 4
 TEST_PROMPTS = 2000
 
-_STDERR_FIELDS = {
-    "icl_error": "icl_stderr",
-    "idg_error": "idg_stderr",
-    "training_loss": "training_loss_stderr",
-}
-
 
 class Measurement(TypedDict):
     """This class holds a mean and its standard error, and any doubts about them."""
@@ -47,7 +41,7 @@ class PointMeasurer:
         if line.field == "query_gain":
             return self._query_gain()
         value = getattr(self._fits, line.field)
-        stderr = getattr(self._fits, _STDERR_FIELDS[line.field])
+        stderr = getattr(self._fits, line.stderr_field)
         return _measurement(value, stderr, self._fits.warnings)
 
     @cached_property

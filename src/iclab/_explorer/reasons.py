@@ -138,9 +138,9 @@ def notes_for(numbers: list[float], lines: ReadingsByLine) -> list[ChartNote]:
     """Return a note for each reason on some lines, whose axis has these numbers."""
     readings = [reading for line in lines.values() for reading in line]
     codes = [code for reading in readings for code in reading.codes]
+    roughest = max(readings, key=lambda reading: reading.neglected, default=None)
     notes = []
     for code in dict.fromkeys(codes):
-        roughest = max(readings, key=lambda reading: reading.neglected)
         subject = _subject(code, numbers, lines)
         notes.append(ChartNote(subject=subject, reason=reason(code, roughest)))
     return notes

@@ -25,7 +25,6 @@ _ROUGH_CODES = {
     "long-memory",
     "unsolved",
 }
-_STDERR_FIELDS = {"icl_error": "icl_stderr", "idg_error": "idg_stderr"}
 # So many results are kept, because several lines read the fields of one.
 _KEPT_RESULTS = 64
 
@@ -50,9 +49,7 @@ class _SettledQuestion(NamedTuple):
         codes = codes_of(result.warnings)
         if not self.line.is_attention:
             codes = list(map(code_for_baseline, codes))
-        stderr = None
-        if self.line.field in _STDERR_FIELDS:
-            stderr = getattr(result, _STDERR_FIELDS[self.line.field])
+        stderr = getattr(result, self.line.stderr_field, None)
         return Reading(value, codes=tuple(codes), stderr=stderr)
 
 

@@ -12,7 +12,6 @@ from iclab._predictors.exact import exact_posterior
 from iclab._predictors.questions import QuestionPlan, answers_of
 from iclab._predictors.scoring import Scorer
 from iclab._predictors.size_shares import shares_by_size
-from iclab._predictors.tally import Tally
 from iclab._support.errors import InputError
 from iclab._support.threads import single_blas_thread
 
@@ -22,14 +21,6 @@ _FLOOR_WORK = 2**28
 _LEAST_FLOOR_PROMPTS = 128
 # Past this length the floor is left out, if each prompt needs an ℓ×ℓ matrix.
 _LONGEST_DENSE_FLOOR = 1024
-
-
-def sampled_floor(
-    test: PromptDistribution, most_prompts: int, seed: int
-) -> Tally | None:
-    """Return the squared errors of `floor_scorer`, or None where there is none."""
-    scorer = floor_scorer(test, most_prompts, seed)
-    return None if scorer is None else scorer.overall()
 
 
 def floor_scorer(

@@ -14,6 +14,7 @@ import numpy as np
 
 from iclab._support import checks
 from iclab._support.errors import InputError
+from iclab._support.wording import counted
 from iclab._training.architectures.base import (
     FLOAT_BYTES,
     CpuTuning,
@@ -115,8 +116,7 @@ class DiagonalArchitecture(LayeredArchitecture, PositionalArchitecture):
         return {"model": "diagonal", **_FIXED_SHAPE, **vars(self.source)}
 
     def in_words(self) -> str:
-        layers = self.source.layers
-        depth = "1 layer" if layers == 1 else f"{layers} layers"
+        depth = counted(self.source.layers, "layer")
         return ", ".join(["diagonal", depth, *self.loops_in_words()])
 
     def stored_fields(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from iclab._support.errors import InputError
 from iclab._support.memory import require_memory
+from iclab._support.wording import counted
 from iclab._training.architectures.base import (
     FLOAT_BYTES,
     CpuTuning,
@@ -113,9 +114,9 @@ class TableArchitecture(LayeredArchitecture):
 
     def in_words(self) -> str:
         table = self.source
-        phrases = ["table", _counted(table.layers, "layer")]
+        phrases = ["table", counted(table.layers, "layer")]
         if table.heads != Table.heads:
-            phrases.append(_counted(table.heads, "head"))
+            phrases.append(counted(table.heads, "head"))
         if table.width != Table.width:
             phrases.append(f"width {table.width}")
         if table.positions:
@@ -183,10 +184,6 @@ class TableArchitecture(LayeredArchitecture):
             cells += 4 * table.heads * (WEIGHED_VALUES + 1) * rows * self.dim
         layers = table.layers * self.loops + 2  # The embedding counts as two.
         return FLOAT_BYTES * layers * (cells + rows_and_columns + attention)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _layer_matrices(table: Table) -> dict[str, tuple[int, int, float]]:
